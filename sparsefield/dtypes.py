@@ -1,0 +1,81 @@
+"""The scalar types of fields and kernels, and how they combine."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+
+class DataType:
+    """A scalar type such as `f32`. Calling it casts; NumPy accepts it wherever it takes a dtype."""
+
+    def __init__(self, name: str, numpy_name: str) -> None:
+        self.name = name
+        self.dtype = np.dtype(numpy_name)
+        self.size = self.dtype.itemsize
+        self.bits = int(name[1:])
+        self.is_float = name[0] == "f"
+        self.is_signed = name[0] == "i"
+        self.min = -(1 << self.bits - 1) if self.is_signed else 0
+        self.max = self.min + (1 << self.bits) - 1
+
+    def convert(self, number: Any) -> Any:
+        """The Python number that a cast to this type gives. Integers wrap and floats saturate."""
+        if self.is_float:
+            if self.bits == 64:
+                return float(number)
+            return struct.unpack("f", struct.pack("f", number))[0]
+        if self.bits == 1:
+            return int(bool(number))
+        if isinstance(number, float | np.floating):
+            return 0 if math.isnan(number) else int(max(self.min, min(self.max, float(number))))
+        return (int(number) - self.min) % (1 << self.bits) + self.min
+
+    def __call__(self, value: Any) -> Any:
+        from sparsefield.values.functions import cast
+
+        return cast(value, self)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+u1 = DataType("u1", "bool")
+i8, i16, i32, i64 = (DataType(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (DataType(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
+f32, f64 = (DataType(f"f{bits}", f"float{bits}") for bits in (32, 64))
+
+BY_NAME = {t.name: t for t in (u1, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64)}
+BY_NUMPY = {t.dtype: t for t in BY_NAME.values()}
+
+
+def as_dtype(given: Any) -> DataType:
+    """The scalar type meant by a sparsefield type, `int`, `float`, `bool` or a NumPy dtype."""
+    if isinstance(given, DataType):
+        return given
+    if given is int or given is float:
+        from sparsefield.settings import current
+
+        return current().default_ip if given is int else current().default_fp
+    if isinstance(given, str) and given in BY_NAME:
+        return BY_NAME[given]
+    if isinstance(given, type | np.dtype) and np.dtype(given) in BY_NUMPY:
+        return BY_NUMPY[np.dtype(given)]
+    raise TypeError(f"{given!r} is not a scalar type; use one of {', '.join(BY_NAME)}, int or float")
+
+
+def promote(a: DataType, b: DataType) -> DataType:
+    """The type of `a + b`: a float beats an integer, then the wider wins, then the unsigned."""
+    if a is b:
+        return a
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if a.bits != b.bits:
+        return a if a.bits > b.bits else b
+    return b if a.is_signed else a
