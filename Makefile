@@ -1,0 +1,57 @@
+PYTHON ?= python3
+# Who `make bench` runs, each in a process of its own, and further pytest options (ARGS="-k stencil").
+LIBRARIES ?= sparsefield passes-off taichi quadrants warp numba scipy
+SCALE ?= 1
+ARGS ?=
+# The major version of CUDA that `make bench-gpu` installs CuPy for.
+CUDA ?= 13
+
+RESULTS := .benchmarks
+PEERS := taichi==1.7.4 quadrants warp-lang
+BENCH := .venv-bench/bin/python -m pytest -rs --scale=$(SCALE) --benchmark-columns=median,min,max,rounds
+
+.PHONY: demo test lint bench bench-gpu bench-report
+
+demo: .venv/.plot
+	.venv/bin/python examples/surface.py
+
+test: .venv/.dev
+	.venv/bin/python -m pytest -n auto $(ARGS)
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy -p sparsefield
+
+# One library's failure does not stop the others. Status 5 means that ARGS left a library no case.
+bench: .venv-bench/.peers | $(RESULTS)
+	@status=0; for library in $(LIBRARIES); do \
+	  $(BENCH) benchmarks -m "not gpu" --library=$$library \
+	    --benchmark-json=$(RESULTS)/$$library-x$(SCALE).json $(ARGS) || [ $$? = 5 ] || status=1; \
+	done; exit $$status
+
+bench-gpu: .venv-bench/.bench $(if $(shell command -v nvidia-smi),.venv-bench/.cuda$(CUDA)) | $(RESULTS)
+	$(BENCH) benchmarks/test_gpu.py --benchmark-json=$(RESULTS)/gpu-x$(SCALE).json $(ARGS)
+
+bench-report: .venv-bench/.bench
+	.venv-bench/bin/python -m benchmarks.report $(RESULTS)/*.json
+
+$(RESULTS):
+	mkdir -p $@
+
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+# Each stamp records that an environment holds the project with the extra of that name.
+.venv/.plot .venv/.dev: .venv/pyvenv.cfg pyproject.toml
+	$(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
+	touch $@
+
+.venv-bench/.bench .venv-bench/.cuda$(CUDA): .venv-bench/pyvenv.cfg pyproject.toml
+	$(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
+	touch $@
+
+# A peer with no wheel for this platform is left out, and its cases are skipped.
+.venv-bench/.peers: .venv-bench/.bench
+	for peer in $(PEERS); do $(@D)/bin/python -m pip install --quiet $$peer || echo "left out: $$peer"; done
+	touch $@

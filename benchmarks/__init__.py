@@ -1,0 +1,1 @@
+"""The comparison suite. `conftest.py` explains how a case is written."""
