@@ -1,0 +1,78 @@
+"""Linear algebra on plain lists of scalars, each a Python number or a run-time value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsefield.values.scalar import binary, select, tracing, unary
+
+Rows = Sequence[Sequence[Any]]
+
+
+def fold(operation: str, scalars: Iterable[Any]) -> Any:
+    """The scalars combined from left to right by the named binary operation."""
+    total, *rest = scalars
+    for scalar in rest:
+        total = binary(operation, total, scalar)
+    return total
+
+
+def divide(a: Any, b: Any) -> Any:
+    """a / b. In Python as in a kernel, dividing by zero gives an infinity or NaN."""
+    if not tracing() and b == 0:
+        return float(np.float64(a) / b)
+    return binary("truediv", a, b)
+
+
+def dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
+    return fold("add", [x * y for x, y in zip(a, b, strict=True)])
+
+
+def cofactor(rows: Rows, i: int, j: int) -> Any:
+    n = len(rows)
+    if n == 1:
+        return 1
+    if n == 3:
+        # Taken cyclically, the remaining rows and columns carry the sign themselves.
+        a, b, p, q = rows[(i + 1) % 3], rows[(i + 2) % 3], (j + 1) % 3, (j + 2) % 3
+        return a[p] * b[q] - a[q] * b[p]
+    minor = determinant([[*row[:j], *row[j + 1 :]] for k, row in enumerate(rows) if k != i])
+    return -minor if (i + j) % 2 else minor
+
+
+def determinant(rows: Rows) -> Any:
+    if len(rows) == 1:
+        return rows[0][0]
+    if len(rows) == 2:
+        return rows[0][0] * rows[1][1] - rows[0][1] * rows[1][0]
+    return dot(rows[0], [cofactor(rows, 0, j) for j in range(len(rows))])
+
+
+def inverse(rows: Rows) -> list[Any]:
+    """The row-major entries of the adjugate over the determinant."""
+    n = len(rows)
+    adjugate = [cofactor(rows, j, i) for i in range(n) for j in range(n)]
+    scale = divide(1, dot(rows[0], adjugate[::n]))
+    return [entry * scale for entry in adjugate]
+
+
+def eliminate(augmented: Rows) -> list[Any]:
+    """The x of A x = b, given the rows of [A | b]. Partial pivoting is done by selects, with no branch."""
+    rows, n = [list(row) for row in augmented], len(augmented)
+    for k, pivot in enumerate(rows):
+        for row in rows[k + 1 :]:
+            larger = unary("abs", row[k]) > unary("abs", pivot[k])
+            for j in range(k, n + 1):
+                pivot[j], row[j] = select(larger, row[j], pivot[j]), select(larger, pivot[j], row[j])
+        for row in rows[k + 1 :]:
+            ratio = divide(row[k], pivot[k])
+            for j in range(k + 1, n + 1):
+                row[j] = row[j] - ratio * pivot[j]
+    x: list[Any] = []
+    for k in reversed(range(n)):
+        rest = rows[k][n] - dot(rows[k][k + 1 : n], x) if x else rows[k][n]
+        x.insert(0, divide(rest, rows[k][k]))
+    return x

@@ -1,0 +1,52 @@
+"""Turning nested lists and arrays into a flat list of scalars of one type."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import promote
+from sparsefield.values.scalar import Scalar, cast, dtype_of, read
+
+SCALARS = (Scalar, int, float, np.integer, np.floating, np.bool_)
+
+
+def as_scalar(value: Any) -> Any:
+    """The present value of a scalar, with NumPy's numbers turned into Python's."""
+    if isinstance(value, Scalar):
+        return read(value)
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, int | float):
+        return value
+    raise TypeError(f"expected a number, a vector or a matrix, not {type(value).__name__}")
+
+
+def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
+    """The row-major scalars and the shape of a scalar, matrix, array or nested sequence."""
+    if isinstance(nested, np.ndarray):
+        return [as_scalar(entry) for entry in nested.ravel().tolist()], nested.shape
+    if isinstance(nested, list | tuple | range):
+        parts = [flatten(item) for item in nested]
+        shapes = {shape for _, shape in parts} or {()}
+        if len(shapes) > 1:
+            raise ValueError(
+                f"the items of this list have different shapes, {sorted(shapes)}; give scalars only, or rows "
+                "of one length (a vector type, as in vec3(v, 1), joins vectors and scalars)"
+            )
+        return [entry for entries, _ in parts for entry in entries], (len(parts), *shapes.pop())
+    if hasattr(type(nested), "values_read"):
+        return nested.values_read(), nested.shape
+    return [as_scalar(nested)], ()
+
+
+def unify(scalars: list[Any]) -> list[Any]:
+    """The scalars promoted to their common type. Python numbers alone stay Python numbers."""
+    if any(isinstance(scalar, Scalar) for scalar in scalars):
+        dtype = functools.reduce(promote, map(dtype_of, scalars))
+        return [cast(scalar, dtype) for scalar in scalars]
+    if any(isinstance(scalar, float) for scalar in scalars):
+        return [float(scalar) for scalar in scalars]
+    return scalars

@@ -1,0 +1,81 @@
+"""Which entries of a vector or matrix a subscript or a swizzle names."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from sparsefield.values.scalar import Scalar, pick, read, tracing
+
+Shape = tuple[int, ...]
+# What one subscript selects along its axis: a position, several positions, or a run-time position.
+Choice = Any
+
+SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
+
+
+def describe(shape: Shape) -> str:
+    """A shape in words, for messages."""
+    return f"a {shape[0]}-vector" if len(shape) == 1 else f"a {shape[0]}x{shape[1]} matrix"
+
+
+def swizzle(name: str, shape: Shape) -> list[int]:
+    """The positions that an attribute such as `xy` or `bgr` names."""
+    for letters in SWIZZLE_LETTERS:
+        if len(shape) == 1 and 0 < len(name) <= 4 and not name.strip(letters):
+            positions = [letters.index(letter) for letter in name]
+            if max(positions) >= shape[0]:
+                raise AttributeError(
+                    f"{describe(shape)} has no `{name}`; its components are {', '.join(letters[: shape[0]])}"
+                )
+            return positions
+    raise AttributeError(f"{describe(shape)} has no attribute `{name}`")
+
+
+def choose(subscripts: tuple[Any, ...], shape: Shape) -> list[Choice]:
+    """The checked choice along each axis."""
+    if len(subscripts) != len(shape):
+        form = "one index, as in v[i]" if len(shape) == 1 else "two indices, as in m[i, j] or m[i, :]"
+        raise IndexError(f"{describe(shape)} takes {form}; got {len(subscripts)}")
+    return [_choice(subscript, extent, shape) for subscript, extent in zip(subscripts, shape, strict=True)]
+
+
+def _choice(subscript: Any, extent: int, shape: Shape) -> Choice:
+    if isinstance(subscript, Scalar):
+        if subscript.dtype.is_float:
+            raise TypeError(f"an index must be an integer, not {subscript.dtype}; cast it with int(...)")
+        return read(subscript)
+    if isinstance(subscript, slice):
+        bounds = (subscript.start, subscript.stop, subscript.step)
+        if any(isinstance(bound, Scalar) and bound.value is None for bound in bounds):
+            raise TypeError("a slice needs bounds known at compile time; index the entries one by one")
+        if not (positions := range(extent)[subscript]):
+            raise IndexError(f"this slice of {describe(shape)} is empty; it must keep at least one entry")
+        return positions
+    if not hasattr(subscript, "__index__"):
+        raise TypeError(f"an index must be an integer or a slice, not {type(subscript).__name__}")
+    position = operator.index(subscript)
+    if not (0 if tracing() else -extent) <= position < extent:
+        raise IndexError(f"index {position} is outside {describe(shape)}; use 0 to {extent - 1}")
+    return position % extent
+
+
+def chosen_shape(choices: list[Choice]) -> Shape:
+    return tuple(len(choice) for choice in choices if isinstance(choice, range))
+
+
+def gather(entries: Any, shape: Shape, choices: list[Choice], start: int = 0) -> list[Any]:
+    """The chosen entries themselves, so that assigning to one assigns to the matrix."""
+    if not choices:
+        return [entries[start]]
+    choice, stride = choices[0], shape[1] if len(shape) == 2 else 1
+
+    def at(position: int) -> list[Any]:
+        return gather(entries, shape[1:], choices[1:], start + position * stride)
+
+    if isinstance(choice, Scalar):
+        # One pick for each axis, so that each index is checked against its own extent.
+        return [pick(list(options), choice) for options in zip(*map(at, range(shape[0])), strict=True)]
+    if isinstance(choice, range):
+        return [entry for position in choice for entry in at(position)]
+    return at(choice)

@@ -1,0 +1,426 @@
+"""Small vectors and matrices: containers of scalars that serve Python and kernels alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from sparsefield.values import algebra, indexing
+from sparsefield.values.entries import SCALARS, as_scalar, flatten, unify
+from sparsefield.values.indexing import Shape, describe
+from sparsefield.values.scalar import Scalar, assign, binary, cast, read, resolve, select, tracing, unary
+
+OPERANDS = (*SCALARS, list, tuple, np.ndarray)
+
+
+def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function` applied entry by entry. Scalars are broadcast; lists and arrays count as matrices."""
+    parts = [flatten(operand) for operand in operands]
+    shapes = list(dict.fromkeys(_checked(shape) for _, shape in parts if shape))
+    if not shapes:
+        return function(*[entries[0] for entries, _ in parts])
+    if len(shapes) > 1:
+        raise TypeError(
+            f"cannot combine {describe(shapes[0])} with {describe(shapes[1])} entry by entry; "
+            "give them one shape, or use @ for a matrix product"
+        )
+    size = max(len(entries) for entries, _ in parts)
+    columns = [entries if shape else entries * size for entries, shape in parts]
+    return Matrix.of(list(map(function, *columns)), shapes[0])
+
+
+def as_matrix(value: Any) -> Matrix:
+    return value if isinstance(value, Matrix) else Matrix(value)
+
+
+def shape_of(n: Any, m: Any = None) -> Shape:
+    """The checked shape of an n-vector, or of an n x m matrix."""
+    extents = (n,) if m is None else (n, m)
+    sizes: list[Any] = [extent.value if isinstance(extent, Scalar) else extent for extent in extents]
+    if not all(isinstance(size, int | np.integer) for size in sizes):
+        raise TypeError(f"the size of a vector or matrix must be a compile-time integer, not {extents}")
+    return _checked(tuple(map(int, sizes)))
+
+
+def _checked(shape: Shape) -> Shape:
+    if len(shape) not in (1, 2) or min(shape) < 1:
+        raise ValueError(
+            f"a vector or matrix has one or two axes and at least one entry, not the shape {shape}; "
+            "give a list of numbers or a list of rows"
+        )
+    return shape
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    function = algebra.divide if name == "truediv" else functools.partial(binary, name)
+
+    def method(self: Matrix, other: Any) -> Any:
+        if not isinstance(other, (Matrix, *OPERANDS)):
+            return NotImplemented
+        return elementwise(function, other, self) if reflected else elementwise(function, self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Matrix:
+    """A vector or matrix whose shape is fixed at compile time. `*` is elementwise and `@` is the product.
+
+    `entries` holds the scalars in row-major order. It need only act like a list: for a field's element seen
+    from Python it reads and writes the field.
+    """
+
+    __slots__ = ("entries", "shape")
+    __array_priority__ = 1000
+    entries: Any
+    shape: Shape
+
+    def __init__(self, arr: Any, dt: Any = None) -> None:
+        entries, shape = flatten(arr)
+        _set_shape(self, _checked(shape))
+        _set_entries(self, unify(entries) if dt is None else [cast(e, resolve(dt)) for e in entries])
+
+    @staticmethod
+    def of(entries: Any, shape: Shape) -> Matrix:
+        """A matrix around these very entries, with no copy and no check."""
+        matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
+        _set_entries(matrix, entries)
+        _set_shape(matrix, shape)
+        return matrix
+
+    @staticmethod
+    def zero(dt: Any, n: int, m: int | None = None) -> Matrix:
+        return _filled(cast(0, resolve(dt)), shape_of(n, m))
+
+    @staticmethod
+    def one(dt: Any, n: int, m: int | None = None) -> Matrix:
+        return _filled(cast(1, resolve(dt)), shape_of(n, m))
+
+    @staticmethod
+    def identity(dt: Any, n: int) -> Matrix:
+        return Matrix.diag(n, cast(1, resolve(dt)))
+
+    @staticmethod
+    def diag(dim: int, val: Any) -> Matrix:
+        """The matrix with the scalar `val` all along its diagonal."""
+        shape, value = shape_of(dim, dim), as_scalar(val)
+        zero = cast(0, value.dtype) if isinstance(value, Scalar) else type(value)(0)
+        return Matrix.of([value if i == j else zero for i in range(dim) for j in range(dim)], shape)
+
+    @staticmethod
+    def unit(n: int, i: Any, dt: Any = None) -> Matrix:
+        """The n-vector that is 1 at index `i` and 0 elsewhere; of integers unless `dt` is given."""
+        (axis,) = indexing.choose((i,), shape_of(n))
+        return Vector([select(axis == k, 1, 0) for k in range(n)], dt)
+
+    @staticmethod
+    def rows(rows: Any) -> Matrix:
+        matrix = Matrix(rows)
+        if matrix.ndim != 2:
+            raise TypeError("a matrix is stacked from a list of vectors; got a list of scalars")
+        return matrix
+
+    @staticmethod
+    def cols(cols: Any) -> Matrix:
+        return Matrix.rows(cols).transpose()
+
+    @staticmethod
+    def rotation2d(alpha: Any) -> Matrix:
+        """The anticlockwise rotation by `alpha` radians."""
+        angle = as_scalar(alpha)
+        c, s = unary("cos", angle), unary("sin", angle)
+        return Matrix.of([c, -s, s, c], (2, 2))
+
+    @staticmethod
+    def field(n: int, m: int, dtype: Any, *positional: Any, **options: Any) -> Any:
+        """A field of n x m matrices. The other arguments are those of `sparsefield.field`."""
+        from sparsefield.values.types import matrix
+
+        return matrix(n, m, dtype).field(*positional, **options)
+
+    @staticmethod
+    def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+        from sparsefield.values.types import matrix
+
+        return matrix(n, m, dtype).ndarray(shape)
+
+    @property
+    def n(self) -> int:
+        return self.shape[0]
+
+    @property
+    def m(self) -> int:
+        return self.shape[1] if len(self.shape) == 2 else 1
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def get_shape(self) -> Shape:
+        return self.shape
+
+    def values_read(self) -> list[Any]:
+        """The entries as they are now, each read once."""
+        return [read(entry) for entry in self.entries]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.entries) if self.ndim == 1 else (self[i, :] for i in range(self.n))
+
+    def _choose(self, key: Any) -> list[indexing.Choice]:
+        subscripts = tuple(key) if isinstance(key, tuple | list | Matrix) else (key,)
+        return indexing.choose(subscripts, self.shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        choices = self._choose(key)
+        entries, shape = indexing.gather(self.entries, self.shape, choices), indexing.chosen_shape(choices)
+        return Matrix.of(entries, shape) if shape else entries[0]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        choices = self._choose(key)
+        places = self.entries if tracing() else range(self.n * self.m)
+        self._write(indexing.gather(places, self.shape, choices), indexing.chosen_shape(choices), value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Matrix.__slots__:
+            raise AttributeError(name)
+        entries = [self.entries[k] for k in indexing.swizzle(name, self.shape)]
+        return Matrix.of(entries, (len(entries),)) if len(entries) > 1 else entries[0]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Matrix.__slots__:
+            object.__setattr__(self, name, value)
+            return
+        positions = indexing.swizzle(name, self.shape)
+        places = [self.entries[k] for k in positions] if tracing() else positions
+        self._write(places, (len(places),) if len(places) > 1 else (), value)
+
+    def _write(self, places: list[Any], shape: Shape, value: Any) -> None:
+        """Store `value` at `places`: references in a kernel, positions in Python."""
+        for place, scalar in zip(places, broadcast(value, shape), strict=True):
+            if tracing():
+                assign(place, scalar)
+            elif isinstance(self.entries, list):
+                # A matrix keeps its type, as a variable does. A view leaves the cast to its field.
+                self.entries[place] = type(self.entries[place])(scalar)
+            else:
+                self.entries[place] = scalar
+
+    def fill(self, val: Any) -> None:
+        self[(slice(None),) * self.ndim] = val
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("mod")
+    __pow__, __rpow__ = _operators("pow")
+    __and__, __rand__ = _operators("and")
+    __or__, __ror__ = _operators("or")
+    __xor__, __rxor__ = _operators("xor")
+    __lshift__, __rlshift__ = _operators("shl")
+    __rshift__, __rrshift__ = _operators("shr")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")
+    __hash__ = object.__hash__
+
+    def _map(self, function: Callable[[Any], Any]) -> Matrix:
+        return Matrix.of([function(value) for value in self.values_read()], self.shape)
+
+    def __pos__(self) -> Matrix:
+        return Matrix.of(self.values_read(), self.shape)
+
+    def __neg__(self) -> Matrix:
+        return self._map(lambda x: unary("neg", x))
+
+    def __abs__(self) -> Matrix:
+        return self._map(lambda x: unary("abs", x))
+
+    def __invert__(self) -> Matrix:
+        return self._map(lambda x: unary("invert", x))
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{describe(self.shape)} is neither true nor false; use .any() or .all()")
+
+    def cast(self, dtype: Any) -> Matrix:
+        target = resolve(dtype)
+        return self._map(lambda x: cast(x, target))
+
+    def __matmul__(self, other: Any) -> Any:
+        """A vector counts as a row on the left and as a column on the right."""
+        if isinstance(other, SCALARS):
+            raise TypeError("@ multiplies matrices and vectors; use * to scale by a number")
+        if not isinstance(other, (Matrix, *OPERANDS)):
+            return NotImplemented
+        right = as_matrix(other)
+        inner = self.shape[-1]
+        if inner != right.n:
+            raise TypeError(
+                f"cannot multiply {describe(self.shape)} by {describe(right.shape)}; "
+                f"the inner sizes, {inner} and {right.n}, must be equal"
+            )
+        a, b, m = self.values_read(), right.values_read(), right.m
+        product = [algebra.dot(a[i : i + inner], b[j::m]) for i in range(0, len(a), inner) for j in range(m)]
+        shape = self.shape[:-1] + right.shape[1:]
+        return Matrix.of(product, shape) if shape else product[0]
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return Matrix(other) @ self if isinstance(other, list | tuple | np.ndarray) else self @ other
+
+    def _two_vectors(self, other: Any, operation: str, alike: bool = True) -> tuple[list[Any], list[Any]]:
+        right = as_matrix(other)
+        if self.ndim != 1 or right.ndim != 1 or (alike and self.n != right.n):
+            raise TypeError(
+                f"{operation} takes two vectors{' of one length' if alike else ''}, "
+                f"not {describe(self.shape)} and {describe(right.shape)}"
+            )
+        return self.values_read(), right.values_read()
+
+    def dot(self, other: Any) -> Any:
+        return algebra.dot(*self._two_vectors(other, "dot"))
+
+    def cross(self, other: Any) -> Any:
+        """The cross product: a vector in three dimensions, a scalar in two."""
+        a, b = self._two_vectors(other, "cross")
+        if self.n == 2:
+            return a[0] * b[1] - a[1] * b[0]
+        if self.n != 3:
+            raise TypeError(f"cross takes 2-vectors or 3-vectors, not {describe(self.shape)}")
+        return Matrix.of([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], (3,))
+
+    def outer_product(self, other: Any) -> Matrix:
+        a, b = self._two_vectors(other, "outer_product", alike=False)
+        return Matrix.of([x * y for x in a for y in b], (len(a), len(b)))
+
+    def transpose(self) -> Matrix:
+        if self.ndim == 1:
+            raise TypeError("a vector has no transpose; use a.outer_product(b) or a.dot(b)")
+        values, m = self.values_read(), self.m
+        return Matrix.of([value for j in range(m) for value in values[j::m]], (m, self.n))
+
+    def _square(self, operation: str, largest: int | None = None) -> list[list[Any]]:
+        if self.shape != (self.n, self.n):
+            raise TypeError(f"{operation} takes a square matrix, not {describe(self.shape)}")
+        if largest and self.n > largest:
+            raise ValueError(f"{operation} takes up to {largest}x{largest}, not {describe(self.shape)}")
+        return self.to_list()
+
+    def trace(self) -> Any:
+        return algebra.fold("add", [row[i] for i, row in enumerate(self._square("trace"))])
+
+    def determinant(self) -> Any:
+        return algebra.determinant(self._square("determinant", largest=4))
+
+    def inverse(self) -> Matrix:
+        return Matrix.of(algebra.inverse(self._square("inverse", largest=4)), self.shape)
+
+    def sum(self) -> Any:
+        return algebra.fold("add", self.values_read())
+
+    def min(self) -> Any:
+        return algebra.fold("min", self.values_read())
+
+    def max(self) -> Any:
+        return algebra.fold("max", self.values_read())
+
+    def any(self) -> Any:
+        return algebra.fold("or", [value != 0 for value in self.values_read()])
+
+    def all(self) -> Any:
+        return algebra.fold("and", [value != 0 for value in self.values_read()])
+
+    def norm_sqr(self) -> Any:
+        values = self.values_read()
+        return algebra.dot(values, values)
+
+    def norm(self, eps: Any = 0) -> Any:
+        """sqrt(norm_sqr() + eps)."""
+        return unary("sqrt", _plus(self.norm_sqr(), eps))
+
+    def norm_inv(self, eps: Any = 0) -> Any:
+        """1 / sqrt(norm_sqr() + eps)."""
+        return unary("rsqrt", _plus(self.norm_sqr(), eps))
+
+    def normalized(self, eps: Any = 0) -> Matrix:
+        """self / (norm() + eps)."""
+        value = +self
+        return value * algebra.divide(1, _plus(value.norm(), eps))
+
+    def to_list(self) -> list[Any]:
+        values, m = self.values_read(), self.m
+        return values if self.ndim == 1 else [values[i : i + m] for i in range(0, len(values), m)]
+
+    def to_numpy(self) -> np.ndarray:
+        values = self.values_read()
+        if any(isinstance(value, Scalar) for value in values):
+            raise TypeError(
+                "a matrix computed in a kernel has no NumPy form; store it in a field or return it"
+            )
+        return np.array(values).reshape(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Matrix.of, (self.values_read(), self.shape)
+
+    def __repr__(self) -> str:
+        if any(isinstance(entry, Scalar) for entry in self.entries):
+            return f"<{describe(self.shape)}>"
+        return str(self.to_numpy())
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        return f"[{', '.join(format(item, spec) for item in self)}]"
+
+
+class Vector(Matrix):
+    """A matrix with one axis. Components also go by `xyzw`, `rgba` or `stpq`, as in `v.x` and `v.zyx`."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def field(n: int, dtype: Any, *positional: Any, **options: Any) -> Any:  # type: ignore[override]
+        """A field of n-vectors. The other arguments are those of `sparsefield.field`."""
+        from sparsefield.values.types import vector
+
+        return vector(n, dtype).field(*positional, **options)
+
+    @staticmethod
+    def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
+        from sparsefield.values.types import vector
+
+        return vector(n, dtype).ndarray(shape)
+
+
+# The slots' own setters skip the swizzle lookup in __setattr__.
+_set_entries, _set_shape = (vars(Matrix)[name].__set__ for name in Matrix.__slots__)
+
+
+def broadcast(value: Any, shape: Shape) -> list[Any]:
+    """The scalars that assigning `value` to something of this shape stores; `()` is a scalar's shape."""
+    entries, given = flatten(value)
+    if not given:
+        return _filled(entries[0], shape).entries if shape else entries
+    if given != shape:
+        target = describe(shape) if shape else "a scalar"
+        raise TypeError(f"cannot assign {describe(_checked(given))} to {target}; give a value of that shape")
+    return entries
+
+
+def _filled(value: Any, shape: Shape) -> Matrix:
+    return Matrix.of([value] * (shape[0] * shape[1] if len(shape) == 2 else shape[0]), shape)
+
+
+def _plus(value: Any, eps: Any) -> Any:
+    return value if isinstance(eps, int) and eps == 0 else value + as_scalar(eps)

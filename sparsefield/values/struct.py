@@ -1,0 +1,166 @@
+"""Struct values: named scalars, matrices and other structs, with optional methods."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from sparsefield.values.entries import flatten
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import assign, tracing
+
+if TYPE_CHECKING:
+    from sparsefield.values.types import StructType
+
+
+class Struct:
+    """A record, from keywords or a dict. Members go by attribute or by key: `p.mass`, `p["mass"]`.
+
+    `members` need only act like a dict: for a field's element seen from Python it reads and writes the field.
+    """
+
+    __slots__ = ("members", "struct_type")
+    members: Any
+    struct_type: StructType | None
+
+    def __init__(self, given: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        if given is not None and not isinstance(given, Mapping):
+            raise TypeError(f"Struct takes keywords or one dict, not {type(given).__name__}")
+        members = {**(given or {}), **named}
+        check_member_names(members)
+        self.members = {name: _member(value) for name, value in members.items()}
+        self.struct_type = None
+
+    @staticmethod
+    def of(members: Any, struct_type: StructType | None = None) -> Struct:
+        """A struct around these very members, with no copy and no check."""
+        value = object.__new__(Struct)
+        value.members, value.struct_type = members, struct_type
+        return value
+
+    @staticmethod
+    def field(members: Any, methods: Any = None, shape: Any = None, **options: Any) -> Any:
+        """A field of structs, from a dict of member types. The options are those of `sparsefield.field`."""
+        from sparsefield.values.types import StructType
+
+        if not isinstance(methods, Mapping | None):
+            raise TypeError(
+                "the second argument of Struct.field is a dict of methods; write shape=... instead"
+            )
+        return StructType(members, methods).field(shape, **options)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.members)
+
+    @property
+    def items(self) -> list[tuple[str, Any]]:
+        return [(name, self.members[name]) for name in self.members]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The members as nested dicts and lists."""
+        return {name: _plain(self.members[name]) for name in self.members}
+
+    def __getattribute__(self, name: str) -> Any:
+        # The user's names come first, so that a member may be called `field` or `items`.
+        if name in Struct.__slots__ or name.startswith("__"):
+            return object.__getattribute__(self, name)
+        if name in self.members:
+            return self.members[name]
+        if self.struct_type is not None and name in self.struct_type.methods:
+            return _bind(self.struct_type.methods[name], self)
+        if name in vars(Struct):
+            return object.__getattribute__(self, name)
+        raise AttributeError(_missing(self, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Struct.__slots__:
+            object.__setattr__(self, name, value)
+        elif name in self.members:
+            self[name] = value
+        else:
+            raise AttributeError(_missing(self, name))
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str) or name not in self.members:
+            raise KeyError(_missing(self, name))
+        return self.members[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        from sparsefield.values.types import conform, convert, leaves, rebuild
+
+        old = self[name]
+        if tracing():
+            for target, scalar in zip(leaves(old), conform(value, old), strict=True):
+                assign(target, scalar)
+        elif self.struct_type is not None and isinstance(self.members, dict):
+            self.members[name] = convert(value, self.struct_type.members[name])
+        else:
+            self.members[name] = rebuild(old, conform(value, old))
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.members[name] for name in self.members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sparsefield.values.types import leaves, rebuild
+
+        return Struct.of, (rebuild(self, leaves(self)).members, self.struct_type)
+
+    def __repr__(self) -> str:
+        if tracing():
+            return f"<a struct of {', '.join(self.members)}>"
+        return repr(Struct.to_dict(self))
+
+
+def dataclass(cls: type) -> StructType:
+    """A struct type from a class: annotations become members, and functions become methods."""
+    from sparsefield.values.types import StructType
+
+    members = inspect.get_annotations(cls, eval_str=True)
+    for name in members:
+        if name in vars(cls):
+            raise TypeError(
+                f"member `{name}` of {cls.__name__} has a default; members start at zero, "
+                "so pass the value to the constructor"
+            )
+    methods = {name: value for name, value in vars(cls).items() if not name.startswith("__")}
+    return StructType(members, methods, cls.__name__)
+
+
+def check_member_names(members: Mapping[str, Any]) -> None:
+    if not members:
+        raise ValueError("a struct needs at least one member")
+    for name in members:
+        if not isinstance(name, str) or name in Struct.__slots__ or name.startswith("__"):
+            raise ValueError(f"{name!r} cannot name a struct member; choose another name")
+
+
+def _member(value: Any) -> Any:
+    """An independent copy of `value`, with dicts as structs and lists as matrices."""
+    if isinstance(value, Mapping):
+        return Struct(value)
+    if isinstance(value, Struct):
+        return Struct.of({name: _member(value[name]) for name in value.members}, value.struct_type)
+    entries, shape = flatten(value)
+    return Matrix(value) if shape else entries[0]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Struct):
+        return Struct.to_dict(value)
+    return value.to_list() if isinstance(value, Matrix) else value
+
+
+def _bind(method: Any, value: Struct) -> Any:
+    if isinstance(method, property | staticmethod | classmethod):
+        return method.__get__(value, value.struct_type)  # type: ignore[arg-type]
+    return MethodType(method, value) if callable(method) else method
+
+
+def _missing(value: Struct, name: Any) -> str:
+    return f"this struct has no member {name!r}; its members are {', '.join(value.members)}"

@@ -1,0 +1,227 @@
+"""Element types (scalar, matrix or struct), and moving between a value and its flat list of scalars."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from types import MethodType
+from typing import Any
+
+from sparsefield.dtypes import DataType
+from sparsefield.values.entries import flatten
+from sparsefield.values.indexing import Shape, describe
+from sparsefield.values.matrix import Matrix, broadcast, shape_of
+from sparsefield.values.scalar import cast, resolve
+from sparsefield.values.struct import Struct, check_member_names
+
+
+class CompoundType:
+    """What matrix and struct types share: each can be the element of a field or an array."""
+
+    def field(self, shape: Any = None, *positional: Any, **options: Any) -> Any:
+        from sparsefield.fields.declare import field
+
+        names = ("order", "name", "offset", "needs_grad", "needs_dual", "layout")
+        if len(positional) > len(names):
+            raise TypeError(f"after its shape a field takes only {', '.join(names)}")
+        return field(self, shape, **dict(zip(names, positional, strict=False)), **options)
+
+    def ndarray(self, shape: Any) -> Any:
+        from sparsefield.fields.ndarray import ndarray
+
+        return ndarray(self, shape)
+
+
+class MatrixType(CompoundType):
+    """The type of a vector or matrix. Call it with one scalar, or with pieces that fill it in row order."""
+
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape, self.ndim = shape, len(shape)
+        self.n, self.m = (*shape, 1)[:2]
+        self._dtype = _declared(dtype)
+        if isinstance(self._dtype, CompoundType):
+            raise TypeError(f"the entries of a vector or matrix are scalars, not {dtype!r}")
+
+    @property
+    def dtype(self) -> DataType:
+        return resolve(self._dtype)
+
+    def get_shape(self) -> Shape:
+        return self.shape
+
+    def __call__(self, *pieces: Any) -> Matrix:
+        parts = [flatten(piece) for piece in pieces]
+        entries, size, dtype = [entry for part, _ in parts for entry in part], self.n * self.m, self.dtype
+        if len(parts) == 1 and not parts[0][1]:
+            return Matrix.of([cast(entries[0], dtype)] * size, self.shape)
+        if len(entries) != size:
+            raise TypeError(f"{describe(self.shape)} takes {size} numbers or one scalar; got {len(entries)}")
+        if len(parts) == 1 and len(parts[0][1]) == self.ndim and parts[0][1] != self.shape:
+            raise TypeError(f"cannot make {describe(self.shape)} from {describe(parts[0][1])}; transpose it")
+        return Matrix.of([cast(entry, dtype) for entry in entries], self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MatrixType) and (self.shape, self.dtype) == (other.shape, other.dtype)
+
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{'vector' if self.ndim == 1 else 'matrix'}({', '.join(map(str, self.shape))}, {self.dtype})"
+
+
+class StructType(CompoundType):
+    """The type of a struct. Call it with members in order or by name; those left out are zero."""
+
+    def __init__(
+        self, members: Mapping[str, Any], methods: Mapping[str, Any] | None = None, name: str = "struct"
+    ) -> None:
+        if not isinstance(members, Mapping):
+            raise TypeError(
+                f"a struct's members are a dict from names to types, not {type(members).__name__}"
+            )
+        check_member_names(members)
+        self._members = {member: _declared(given) for member, given in members.items()}
+        self.methods = dict(methods or {})
+        self.__name__ = name
+
+    @property
+    def members(self) -> dict[str, ElementType]:
+        return {name: as_element_type(given) for name, given in self._members.items()}
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Struct:
+        members = self.members
+        if len(positional) > len(members):
+            raise TypeError(f"{self!r} has {len(members)} members; got {len(positional)} values")
+        given = dict(zip(members, positional, strict=False))
+        for name in named:
+            if name not in members or name in given:
+                problem = "got two values for" if name in given else "has no member"
+                raise TypeError(f"{self!r} {problem} `{name}`")
+        given |= named
+        return Struct.of({name: convert(given.get(name, 0), kind) for name, kind in members.items()}, self)
+
+    def cast(self, value: Any) -> Struct:
+        return convert(value, self)
+
+    def __getattr__(self, name: str) -> Any:
+        methods = vars(self).get("methods", {})
+        if name not in methods:
+            raise AttributeError(f"this struct type has no method `{name}`")
+        method = methods[name]
+        if isinstance(method, classmethod):
+            return MethodType(method.__func__, self)
+        return method.__func__ if isinstance(method, staticmethod) else method
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, Struct) and value.struct_type == self
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StructType):
+            return False
+        return list(self.members.items()) == list(other.members.items()) and self.methods == other.methods
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._members))
+
+    def __repr__(self) -> str:
+        return f"{self.__name__}({', '.join(f'{name}={kind}' for name, kind in self.members.items())})"
+
+
+ElementType = DataType | MatrixType | StructType
+
+
+def vector(n: int, dtype: Any) -> MatrixType:
+    """The type of an n-vector."""
+    return MatrixType(shape_of(n), dtype)
+
+
+def matrix(n: int, m: int, dtype: Any) -> MatrixType:
+    """The type of an n x m matrix."""
+    return MatrixType(shape_of(n, m), dtype)
+
+
+def struct(**members: Any) -> StructType:
+    """The type of a struct with these members, in this order."""
+    return StructType(members)
+
+
+def _declared(given: Any) -> Any:
+    """`given`, checked. `int` and `float` stay as they are, to follow the defaults of a later `init`."""
+    return given if given is int or given is float or isinstance(given, CompoundType) else resolve(given)
+
+
+def as_element_type(given: Any) -> ElementType:
+    """The type that `given` means now: `int` and `float` are fixed to the present defaults throughout."""
+    if isinstance(given, MatrixType):
+        return MatrixType(given.shape, given.dtype)
+    if isinstance(given, StructType):
+        return StructType(given.members, given.methods, given.__name__)
+    return resolve(given)
+
+
+def leaf_dtypes(element_type: ElementType) -> list[DataType]:
+    """The type of each scalar in an element, in the order of `leaves`."""
+    if isinstance(element_type, MatrixType):
+        return [element_type.dtype] * math.prod(element_type.shape)
+    if isinstance(element_type, StructType):
+        return [dtype for member in element_type.members.values() for dtype in leaf_dtypes(member)]
+    return [element_type]
+
+
+def leaves(value: Any) -> list[Any]:
+    """The scalars of a value, unread: entries in row order, members in the order declared."""
+    if isinstance(value, Matrix):
+        return list(value.entries)
+    if isinstance(value, Struct):
+        return [leaf for member in value for leaf in leaves(member)]
+    return [value]
+
+
+def rebuild(like: Any, scalars: Iterable[Any]) -> Any:
+    """A value of these scalars, shaped as `like`, which is a value or an element type."""
+    return _take(like, iter(scalars))
+
+
+def _take(like: Any, scalars: Iterator[Any]) -> Any:
+    if isinstance(like, Matrix | MatrixType):
+        return Matrix.of([next(scalars) for _ in range(like.n * like.m)], like.shape)
+    if isinstance(like, Struct | StructType):
+        members, struct_type = like.members, like if isinstance(like, StructType) else like.struct_type
+        return Struct.of({name: _take(members[name], scalars) for name in members}, struct_type)
+    return next(scalars)
+
+
+def conform(value: Any, like: Any) -> list[Any]:
+    """The scalars, read but not cast, that assigning `value` to something shaped as `like` stores."""
+    if not isinstance(like, Struct | StructType):
+        shape = like.shape if isinstance(like, Matrix | MatrixType) else ()
+        if isinstance(value, Struct | Mapping):
+            target = describe(shape) if shape else "a scalar"
+            raise TypeError(f"cannot assign a struct to {target}; pick one of its members")
+        return broadcast(value, shape)
+    members = like.members
+    given = _by_member(value, list(members))
+    return [scalar for name in members for scalar in conform(given[name], members[name])]
+
+
+def _by_member(value: Any, names: list[str]) -> Any:
+    wanted = f"a struct of {', '.join(names)}"
+    if isinstance(value, Struct | Mapping):
+        given = value.members if isinstance(value, Struct) else value
+        if set(given) != set(names):
+            raise TypeError(f"cannot assign a struct of {', '.join(map(str, given))} to {wanted}")
+        return given
+    if isinstance(value, list | tuple):
+        if len(value) != len(names):
+            raise TypeError(f"cannot assign {len(value)} values to {wanted}; give one for each member")
+        return dict(zip(names, value, strict=True))
+    entries, shape = flatten(value)
+    if shape:
+        raise TypeError(f"cannot assign {describe(shape)} to {wanted}; assign it to one member")
+    return dict.fromkeys(names, entries[0])
+
+
+def convert(value: Any, element_type: ElementType) -> Any:
+    """`value` shaped and cast as `element_type`."""
+    return rebuild(element_type, map(cast, conform(value, element_type), leaf_dtypes(element_type)))
