@@ -3,6 +3,8 @@ PYTHON ?= python3
 LIBRARIES ?= sparsefield passes-off taichi quadrants warp numba scipy
 SCALE ?= 1
 ARGS ?=
+# Names the result files, so that a run of a few cases does not replace those of a full run.
+TAG ?= all
 # The major version of CUDA that `make bench-gpu` installs CuPy for.
 CUDA ?= 13
 
@@ -27,11 +29,11 @@ lint: .venv/.dev
 bench: .venv-bench/.peers | $(RESULTS)
 	@status=0; for library in $(LIBRARIES); do \
 	  $(BENCH) benchmarks -m "not gpu" --library=$$library \
-	    --benchmark-json=$(RESULTS)/$$library-x$(SCALE).json $(ARGS) || [ $$? = 5 ] || status=1; \
+	    --benchmark-json=$(RESULTS)/$$library-x$(SCALE)-$(TAG).json $(ARGS) || [ $$? = 5 ] || status=1; \
 	done; exit $$status
 
 bench-gpu: .venv-bench/.bench $(if $(shell command -v nvidia-smi),.venv-bench/.cuda$(CUDA)) | $(RESULTS)
-	$(BENCH) benchmarks/test_gpu.py --benchmark-json=$(RESULTS)/gpu-x$(SCALE).json $(ARGS)
+	$(BENCH) benchmarks/test_gpu.py --benchmark-json=$(RESULTS)/gpu-x$(SCALE)-$(TAG).json $(ARGS)
 
 bench-report: .venv-bench/.bench
 	.venv-bench/bin/python -m benchmarks.report $(RESULTS)/*.json

@@ -24,15 +24,17 @@ Keep a slow peer to `once=True` or a smaller size: a library's whole run should 
 
 import importlib
 import importlib.util
+import os
 import sys
-import time
+import timeit
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchmarks.libraries import LIBRARIES
 
-SECONDS_A_CASE = 0.4
+SECONDS_A_CASE, SLOW_SECONDS = 0.4, 0.5
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 200
 
 
@@ -43,6 +45,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Otherwise Taichi asks its makers' server for a newer version, inside the start-up timing.
+    os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
     config.addinivalue_line("markers", "libraries(*names): the libraries that can do this job")
     config.addinivalue_line("markers", "gpu: needs a CUDA device")
     chosen = config.getoption("library").split(",")
@@ -101,12 +105,12 @@ def device(request):
 def library(request, device):
     library = LIBRARIES[request.param]
     pytest.importorskip(library.package, reason=f"{library.package} is not installed")
-    return library
+    return replace(library, arch="cuda") if device and library.name != "sparsefield-cpu" else library
 
 
 @pytest.fixture
-def sf(library, device):
-    return library.init("cuda" if device and library.name != "sparsefield-cpu" else "cpu")
+def sf(library):
+    return library.init()
 
 
 @pytest.fixture
@@ -126,19 +130,17 @@ def load(library, monkeypatch):
 
 
 @pytest.fixture
-def program(request, library, load):
-    if library.dialect == "fields":
-        request.getfixturevalue("sf")
+def program(sf, library, load):
     return lambda job: load(Path(__file__).parent / "programs" / f"{job}_{library.dialect}.py")
 
 
 @pytest.fixture
 def measure(benchmark, library, device, scale):
-    def measure(case, step, *, before=None, size="", once=False):
+    def measure(case, step, *, before=None, size="", once=False, rounds=None):
         """Time `step()` up to the end of its work on the device, and return its last result.
 
         `before()` runs untimed ahead of every call. One call compiles, a second sets the number of
-        rounds. With `once`, the first call is the only one, and it is the one timed.
+        rounds unless it is given. With `once`, the first call is the only one, and it is the one timed.
         """
 
         def prepare():
@@ -151,20 +153,24 @@ def measure(benchmark, library, device, scale):
             library.sync()
             return result
 
-        rounds = 1
-        if not once:
-            for _ in range(2):
-                start = time.perf_counter()
-                prepare()
-                run()
-            affordable = int(SECONDS_A_CASE / (time.perf_counter() - start))
-            rounds = min(MOST_ROUNDS, max(FEWEST_ROUNDS, affordable))
+        if once:
+            rounds = 1
+        else:
+            prepare()
+            run()
+            rounds = rounds or affordable_rounds(timeit.timeit(lambda: (prepare(), run()), number=1))
         benchmark.group = case
         benchmark.extra_info.update(library=library.name, size=size, scale=scale, device=device)
         benchmark.extra_info["version"] = version_of(library.module)
         return benchmark.pedantic(run, setup=prepare, rounds=rounds)
 
     return measure
+
+
+def affordable_rounds(seconds):
+    if seconds > SLOW_SECONDS:
+        return 1
+    return min(MOST_ROUNDS, max(FEWEST_ROUNDS, int(SECONDS_A_CASE / seconds)))
 
 
 def version_of(module):

@@ -18,17 +18,22 @@ class Library:
     options: dict[str, Any] = field(default_factory=dict)
     solitary: bool = False
     """It brings its own LLVM, so it never shares a process with another library."""
+    arch: str = "cpu"
 
     @property
     def module(self) -> ModuleType:
         return importlib.import_module(self.package)
 
-    def init(self, arch: str = "cpu", default_fp: str = "f32", **options: Any) -> ModuleType:
-        """Start a library of the "fields" dialect afresh and return its module."""
-        sf = self.module
-        options = {"enable_fallback": False, **self.options, **options}
-        sf.init(arch=getattr(sf, arch), default_fp=getattr(sf, default_fp), **options)
-        return sf
+    def init(self, default_fp: str = "f32", **options: Any) -> ModuleType:
+        """Start the library afresh and return its module. The options are for the "fields" dialect."""
+        module = self.module
+        if self.dialect == "fields":
+            options = {"enable_fallback": False, **self.options, **options}
+            module.init(arch=getattr(module, self.arch), default_fp=getattr(module, default_fp), **options)
+        elif self.dialect == "warp":
+            module.config.enable_backward = False
+            module.set_device(self.arch)
+        return module
 
     def sync(self) -> None:
         """Wait for the work that has been launched."""
