@@ -47,7 +47,8 @@ def orthogonalise(columns: Any, basis: Any, eps: Any) -> Any:
             c, s = rotation(first, second, coupling)
             b0, b1 = rotated(b0, b1, c, s)
             v0, v1 = rotated(v0, v1, c, s)
-            settled = 1
+            # This pair is checked again: cancellation can leave a short column askew.
+            settled = 0
         b0, b1, b2, v0, v1, v2 = b1, b2, b0, v1, v2, v0
     return (b0, b1, b2), (v0, v1, v2)
 
