@@ -19,6 +19,12 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
+def speedup(ratio: float | None) -> str:
+    if ratio is None:
+        return ""
+    return f"**{figure(ratio)}x**" if ratio < 1 else f"{figure(ratio)}x"
+
+
 def table(header: list[str], lines: list[list[str]]) -> str:
     rule = ["---", "---", *["--:"] * (len(header) - 2)]
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])
@@ -32,17 +38,16 @@ def hardware(timings: list[Timing]) -> str:
 
 def time_table(cases: dict[str, Row]) -> str:
     names = [name for name in LIBRARIES if any(name in row for row in cases.values())]
+    rivals = [name for name in names if name in ("taichi", "cupy")]
     lines = []
     for case, row in cases.items():
         size, ratios = next(iter(row.values())).size, speedups(row)
         cells = {name: figure(timing.seconds * 1e3) for name, timing in row.items()}
         cells |= {name: f"{cells[name]} (at {t.size})" for name, t in row.items() if t.size != size}
-        lead = f"{figure(min(ratios.values()))}x" if ratios else ""
-        if ratios and min(ratios.values()) < 1:
-            lead = f"**{lead}**"
-        lines.append([case, size, *(cells.get(name, "") for name in names), lead])
-    titles = [LIBRARIES[name].title for name in names]
-    return table(["Case (ms)", "Size", *titles, "Speed-up over the fastest other"], lines)
+        leads = [ratios.get(name) for name in rivals] + [min(ratios.values(), default=None)]
+        lines.append([case, size, *(cells.get(name, "") for name in names), *map(speedup, leads)])
+    titles = [LIBRARIES[name].title for name in names] + [f"Over {LIBRARIES[name].title}" for name in rivals]
+    return table(["Case (ms)", "Size", *titles, "Over the fastest other"], lines)
 
 
 def losses(cases: dict[str, Row]) -> str:
