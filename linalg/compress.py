@@ -1,0 +1,168 @@
+"""Triplets to CSR on the CPU, in time linear in triplets plus rows.
+
+A stable counting sort groups the triplets by row. Each row's duplicates are then summed in the
+order they came, and its columns sorted. No sum depends on where the threads' shares were cut, so
+the bits are the same at any thread count. Nothing here grows with the number of columns.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sparsefield.runtime.routine import parallel, routine
+
+from sparsefield.dtypes import i32, i64
+from sparsefield.frontend import raw
+from sparsefield.frontend.func import func
+from sparsefield.linalg import row_sort
+from sparsefield.linalg.chunks import chunk_count, first_row
+from sparsefield.linalg.csr import MAX_INDEX, Csr, check_entry_count, empty
+from sparsefield.linalg.row_sort import sort_row
+
+# Columns of the table of shares: a thread's first row and first triplet, where its hash table
+# begins, that table's size as a power of two, and the distinct entries that it found.
+ROW, START, TABLE, BITS, KEPT = range(5)
+MIN_BITS = 12
+SCRAMBLE = 2654435761
+
+
+def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype) -> Csr:
+    """The matrix of the triplets in `runs`, rows of (address, count) of `record`s, which stay as they are."""
+    count, dtype = int(runs[:, 1].sum()), record["value"]
+    if count == 0:
+        return empty(shape, dtype)
+    chunks = chunk_count(count)
+    offset = np.int32 if count <= MAX_INDEX else np.int64
+    # A sorting thread has a counter for every row: use no more of them than there are triplets.
+    cursors = np.zeros((max(1, min(chunks, count // shape[0])), shape[0] + 1), offset)
+    cols, values = np.empty(count, np.int32), np.empty(count, dtype)
+    _group_by_row(runs, count, record.itemsize, cursors, cols, values)
+    indptr = cursors[-1].copy() if len(cursors) > 1 else cursors[0]
+    del cursors
+
+    shares = np.empty((chunks + 1, 5), np.int64)
+    table = np.zeros(_share_rows(indptr, shape[1], shares), offset)
+    kept = _merge_rows(shares, indptr, cols, values, table, *row_sort.workspace(chunks, dtype))
+    del table
+    check_entry_count(kept)
+    return Csr(shape, indptr.astype(np.int32, copy=False), _pack(cols, shares), _pack(values, shares))
+
+
+def _pack(entries: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Close the gaps between the shares: in place, unless that would strand much memory."""
+    pieces = shares[:-1, (START, KEPT)].tolist()
+    total = sum(kept for _, kept in pieces)
+    packed = entries[:total] if 4 * total > 3 * len(entries) else np.empty(total, entries.dtype)
+    at = 0
+    for start, kept in pieces:
+        packed[at : at + kept] = entries[start : start + kept]
+        at += kept
+    return packed
+
+
+@routine
+def _group_by_row(runs: Any, count: int, size: int, cursors: Any, cols: Any, values: Any) -> None:
+    """Afterwards the last row of `cursors` points to each matrix row's triplets, as an indptr."""
+    chunks = i64(cursors.shape[0])
+    for t in parallel(chunks):
+        skip = count * t // chunks
+        stop = count * (t + 1) // chunks
+        for run in range(runs.shape[0]):
+            address = runs[run, 0]
+            for k in range(max(skip, 0), min(stop, runs[run, 1])):
+                cursors[t, i64(raw.load(i32, address + k * size)) + 1] += 1
+            skip -= runs[run, 1]
+            stop -= runs[run, 1]
+    total = 0
+    for row in range(1, cursors.shape[1]):
+        for t in range(chunks):
+            here = cursors[t, row]
+            cursors[t, row] = total
+            total += here
+    for t in parallel(chunks):
+        skip = count * t // chunks
+        stop = count * (t + 1) // chunks
+        for run in range(runs.shape[0]):
+            address = runs[run, 0]
+            for k in range(max(skip, 0), min(stop, runs[run, 1])):
+                row = i64(raw.load(i32, address + k * size)) + 1
+                at = cursors[t, row]
+                cursors[t, row] = at + 1
+                cols[at] = raw.load(i32, address + k * size + 4)
+                values[at] = raw.load(values.dtype, address + k * size + 8)
+            skip -= runs[run, 1]
+            stop -= runs[run, 1]
+
+
+@routine
+def _share_rows(indptr: Any, width: int, shares: Any) -> int:
+    """Give each thread its rows and a hash table for the longest. Returns the tables' total size."""
+    chunks = i64(shares.shape[0]) - 1
+    for t in range(chunks + 1):
+        shares[t, ROW] = first_row(indptr, t, chunks)
+        shares[t, START] = indptr[shares[t, ROW]]
+    slots = 0
+    for t in range(chunks):
+        longest = 0
+        for row in range(shares[t, ROW], shares[t + 1, ROW]):
+            longest = max(longest, i64(indptr[row + 1] - indptr[row]))
+        bits = i64(MIN_BITS)
+        while (i64(1) << bits) < min(width, longest + longest // 8):
+            bits += 1
+        shares[t, TABLE] = slots
+        shares[t, BITS] = bits
+        slots += i64(1) << bits
+    return slots
+
+
+@func
+def _sum_duplicates(
+    cols: Any, values: Any, start: Any, stop: Any, begin: Any, table: Any, base: Any, bits: Any
+) -> Any:
+    """Sum the triplets `start:stop` into distinct entries from `begin` on; return where those end.
+
+    A slot holds an entry's position plus one, so that earlier rows' slots read as free.
+    Neighbouring columns get neighbouring slots, and a collision steps by a second hash.
+    """
+    mask = (i64(1) << bits) - 1
+    end = i64(begin)
+    for p in range(start, stop):
+        col = i64(cols[p])
+        slot = (col + (col >> bits) * SCRAMBLE) & mask
+        at = i64(table[base + slot]) - 1
+        while at >= begin and cols[at] != col:
+            slot = (slot + ((col * SCRAMBLE >> 15) | 1)) & mask
+            at = i64(table[base + slot]) - 1
+        if at >= begin:
+            values[at] += values[p]
+        else:
+            cols[end] = col
+            values[end] = values[p]
+            end += 1
+            table[base + slot] = end
+    return end
+
+
+@routine
+def _merge_rows(shares: Any, indptr: Any, cols: Any, values: Any, table: Any, keys: Any, spare: Any) -> int:
+    """Leave each share's finished rows at its front, and `indptr` as it will be without the gaps."""
+    chunks = i64(shares.shape[0]) - 1
+    for t in parallel(chunks):
+        origin = shares[t, START]
+        start = origin
+        begin = origin
+        for row in range(shares[t, ROW], shares[t + 1, ROW]):
+            stop = i64(indptr[row + 1])
+            end = _sum_duplicates(cols, values, start, stop, begin, table, shares[t, TABLE], shares[t, BITS])
+            sort_row(cols, values, begin, end, keys, spare, t)
+            indptr[row + 1] = end - origin
+            start = stop
+            begin = end
+        shares[t, KEPT] = begin - origin
+    kept = 0
+    for t in range(chunks):
+        for row in range(shares[t, ROW], shares[t + 1, ROW]):
+            indptr[row + 1] += kept
+        kept += shares[t, KEPT]
+    return kept

@@ -1,0 +1,96 @@
+"""C = A B for CSR matrices, by Gustavson's method: row i of C is a sum of rows of B.
+
+One pass counts each row's entries and a second fills them, through a dense accumulator a thread.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sparsefield.runtime.routine import parallel, routine
+
+from sparsefield.dtypes import i64
+from sparsefield.linalg import row_sort
+from sparsefield.linalg.chunks import chunk_count, first_row
+from sparsefield.linalg.csr import Csr, check_entry_count
+from sparsefield.linalg.row_sort import sort_row
+
+GAP = 32  # elements between two threads' accumulators, which keeps them off one cache line
+
+
+def product(a: Csr, b: Csr) -> Csr:
+    shape = a.shape[0], b.shape[1]
+    if b.shape[1] > 4 * len(b.data) + 4096:
+        # Most columns are empty: number the rest, so that the accumulators stay small.
+        used, numbers = np.unique(b.indices, return_inverse=True)
+        c = product(a, Csr((b.shape[0], len(used)), b.indptr, numbers.astype(np.int32), b.data))
+        return Csr(shape, c.indptr, used[c.indices], c.data)
+
+    chunks = chunk_count(len(a.data) * (1 + len(b.data) // max(1, b.shape[0])))
+    indptr = np.zeros(shape[0] + 1, np.int32)
+    seen = np.zeros((chunks, shape[1] + GAP), np.int32)
+    _count(a.indptr, a.indices, b.indptr, b.indices, indptr, seen)
+    count = int(indptr.sum(dtype=np.int64))
+    check_entry_count(count)
+    np.cumsum(indptr, out=indptr)
+    indices, data = np.empty(count, np.int32), np.empty(count, a.data.dtype)
+    sums = np.zeros(seen.shape, data.dtype)
+    _fill(*a[1:], *b[1:], indptr, indices, data, seen, sums, *row_sort.workspace(chunks, data.dtype))
+    return Csr(shape, indptr, indices, data)
+
+
+@routine
+def _count(a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, lengths: Any, seen: Any) -> None:
+    chunks = i64(seen.shape[0])
+    width = i64(seen.shape[1]) - GAP
+    for t in parallel(chunks):
+        for row in range(first_row(a_ptr, t, chunks), first_row(a_ptr, t + 1, chunks)):
+            length = 0
+            for p in range(a_ptr[row], a_ptr[row + 1]):
+                for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
+                    length += i64(seen[t, b_cols[q]] != row + 1)
+                    seen[t, b_cols[q]] = row + 1
+                if length == width:
+                    break
+            lengths[row + 1] = length
+
+
+@routine
+def _fill(
+    a_ptr: Any, a_cols: Any, a_data: Any, b_ptr: Any, b_cols: Any, b_data: Any,
+    indptr: Any, indices: Any, data: Any, seen: Any, sums: Any, keys: Any, spare: Any,
+) -> None:  # fmt: skip
+    """Marks in `seen` are negative here, which tells them from those that counting left."""
+    chunks = i64(seen.shape[0])
+    width = i64(seen.shape[1]) - GAP
+    for t in parallel(chunks):
+        for row in range(first_row(a_ptr, t, chunks), first_row(a_ptr, t + 1, chunks)):
+            for p in range(a_ptr[row], a_ptr[row + 1]):
+                scale = a_data[p]
+                for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
+                    sums[t, b_cols[q]] += scale * b_data[q]
+                    seen[t, b_cols[q]] = -1 - row
+            begin = i64(indptr[row])
+            end = i64(indptr[row + 1])
+            at = begin
+            # A well-filled row is read off the accumulator in order; another is collected and sorted.
+            in_order = 8 * (end - begin) > width
+            if in_order:
+                col = 0
+                while at < end:
+                    indices[at] = col
+                    at += i64(seen[t, col] == -1 - row)
+                    col += 1
+            else:
+                for p in range(a_ptr[row], a_ptr[row + 1]):
+                    for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
+                        if at < end:
+                            indices[at] = b_cols[q]
+                            at += i64(seen[t, b_cols[q]] == -1 - row)
+                            seen[t, b_cols[q]] = 0
+            for p in range(begin, end):
+                data[p] = sums[t, indices[p]]
+                sums[t, indices[p]] = 0
+            if not in_order:
+                sort_row(indices, data, begin, end, keys, spare, t)
