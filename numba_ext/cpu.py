@@ -1,0 +1,81 @@
+"""The CPU target: a self-contained object file whose entry points are `int64 stage(void *frame)`."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from sparsefield.dtypes import DataType
+from sparsefield.frontend.program import CONTEXT
+from sparsefield.numba_ext import memory
+from sparsefield.numba_ext.module import Text, type_of
+from sparsefield.numba_ext.statements import Statement
+from sparsefield.numba_ext.tasks import Plan, TaskLowering
+from sparsefield.runtime.loader import host_features
+
+_INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
+
+
+@cache
+def _machine(effort: int) -> Any:
+    triple, name, features = host_features()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(name, features, opt=effort, reloc="pic", codemodel="small")
+
+
+def optimised(text: str, machine: Any, is_thorough: bool, *libraries: Any) -> Any:
+    """Parse and optimise. A module too large for LLVM's quadratic passes gets only linear ones."""
+    module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
+    module.triple = machine.triple
+    for link in libraries:
+        link(module)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.slp_vectorization = not libraries
+    builder = llvm.create_pass_builder(machine, options)
+    if is_thorough:
+        manager = builder.getModulePassManager()
+    else:
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_always_inliner_pass()
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
+        manager.add_global_dead_code_eliminate_pass()
+    manager.run(module, builder)
+    return module
+
+
+class CpuTarget:
+    arch, pointer, scope = "cpu", "ptr", ""
+
+    def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
+        return memory.read(text, dtype, text.frame_word(word))
+
+    def entry_point(self, plan: Plan, name: str, body: list[Statement]) -> None:
+        """It returns the first word of the fault record."""
+        text = TaskLowering(plan, name)
+        text.body(body)
+        text.do(f"ret i64 {text.put(f'load volatile i64, ptr {memory.pointer(text, text.word(CONTEXT))}')}")
+        text.finish(f"i64 @{name}(ptr %frame) nounwind")
+
+    def math(self, text: Text, name: str, dtype: DataType, arguments: list[tuple[str, str]]) -> str:
+        callee = f"llvm.{name}.f{dtype.bits}" if name in _INTRINSICS else name + "f" * (dtype.bits == 32)
+        return text.call(callee, type_of(dtype), *arguments)
+
+    def zero(self, text: Text, statement: Statement, address: str, size: str) -> None:
+        arguments = ("ptr", memory.pointer(text, address)), ("i8", "0"), ("i64", size), ("i1", "false")
+        text.call("llvm.memset.p0.i64", "void", *arguments)
+
+    def pause(self, text: Text, statement: Statement) -> None:
+        text.call("sched_yield", "i32")
+
+    def optimise(self, text: str, is_thorough: bool) -> Any:
+        return optimised(text, _machine(3), is_thorough)
+
+    def assembly(self, module: Any, is_thorough: bool) -> str:
+        return str(_machine(3 if is_thorough else 0).emit_assembly(module))
+
+    def emit(self, module: Any, is_thorough: bool) -> bytes:
+        return bytes(_machine(3 if is_thorough else 0).emit_object(module))

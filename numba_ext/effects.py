@@ -1,0 +1,96 @@
+"""What a body may read and write: the one effect and alias model that every pass uses.
+
+Activation changes where a cell is but never its value, which is 0 before and after. So it spoils
+lookups of the levels on its path, and no load. Deactivation writes every cell in its group, and an
+opaque statement reads and writes everything.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.numba_ext.statements import OPAQUE, PURE, Statement, Value
+
+ACTIVATIONS = frozenset(("activate", "mark", "append"))
+OBSERVATIONS = frozenset(("length", "is_active", "observe", "list"))
+
+
+def changed_levels(statement: Statement) -> list[tuple[Any, int]]:
+    """The levels whose lookups an activation may change."""
+    if statement.code == "mark":
+        return []
+    path = statement.attribute.level.path[: -1 if statement.code == "append" else None]
+    return [(statement.attribute.group, level.number) for level in path if level.pools]
+
+
+class Effects:
+    def __init__(self) -> None:
+        self.reads: set[Any] = set()
+        self.writes: set[Any] = set()
+        self.moved: set[tuple[Any, int]] = set()
+        self.activates: set[Any] = set()
+        self.deactivates: set[Any] = set()
+        self.observes: set[Any] = set()
+        self.leaves: set[int] = set()
+        self.is_opaque = False
+
+    def include(self, other: Effects) -> None:
+        for name in ("reads", "writes", "moved", "activates", "deactivates", "observes", "leaves"):
+            getattr(self, name).update(getattr(other, name))
+        self.is_opaque |= other.is_opaque
+
+    def add(self, statement: Statement) -> None:
+        code, attribute = statement.code, statement.attribute
+        if code in ("load", "atomic"):
+            self.reads.add(attribute.space)
+        if code in ("store", "atomic"):
+            self.writes.add(attribute.space)
+        elif code in ACTIVATIONS:
+            self.activates.add(attribute.group)
+            if code == "append":  # It reads the length too.
+                self.observes.add(attribute.group)
+            self.moved.update(changed_levels(statement))
+        elif code in OBSERVATIONS:
+            self.observes.add(attribute.group)
+        elif code in ("deactivate", "collect"):
+            self.deactivates.add(attribute.group)
+        elif code == "leave":
+            self.leaves.add(attribute)
+        elif code in OPAQUE:
+            self.is_opaque = True
+
+    def clears(self, group: Any) -> bool:
+        """Whether anything at all in the group may change."""
+        return self.is_opaque or group in self.deactivates
+
+
+def summarise(body: list[Statement]) -> Effects:
+    """The effects of a body. Each statement with bodies gets its own in `effects`, less its own label."""
+    effects = Effects()
+    for statement in body:
+        if statement.bodies:
+            statement.effects = inner = summarise(statement.bodies[0])
+            for other in statement.bodies[1:]:
+                inner.include(summarise(other))
+            inner.leaves.discard(statement.attribute)
+            effects.include(inner)
+        elif statement.code not in PURE:
+            effects.add(statement)
+    return effects
+
+
+def may_leave(statement: Statement) -> bool:
+    """Whether what follows this statement may be skipped."""
+    return statement.code == "leave" or bool(statement.bodies and statement.effects.leaves)
+
+
+def form_of(value: Value) -> tuple[tuple[tuple[Value, int], ...], int]:
+    return value.form or (((value, 1),), 0)  # type: ignore[no-any-return]
+
+
+def cell_of(access: Statement) -> tuple[Any, tuple[int, ...]]:
+    """A cell as `(family, position)`. Two cells of one family are the same exactly if their positions are."""
+    if access.attribute.identity is None:
+        return access, ()
+    forms = [form_of(value) for value in access.index]
+    return (access.attribute.identity, *[terms for terms, _ in forms]), tuple([shift for _, shift in forms])

@@ -1,0 +1,29 @@
+"""Copying statements with some values replaced."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.numba_ext.statements import PURE, Statement, Value
+
+
+def copy_of(statement: Statement, replaced: dict[Any, Value]) -> Statement:
+    """A copy whose results are added to `replaced`. Slots and labels are shared with the original."""
+    result, args = statement.result, [replaced.get(arg, arg) for arg in statement.args]
+    copy = Statement(statement.code, result and result.dtype, args, statement.attribute, statement.site)
+    copy.flag = statement.flag
+    if result is not None:
+        copy.result.is_nullable = result.is_nullable
+        replaced.setdefault(result, copy.result)
+    return copy.holding(*[[copy_of(inner, replaced) for inner in body] for body in statement.bodies])
+
+
+def recomputed(value: Value, replaced: dict[Any, Value], out: list[Statement], depth: int = 8) -> Value:
+    """`value` as it would be with the replacements, recomputed by pure statements added to `out`."""
+    if value in replaced or value.source is None or value.source.code not in PURE or not depth:
+        return replaced.get(value, value)
+    args = [recomputed(arg, replaced, out, depth - 1) for arg in value.source.args]
+    if args == value.source.args:
+        return replaced.setdefault(value, value)
+    out.append(copy_of(value.source, replaced))
+    return replaced[value]

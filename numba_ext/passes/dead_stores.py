@@ -1,0 +1,66 @@
+"""Remove a store that a later store overwrites before anything can read it.
+
+The later store must be certain to follow: it is in the same body or one that encloses it through
+`if`s alone, with no `leave`, loop that reads, load from that space or opaque statement between.
+The earlier store's check and activation are statements of their own, and stay.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.numba_ext.effects import cell_of, may_leave, summarise
+from sparsefield.numba_ext.statements import OPAQUE, Region, Statement
+
+
+class _Sweep:
+    """Walks backwards, knowing the cells that are certain to be overwritten."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.time = self.barrier = 0
+        self.read: dict[Any, int] = {}
+        self.overwritten: dict[Any, tuple[int, Any]] = {}
+
+    def _is_dead(self, store: Statement, added: list[Any]) -> bool:
+        space = store.attribute.space
+        key = (space, *cell_of(store))
+        time, guard = self.overwritten.get(key, (-1, None))
+        if time > max(self.barrier, self.read.get(space, 0)) and guard is store.args[2]:
+            self.region.note(store, "store to {} removed: a later store overwrites it")
+            return True
+        self.overwritten[key] = self.time, store.args[2]
+        added.append(key)
+        return False
+
+    def _nested(self, statement: Statement) -> None:
+        outer = self.barrier
+        is_branch = statement.code == "if"
+        bodies = []
+        for body in statement.bodies:
+            self.barrier = self.barrier if is_branch else self.time
+            bodies.append(self.body(body))
+        statement.bodies = tuple(bodies)
+        self.barrier = self.time if may_leave(statement) or statement.effects.is_opaque else outer
+
+    def body(self, statements: list[Statement]) -> list[Statement]:
+        kept, added = [], list[Any]()
+        for statement in reversed(statements):
+            self.time += 1
+            if statement.code == "store" and self._is_dead(statement, added):
+                continue
+            if statement.bodies:
+                self._nested(statement)
+            elif statement.code in ("load", "atomic"):
+                self.read[statement.attribute.space] = self.time
+            elif statement.code == "leave" or statement.code in OPAQUE:
+                self.barrier = self.time
+            kept.append(statement)
+        for key in added:
+            self.overwritten.pop(key, None)
+        return kept[::-1]
+
+
+def remove_dead_stores(region: Region) -> None:
+    summarise(region.body)
+    region.body = _Sweep(region).body(region.body)

@@ -1,0 +1,123 @@
+"""Replace a load by the value that the cell is known to hold.
+
+Sound because a value is remembered by the cell's logical index, and is forgotten at any store that
+may hit the same cell, at deactivation in its group and at an opaque statement. A store under a false
+guard leaves the cell reading 0. Where both arms of an `if` know a cell, a slot carries it past.
+Cells reached through different index expressions are assumed to overlap.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from sparsefield.numba_ext.effects import Effects, cell_of
+from sparsefield.numba_ext.passes.tracking import Tracker
+from sparsefield.numba_ext.statements import ACCESSES, TRUE, Region, Slot, Statement, Value, Writer, constant
+
+# Merging costs a slot for each cell and level of nesting, so large arms are left alone.
+_MERGE_LIMIT = 64
+
+
+class _Known(NamedTuple):
+    value: Value
+    guard: Value
+    time: int
+    group: Any
+
+
+class _Writes(NamedTuple):
+    """The latest write to a space, and the latest to a different family of its cells."""
+
+    family: Any = None
+    latest: int = 0
+    other: int = 0
+
+
+def _key(access: Statement) -> tuple[Any, Any, Any]:
+    return (access.attribute.space, *cell_of(access))
+
+
+def _is_whole(load: Statement) -> bool:
+    """Whether a load gives the cell's value always, and not only if some loop runs."""
+    block = load.args[0].source
+    return load.flag != "partial" and (block is None or block.flag != "partial")
+
+
+class Forwarder(Tracker):
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.writes: dict[Any, _Writes] = {}
+        self.written: dict[Any, int] = {}
+        self.watched: dict[Statement, dict[Any, _Known | None]] = {}
+        self.ends: dict[Statement, list[dict[Any, _Known | None]]] = {}
+
+    def _wrote(self, space: Any, family: Any) -> int:
+        before, now = self.writes.get(space, _Writes()), self.tick()
+        is_same = family is not None and family == before.family
+        self.writes[space] = _Writes(family, now, before.other if is_same else before.latest)
+        return now
+
+    def _known(self, key: tuple[Any, Any, Any]) -> _Known | None:
+        known, writes = self.table.get(key), self.writes.get(key[0], _Writes())
+        if known is None or known.time < (writes.other if writes.family == key[1] else writes.latest):
+            return None
+        is_current = known.time >= self.written.get(key, 0) and self.is_fresh(
+            known.time, ("cleared", known.group)
+        )
+        return known if is_current else None
+
+    def apply(self, effects: Effects) -> None:
+        super().apply(effects)
+        for space in effects.writes:
+            self._wrote(space, None)
+
+    def effect(self, statement: Statement) -> None:
+        if statement.code not in ACCESSES:
+            return super().effect(statement)
+        access = statement.attribute
+        key = _key(statement)
+        if statement.code != "load":
+            self.written[key] = now = self._wrote(access.space, key[1])
+            if statement.code == "store":
+                self.record(key, _Known(statement.args[-1], statement.args[2], now, access.group))
+        elif known := self._known(key):
+            zero = constant(0, known.value.dtype)
+            statement.result.same = self.build(
+                "select", zero.dtype, known.guard, known.value.resolved(), zero
+            )
+            self.region.note(statement, "load of {} forwarded from an earlier access")
+            return
+        elif _is_whole(statement):
+            self.record(key, _Known(statement.result, TRUE, self.tick(), access.group))
+        self.out.append(statement)
+
+    def enter(self, statement: Statement) -> None:
+        if statement.code != "if" or not statement.effects.writes:
+            return super().enter(statement)
+        stores = [s for body in statement.bodies for s in body if s.code == "store"][:_MERGE_LIMIT]
+        before = {key: self._known(key) for key in map(_key, stores)}
+        self.watched[statement], self.ends[statement] = before, []
+        super().enter(statement)
+        ends = self.ends.pop(statement)
+        is_empty = [not body for body in statement.bodies]
+        for key, known in self.watched.pop(statement).items():
+            pair = [known if empty else end[key] for end, empty in zip(ends, is_empty, strict=True)]
+            if pair[0] and pair[1]:
+                self._merge(statement, key, pair)
+
+    def leaving(self, owner: Statement) -> None:
+        if owner in self.watched:
+            self.ends[owner].append({key: self._known(key) for key in self.watched[owner]})
+
+    def _merge(self, branch: Statement, key: Any, pair: list[Any]) -> None:
+        slot = Slot(pair[0].value.dtype)
+        for body, known in zip(branch.bodies, pair, strict=True):
+            writer = Writer(body, branch.site)
+            value = writer.emit("select", slot.dtype, known.guard, known.value, constant(0, slot.dtype))
+            writer.emit("set", None, value, attribute=slot)
+        merged = Writer(self.out, branch.site).emit("get", slot.dtype, attribute=slot)
+        self.record(key, _Known(merged, TRUE, self.tick(), pair[0].group))
+
+
+def forward(region: Region) -> None:
+    Forwarder(region).run()

@@ -1,0 +1,82 @@
+"""Keep a cell in a register for a whole loop nest: one load before it, one store after it.
+
+Sound where every access to the space in the nest is a plain load or store of a fixed cell, the cells
+are provably the same or distinct, nothing may deactivate, and the loop is left only at its end. The
+store after it happens only if one inside did, so a loop that runs zero times writes nothing.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from sparsefield.dtypes import u1
+from sparsefield.numba_ext.effects import cell_of
+from sparsefield.numba_ext.passes.nests import Nest, for_each_nest
+from sparsefield.numba_ext.statements import FALSE, TRUE, Region, Slot, Statement, Writer, constant
+
+
+def _model(nest: Nest, accesses: list[Statement]) -> Statement | None:
+    """A store whose block, offset and guard can stand for all these accesses to one cell."""
+    stores = [access for access in accesses if access.code == "store"]
+    if not stores or not all(nest.is_fixed(store.args[:3]) for store in stores):
+        return None
+    model = next((store for store in stores if store in nest.certain), stores[0])
+    is_safe = model in nest.certain or (model.attribute.is_checked and model not in nest.barred)
+    is_uniform = model in nest.certain or all(store.args[:3] == model.args[:3] for store in stores)
+    return (
+        model if is_safe and is_uniform and all(store.args[2] is model.args[2] for store in stores) else None
+    )
+
+
+def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
+    block, offset, guard, *index, value = model.args
+    dtype, before, after = value.dtype, Writer(nest.before, model.site), Writer(nest.after, model.site)
+    slot, dirty = Slot(dtype), None if model in nest.certain else Slot(u1)
+    runs = before.runs(nest.loop)
+    is_safe = model.attribute.is_checked and model not in nest.barred
+    where = block, offset, guard if is_safe else before.both(guard, runs), *index
+    first = before.emit("load", dtype, *where, attribute=model.attribute)
+    first.source.flag = "" if is_safe else "partial"
+    before.emit("set", None, first, attribute=slot)
+    if dirty:
+        before.emit("set", None, FALSE, attribute=dirty)
+    for access in accesses:
+        writer = Writer(nest.replacements.setdefault(access, []), access.site)
+        if access.code == "load":
+            access.become(writer.emit("get", dtype, attribute=slot))
+            writer.out.append(access)
+        else:
+            writer.emit(
+                "set",
+                None,
+                writer.emit("select", dtype, guard, access.args[-1], constant(0, dtype)),
+                attribute=slot,
+            )
+            if dirty:
+                writer.emit("set", None, TRUE, attribute=dirty)
+    last = after.emit("get", dtype, attribute=slot)
+    store = Statement("store", None, [*model.args[:-1], last], model.attribute, model.site)
+    happened = after.emit("get", u1, attribute=dirty) if dirty else runs
+    after.out.append(Statement("if", None, [happened], None, model.site).holding([store], []))
+
+
+def promote(region: Region) -> None:
+    def visit(nest: Nest, parent: Any) -> None:
+        for accesses in nest.spaces.values():
+            if any(access.code == "atomic" or not nest.is_fixed(access.index) for access in accesses):
+                continue
+            cells = defaultdict(list)
+            for access in accesses:
+                cells[cell_of(access)].append(access)
+            if (
+                nest.loop.effects.clears(accesses[0].attribute.group)
+                or len({family for family, _ in cells}) > 1
+            ):
+                continue
+            for group in cells.values():
+                if model := _model(nest, group):
+                    region.note(model, "cell of {} promoted to a register across a loop")
+                    _promote(nest, model, group)
+
+    for_each_nest(region, visit)

@@ -1,0 +1,301 @@
+"""Fold constants, share equal computations, and settle comparisons from ranges.
+
+Sound because a pure statement is replaced only by an equal value that is visible from it. Where a
+test is settled by the condition of an enclosing `if`, that `if` becomes a barrier: no access is
+moved out of it afterwards. Floating-point arithmetic is shared but never rewritten.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.dtypes import DataType, i32, i64, u1
+from sparsefield.frontend.program import SHARE_LOOP
+from sparsefield.numba_ext.effects import form_of
+from sparsefield.numba_ext.locating import SMALL_SHIFT
+from sparsefield.numba_ext.passes import arithmetic
+from sparsefield.numba_ext.passes.arithmetic import Form, combined, span, wide_form
+from sparsefield.numba_ext.statements import FALSE, PURE, TRUE, Region, Statement, Value, constant
+
+_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+_FAR = 1 << 200
+
+
+def _has_form(value: Value) -> bool:
+    """Whether `wide_form` is the value as an integer. A 64-bit sum may have wrapped."""
+    return not value.dtype.is_float and (value.is_exact or value.dtype is not i64)
+
+
+class Simplifier:
+    """One walk in program order. Passes that track memory extend `effect` and `enter`."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.out: list[Statement] = []
+        self.site = 0
+        self.table: dict[Any, Any] = {}
+        self.undo: list[tuple[Any, Any]] = []
+        self.parallel: Any = None
+
+    def run(self) -> None:
+        self.region.body = self.body(self.region.body)
+
+    def record(self, key: Any, value: Any) -> None:
+        """Remember something until the current body ends."""
+        self.undo.append((key, self.table.get(key)))
+        self.table[key] = value
+
+    def body(self, statements: list[Statement], owner: Any = None, arm: int = 0) -> list[Statement]:
+        outer, self.out, mark = self.out, [], len(self.undo)
+        if owner is not None:
+            self._assume_on_entry(owner, arm)
+        self._statements(statements)
+        self.leaving(owner)
+        while len(self.undo) > mark:
+            key, previous = self.undo.pop()
+            self.table[key] = previous
+        done, self.out = self.out, outer
+        return done
+
+    def leaving(self, owner: Any) -> None:
+        """Called at the end of each body, while what was recorded in it still stands."""
+
+    def _statements(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            statement.args = [arg if arg.same is None else arg.resolved() for arg in statement.args]
+            self.site = statement.site
+            if statement.code in PURE:
+                value = self._pure(statement)
+                if value is not statement.result:
+                    statement.result.same = value
+            elif statement.code == "if" and statement.args[0].constant is not None and not statement.flag:
+                self._statements(statement.bodies[0 if statement.args[0].constant else 1])
+            elif statement.bodies:
+                self.out.append(statement)
+                self.enter(statement)
+            else:
+                self.effect(statement)
+
+    def enter(self, statement: Statement) -> None:
+        if statement.code == "parallel":
+            self.parallel = statement
+        statement.bodies = tuple(self.body(body, statement, arm) for arm, body in enumerate(statement.bodies))
+
+    def effect(self, statement: Statement) -> None:
+        code, args = statement.code, statement.args
+        if code == "check":
+            if args[0] is TRUE or self.table.get(("check", args[0])):
+                return
+            self.record(("check", args[0]), True)
+        elif code == "same":
+            if args[0] is not args[1] and args[0].source is not None:
+                self.record(self._key(args[0].source), args[1])
+                args[0].same = args[1]
+            return
+        elif code == "share" and statement.attribute in ("begin", "end"):
+            begin, end = self.parallel.args
+            statement.result.low, statement.result.high = begin.low, max(begin.low, end.high)
+        elif code == "length":
+            statement.result.low, statement.result.high = 0, statement.attribute.level.count
+        self.out.append(statement)
+
+    def build(self, code: str, dtype: DataType, *args: Value, attribute: Any = None) -> Value:
+        return self._pure(Statement(code, dtype, list(args), attribute, self.site))
+
+    def materialise(self, form: Form) -> Value:
+        factors = tuple(factor for _, factor in form[0])
+        return self.build("affine", i64, *[atom for atom, _ in form[0]], attribute=(factors, form[1]))
+
+    def _key(self, statement: Statement) -> tuple[Any, ...]:
+        return (statement.code, statement.result.dtype, statement.attribute, *statement.args)
+
+    def _pure(self, statement: Statement) -> Value:
+        result: Value = statement.result
+        if statement.code == "copy":
+            return statement.args[0]
+        if statement.code == "select":
+            condition, a, b = statement.args
+            if condition.constant is not None or a is b:
+                return b if condition is FALSE else a
+        if result.dtype.is_float:
+            return self._shared(statement, self._key(statement))
+        simpler = self._rewritten(statement)
+        if simpler is not None:
+            return simpler
+        form = arithmetic.linear_form(statement)
+        if form is not None and len(form[0]) <= arithmetic.TERM_LIMIT and abs(form[1]) < _FAR:
+            if all(abs(factor) <= i64.max for _, factor in form[0]):
+                return self._linear(statement, form)
+        low, high = arithmetic.own_range(statement) or (-_FAR, _FAR)
+        fits = result.dtype.min <= low <= high <= result.dtype.max
+        result.low, result.high = (low, high) if fits else (result.dtype.min, result.dtype.max)
+        result.form, result.is_exact = None, True
+        return (
+            constant(low, result.dtype)
+            if fits and low == high
+            else self._shared(statement, self._key(statement))
+        )
+
+    def _shared(self, statement: Statement, key: Any) -> Value:
+        if (known := self.table.get(key)) is not None:
+            return known  # type: ignore[no-any-return]
+        self.record(key, statement.result)
+        self.out.append(statement)
+        return statement.result  # type: ignore[no-any-return]
+
+    def _linear(self, statement: Statement, form: Form) -> Value:
+        result, (terms, shift) = statement.result, form
+        dtype = result.dtype
+        if not terms:
+            return constant(shift, dtype)
+        if shift == 0 and len(terms) == 1 and terms[0][1] == 1 and terms[0][0].dtype is dtype:
+            return terms[0][0]
+        if dtype is i64:
+            statement.code, statement.args = "affine", [atom for atom, _ in terms]
+            statement.attribute = tuple(factor for _, factor in terms), shift
+        low, high = span(form)
+        result.form, result.is_exact = (
+            form,
+            statement.flag == "exact" or dtype.min <= low <= high <= dtype.max,
+        )
+        result.low, result.high = (
+            (max(low, dtype.min), min(high, dtype.max)) if result.is_exact else (dtype.min, dtype.max)
+        )
+        return self._shared(statement, (dtype, form, result.is_exact))
+
+    def _rewritten(self, statement: Statement) -> Value | None:
+        code, args, dtype = statement.code, statement.args, statement.result.dtype
+        if args and all(arg.constant is not None for arg in args):
+            if (number := arithmetic.folded(statement)) is not None:
+                return constant(number, dtype)
+        if code == "index":
+            return self._index(args[0], statement.attribute)
+        if code == "cast" and args[0].dtype is dtype:
+            return args[0]
+        if (
+            code == "bounded"
+            and statement.attribute[0] <= args[0].low
+            and args[0].high <= statement.attribute[1]
+        ):
+            return args[0]
+        if code in ("and", "or", "xor") and dtype is u1:
+            return self._logical(code, *args)
+        if code in ("min", "max") and (args[0].high <= args[1].low or args[1].high <= args[0].low):
+            return args[(args[0].high <= args[1].low) == (code == "max")]
+        if code == "inside":
+            return self._inside(*args)
+        if code in _OPPOSITE and _has_form(args[0]) and _has_form(args[1]) and args[0].dtype is not u1:
+            return self._settled(
+                [(code, combined([(wide_form(args[0]), 1), (wide_form(args[1]), -1)]))], args
+            )
+        if (
+            code in ("floordiv", "mod")
+            and (args[1].constant or 0) > 0
+            and args[0].is_exact
+            and dtype.is_signed
+        ):
+            return self._divided(statement, args[1].constant)
+        return None
+
+    def _index(self, value: Value, is_small: bool) -> Value:
+        terms, shift = form_of(value)
+        if is_small and value.dtype is i32 and len(terms) == 1 and abs(shift) <= SMALL_SHIFT:
+            if terms[0][1] == 1 and terms[0][0].dtype is i32:
+                return self.materialise((terms, shift))
+        return self.build("cast", i64, value)
+
+    def _logical(self, code: str, a: Value, b: Value) -> Value | None:
+        if a.constant is not None:
+            a, b = b, a
+        if b is (TRUE if code == "and" else FALSE) or (a is b and code != "xor"):
+            return a
+        return b if b.constant is not None and code != "xor" else None
+
+    def _divided(self, statement: Statement, divisor: int) -> Value | None:
+        whole, rest = arithmetic.split_by(form_of(statement.args[0]), divisor)
+        low, high = (end // divisor for end in span(rest))
+        if statement.code == "mod":
+            form = combined([(rest, 1)], -low * divisor) if low == high else None
+        elif low == high:
+            form = combined([(whole, 1)], low)
+        elif (whole[0] or whole[1]) and max(-low, high) * divisor < i64.max // 2:
+            inner = self.build("floordiv", i64, self.materialise(rest), constant(divisor))
+            form = combined([(whole, 1), (wide_form(inner), 1)])
+        else:
+            form = None
+        return form and self.build("cast", statement.result.dtype, self.materialise(form))
+
+    def _inside(self, index: Value, extent: Value) -> Value | None:
+        if not index.is_exact or not extent.is_exact:
+            return None
+        if index.low >= 0 and index.high < extent.low:
+            return TRUE
+        return self._settled(
+            [("ge", form_of(index)), ("lt", combined([(form_of(index), 1), (form_of(extent), -1)]))]
+        )
+
+    def _settled(self, tests: list[tuple[str, Form]], pair: Any = None) -> Value | None:
+        """The outcome of all these comparisons with 0, if ranges and enclosing conditions settle it."""
+        if (
+            pair
+            and (
+                outcome := arithmetic.decide(
+                    tests[0][0], pair[0].low - pair[1].high, pair[0].high - pair[1].low
+                )
+            )
+            is not None
+        ):
+            return TRUE if outcome else FALSE
+        relied_on: list[Statement] = []
+        for code, form in tests:
+            low, high = span(form)
+            outcome, fact = arithmetic.decide(code, low, high), self.table.get(("fact", form[0]))
+            if outcome is None and fact:
+                outcome = (
+                    arithmetic.decide(code, max(low, fact[0] + form[1]), min(high, fact[1] + form[1])) or None
+                )
+                relied_on += fact[2]
+            if not outcome:
+                return None if outcome is None else FALSE
+        for condition in relied_on:
+            condition.flag = "barrier"
+        return TRUE
+
+    def _know(self, code: str, a: Value, b: Value, conditions: tuple[Statement, ...]) -> None:
+        if not (_has_form(a) and _has_form(b)) or a.dtype is u1 or code == "ne":
+            return
+        low = {"gt": 1, "ge": 0, "eq": 0}.get(code, -_FAR)
+        high = {"lt": -1, "le": 0, "eq": 0}.get(code, _FAR)
+        for sign, (first, last) in ((1, (low, high)), (-1, (-high, -low))):
+            terms, shift = combined([(wide_form(a), sign), (wide_form(b), -sign)])
+            old = self.table.get(("fact", terms)) or (-_FAR, _FAR, ())
+            self.record(
+                ("fact", terms), (max(old[0], first - shift), min(old[1], last - shift), old[2] + conditions)
+            )
+
+    def _assume(self, condition: Value, holds: bool, owner: Statement) -> None:
+        pending = [(condition, holds)]
+        while pending:
+            value, holds = pending.pop()
+            code, args = (value.source.code, value.source.args) if value.source else ("", [])
+            if code == ("and" if holds else "or"):
+                pending += [(arg, holds) for arg in args]
+            elif (code, args[-1:]) in (("xor", [TRUE]), ("eq", [FALSE])):
+                pending.append((args[0], not holds))
+            elif code in _OPPOSITE:
+                self._know(code if holds else _OPPOSITE[code], args[0], args[1], (owner,))
+
+    def _assume_on_entry(self, owner: Statement, arm: int) -> None:
+        if owner.code == "if":
+            self._assume(owner.args[0], arm == 0, owner)
+        elif owner.code == "for":
+            counter, (begin, end, _) = owner.result, owner.args
+            counter.low, counter.high = begin.low, max(begin.low, end.high - 1)
+            if owner.attribute == SHARE_LOOP and end.source is not None and end.source.code == "share":
+                begin, end = self.parallel.args
+            self._know("ge", counter, begin, ())
+            self._know("lt", counter, end, ())
+
+
+def simplify(region: Region) -> None:
+    Simplifier(region).run()

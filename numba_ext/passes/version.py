@@ -1,0 +1,184 @@
+"""Test a loop nest's bounds once, and run a copy without checks when the test passes.
+
+The test bounds each index over the whole nest by interval arithmetic on its form, in 64 bits, and also
+requires that no narrower sum wraps. It only chooses between the two copies: when it fails the original
+loop runs, and faults exactly as it would have. The same test can show that a short loop stays within
+one block, which lets its activation leave the loop. Checks under a condition on a loop's counter stay,
+since they would usually fail the test.
+"""
+
+from __future__ import annotations
+
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.effects import form_of
+from sparsefield.numba_ext.passes.arithmetic import span
+from sparsefield.numba_ext.passes.cloning import copy_of
+from sparsefield.numba_ext.passes.hoist import hoist
+from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.numba_ext.statements import PURE, TRUE, Region, Statement, Value, Writer, constant, walk
+
+# Larger loops are not copied: their checks cost little beside the rest, and compile time would double.
+SIZE_LIMIT = 1500
+_DEPTH_LIMIT = 3
+_SAFE = 1 << 62
+Interval = tuple[Value, Value]
+
+
+class _Test:
+    """The condition under which a loop's copy may drop checks, and what the copy may then assume."""
+
+    def __init__(self, loop: Statement) -> None:
+        self.loop, self.writer = loop, Writer([], loop.site)
+        self.inner = list(walk([loop]))
+        self.varying = {statement.result for statement in self.inner}
+        self.intervals: dict[Value, Interval | None] = {}
+        self.conditions: dict[Value, None] = {}
+        self.exact: list[Statement] = []
+        self.assumed: dict[Value, Value] = {}
+        self.positional: set[Value] = set()
+        self.gains = 0
+
+    def _sum(self, terms: list[tuple[Value, int]], shift: int) -> Value:
+        factors = tuple(factor for _, factor in terms)
+        return self.writer.emit("affine", i64, *[atom for atom, _ in terms], attribute=(factors, shift))  # type: ignore[no-any-return]
+
+    def _require(self, code: str, a: Value, b: Value) -> None:
+        self.conditions[self.writer.emit(code, u1, a, b)] = None
+
+    def interval(self, value: Value) -> Interval | None:
+        """Bounds on a value over the whole nest, computed before it."""
+        if value not in self.varying:
+            return value, value
+        if value not in self.intervals:
+            self.intervals[value] = self._bound(value)
+        return self.intervals[value]
+
+    def _bound(self, value: Value) -> Interval | None:
+        source = value.source
+        if source.code == "for":
+            begin, end = self.interval(source.args[0]), self.interval(source.args[1])
+            return begin and end and (begin[0], self._sum([(end[1], 1)], -1))
+        if source.code == "floordiv" and (source.args[1].constant or 0) > 0 and value.dtype is i64:
+            ends = self.interval(source.args[0])
+            return ends and tuple(self.writer.emit("floordiv", i64, end, source.args[1]) for end in ends)
+        if value.form is None or max(map(abs, span(value.form))) > _SAFE:
+            return None
+        parts = [(self.interval(atom), factor) for atom, factor in value.form[0]]
+        if not all(ends for ends, _ in parts):
+            return None
+        low, high = (
+            self._sum([(ends[side == (k > 0)], k) for ends, k in parts], value.form[1])
+            for side in (False, True)
+        )  # type: ignore[index]
+        if not value.is_exact:
+            self._require("ge", low, constant(value.dtype.min))
+            self._require("le", high, constant(value.dtype.max))
+            self.exact.append(source)
+        return low, high
+
+    def _guard(self, guard: Value) -> None:
+        if guard is TRUE or guard in self.assumed:
+            return
+        source = guard.source
+        if guard not in self.varying:
+            if _is_bounds_test(guard):
+                self.conditions[guard], self.assumed[guard] = None, TRUE
+        elif source.code == "and":
+            for part in source.args:
+                self._guard(part)
+        elif source.code == "inside" and source.args[1] not in self.varying:
+            if ends := self.interval(source.args[0]):
+                for end in ends:
+                    self._require("inside", end, source.args[1])
+                self.assumed[guard] = TRUE
+                self.gains += 1
+
+    def _reach(self, value: Value) -> int:
+        """How far a value can move within the nest, where the loops that move it have fixed bounds."""
+        if value not in self.varying:
+            return 0
+        if value.source.code == "for" or value.form is None:
+            return int(value.high - value.low)
+        return sum(abs(factor) * self._reach(atom) for atom, factor in value.form[0])
+
+    def _one_block(self, coordinate: Value) -> None:
+        for atom, _ in form_of(coordinate)[0]:
+            if atom in self.varying and atom not in self.assumed and atom.source.code == "floordiv":
+                dividend, divisor = atom.source.args
+                if self._reach(dividend) < (divisor.constant or 0) and (ends := self.interval(atom)):
+                    self._require("eq", *ends)
+                    self.assumed[atom] = ends[0]
+                    self.gains += 1
+
+    def survey(self, body: list[Statement]) -> None:
+        for statement in body:
+            code, args = statement.code, statement.args
+            if code == "for" or (code in PURE and not self.positional.isdisjoint(args)):
+                self.positional.add(statement.result)
+            if code == "if" and args[0] in self.positional:
+                if any(inner.code == "leave" for arm in statement.bodies for inner in arm):
+                    return
+            elif statement.bodies:
+                for inner in statement.bodies:
+                    self.survey(inner)
+            elif code in ("load", "store", "atomic", "lookup", "activate", "check"):
+                self._guard(args[{"check": 0, "lookup": 1, "activate": 1}.get(code, 2)])
+                for coordinate in args[2:] if code == "activate" else ():
+                    self._one_block(coordinate)
+
+
+def _is_bounds_test(value: Value) -> bool:
+    source = value.source
+    return source is not None and (
+        source.code == "inside" or (source.code == "and" and all(map(_is_bounds_test, source.args)))
+    )
+
+
+def _versioned(region: Region, loop: Statement) -> list[Statement] | None:
+    test = _Test(loop)
+    if len(test.inner) > SIZE_LIMIT:
+        return None
+    test.positional.add(loop.result)
+    test.survey(loop.bodies[0])
+    is_innermost = not any(statement.code == "for" for statement in test.inner[1:])
+    if not test.gains and not (is_innermost and test.assumed):
+        return None
+    passed = TRUE
+    for condition in test.conditions:
+        passed = test.writer.both(passed, condition)
+    for statement in test.exact:
+        statement.flag = "exact"
+    fast = copy_of(loop, test.assumed)
+    for statement in test.exact:
+        statement.flag = ""
+    for statement in test.inner:
+        statement.flag = "rolled" if statement.code == "for" else statement.flag
+    region.note(loop, "bounds are tested once before this loop, which then runs without checks")
+    choice = Statement("if", None, [passed], "versions", loop.site).holding([fast], [loop])
+    choice.flag = "barrier"
+    return [*test.writer.out, choice]
+
+
+def _version_in(region: Region, body: list[Statement], copied: list[Statement]) -> list[Statement]:
+    out = []
+    for statement in body:
+        replacement = _versioned(region, statement) if statement.code == "for" else None
+        if replacement is None and statement.attribute == "versions":
+            statement.bodies = (_version_in(region, statement.bodies[0], copied), statement.bodies[1])
+        elif replacement is None:
+            statement.bodies = tuple(_version_in(region, inner, copied) for inner in statement.bodies)
+        else:
+            copied.append(statement)
+        out += replacement or [statement]
+    return out
+
+
+def version_loops(region: Region) -> None:
+    """Each round handles the outermost loop that gains, and the next looks inside its fast copy."""
+    for _ in range(0 if region.on_device else _DEPTH_LIMIT):
+        copied: list[Statement] = []
+        region.body = _version_in(region, region.body, copied)
+        if not copied:
+            return
+        simplify(region)
+        hoist(region)

@@ -1,0 +1,220 @@
+"""The statements that we add to Numba's IR. Like its `Parfor`, those for control flow hold their bodies.
+
+Values are assigned once and are visible to the end of their body; slots carry what changes.
+Every pure statement is total: it is defined for all arguments, so it may run speculatively.
+
+    load      block, offset, guard, *index           0 where the guard is false or the block is null
+    store     block, offset, guard, *index, value
+    atomic    block, offset, guard, *index, value    the old value
+    lookup    tree, guard, *coordinates              a block for reading: the zeros, or null for a list
+    activate  tree, guard, *coordinates              a block for writing, or null
+    mark, append, length, is_active, deactivate      the same arguments; see `fields.cells`
+    check     ok, *values                            records a fault and carries on
+    for       begin, end, step                       the counter; `leave` with its label breaks
+    parallel  begin, end                             its body runs once for each `share`
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numba.core import ir
+
+from sparsefield.dtypes import DataType, i64, u1
+from sparsefield.fields.layout import Level
+
+MATH = frozenset(
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10 log1p "
+    "cbrt erf erfc tgamma lgamma pow atan2 hypot".split()
+)
+PURE = MATH | frozenset(
+    "add sub mul truediv floordiv mod raw_div raw_mod min max and or xor shl shr lshr lt le gt ge eq ne "
+    "neg abs sqrt floor ceil round rint trunc copysign popcnt clz cast bit_cast select inside bounded "
+    "index affine chunk copy parameter frame stack item".split()
+)
+ACCESSES = frozenset(("load", "store", "atomic"))
+OPAQUE = frozenset(("peek", "poke", "fetch", "swap_if", "zero", "extern", "indirect", "claim", "foreign"))
+LOOPS = frozenset(("for", "while"))
+
+_numbers = itertools.count()
+
+
+class Value:
+    """An integer also has a range, and a form: a sum of other values that it equals modulo its width."""
+
+    __slots__ = (
+        "dtype",
+        "source",
+        "constant",
+        "number",
+        "same",
+        "low",
+        "high",
+        "form",
+        "is_exact",
+        "is_nullable",
+    )
+
+    def __init__(self, dtype: DataType, source: Any = None, constant: Any = None) -> None:
+        self.dtype, self.source, self.constant = dtype, source, constant
+        self.number = next(_numbers)
+        self.same: Value | None = None
+        self.low, self.high = (dtype.min, dtype.max) if constant is None else (constant, constant)
+        self.form: Any = None if constant is None else ((), constant)
+        self.is_exact, self.is_nullable = True, False
+
+    def resolved(self) -> Value:
+        value = self
+        while value.same is not None:
+            value = value.same
+        return value
+
+    def __repr__(self) -> str:
+        return f"%{self.number}" if self.constant is None else repr(self.constant)
+
+
+_constants: dict[tuple[DataType, Any], Value] = {}
+
+
+def constant(number: Any, dtype: DataType = i64) -> Value:
+    number = dtype.convert(number)
+    key = dtype, repr(number) if dtype.is_float else number
+    if key not in _constants:
+        _constants[key] = Value(dtype, constant=number)
+    return _constants[key]
+
+
+TRUE, FALSE = constant(1, u1), constant(0, u1)
+
+
+class Access(NamedTuple):
+    """Accesses can overlap only within one `space`. A `group` is operands that share storage."""
+
+    space: tuple[Any, ...]
+    group: Any
+    identity: Any
+    at: int
+    subject: int
+    is_checked: bool
+    operator: str = ""
+    method: str = ""
+
+
+class Structure(NamedTuple):
+    operand: int
+    group: Any
+    level: Level
+    subject: int
+    is_checked: bool
+    is_stable: bool = False
+
+
+class Slot:
+    """A variable that lives in a register."""
+
+    __slots__ = ("dtype",)
+
+    def __init__(self, dtype: DataType) -> None:
+        self.dtype = dtype
+
+
+class Statement(ir.Stmt):
+    """`flag` is `exact` on arithmetic that does not wrap, `barrier` on an `if` whose condition has
+    replaced bounds checks, `partial` on a read whose guard includes that some loop runs, `rolled` on a loop
+    not to unroll, `watchful` on a `while` that a fault ends, and `alone` on an `append` with no rival.
+    """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+    loc = ir.unknown_loc
+    bodies: tuple[list[Statement], ...] = ()
+    flag = ""
+    effects: Any = None
+
+    def __init__(
+        self, code: str, dtype: DataType | None, args: list[Value], attribute: Any, site: int
+    ) -> None:
+        self.code, self.args, self.attribute, self.site = code, args, attribute, site
+        self.result: Any = None if dtype is None else Value(dtype, self)
+
+    def holding(self, *bodies: list[Statement]) -> Statement:
+        self.bodies = bodies
+        return self
+
+    def become(self, value: Value) -> None:
+        """Turn into a copy of `value`, which the next simplification removes."""
+        self.code, self.args, self.attribute = "copy", [value], None
+
+    @property
+    def index(self) -> list[Value]:
+        return self.args[3:] if self.code == "load" else self.args[3:-1]
+
+    def list_vars(self) -> list[Any]:
+        return []
+
+    def __repr__(self) -> str:
+        attribute = getattr(self.attribute, "space", self.attribute)
+        detail = "" if attribute is None or isinstance(attribute, Structure | Slot) else f" [{attribute}]"
+        text = f"{self.result} = " * bool(self.result) + f"{self.code}{detail} {str(self.args)[1:-1]}"
+        inner = ["".join("\n" + repr(s) for s in body).replace("\n", "\n    ") for body in self.bodies]
+        return text + "\nelse".join(inner)
+
+
+def walk(body: list[Statement]) -> Iterator[Statement]:
+    """Every statement, each before those inside it."""
+    pending = [iter(body)]
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if statement.bodies:
+                pending.append(itertools.chain(*statement.bodies))
+                break
+        else:
+            pending.pop()
+
+
+class Writer:
+    """Appends statements to a list."""
+
+    def __init__(self, out: list[Statement], site: int = 0) -> None:
+        self.out, self.site = out, site
+
+    def emit(self, code: str, dtype: DataType | None, *args: Value, attribute: Any = None) -> Any:
+        self.out.append(Statement(code, dtype, list(args), attribute, self.site))
+        return self.out[-1].result
+
+    def both(self, a: Value, b: Value) -> Value:
+        return b if a is TRUE else a if b is TRUE else self.emit("and", u1, a, b)  # type: ignore[no-any-return]
+
+    def negate(self, a: Value) -> Value:
+        return self.emit("xor", u1, a, TRUE)  # type: ignore[no-any-return]
+
+    def runs(self, loop: Statement) -> Value:
+        """Whether a loop's body starts at least once."""
+        if loop.code == "while" or loop.args[0].high < loop.args[1].low:
+            return TRUE
+        return self.emit("lt", u1, loop.args[0], loop.args[1])  # type: ignore[no-any-return]
+
+
+@dataclass(eq=False, repr=False)
+class Region(ir.Stmt):
+    """A whole kernel, or a loop nest of a plain Numba function, as one statement of a `FunctionIR`."""
+
+    body: list[Statement]
+    on_device: bool = False
+    frame_words: int = 0
+    notes: dict[tuple[int, str, int], None] = field(default_factory=dict)
+    loc = ir.unknown_loc
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def note(self, statement: Statement, text: str) -> None:
+        """Add a line to `explain`. `{}` in it stands for the name of what the statement accesses."""
+        self.notes[statement.site, text, getattr(statement.attribute, "subject", -1)] = None
+
+    def list_vars(self) -> list[Any]:
+        return []
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self.body))

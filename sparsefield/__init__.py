@@ -1,0 +1,153 @@
+"""Sparse fields, parallel kernels and sparse solvers for Numba, on the CPU and CUDA."""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from sparsefield import types
+from sparsefield.errors import CapacityError, CompileError, CompileWarning
+from sparsefield.errors import NotOffered as _NotOffered
+from sparsefield.fields.declare import Layout, field
+from sparsefield.fields.field import Field, MatrixField, ScalarField, StructField
+from sparsefield.fields.ndarray import Ndarray, ndarray
+from sparsefield.fields.nodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
+from sparsefield.fields.sparsity import (
+    activate,
+    append,
+    deactivate,
+    is_active,
+    length,
+    no_activate,
+    rescale_index,
+)
+from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import (
+    assume_in_range,
+    grouped,
+    loop_config,
+    ndrange,
+    static,
+    static_assert,
+    static_print,
+    template,
+)
+from sparsefield.frontend.markers import hint as block_local
+from sparsefield.runtime import profiler
+from sparsefield.runtime.kernel import data_oriented, jit
+from sparsefield.runtime.lifecycle import init, reset, sync
+from sparsefield.types import (
+    f32,
+    f64,
+    float32,
+    float64,
+    i8,
+    i16,
+    i32,
+    i64,
+    int8,
+    int16,
+    int32,
+    int64,
+    u1,
+    u8,
+    u16,
+    u32,
+    u64,
+    uint1,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)  # fmt: skip
+from sparsefield.values.decompositions import eig, polar_decompose, solve, svd, sym_eig
+from sparsefield.values.functions import (
+    abs,
+    acos,
+    asin,
+    atan2,
+    atomic_add,
+    atomic_and,
+    atomic_max,
+    atomic_min,
+    atomic_mul,
+    atomic_or,
+    atomic_sub,
+    atomic_xor,
+    bit_cast,
+    bit_shr,
+    cast,
+    ceil,
+    cos,
+    exp,
+    floor,
+    frexp,
+    log,
+    max,
+    min,
+    one,
+    pow,
+    randn,
+    random,
+    raw_div,
+    raw_mod,
+    round,
+    rsqrt,
+    select,
+    sin,
+    sqrt,
+    tan,
+    tanh,
+    zero,
+)  # fmt: skip
+from sparsefield.values.matrix import Matrix, Vector
+from sparsefield.values.struct import Struct, dataclass
+
+__version__ = "0.1.0"
+
+kernel = jit
+pyfunc = func
+block_dim = cache_read_only = block_local
+cpu = x64 = x86_64 = arm64 = "cpu"
+cuda, gpu = "cuda", "gpu"
+
+i, j, k, l = axes(0), axes(1), axes(2), axes(3)
+ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
+ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
+
+__all__ = [
+    "CapacityError", "CompileError", "CompileWarning", "Field", "FieldsBuilder", "Layout", "Matrix",
+    "MatrixField", "Ndarray", "SNode", "ScalarField", "Struct", "StructField", "Vector", "abs", "acos",
+    "activate", "append", "arm64", "asin", "assume_in_range", "atan2", "atomic_add", "atomic_and",
+    "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor", "axes",
+    "bit_cast", "bit_shr", "block_dim", "block_local", "cache_read_only", "cast", "ceil", "cos", "cpu",
+    "cuda", "data_oriented", "dataclass", "deactivate", "deactivate_all_snodes", "eig", "exp", "f32",
+    "f64", "field", "float32", "float64", "floor", "frexp", "func", "gpu", "grouped", "i", "i8", "i16",
+    "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il", "init", "int8", "int16", "int32",
+    "int64", "is_active", "j", "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "length", "linalg",
+    "log", "loop_config", "math", "max", "min", "ndarray", "ndrange", "no_activate", "one", "plot",
+    "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod",
+    "rescale_index", "reset", "root", "round", "rsqrt", "select", "sin", "solve", "sqrt", "static",
+    "static_assert", "static_print", "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1",
+    "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "x64", "x86_64", "zero",
+]  # fmt: skip
+
+_LAZY = ("linalg", "math", "numba_ext", "plot")
+_NOT_OFFERED = {
+    "windows or a GUI; draw to_numpy() with sf.plot or Matplotlib": "GUI ui tools rgb_to_hex hex_to_rgb",
+    "automatic differentiation": "ad stop_grad",
+    "quantised or half-precision types": "BitpackedFields f16 float16 quant",
+    "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
+    "textures": "Texture Format",
+    "ahead-of-time modules or graphs": "aot graph",
+    "back ends other than sf.cpu and sf.cuda; use sf.gpu": "vulkan metal opengl gles dx11 dx12 amdgpu",
+    "functions that are not inlined; use sf.func or numba.njit": "real_func experimental ref",
+    "this part of Taichi": "simt algorithms sparse argpack ArgPack get_addr global_thread_idx lang",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY:
+        return _import_module(f"sparsefield.{name}")
+    for what, names in _NOT_OFFERED.items():
+        if name in names.split():
+            raise _NotOffered(f"sf.{name}: sparsefield does not offer {what}")
+    raise AttributeError(f"module 'sparsefield' has no attribute {name!r}")

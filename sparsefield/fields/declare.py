@@ -1,0 +1,76 @@
+"""Making fields."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from sparsefield.errors import NotOffered
+from sparsefield.fields.field import Component, Field, field_of
+from sparsefield.fields.nodes import AXIS_LIMIT, Axis, SNode, integers, root
+from sparsefield.values.types import MatrixType, as_element_type, leaf_dtypes
+
+
+class Layout(enum.Enum):
+    """Whether the entries of an element lie side by side (AOS), or each in an array of its own (SOA)."""
+
+    AOS = 1
+    SOA = 2
+
+
+def _dense(shape: tuple[int, ...], order: str | None) -> SNode:
+    if len(shape) > AXIS_LIMIT:
+        raise ValueError(f"a field has at most {AXIS_LIMIT} axes, not {len(shape)}")
+    if order is None:
+        return root.dense([Axis(axis) for axis in range(len(shape))], shape)
+    numbers = [ord(letter) - ord("i") for letter in order]
+    if sorted(numbers) != list(range(len(shape))):
+        raise ValueError(f'order must name each axis of {shape} once, as in "ji"; got {order!r}')
+    node: SNode = root
+    for axis in numbers:
+        node = node.dense([Axis(axis)], shape[axis])
+    return node
+
+
+def field(
+    dtype: Any,
+    shape: Any = None,
+    order: str | None = None,
+    name: str = "",
+    offset: Any = None,
+    needs_grad: bool = False,
+    needs_dual: bool = False,
+    layout: Layout | None = None,
+) -> Any:
+    """A field of `dtype`. With a shape it is dense; without one, place it under a node.
+
+    `order` lists the axes from outermost to innermost in memory, and `offset` is the first index.
+    """
+    if needs_grad or needs_dual:
+        raise NotOffered("sparsefield does not offer automatic differentiation; remove needs_grad")
+    element_type = as_element_type(dtype)
+    made = field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)
+    if shape is None:
+        if offset is not None or order is not None:
+            raise ValueError("offset and order need a shape; without one, pass offset to place")
+    elif layout is Layout.SOA:
+        for component in made.components:
+            _dense(integers(shape, "shape"), order).place(
+                field_of(component.dtype, [component]), offset=offset
+            )
+    else:
+        _dense(integers(shape, "shape"), order).place(made, offset=offset)
+    return made
+
+
+def like(model: Field, dtype: Any = None) -> Field:
+    element_type = model.element_type if dtype is None else as_element_type(dtype)
+    if isinstance(model.element_type, MatrixType) and not hasattr(element_type, "field"):
+        element_type = MatrixType(model.element_type.shape, element_type)
+    made, node = field(element_type), root
+    above: Any = model.snode
+    for level in reversed([above.parent(n).declaration for n in range(1, len(above.level.path))]):
+        along, sizes = [Axis(axis) for axis, _ in level.split], [size for _, size in level.split]
+        node = getattr(node, level.kind)(along, sizes, *[level.chunk][: level.kind == "dynamic"])
+    node.place(made, offset=model.offset)
+    return made  # type: ignore[no-any-return]

@@ -1,0 +1,159 @@
+"""Pools of equal blocks, addressed by 32-bit ids. These routines run in kernels and in Python.
+
+A pool grows by segments that double and never move. While a loop runs, blocks only leave the free
+stack, so one counter guards it; `collection` refills it between loops. A thread that finds a slot
+empty first claims it with BUSY and only then takes a block, so that losers take nothing.
+"""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any
+
+from sparsefield.dtypes import i32, i64
+from sparsefield.fields.layout import (
+    ARENA_END,
+    ARENA_NEXT,
+    BLOCKS,
+    CAPACITY,
+    COUNT,
+    DIRTY,
+    FAILED,
+    FREE,
+    KEY,
+    LOCK,
+    RECORD,
+    RECORDS,
+    SLOT,
+    SPARE,
+    STAMP,
+)
+from sparsefield.frontend import raw
+from sparsefield.frontend.func import cold, func
+from sparsefield.frontend.markers import static
+from sparsefield.runtime import faults
+from sparsefield.runtime.memory import HUGE_FROM, MAP_FLAGS, page_advice
+from sparsefield.values.scalar import binary, select
+
+BUSY = -1
+ID_LIMIT = (1 << 31) - 1
+MEMORY = faults.KINDS.index("memory")
+
+
+def segment_of(block: Any) -> Any:
+    return 64 - raw.leading_zeros(block)
+
+
+def segment_bytes(blocks: Any, size: Any) -> Any:
+    return (blocks * size + 63) // 64 * 64 + blocks * RECORD
+
+
+def id_in(slot: Any) -> Any:
+    """The id in a slot, or 0 while it is being filled."""
+    return binary("max", raw.load(i32, slot), 0)
+
+
+def record_of(pool: Any, block: Any) -> Any:
+    return raw.load(i64, pool + RECORDS + 8 * segment_of(block)) + block * RECORD
+
+
+def used(pool: Any) -> Any:
+    """The highest id that has been handed out."""
+    return binary("min", raw.load(i64, pool + COUNT), raw.load(i64, pool + CAPACITY))
+
+
+@func
+def address_of(pool: int, size: int, block: int) -> int:
+    entry = pool + BLOCKS + 8 * segment_of(block)
+    base = raw.load(i64, entry)
+    if static(raw.on_device()):
+        # A multiprocessor may have cached the table before another one added this segment.
+        if base == 0:
+            base = raw.load(i64, entry, "acquire")
+    return base + block * size
+
+
+@func
+def reserve(tree: int, size: int, is_filled: int) -> int:
+    """Zeroed memory that lives as long as the tree, or 0."""
+    start = 0
+    if static(raw.on_device()):
+        rounded = (size + 127) // 128 * 128
+        start = raw.fetch("add", i64, tree + ARENA_NEXT, rounded)
+        if start + rounded > raw.load(i64, tree + ARENA_END):
+            start = 0
+    else:
+        start = max(raw.extern("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, MAP_FLAGS, -1, 0), 0)
+        if start != 0 and size >= HUGE_FROM:
+            raw.extern("madvise", start, size, select(is_filled, page_advice(True), page_advice(False)))
+    return start
+
+
+@func
+def _grow(tree: int, pool: int, size: int, is_filled: int) -> None:
+    first = raw.load(i64, pool + CAPACITY, "acquire") + 1
+    start = 0
+    if first < ID_LIMIT:
+        start = reserve(tree, segment_bytes(first, size), is_filled)
+    if start == 0:
+        raw.store(i64, tree + DIRTY, 1)
+        raw.store(i64, pool + FAILED, segment_bytes(first, size), "release")
+    else:
+        records = start + segment_bytes(first, size) - first * RECORD
+        raw.store(i64, pool + BLOCKS + 8 * segment_of(first), start - first * size)
+        raw.store(i64, pool + RECORDS + 8 * segment_of(first), records - first * RECORD)
+        raw.store(i64, pool + CAPACITY, 2 * first - 1, "release")
+
+
+@func
+def _lacks(pool: int, block: int) -> Any:
+    return block > raw.load(i64, pool + CAPACITY, "acquire") and raw.load(i64, pool + FAILED, "acquire") == 0
+
+
+@func
+def _take(tree: int, pool: int, size: int, holds_data: int) -> int:
+    """The id of a block of zeros, or 0 if memory has run out."""
+    block = 0
+    if raw.load(i64, pool + FREE, "monotonic") > 0:
+        top = raw.fetch("add", i64, pool + FREE, -1)
+        if top > 0:
+            block = raw.load(i64, record_of(pool, top) + SPARE)
+            # The host clears a block just before it is written, while the device has done so already.
+            if static(not raw.on_device()):
+                raw.zero(address_of(pool, size, block), size * holds_data)
+    if block == 0:
+        block = raw.fetch("add", i64, pool + COUNT, 1) + 1
+        while _lacks(pool, block):
+            if raw.load(i64, pool + LOCK, "monotonic") == 0 and raw.swap_if(i64, pool + LOCK, 0, 1) == 0:
+                if _lacks(pool, block):
+                    _grow(tree, pool, size, holds_data)
+                raw.store(i64, pool + LOCK, 0, "release")
+            else:
+                raw.pause()
+        if block > raw.load(i64, pool + CAPACITY, "acquire"):
+            block = 0
+    return block
+
+
+@cold
+def fill_slot(
+    _: None, tree: int, context: int, site: int, slot: int, key: int, pool: int, size: int, holds_data: int
+) -> int:
+    """The address of the block in `slot`, which is given one if it is empty. 0 if memory has run out."""
+    block = i64(raw.load(i32, slot, "acquire"))
+    while block <= 0:
+        if block == 0 and raw.swap_if(i32, slot, 0, BUSY) == 0:
+            block = _take(tree, pool, size, holds_data)
+            if block != 0:
+                raw.store(i64, record_of(pool, block) + SLOT, slot)
+                raw.store(i64, record_of(pool, block) + KEY, key)
+                raw.store(i64, tree + STAMP, raw.load(i64, tree + STAMP, "monotonic") + 1, "monotonic")
+            raw.store(i32, slot, block, "release")
+            if block == 0:
+                refused = raw.load(i64, pool + FAILED, "acquire")
+                faults.record(None, context, MEMORY, site, refused, raw.on_device())
+                return 0
+        else:
+            raw.pause()
+            block = i64(raw.load(i32, slot, "acquire"))
+    return address_of(pool, size, block)

@@ -1,0 +1,166 @@
+"""One child of the root with everything under it: its description, and its memory once it is used."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from math import prod
+from typing import Any
+
+from sparsefield.dtypes import DataType, i64
+from sparsefield.fields import layout as offsets
+from sparsefield.fields.layout import Layout, Level, align, layout_of
+from sparsefield.frontend import raw
+from sparsefield.runtime import faults
+from sparsefield.runtime.backend import launching, memory_for
+from sparsefield.runtime.memory import host
+from sparsefield.settings import current
+
+living: weakref.WeakSet[Tree] = weakref.WeakSet()
+_serial_numbers = itertools.count()
+
+
+class Declaration:
+    """A node or a place as declared. It points only downwards, so dropping a tree frees it at once."""
+
+    def __init__(self, kind: str, split: tuple[tuple[int, int], ...] = (), chunk: int = 0) -> None:
+        self.kind, self.split, self.chunk = kind, split, chunk
+        self.dtype: DataType | None = None
+        self.name = ""
+        self.children: list[Declaration] = []
+        self.number = -1
+
+    def signature(self) -> Any:
+        if self.dtype is not None:
+            return self.dtype.name
+        return self.kind, self.split, self.chunk, tuple(child.signature() for child in self.children)
+
+    def assign_numbers(self, levels: Any, places: Any) -> None:
+        self.number = next(levels if self.dtype is None else places)
+        for child in self.children:
+            child.assign_numbers(levels, places)
+
+
+def _unmap_segments(layout: Layout, address: int, keep_mapped: Any) -> None:
+    from sparsefield.fields.pools import segment_bytes
+
+    for level in layout.levels:
+        if level.listing:
+            host.extern("free", host.load(i64, address + level.listing + offsets.ITEMS))
+        for pool, size in level.pools:
+            for segment in range(1, host.load(i64, address + pool + offsets.CAPACITY).bit_length() + 1):
+                first = 1 << segment - 1
+                start = host.load(i64, address + pool + offsets.BLOCKS + 8 * segment) + first * size
+                host.extern("munmap", start, segment_bytes(first, size))
+
+
+def _most_bytes(layout: Layout) -> int:
+    """More than the pools and listings of a tree can ever ask for, between two collections."""
+    total = 1 << 20
+    for level in layout.levels:
+        blocks = prod(level.parent.shape if level.chunks else level.shape) if level.listing else 0
+        total += sum(4 * blocks * (size + offsets.RECORD) for _, size in level.pools)
+        total += 64 * blocks * (level.chunks + level.count // 256 if level.chunks else 1)
+    return total
+
+
+class Tree:
+    """`needs_attention` tells a launch to call `check` first; it is set rarely."""
+
+    def __init__(self, top: Declaration) -> None:
+        self.top = top
+        self.settings = current()
+        self.memory = memory_for(self.settings)
+        self.bytes: Any = None
+        self.start = self.address = 0
+        self.is_frozen = self.is_destroyed = self.is_exposed = self.needs_attention = False
+        self.listed: set[int] = set()
+        self.views: dict[Any, Any] = {}
+        self._release: Any = None
+        living.add(self)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The addresses that a view of a dense field can lie between."""
+        return (0, 0) if self.is_destroyed else (self.address, self.address + self.layout.size)
+
+    def check(self) -> None:
+        """Raise if the tree is gone, or if a fault from Numba's `prange` is waiting on it."""
+        if self.is_destroyed:
+            raise RuntimeError("this field was destroyed, by destroy(), init() or reset(); declare it again")
+        if self.is_exposed:
+            self.listed.clear()
+            self.raise_fault()
+
+    def raise_fault(self) -> None:
+        error = self.take_fault()
+        if error is not None:
+            raise error
+
+    def take_fault(self, name: str = "the field") -> Exception | None:
+        if self.is_destroyed or not self.memory.load(i64, self.address):
+            return None
+        words = [self.memory.load(i64, self.address + 8 * word) for word in range(faults.WORDS)]
+        self.memory.store(i64, self.address, 0)
+        self.collect()
+        return faults.exception(words, name)
+
+    def ready(self) -> Tree:
+        """Fix the layout and reserve the memory, if that has not happened yet."""
+        if self.needs_attention:
+            self.check()
+        if not self.address:
+            with launching:
+                if not self.address:
+                    self._materialise()
+        return self
+
+    def _materialise(self) -> None:
+        self.layout = layout = layout_of(self.top.signature())
+        self.top.assign_numbers(itertools.count(1), itertools.count())
+        arena = 0
+        if self.memory.on_device and not layout.is_dense:
+            arena = min(_most_bytes(layout), self.memory.arena_limit(self.settings))
+        # Equal indices of different fields should not compete for the same cache sets.
+        self.start = -layout.root % 256 + 256 * (next(_serial_numbers) * 5 % 16)
+        end = align(self.start + layout.size, 256)
+        self.bytes, base = self.memory.reserve(end + arena, is_filled=not layout.pooled)
+        address = base + self.start
+        for level in layout.pooled:
+            for pool, _ in level.pools:
+                self.memory.store(i64, address + pool + offsets.BLOCKS, address + layout.zeros)
+        if arena:
+            self.memory.store(i64, address + offsets.ARENA_NEXT, base + end)
+            self.memory.store(i64, address + offsets.ARENA_END, base + end + arena)
+        elif not layout.is_dense:
+            self._release = weakref.finalize(self, _unmap_segments, layout, address, self.bytes)
+            self._release.atexit = False
+        self.is_frozen, self.address = True, address
+
+    def destroy(self) -> None:
+        with launching:
+            if self._release is not None:
+                self._release()
+            self.is_destroyed = self.needs_attention = True
+            self.bytes = None
+            self.views.clear()
+
+    def interpret(self) -> int:
+        """Point the interpreted routines at this tree's memory, and return its address."""
+        raw.using(self.ready().memory)
+        return self.address
+
+    def collect(self) -> None:
+        """Return the blocks that deactivation has unlinked to their pools."""
+        if self.layout.pooled and (self.memory.on_device or host.load(i64, self.address + offsets.DIRTY)):
+            from sparsefield.fields.upkeep import collect
+
+            collect(self)
+
+    def list_active(self, level: Level, site: int) -> None:
+        """Bring a level's listing up to date."""
+        if level.number not in self.listed:
+            from sparsefield.fields.upkeep import list_active
+
+            list_active(self, level, site)
+            self.listed.add(level.number)

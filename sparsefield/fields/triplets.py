@@ -1,0 +1,144 @@
+"""The storage behind a sparse matrix builder: triplets that kernels, Numba and Python append."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import as_dtype, i64
+from sparsefield.errors import CapacityError
+from sparsefield.fields import lanes
+from sparsefield.frontend import raw
+from sparsefield.runtime import faults
+from sparsefield.runtime.backend import backend_for, launching, memory_for, next_launch
+from sparsefield.runtime.memory import host, words_at
+from sparsefield.settings import current
+
+_TRIPLETS, _RUNS, _SEQUENCE = lanes.TRIPLETS // 8, lanes.RUNS // 8, lanes.SEQUENCE // 8
+
+
+def _free(table: np.ndarray) -> None:
+    starts = table[:, [_TRIPLETS, _RUNS]]
+    for start in starts[starts != 0].tolist():
+        host.extern("free", start)
+
+
+class Triplets:
+    def __init__(self, rows: int, cols: int, capacity: int, dtype: Any) -> None:
+        self.shape, self.dtype = (rows, cols), as_dtype(dtype)
+        self.record = np.dtype([("row", "i4"), ("col", "i4"), ("value", self.dtype.dtype)])
+        self._memory = memory = memory_for(current())
+        self.on_device: bool = memory.on_device
+        size = lanes.LANES + (0 if self.on_device else lanes.LANE_COUNT * lanes.LANE)
+        self._header, self.address = memory.reserve(size, is_filled=False)
+        if self.on_device:
+            self._arrays = [memory.xp.empty(capacity, self.record[name]) for name in ("row", "col", "value")]
+            memory.store(i64, self.address + lanes.LIMIT, capacity)
+            for offset, array in zip((lanes.ROWS, lanes.COLUMNS, lanes.VALUES), self._arrays, strict=True):
+                memory.store(i64, self.address + offset, memory.address_of(array))
+        else:
+            self._lanes = self._header[lanes.LANES :].view(np.int64).reshape(lanes.LANE_COUNT, -1)
+            weakref.finalize(self, _free, self._lanes).atexit = False
+
+    def words(self) -> list[int]:
+        """What a kernel is passed."""
+        if not self.on_device:
+            self.raise_fault()
+        return [self.address, *self.shape]
+
+    def take_fault(self) -> Exception | None:
+        if not host.load(i64, self.address):
+            return None
+        words = words_at(self.address, faults.WORDS)
+        host.store(i64, self.address, 0)
+        return faults.exception(words, "being built")
+
+    def raise_fault(self) -> None:
+        """Raise a fault that Numba's `prange` left here."""
+        if (error := self.take_fault()) is not None:
+            raise error
+
+    def runs(self) -> np.ndarray:
+        """The address and count of each stretch of records, in iteration order."""
+        self.raise_fault()
+        tables = [np.empty((0, 4), np.int64)]
+        for start, filled, _, first, last in self._lanes[self._lanes[:, _SEQUENCE] != 0, :5].tolist():
+            runs = np.frombuffer(ctypes.string_at(first, last - first), np.int64).reshape(-1, 3)
+            table = np.empty((len(runs), 4), np.int64)
+            table[:, :3], table[:-1, 3], table[-1:, 3] = runs, runs[1:, 2], filled - start
+            table[:, 3] = (table[:, 3] - table[:, 2]) // self.record.itemsize
+            table[:, 2] += start
+            tables.append(table)
+        table = np.concatenate(tables)
+        table = table[table[:, 3] > 0]
+        return np.ascontiguousarray(table[np.lexsort((table[:, 1], table[:, 0])), 2:])
+
+    def device_triplets(self) -> tuple[Any, ...]:
+        """Rows, columns and values on the device. Too many triplets raise, and empty the builder."""
+        count, capacity = self._memory.load(i64, self.address + lanes.TAKEN), len(self._arrays[0])
+        if count > capacity:
+            self.clear()
+            raise CapacityError(
+                f"{count} triplets were added to a builder with room for {capacity}; "
+                f"make one with max_num_triplets={count} or more, and fill it again"
+            )
+        return tuple(array[:count] for array in self._arrays)
+
+    def extend(self, rows: Any, cols: Any, values: Any) -> None:
+        """Append triplets from three arrays of one length. Nothing is appended if one is out of range."""
+        xp = self._memory.xp
+        given = [xp.asarray(array) for array in (rows, cols, values)]
+        if any(array.ndim != 1 or len(array) != len(given[0]) for array in given):
+            raise ValueError(
+                f"triplets come as three 1-D arrays of one length, not {[a.shape for a in given]}"
+            )
+        if not len(given[0]):
+            return
+        if (
+            given[0].dtype.kind not in "iu"
+            or given[1].dtype.kind not in "iu"
+            or given[2].dtype.kind not in "biuf"
+        ):
+            raise TypeError(
+                f"triplets are two integers and a real value, not {[a.dtype.name for a in given]}"
+            )
+        wrong = (given[0] < 0) | (given[0] >= self.shape[0]) | (given[1] < 0) | (given[1] >= self.shape[1])
+        if wrong.any():
+            index = [int(array[int(wrong.argmax())]) for array in given[:2]]
+            raise IndexError(faults.outside("the matrix", index, self.shape))
+        with launching:
+            for target, array in zip(self._room(len(given[0])), given, strict=True):
+                target[...] = array
+
+    def _room(self, count: int) -> list[Any]:
+        if self.on_device:
+            taken = self._memory.load(i64, self.address + lanes.TAKEN)
+            if taken + count > len(self._arrays[0]):
+                raise CapacityError(f"this needs a builder with max_num_triplets={taken + count} or more")
+            self._memory.store(i64, self.address + lanes.TAKEN, taken + count)
+            return [array[taken : taken + count] for array in self._arrays]
+        raw.using(host)
+        size = count * self.record.itemsize
+        lane = lanes.enter(None, self.address, self.address, 0, 0, next_launch(backend_for("cpu")) << 20, 0)
+        start = lanes.take(lane + lanes.TRIPLETS, self.address, 0, size)
+        self.raise_fault()
+        records = np.frombuffer((ctypes.c_char * size).from_address(start), self.record)
+        return [records[name] for name in ("row", "col", "value")]
+
+    def clear(self) -> None:
+        """Forget the triplets and keep their memory."""
+        if self.on_device:
+            self._memory.zero(self.address + lanes.TAKEN, 8)
+            return
+        for lane in np.flatnonzero(self._lanes[:, _SEQUENCE]).tolist():
+            words = self._lanes[lane]
+            words[_TRIPLETS + 1], words[_RUNS + 1], words[_SEQUENCE:] = words[_TRIPLETS], words[_RUNS], 0
+
+    @property
+    def _numba_type_(self) -> Any:
+        from sparsefield.numba_ext.extension import type_of
+
+        return type_of(self)

@@ -1,0 +1,39 @@
+"""Fields under dense nodes alone, as strided NumPy or CuPy arrays over the tree's own memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.fields.layout import Place
+from sparsefield.fields.tree import Tree
+
+
+def _axes(place: Place) -> list[list[tuple[int, int]]]:
+    """For each axis of the field, the size and stride of each node that splits it, outermost first."""
+    parts: dict[int, list[tuple[int, int]]] = {axis: [] for axis in place.level.axes}
+    for level in place.level.path:
+        stride = level.count * level.cell_size
+        for axis, size in zip(level.axes, level.sizes, strict=True):
+            stride //= size
+            if size == 1:
+                continue
+            if parts[axis] and parts[axis][-1][1] == size * stride:
+                parts[axis][-1] = parts[axis][-1][0] * size, stride
+            else:
+                parts[axis].append((size, stride))
+    return [splits or [(1, place.dtype.size)] for splits in parts.values()]
+
+
+def tiled_view(tree: Tree, place: Place, entries: tuple[tuple[int, int], ...] = ()) -> Any:
+    """A view that reshapes to the field's shape, or None for a sparse field. `entries` are further axes."""
+    if not place.level.anchor.is_root:
+        return None
+    splits = [split for axis in _axes(place) for split in axis] + list(entries)
+    start = tree.start + place.level.offset_in_block([0] * len(place.level.shape)) + place.offset
+    shape, strides = tuple(size for size, _ in splits), tuple(stride for _, stride in splits)
+    return tree.memory.view(tree.bytes, start, place.dtype.dtype, shape, strides)
+
+
+def flat_view(tree: Tree, place: Place, entries: tuple[tuple[int, int], ...] = ()) -> Any:
+    """A view with the field's own shape, or None where the layout has none."""
+    return tiled_view(tree, place, entries) if all(len(axis) == 1 for axis in _axes(place)) else None

@@ -1,0 +1,1 @@
+"""From a Python function to a typed program. Nothing here imports Numba."""

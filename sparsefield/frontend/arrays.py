@@ -1,0 +1,100 @@
+"""Array arguments as a kernel sees them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import BY_NUMPY, i32, i64
+from sparsefield.frontend.access import Cell, flat_index, index_values
+from sparsefield.frontend.parameters import add_operand, next_word
+from sparsefield.frontend.program import active
+from sparsefield.runtime.buffers import Buffer
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import binary, emit, resolve, typed
+from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuild
+
+
+class Array:
+    """`element_type` takes up the last axes of the data where it is a vector or a matrix."""
+
+    def __init__(self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False) -> None:
+        words = iter(buffer.words() if is_captured else [None] * len(buffer.words()))
+        self.element_type = element_type or BY_NUMPY[buffer.dtype]
+        self.element_shape = element_type.shape if isinstance(element_type, MatrixType) else ()
+        self.dtype = getattr(element_type, "dtype", None) if self.element_shape else self.element_type
+        self.ndim, self.clamps = len(buffer.shape) - len(self.element_shape), clamps
+        self.data = next_word(captured=next(words))
+        limit = 1 << 56 if buffer.is_wide else i32.max
+        self.extents = [next_word(i64, (0, limit), next(words)) for _ in buffer.shape]
+        self.extents[self.ndim :] = [typed(extent, i64) for extent in self.element_shape]
+        self.strides = [next_word(captured=stride) for stride in words]
+        self.index_type = i64 if buffer.is_wide else resolve(int)
+        numbers = [tuple(value.id for value in values) for values in (self.extents, self.strides)]
+        description = "array", self.data.id, *numbers, buffer.dtype.itemsize, buffer.overlaps_itself
+        self.operand = add_operand(buffer, description)
+        self.record = buffer.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(typed(extent, self.index_type) for extent in self.extents[: self.ndim])
+
+    @property
+    def size(self) -> Any:
+        count = typed(1, i64)
+        for extent in self.extents[: self.ndim]:
+            count = count * extent
+        return count
+
+    @property
+    def n(self) -> int:
+        return int(self.element_type.n)
+
+    @property
+    def m(self) -> int:
+        return int(self.element_type.m)
+
+    def __getitem__(self, key: Any) -> Any:
+        index = index_values(flat_index(key), self.ndim, "this array")
+        if self.clamps:
+            index = [
+                binary("max", binary("min", i, n - 1), 0) for i, n in zip(index, self.extents, strict=False)
+            ]
+        attribute = self.operand, self.ndim, active().subject()
+        cell = emit("element", i64, *index, attribute=attribute)
+        if isinstance(self.element_type, StructType):
+            places = enumerate(zip(leaf_dtypes(self.element_type), _offsets(self.record), strict=True))
+            return rebuild(self.element_type, [Cell(cell, self.operand, t, k, at) for k, (t, at) in places])
+        if not self.element_shape:
+            return Cell(cell, self.operand, self.dtype, 0, 0)
+        entries = [emit("entry", i64, cell, attribute=inner) for inner in np.ndindex(*self.element_shape)]
+        return Matrix.of([Cell(e, self.operand, self.dtype, 0, 0) for e in entries], self.element_shape)
+
+    def __iter__(self) -> Any:
+        raise TypeError("an array cannot be unrolled or unpacked; loop over it with `for i in array`")
+
+
+def _offsets(record: np.dtype) -> list[int]:
+    """The byte offset of each scalar in a NumPy record."""
+    if record.fields:
+        return [start + at for member, start, *_ in record.fields.values() for at in _offsets(member)]
+    return list(range(0, record.itemsize, record.base.itemsize))
+
+
+def captured(source: Any) -> Array:
+    """An `sf.ndarray` that a kernel names directly, or a copy of a NumPy array that it indexes at run time."""
+    from sparsefield.runtime.backend import memory_for
+    from sparsefield.runtime.buffers import buffer_of, watched
+
+    program = active()
+    if id(source) not in program.handles:
+        if isinstance(source, np.ndarray):
+            buffer = buffer_of(memory_for(program.settings).xp.array(source, order="C"), "a captured array")
+            buffer.is_writable, element_type = False, None
+        else:
+            buffer, element_type = buffer_of(source.array, "a captured ndarray"), source.element_type
+            watched.add(buffer)
+        buffer.name = "a NumPy array that the kernel captures (pass it as an argument instead)"
+        program.handles[id(source)] = Array(buffer, element_type, is_captured=True), source
+    return program.handles[id(source)][0]  # type: ignore[no-any-return]

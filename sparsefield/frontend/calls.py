@@ -1,0 +1,133 @@
+"""What a call in a kernel means: built-ins, `math` and NumPy's scalar functions map to operations."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import BY_NUMPY, u1
+from sparsefield.fields.field import Field
+from sparsefield.fields.ndarray import Ndarray
+from sparsefield.fields.triplets import Triplets
+from sparsefield.frontend import arrays, assembly, printing
+from sparsefield.values import functions
+from sparsefield.values.matrix import Matrix, elementwise
+from sparsefield.values.scalar import Scalar, binary, read, select, typed, unary
+
+
+class Range:
+    """`range` with a bound that is known only at run time."""
+
+    def __init__(self, *bounds: Any) -> None:
+        if not 1 <= len(bounds) <= 3:
+            raise TypeError("range takes one to three arguments")
+        given = [read(bound) for bound in bounds]
+        self.start, self.stop, self.step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+
+
+def in_kernel(thing: Any) -> Any:
+    """How a kernel sees a Python object that it names."""
+    if isinstance(thing, Ndarray):
+        return arrays.captured(thing)
+    return assembly.captured(thing) if isinstance(thing, Triplets) else thing
+
+
+def is_run_time(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(is_run_time, value))
+    return isinstance(value, Scalar | Matrix | Field | arrays.Array | assembly.Builder)
+
+
+def _range(*bounds: Any) -> Any:
+    if all(isinstance(bound, int | np.integer) for bound in bounds):
+        return range(*bounds)
+    known = [bound.value if isinstance(bound, Scalar) else bound for bound in bounds]
+    return range(*known) if all(isinstance(bound, int) for bound in known) else Range(*bounds)
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    return partial(elementwise, partial(unary, name))
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    return partial(elementwise, partial(binary, name))
+
+
+def _whole(name: str) -> Callable[[Any], Any]:
+    return lambda x: functions.cast(_unary(name)(x), int)
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    return lambda *given: reduce(_binary(name), given if len(given) > 1 else list(given[0]))
+
+
+def _real(name: str) -> Callable[[Any, Any], Any]:
+    return partial(elementwise, lambda a, b: binary(name, a * 1.0, b))
+
+
+def _every(name: str, values: Any) -> Any:
+    return reduce(partial(binary, name), Matrix(values).entries, name == "logical_and")
+
+
+_SAME_NAME = "sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10"
+_SAME_NAME += " log1p cbrt isnan isinf"
+_RUN_TIME: dict[Any, Callable[..., Any]] = {
+    **{getattr(module, name): _unary(name) for module in (math, np) for name in _SAME_NAME.split()},
+    **{getattr(math, name): _whole(name) for name in ("floor", "ceil", "trunc")},
+    **{getattr(np, name): _unary(name) for name in ("floor", "ceil", "trunc", "rint", "abs")},
+    **{getattr(math, name): _unary(name) for name in ("erf", "erfc", "lgamma")},
+    **{
+        getattr(module, name): _real(name) for module in (math, np) for name in ("atan2", "hypot", "copysign")
+    },
+    **{numpy.type: dtype for numpy, dtype in BY_NUMPY.items()},
+    **dict.fromkeys((math.isfinite, np.isfinite), lambda x: abs(x) < math.inf),
+    **dict.fromkeys((math.fabs, np.fabs), lambda x: abs(x * 1.0)),
+    math.log: lambda x, base=None: functions.log(x) / (1 if base is None else functions.log(base)),
+    math.gamma: _unary("tgamma"),
+    math.pow: _real("pow"),
+    math.fmod: _real("raw_mod"),
+    math.degrees: lambda x: x * (180 / math.pi),
+    math.radians: lambda x: x * (math.pi / 180),
+    np.power: _binary("pow"),
+    np.fmin: _binary("min"),
+    np.fmax: _binary("max"),
+    np.minimum: partial(elementwise, lambda a, b: select((a < b) | (a != a), a, b)),
+    np.maximum: partial(elementwise, lambda a, b: select((a > b) | (a != a), a, b)),
+    int: lambda x: functions.cast(x, int),
+    float: lambda x: functions.cast(x, float),
+    bool: lambda x: functions.cast(x, u1),
+    min: _extreme("min"),
+    max: _extreme("max"),
+    round: _whole("rint"),
+    divmod: lambda a, b: (a // b, a % b),
+    all: partial(_every, "logical_and"),
+    any: partial(_every, "logical_or"),
+    len: lambda x: x.shape[0] if isinstance(x, arrays.Array | Field) else len(x),
+}
+_ALWAYS: dict[Any, Callable[..., Any]] = {builtins.print: printing.print_, range: _range}
+
+
+def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    if not callable(function):
+        raise TypeError(f"{function!r} cannot be called")
+    home = str(getattr(function, "__module__", None) or type(function).__module__)
+    if home.startswith("sparsefield"):
+        return function(*arguments, **keywords)
+    is_compiled = type(function).__module__.startswith("numba")
+    if type(function).__hash__ is not None and not hasattr(function, "__func__"):
+        if function in _ALWAYS:
+            return _ALWAYS[function](*arguments, **keywords)
+        if function in _RUN_TIME and is_run_time(arguments):
+            return _RUN_TIME[function](*arguments, **keywords)
+        if function in _RUN_TIME and isinstance(function, type) and issubclass(function, np.generic):
+            return typed(*arguments, BY_NUMPY[np.dtype(function)])
+    if is_compiled or (home.split(".")[0] in ("numpy", "math") and is_run_time(arguments)):
+        from sparsefield.frontend.foreign import call_foreign
+
+        return call_foreign(function, arguments, keywords)
+    return function(*arguments, **keywords)

@@ -1,0 +1,77 @@
+"""Tracing a whole kernel or routine into a program."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sparsefield.dtypes import f64, i64
+from sparsefield.errors import CompileError
+from sparsefield.frontend.func import Outlined
+from sparsefield.frontend.inlining import execute
+from sparsefield.frontend.loops import collect_garbage
+from sparsefield.frontend.parameters import next_word
+from sparsefield.frontend.program import Program, writing
+from sparsefield.frontend.source import Source
+from sparsefield.frontend.variables import declare
+from sparsefield.settings import Settings
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import SCALARS, effect, typed
+from sparsefield.values.struct import Struct
+from sparsefield.values.types import leaves, rebuild
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Room for long `elif` chains and deeply nested funcs, which the compiler follows by recursion."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 50_000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def routine_settings(arch: str, reassociate: bool = False) -> Settings:
+    return Settings(arch, default_fp=f64, default_ip=i64, fast_math=reassociate, out_of_bounds="unchecked")
+
+
+def _emit_result(value: Any, dtypes: list[Any]) -> Any:
+    """Return each scalar in `value`, and give back its shape with zeros in it."""
+    if isinstance(value, tuple | list):
+        return tuple(_emit_result(item, dtypes) for item in value)
+    if not isinstance(value, (*SCALARS, Matrix, Struct)):
+        raise CompileError(f"a kernel returns numbers, vectors, matrices, structs or tuples, not {value!r}")
+    for scalar in map(typed, leaves(value)):
+        effect("result", scalar, attribute=len(dtypes))
+        dtypes.append(scalar.dtype)
+    return rebuild(value, [0] * len(leaves(value)))
+
+
+def trace(program: Program, source: Source, arguments: Callable[[], dict[str, Any]]) -> None:
+    """Fill `program`. `arguments` makes the parameters' values once tracing has begun."""
+    with writing(program), deep_recursion():
+        program.prepared["start"] = program.gap()
+        result = execute(source, arguments())
+        dtypes: list[Any] = []
+        program.result = None if result is None else (_emit_result(result, dtypes), dtypes)
+        collect_garbage()
+    program.prepared.clear()
+    program.handles.clear()
+
+
+def trace_outlined(routine: Outlined, static: Any, count: int, arch: str) -> Program:
+    """The program of an outlined routine that is called with `count` integers."""
+    program = Program(routine.key[1], routine_settings(arch), is_routine=True)
+    program.words = 0
+
+    def arguments() -> dict[str, Any]:
+        given = declare([next_word() for _ in range(count)])
+        bound = routine.source.signature.bind(static, *given)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    trace(program, routine.source, arguments)
+    return program

@@ -1,0 +1,305 @@
+"""Evaluating expressions: what is known at compile time stays Python, and the rest is emitted."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import u1
+from sparsefield.frontend import arrays, calls, printing
+from sparsefield.frontend.access import flat_index
+from sparsefield.frontend.control import branch
+from sparsefield.frontend.program import LINE_BITS, Function, Region, active
+from sparsefield.frontend.source import Source
+from sparsefield.frontend.variables import Meeting, snapshot
+from sparsefield.values.matrix import Matrix, elementwise
+from sparsefield.values.scalar import NUMBERS, SCALARS, Scalar, binary, dtype_of, pick, select, truth, unary
+
+UNROLL_LIMIT = 1_000_000
+OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "shl", ast.RShift: "shr", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor", ast.MatMult: "matmul", ast.Lt: "lt", ast.LtE: "le",
+    ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne", ast.Is: "is_", ast.IsNot: "is_not",
+    ast.In: "in", ast.NotIn: "not_in",
+}  # fmt: skip
+_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "and": operator.and_,
+    "or": operator.or_,
+    "in": lambda a, b: a in b,
+    "not_in": lambda a, b: a not in b,
+}
+# Operations that cost little and cannot fault, so that both sides of a choice may be computed.
+_CHEAP = frozenset("add sub mul neg abs min max and or xor lt le gt ge eq ne cast select get".split())
+
+
+def combine(name: str, a: Any, b: Any) -> Any:
+    if isinstance(a, SCALARS) and isinstance(b, SCALARS) and name not in ("is_", "is_not", "matmul"):
+        return binary(name, a, b)
+    if isinstance(a, str) and name == "mod":
+        return printing.interpolated(a, b)
+    if name in ("in", "not_in") and isinstance(a, Scalar):
+        found = (Matrix(b) == a).any()
+        return found if name == "in" else unary("not", found)
+    if isinstance(a, Scalar) or isinstance(b, Scalar):
+        a, b = (Matrix(x) if isinstance(x, list | tuple | np.ndarray) else x for x in (a, b))
+    return (_PYTHON.get(name) or getattr(operator, name))(a, b)
+
+
+def choose(condition: Scalar, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """`first() if condition else second()`, for a condition known only at run time."""
+    program, meeting = active(), Meeting()
+    arms = branch(condition)
+    for arm, evaluate in zip(arms, (first, second), strict=True):
+        with program.inside(arm):
+            meeting.add(evaluate())
+    values = [value for _, value in meeting.arrivals]
+    work = [operation for arm in arms for operation in arm.operations[:-1]]
+    if (
+        len(work) > 16
+        or not all(o[0] in _CHEAP for o in work)
+        or not all(isinstance(v, SCALARS) for v in values)
+    ):
+        return meeting.result()
+    program.region.operations[-1:] = work
+    if all(dtype_of(value) is u1 for value in values) and any(value is condition for value in values):
+        return binary("or" if values[0] is condition else "and", *values)
+    return select(condition, *values)
+
+
+class Expressions:
+    """One call of one function, with its variables in nested scopes."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.program = source, active()
+        self.globals, self.captures = source.function.__globals__, source.captures()
+        self.scopes: list[dict[str, Any]] = [{}]
+        self.line = source.code.co_firstlineno
+        self.site_base = None
+        if not source.is_library or not self.program.functions:
+            function = Function(source.code.co_name, source.code.co_filename, self.line)
+            if function not in self.program.functions:
+                self.program.functions.append(function)
+            self.site_base = (self.program.functions.index(function) << LINE_BITS) - self.line
+
+    def at(self, node: Any) -> None:
+        self.line = node.lineno
+        if self.site_base is not None:
+            self.program.site = self.site_base + node.lineno
+
+    @contextmanager
+    def scope(self, region: Region | None = None) -> Iterator[None]:
+        self.scopes.append({})
+        if region is None:
+            yield
+        else:
+            with self.program.inside(region):
+                yield
+        self.scopes.pop()
+
+    def evaluate(self, node: Any) -> Any:
+        method = getattr(self, type(node).__name__, None)
+        if method is None:
+            raise TypeError(f"{type(node).__name__} is not part of the kernel language; do it in Python")
+        return method(node)
+
+    def value(self, node: Any) -> Any:
+        return snapshot(self.evaluate(node))
+
+    def each(self, nodes: list[Any]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += self.evaluate(node.value)
+            else:
+                items.append(self.evaluate(node))
+        return items
+
+    def unroll(self, iterable: Any) -> Iterator[Any]:
+        """The items of a compile-time loop, unless it and the loops around it have too many."""
+        if isinstance(iterable, calls.Range):
+            raise TypeError("this loop is unrolled, so its bounds must be known at compile time")
+        outer = self.program.unrolled
+        self.program.unrolled *= max(operator.length_hint(iterable), 1)
+        if self.program.unrolled > UNROLL_LIMIT:
+            raise ValueError(
+                f"this loop would be unrolled into {self.program.unrolled:,} copies, and the limit is "
+                f"{UNROLL_LIMIT:,}; remove static(...) to make it a run-time loop"
+            )
+        try:
+            yield from iterable
+        finally:
+            self.program.unrolled = outer
+
+    def bind(self, target: Any, value: Any) -> None:
+        """Name `value`, or its parts, in the innermost scope."""
+        if isinstance(target, ast.Name):
+            self.scopes[-1][target.id] = value
+        else:
+            for part, item in self.unpack(target, value):
+                self.bind(part, item)
+
+    def unpack(self, target: Any, value: Any) -> list[tuple[Any, Any]]:
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise TypeError("only a name, or a tuple of names, can go here")
+        if isinstance(value, SCALARS):
+            raise TypeError(f"cannot unpack a scalar into {len(target.elts)} names")
+        items = list(value)
+        if len(items) != len(target.elts):
+            raise ValueError(f"cannot unpack {len(items)} values into {len(target.elts)} names")
+        return list(zip(target.elts, items, strict=True))
+
+    def Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def Name(self, node: ast.Name) -> Any:
+        name = node.id
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope[name]
+        for scope in (self.captures, self.globals, vars(builtins)):
+            if name in scope:
+                return calls.in_kernel(scope[name])
+        is_local = name in self.source.code.co_varnames
+        advice = "; a variable ends with its block, so assign it before the `if` or the loop" * is_local
+        raise NameError(f"`{name}` is not defined here{advice}")
+
+    def Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.evaluate(node.value)
+        if isinstance(owner, str) and node.attr == "format":
+            return lambda *arguments, **keywords: printing.formatted(owner, *arguments, **keywords)
+        if not self.source.is_library:
+            self.program.naming = node.value.value if isinstance(node.value, ast.Subscript) else node.value
+        return calls.in_kernel(getattr(owner, self.source.private(node.attr)))
+
+    def Subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self.evaluate(node.value), self.evaluate(node.slice)
+        self.at(node)
+        if not self.source.is_library:
+            self.program.naming = node.value
+        if isinstance(owner, list | tuple) and isinstance(key, Scalar) and key.value is None:
+            return elementwise(lambda *options: pick(options, key), *owner)
+        if isinstance(owner, np.ndarray) and any(isinstance(entry, Scalar) for entry in flat_index(key)):
+            owner = arrays.captured(owner)
+        if isinstance(owner, Scalar):
+            raise TypeError("a scalar cannot be indexed")
+        if hasattr(type(owner), "__kernel_getitem__"):
+            return owner.__kernel_getitem__(*flat_index(key))
+        return calls.in_kernel(owner[key])
+
+    def Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+    def Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self.each(node.elts))
+
+    def List(self, node: ast.List) -> list[Any]:
+        return self.each(node.elts)
+
+    def Dict(self, node: ast.Dict) -> dict[Any, Any]:
+        return dict(zip(self.each(node.keys), self.each(node.values), strict=True))
+
+    def _comprehend(self, generators: list[ast.comprehension], emit_item: Callable[[], None]) -> None:
+        if not generators:
+            return emit_item()
+        for item in self.unroll(self.evaluate(generators[0].iter)):
+            with self.scope():
+                self.bind(generators[0].target, item)
+                if all(self.evaluate(test) for test in generators[0].ifs):
+                    self._comprehend(generators[1:], emit_item)
+
+    def ListComp(self, node: ast.ListComp) -> list[Any]:
+        items: list[Any] = []
+        self._comprehend(node.generators, lambda: items.append(self.value(node.elt)))
+        return items
+
+    GeneratorExp = ListComp
+
+    def DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
+        items: dict[Any, Any] = {}
+        self._comprehend(
+            node.generators, lambda: items.update({self.value(node.key): self.value(node.value)})
+        )
+        return items
+
+    def JoinedStr(self, node: ast.JoinedStr) -> Any:
+        text = printing.Text()
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                text.add(
+                    self.evaluate(part.value), self.evaluate(part.format_spec) if part.format_spec else ""
+                )
+            else:
+                text.add(self.evaluate(part))
+        return text.simplified()
+
+    def BinOp(self, node: ast.BinOp) -> Any:
+        left, right = self.value(node.left), self.value(node.right)
+        self.at(node)
+        return combine(OPERATORS[type(node.op)], left, right)
+
+    def UnaryOp(self, node: ast.UnaryOp) -> Any:
+        operand = self.value(node.operand)
+        if isinstance(node.op, ast.Not):
+            if isinstance(operand, Scalar | Matrix):
+                return elementwise(lambda entry: unary("not", entry), operand)
+            return not operand
+        if isinstance(node.op, ast.Invert):
+            return unary("invert", operand) if isinstance(operand, NUMBERS) else ~operand
+        return -operand if isinstance(node.op, ast.USub) else operand
+
+    def Compare(self, node: ast.Compare) -> Any:
+        def compare(left: Any, position: int) -> Any:
+            right = self.value(node.comparators[position])
+            result = combine(OPERATORS[type(node.ops[position])], left, right)
+            if position + 1 == len(node.ops):
+                return result
+            return self._logical(True, result, lambda: compare(right, position + 1))
+
+        return compare(self.value(node.left), 0)
+
+    def _logical(self, is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
+        if isinstance(left, Matrix):
+            name = "logical_and" if is_and else "logical_or"
+            return elementwise(lambda a, b: binary(name, a, b), left, right())
+        if not isinstance(left, Scalar):
+            return right() if bool(left) == is_and else left
+        return (
+            choose(truth(left), right, lambda: left) if is_and else choose(truth(left), lambda: left, right)
+        )
+
+    def BoolOp(self, node: ast.BoolOp) -> Any:
+        result = self.value(node.values[0])
+        for operand in node.values[1:]:
+            result = self._logical(isinstance(node.op, ast.And), result, lambda n=operand: self.value(n))  # type: ignore[misc]
+        return result
+
+    def IfExp(self, node: ast.IfExp) -> Any:
+        test = self.value(node.test)
+        if isinstance(test, Matrix):
+            return elementwise(select, test, self.value(node.body), self.value(node.orelse))
+        if not isinstance(test, Scalar):
+            return self.evaluate(node.body if test else node.orelse)
+        return choose(truth(test), lambda: self.value(node.body), lambda: self.value(node.orelse))
+
+    def Call(self, node: ast.Call) -> Any:
+        function = self.evaluate(node.func)
+        naming = self.program.naming
+        arguments = self.each(node.args)
+        keywords: dict[str, Any] = {}
+        for keyword in node.keywords:
+            given = self.evaluate(keyword.value)
+            keywords |= {keyword.arg: given} if keyword.arg else given
+        self.at(node)
+        self.program.naming = naming
+        result = calls.call(function, arguments, keywords)
+        self.at(node)
+        return result

@@ -1,0 +1,305 @@
+"""Executing a function's statements into the program."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from sparsefield.errors import CompileError
+from sparsefield.frontend import loops, printing
+from sparsefield.frontend.assembly import Entry
+from sparsefield.frontend.control import Exit, branch, labelled, leave, when
+from sparsefield.frontend.expressions import OPERATORS, Expressions, combine
+from sparsefield.frontend.markers import grouped, static
+from sparsefield.frontend.source import Source
+from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, unary
+from sparsefield.values.struct import Struct
+from sparsefield.values.types import as_element_type, conform, convert, leaves
+
+ATOMIC_OPERATORS = ("add", "sub", "mul", "and", "or", "xor")
+# What a statement returns when the rest of its block is skipped.
+BREAK, CONTINUE, RETURN, JUMPED = "break", "continue", "return", "jumped"
+
+
+class Loop(NamedTuple):
+    """Where `break` and `continue` go: a label, an `Exit`, or None in a loop that Python unrolls."""
+
+    on_break: Any
+    on_continue: Any
+    is_parallel: bool = False
+
+
+def _is_static(node: Any) -> bool:
+    function = getattr(node, "func", None)
+    return "static" in (getattr(function, "id", None), getattr(function, "attr", None))
+
+
+def _jumps_at_run_time(statements: list[Any], is_conditional: bool = False) -> bool:
+    """Whether a `break` or `continue` of this loop stands under a run-time `if`."""
+    return any(
+        _jumps_at_run_time(node.body + node.orelse, is_conditional or not _is_static(node.test))
+        if isinstance(node, ast.If)
+        else is_conditional and isinstance(node, ast.Break | ast.Continue)
+        for node in statements
+    )
+
+
+class Statements(Expressions):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.loops: list[Loop] = []
+        self.exit, self.returns = Exit(), Meeting()
+        self.result: Any = None
+
+    def run(self) -> Any:
+        self.block(self.source.definition.body)
+        self.exit.arrive()
+        self.scopes.clear()
+        self.captures.clear()
+        return self.returns.result() if self.exit.label else self.result
+
+    def block(self, statements: list[Any]) -> str | None:
+        for node in statements:
+            self.at(node)
+            try:
+                outcome = self.evaluate(node)
+            except Exception as error:
+                raise self._located(error) from None
+            if outcome:
+                return outcome  # type: ignore[no-any-return]
+        return None
+
+    def _located(self, error: Exception) -> Exception:
+        """The error with this function's line added, unless a block further in has done so."""
+        if getattr(error, "frame", None) is self or (self.source.is_library and self.program.call_depth > 1):
+            return error
+        text = str(error).strip("'\"") if isinstance(error, KeyError) else str(error) or type(error).__name__
+        if text.count("\n  File ") < 8:
+            text += "\n" + self.source.describe(self.line)
+        located = CompileError(text)
+        located.frame = self  # type: ignore[attr-defined]
+        return located
+
+    def _is_marked_static(self, node: Any) -> bool:
+        return _is_static(node) or (isinstance(node, ast.Call) and self._names(node.func) is static)
+
+    def _names(self, node: Any) -> Any:
+        return self.globals.get(node.id) if isinstance(node, ast.Name) else None
+
+    def _condition(self, node: Any) -> Any:
+        test = self.value(node)
+        if isinstance(test, Matrix):
+            raise TypeError("a condition must be a scalar; reduce this one with all(...) or any(...)")
+        return test
+
+    def Expr(self, node: ast.Expr) -> None:
+        self.evaluate(node.value)
+
+    def Pass(self, node: Any) -> None:
+        pass
+
+    Global = Nonlocal = Pass
+
+    def Assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        if self._is_marked_static(node.value):
+            for target in node.targets:
+                self.bind(target, value)
+            return
+        value = snapshot(value)
+        self.at(node)
+        for target in node.targets:
+            self._assign(target, value)
+
+    def AnnAssign(self, node: ast.AnnAssign) -> None:
+        element_type = as_element_type(self.evaluate(node.annotation))
+        self._assign(node.target, convert(self.value(node.value) if node.value else 0, element_type))
+
+    def NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self._assign(node.target, self.value(node.value))
+        return self.evaluate(node.target)
+
+    def _assign(self, target: Any, value: Any) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            for part, item in self.unpack(target, value):
+                self._assign(part, item)
+        elif not isinstance(target, ast.Name):
+            overwrite(self._target(target), value)
+        elif (scope := next((s for s in reversed(self.scopes) if target.id in s), None)) is None:
+            self.scopes[-1][target.id] = declare(value)
+        elif isinstance(scope[target.id], (*SCALARS, Matrix, Struct, list, tuple)):
+            try:
+                overwrite(scope[target.id], value)
+            except TypeError as error:
+                raise TypeError(
+                    f"`{target.id}` keeps the type and shape it was first given: {error}"
+                ) from None
+        elif scope is self.scopes[-1]:
+            scope[target.id] = declare(value)
+        else:
+            raise TypeError(f"`{target.id}` is fixed at compile time, so an inner block cannot change it")
+
+    def _target(self, node: Any) -> Any:
+        target = self.evaluate(node)
+        if isinstance(target, Entry):
+            raise TypeError("a matrix builder only takes `A[i, j] += value` and `A[i, j] -= value`")
+        return target
+
+    def AugAssign(self, node: ast.AugAssign) -> None:
+        name, value = OPERATORS[type(node.op)], self.value(node.value)
+        target = self.evaluate(node.target)
+        self.at(node)
+        if isinstance(target, Entry):
+            target.augment(name, value)
+        elif name not in ATOMIC_OPERATORS:
+            overwrite(target, combine(name, snapshot(target), value))
+        else:
+            operands = [value] if isinstance(target, Scalar) and isinstance(value, SCALARS) else None
+            for entry, operand in zip(leaves(target), operands or conform(value, target), strict=True):
+                if not isinstance(entry, Reference):
+                    assign(entry, operand)
+                entry.atomic(name, operand)
+
+    def Assert(self, node: ast.Assert) -> None:
+        if self.program.settings.debug:
+            message = self.value(node.msg) if node.msg else ast.unparse(node.test)
+            printing.assert_(self._condition(node.test), message)
+
+    def If(self, node: ast.If) -> str | None:
+        if self._is_marked_static(node.test):
+            with self.scope():
+                return self.block(node.body if self.evaluate(node.test) else node.orelse)
+        test = self._condition(node.test)
+        arms = [node.body, node.orelse] if isinstance(test, Scalar) else [node.body if test else node.orelse]
+        for region, body in zip(branch(test if isinstance(test, Scalar) else True), arms, strict=False):
+            with self.scope(region):
+                self.block(body)
+        return None
+
+    def While(self, node: ast.While) -> None:
+        self._refuse_else(node)
+        label = self.program.new_label()
+        with labelled("while", label):
+            test = self._condition(node.test)
+            with when(unary("not", test)):
+                leave(label)
+            with self.scope():
+                self._iterate(node.body, label)
+
+    def _refuse_else(self, node: Any) -> None:
+        if node.orelse:
+            raise TypeError("a loop cannot have an `else` in a kernel; set a flag before `break` instead")
+
+    def _iterate(self, body: list[Any], label: int, is_parallel: bool = False) -> None:
+        following = Exit()
+        self.loops.append(Loop(label, following, is_parallel))
+        self.block(body)
+        self.loops.pop()
+        following.arrive()
+
+    def For(self, node: ast.For) -> str | None:
+        self._refuse_else(node)
+        source = self.evaluate(node.iter)
+        self.at(node)
+        if self._is_marked_static(node.iter) or not loops.runs_at_run_time(source):
+            return self._unrolled(node, source)
+        if not self.source.is_library:
+            self.program.naming = (
+                node.iter.args[0] if isinstance(source, grouped) and _is_call(node.iter) else node.iter
+            )
+        label = self.program.new_label()
+        with loops.over(source, label) as (index, is_parallel), self.scope():
+            if isinstance(source, grouped):
+                self.bind(node.target, declare(Matrix.of(index, (len(index),))) if index else ())
+            elif len(getattr(node.target, "elts", [0])) != len(index):
+                raise TypeError(f"this loop has {len(index)} indices; name each one, or use grouped(...)")
+            else:
+                self.bind(node.target, declare(index if hasattr(node.target, "elts") else index[0]))
+            self._iterate(node.body, label, is_parallel)
+        return None
+
+    @contextmanager
+    def _landing(self, is_needed: bool) -> Iterator[int | None]:
+        with ExitStack() as stack:
+            label = self.program.new_label() if is_needed else None
+            if label:
+                stack.enter_context(labelled("block", label))
+            yield label
+
+    def _unrolled(self, node: ast.For, source: Any) -> str | None:
+        jumps, outcome = _jumps_at_run_time(node.body), None
+        with self._landing(jumps) as on_break:
+            for item in self.unroll(source):
+                is_single = isinstance(node.target, ast.Name) and loops.is_one_axis(source)
+                with self._landing(jumps) as on_continue, self.scope():
+                    self.bind(node.target, item[0] if is_single else item)
+                    self.loops.append(Loop(on_break, on_continue))
+                    outcome = self.block(node.body)
+                    self.loops.pop()
+                if not jumps and outcome not in (None, CONTINUE):
+                    return None if outcome == BREAK else outcome
+        return None
+
+    def _jump(self, destination: Any, unrolled: str) -> str:
+        if destination is None:
+            return unrolled
+        destination.jump() if isinstance(destination, Exit) else leave(destination)
+        return JUMPED
+
+    def Break(self, node: ast.Break) -> str:
+        if self.loops[-1].is_parallel:
+            raise TypeError("a parallel loop cannot `break`; put sf.loop_config(serialize=True) before it")
+        return self._jump(self.loops[-1].on_break, BREAK)
+
+    def Continue(self, node: ast.Continue) -> str:
+        return self._jump(self.loops[-1].on_continue, CONTINUE)
+
+    def Return(self, node: ast.Return) -> str:
+        if any(loop.is_parallel for loop in self.loops):
+            raise TypeError(
+                "cannot `return` from a parallel loop; put sf.loop_config(serialize=True) before it"
+            )
+        value = self.value(node.value) if node.value else None
+        if value is not None:
+            value = returned(value, self.source.annotations.get("return"))
+        if self.exit.is_certain:
+            self.result = value
+        else:
+            if value is not None:
+                self.returns.add(value)
+            loops.release_snapshots(self.exit.snapshots)
+            self.exit.jump()
+        return RETURN
+
+
+def _is_call(node: Any) -> bool:
+    return isinstance(node, ast.Call) and bool(node.args)
+
+
+def value_type(annotation: Any) -> Any:
+    """The element type that an annotation names, or None if it names something else."""
+    try:
+        return None if annotation in (None, Any, object) else as_element_type(annotation)
+    except TypeError:
+        return None
+
+
+def returned(value: Any, annotation: Any) -> Any:
+    """`value` cast as a parameter's or a result's annotation says. A scalar type casts each entry."""
+    parts = annotation if isinstance(annotation, tuple | list) else None
+    if getattr(annotation, "__origin__", None) is tuple and Ellipsis not in annotation.__args__:
+        parts = annotation.__args__
+    if parts is not None:
+        if not isinstance(value, tuple | list) or len(value) != len(parts):
+            raise TypeError(f"the annotation promises {len(parts)} values; return that many")
+        return tuple(returned(item, part) for item, part in zip(value, parts, strict=True))
+    element_type = value_type(annotation)
+    if element_type is None:
+        return value
+    if isinstance(value, Matrix) and not hasattr(element_type, "field"):
+        return value.cast(element_type)
+    return convert(value, element_type)

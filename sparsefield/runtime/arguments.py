@@ -1,0 +1,260 @@
+"""A kernel's parameters: what each launch passes for them, and what tracing sees.
+
+`bind` runs at every launch. It adds the argument's words to a `Call` and returns a key that holds all
+that the code depends on. `trace` runs once for each new key, and takes the same words in the same order.
+"""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import BY_NUMPY, DataType, f64, i64, u1
+from sparsefield.fields.field import Field
+from sparsefield.fields.ndarray import Ndarray, record_of
+from sparsefield.fields.triplets import Triplets
+from sparsefield.frontend.arrays import Array
+from sparsefield.frontend.assembly import Builder
+from sparsefield.frontend.calls import in_kernel
+from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, template
+from sparsefield.frontend.parameters import next_word
+from sparsefield.frontend.statements import value_type
+from sparsefield.frontend.variables import declare
+from sparsefield.runtime.buffers import Buffer, buffer_of, is_array, require_scalar_items
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import NUMBERS
+from sparsefield.values.struct import Struct
+from sparsefield.values.types import MatrixType, as_element_type, conform, leaf_dtypes, leaves, rebuild
+
+
+class Call:
+    """One launch's arguments. `formats` is filled only while tracing."""
+
+    __slots__ = ("words", "buffers", "identities", "formats", "traced")
+
+    def __init__(self) -> None:
+        self.words: list[Any] = []
+        self.buffers: list[Buffer] = []
+        self.identities: list[Any] = []
+
+    def begin_tracing(self) -> None:
+        self.formats: list[str] = []
+        self.traced = iter(self.buffers)
+
+    def scalar(self, dtype: DataType) -> Any:
+        self.formats.append(word_format(dtype))
+        return next_word(dtype)
+
+
+class Outline:
+    """Enough of a call to trace it again, without keeping its arrays or its fields alive."""
+
+    def __init__(self, call: Call, arguments: Any) -> None:
+        self.buffers = [copy.copy(buffer) for buffer in call.buffers]
+        for buffer in self.buffers:
+            buffer.source = SimpleNamespace(nbytes=buffer.source.nbytes)
+        self.arguments = self._hollow(tuple(arguments), set(map(id, call.identities)))
+
+    def _hollow(self, value: Any, identities: set[int]) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(self._hollow(item, identities) for item in value)
+        if isinstance(value, MethodType):
+            return weakref.WeakMethod(value)
+        if id(value) in identities:
+            return weakref.ref(value) if type(value).__weakrefoffset__ else value
+        if isinstance(value, Ndarray | Triplets):
+            shell = object.__new__(type(value))
+            vars(shell).update(
+                {name: item for name, item in vars(value).items() if name in ("element_type", "dtype")}
+            )
+            return shell
+        return np.empty(0) if is_array(value) else value
+
+    def _filled(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self._filled, value))
+        if isinstance(value, weakref.ref) and value() is None:
+            raise RuntimeError("a template argument of the latest call is gone; pass the arguments again")
+        return value() if isinstance(value, weakref.ref) else value
+
+    def restore(self) -> tuple[Call, Any]:
+        call = Call()
+        call.buffers = self.buffers
+        return call, self._filled(self.arguments)
+
+
+def word_format(dtype: DataType) -> str:
+    """How `struct` packs a scalar into the start of a 64-bit word."""
+    letter = {"l": "q", "L": "Q"}.get(dtype.dtype.char, dtype.dtype.char)
+    return f"{letter}{8 - dtype.size}x"
+
+
+class Parameter:
+    def __init__(self, name: str) -> None:
+        self.name = f"argument `{name}`"
+
+    def bind(self, value: Any, call: Call) -> Any:
+        raise NotImplementedError
+
+    def trace(self, value: Any, call: Call) -> Any:
+        raise NotImplementedError
+
+
+class ValueParameter(Parameter):
+    def __init__(self, name: str, element_type: Any) -> None:
+        super().__init__(name)
+        self.element_type, self.dtypes = element_type, leaf_dtypes(element_type)
+
+    def _number(self, value: Any, dtype: DataType) -> Any:
+        if not isinstance(value, NUMBERS):
+            raise TypeError(f"{self.name} must be a number, not {type(value).__name__}")
+        if dtype.is_float:
+            return value if abs(value) < 3e38 or dtype is f64 else float(dtype.dtype.type(value))
+        if isinstance(value, float | np.floating):
+            raise TypeError(f"{self.name} is {dtype}, and {value!r} is not an integer; pass int(...)")
+        if not dtype.min <= value <= dtype.max:
+            raise OverflowError(f"{self.name} is {dtype}, which cannot hold {value}; annotate a wider type")
+        return int(value)
+
+    def bind(self, value: Any, call: Call) -> Any:
+        if type(self.element_type) is DataType:
+            return call.words.append(self._number(value, self.element_type))
+        try:
+            scalars = conform(value, self.element_type)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        call.words += map(self._number, scalars, self.dtypes)
+
+    def trace(self, value: Any, call: Call) -> Any:
+        return declare(rebuild(self.element_type, [call.scalar(dtype) for dtype in self.dtypes]))
+
+
+class ArrayParameter(Parameter):
+    def __init__(self, name: str, annotation: ArrayAnnotation) -> None:
+        super().__init__(name)
+        self.annotation = annotation
+        self.element_type = None if annotation.dtype is None else as_element_type(annotation.dtype)
+        self.element_axes = annotation.element_dim or len(getattr(self.element_type, "shape", ()))
+
+    def bind(self, value: Any, call: Call) -> Any:
+        element_type = None
+        if type(value) is not np.ndarray:
+            if isinstance(value, Field):
+                raise TypeError(f"{self.name} is a field; annotate it with sf.template()")
+            if isinstance(value, Ndarray):
+                value, element_type = value.array, value.element_type
+        buffer = buffer_of(value, self.name)
+        buffer.position = len(call.words)
+        call.buffers.append(buffer)
+        call.words += buffer.words()
+        return buffer.key, element_type, self.element_axes and buffer.shape[-self.element_axes :]
+
+    def _element_type(self, value: Any, buffer: Buffer) -> Any:
+        given = value.element_type if isinstance(value, Ndarray) else None
+        if given is None and not (self.element_type and buffer.dtype == record_of(self.element_type)):
+            require_scalar_items(buffer)
+            given = BY_NUMPY[buffer.dtype]
+            if 0 < self.element_axes <= len(buffer.shape):
+                given = MatrixType(buffer.shape[-self.element_axes :], given)
+        if self.element_type is not None and (given or self.element_type) != self.element_type:
+            raise TypeError(
+                f"{self.name} must hold {self.element_type}, but holds {given} in shape {buffer.shape}; "
+                "convert it with astype, or drop the annotation's dtype"
+            )
+        return given or self.element_type
+
+    def trace(self, value: Any, call: Call) -> Any:
+        buffer = next(call.traced)
+        array = Array(buffer, self._element_type(value, buffer), False, self.annotation.clamps)
+        if self.annotation.ndim not in (None, array.ndim):
+            raise ValueError(f"{self.name} must have {self.annotation.ndim} axes, not {array.ndim}")
+        call.formats += "q" * len(buffer.words())
+        return array
+
+
+class BuilderParameter(Parameter):
+    def bind(self, value: Any, call: Call) -> Any:
+        if not isinstance(value, Triplets):
+            raise TypeError(f"{self.name} must be a SparseMatrixBuilder, not {type(value).__name__}")
+        call.words += value.words()
+        return value.dtype, value.on_device
+
+    def trace(self, value: Any, call: Call) -> Any:
+        call.formats += "qqq"
+        return Builder(value, is_captured=False)
+
+
+class TemplateParameter(Parameter):
+    def bind(self, value: Any, call: Call) -> Any:
+        if isinstance(value, (*NUMBERS, str, DataType)) or value is None:
+            return type(value), repr(value)
+        if isinstance(value, tuple | list):
+            return type(value), *[self.bind(item, call) for item in value]
+        if isinstance(value, Matrix | Struct):
+            return repr(value), *map(repr, leaves(value))
+        if isinstance(value, np.ndarray):
+            raise TypeError(f"{self.name} is a NumPy array; annotate it with sf.types.ndarray()")
+        if isinstance(value, MethodType):
+            return value.__func__, self.bind(value.__self__, call)
+        call.identities.append(value)
+        return id(value)
+
+    def trace(self, value: Any, call: Call) -> Any:
+        return in_kernel(value)
+
+
+class InferredParameter(Parameter):
+    """Without an annotation the argument decides, as in Numba: a Python int is i64 and a float f64."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.array, self.builder = ArrayParameter(name, ArrayAnnotation()), BuilderParameter(name)
+        self.template = TemplateParameter(name)
+        self.scalars: dict[type, Parameter] = {
+            np_type.type: ValueParameter(name, t) for np_type, t in BY_NUMPY.items()
+        }
+        self.scalars |= {kind: ValueParameter(name, t) for kind, t in ((bool, u1), (int, i64), (float, f64))}
+
+    def _kind(self, value: Any) -> Parameter | None:
+        if isinstance(value, NUMBERS):
+            plain = type(value) if type(value) in self.scalars else float if hasattr(value, "hex") else int
+            return self.scalars[plain]
+        if isinstance(value, tuple | Matrix | Struct):
+            return None
+        if isinstance(value, list):
+            raise TypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
+        if isinstance(value, Triplets):
+            return self.builder
+        return self.template if isinstance(value, Field) or not is_array(value) else self.array
+
+    def bind(self, value: Any, call: Call) -> Any:
+        if type(value) is np.ndarray:
+            return self.array.bind(value, call)
+        if kind := self._kind(value):
+            return kind, kind.bind(value, call)
+        outline = None if isinstance(value, tuple) else repr(rebuild(value, [0] * len(leaves(value))))
+        return outline, *[self.bind(part, call) for part in (value if outline is None else leaves(value))]
+
+    def trace(self, value: Any, call: Call) -> Any:
+        if kind := self._kind(value):
+            return kind.trace(value, call)
+        if isinstance(value, tuple):
+            return tuple(self.trace(part, call) for part in value)
+        return declare(rebuild(value, [self.trace(part, call).read() for part in leaves(value)]))
+
+
+def parameter_for(name: str, annotation: Any) -> Parameter:
+    if annotation in (template, ArrayAnnotation, BuilderAnnotation):
+        annotation = annotation()
+    if isinstance(annotation, template):
+        return TemplateParameter(name)
+    if isinstance(annotation, ArrayAnnotation):
+        return ArrayParameter(name, annotation)
+    if isinstance(annotation, BuilderAnnotation):
+        return BuilderParameter(name)
+    element_type = value_type(annotation)
+    return InferredParameter(name) if element_type is None else ValueParameter(name, element_type)

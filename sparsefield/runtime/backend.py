@@ -1,0 +1,131 @@
+"""What the two targets share: the lock that orders launches, and finding or making a program's code."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sparsefield.frontend.program import Program
+from sparsefield.runtime import faults
+from sparsefield.runtime.context import SUBJECT_BITS
+from sparsefield.runtime.memory import host
+from sparsefield.settings import Settings, current
+
+# One kernel runs at a time, on all cores and with the GIL released. Compiling holds the lock too.
+launching = threading.RLock()
+os.register_at_fork(
+    before=launching.acquire,
+    after_in_parent=launching.release,
+    after_in_child=launching._at_fork_reinit,  # type: ignore[attr-defined]
+)
+backends: dict[str, Any] = {}
+_PATIENCE = 3.0
+
+
+@contextmanager
+def _announced(name: str) -> Iterator[None]:
+    """Say on a terminal that a long compile is under way."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    timer = threading.Timer(
+        _PATIENCE, print, [f"sparsefield: still compiling {name}..."], {"file": sys.stderr}
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+class Backend:
+    """`launches` numbers the users' kernels, for random numbers; routines take the last number given."""
+
+    memory: Any
+    context: int
+
+    def __init__(self) -> None:
+        self.loaded: dict[bytes, tuple[dict[str, Any], Any]] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self.launches = itertools.count(1)
+
+    def compile(self, program: Program) -> dict[str, Any]:
+        from sparsefield.numba_ext.compiler import Compilation
+
+        return Compilation(program).entry()
+
+    def load(self, entry: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def code_for(self, program: Program) -> tuple[dict[str, Any], Any]:
+        """A program's cache entry, and its loaded entry points."""
+        from sparsefield.runtime import cache
+
+        key = hashlib.sha256(type(self).__name__.encode() + program.fingerprint()).digest()
+        if key not in self.loaded:
+            entry = cache.read(key) if current().offline_cache else None
+            if entry is None:
+                with _announced(program.name):
+                    entry = self.compile(program)
+                if current().offline_cache:
+                    cache.write(key, entry)
+            self.loaded[key] = entry, self.load(entry)
+        return self.loaded[key]
+
+    def wait(self) -> None:
+        """Let everything that was launched finish, print its lines and raise its fault."""
+
+
+def subject_of(program: Program, site: int) -> Any:
+    return program.subjects[site & (1 << SUBJECT_BITS) - 1]
+
+
+def name_of(subject: Any) -> str:
+    return ast.unparse(subject.name) if isinstance(subject.name, ast.AST) else str(subject.name)
+
+
+def fault_in(program: Program, words: Sequence[int]) -> Exception:
+    """The exception for a fault record, with the kernel's name and the user's line."""
+    import linecache
+
+    from sparsefield.frontend.printing import render
+
+    subject = subject_of(program, words[1])
+    filename, line = program.locate(subject.site)
+    is_assert = faults.KINDS[words[0]] == "assert"
+    name = render(subject.detail, words[3:]) if is_assert else name_of(subject)
+    error = faults.exception(words, name, () if is_assert else subject.detail)
+    source = linecache.getline(filename, line).strip()
+    error.args = (f'{error}\n  File "{filename}", line {line}, in kernel {program.name}\n    {source}',)
+    return error
+
+
+def backend_for(arch: str) -> Any:
+    if arch not in backends:
+        with launching:
+            if arch == "cpu":
+                from sparsefield.runtime.host import HostBackend
+
+                backends.setdefault(arch, HostBackend())
+            else:
+                from sparsefield.runtime.cuda import CudaBackend
+
+                backends.setdefault(arch, CudaBackend())
+    return backends[arch]
+
+
+def memory_for(settings: Settings) -> Any:
+    return host if settings.arch == "cpu" else backend_for(settings.arch).memory
+
+
+def next_launch(backend: Backend) -> int:
+    return next(backend.launches)

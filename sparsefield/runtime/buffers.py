@@ -1,0 +1,128 @@
+"""Arrays as compiled code takes them: an address, extents and strides."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import BY_NUMPY
+
+_WIDE = 1 << 31
+_DLPACK_CPU = 1
+_pointer_at = ctypes.c_size_t.from_address
+# NumPy's C interface fixes an array's data pointer as the first member after the object header.
+_DATA_MEMBER = object.__basicsize__
+
+
+class Buffer:
+    """`key` is all that generated code depends on."""
+
+    __slots__ = (
+        "source", "name", "address", "dtype", "shape", "strides", "is_writable", "on_device", "position",
+        "__weakref__",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        source: Any,
+        name: str,
+        address: int,
+        strides: tuple[int, ...],
+        is_writable: bool,
+        on_device: bool,
+    ) -> None:
+        self.source, self.name, self.address = source, name, address
+        self.dtype, self.shape, self.strides = source.dtype, source.shape, strides
+        self.is_writable, self.on_device = is_writable, on_device
+        self.position = 0
+
+    def words(self) -> list[int]:
+        return [self.address, *self.shape, *self.strides]
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.shape) and max(self.shape) >= _WIDE
+
+    @property
+    def overlaps_itself(self) -> bool:
+        """Whether two indices may name the same memory, as in a broadcast array."""
+        reach = self.dtype.itemsize
+        for stride, extent in sorted(
+            (abs(s), n) for s, n in zip(self.strides, self.shape, strict=False) if n > 1
+        ):
+            if stride < reach:
+                return True
+            reach += stride * (extent - 1)
+        return False
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        layout = self.strides and (self.overlaps_itself,)
+        return self.dtype, len(self.shape), layout, self.is_wide, self.is_writable
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address and one past the highest."""
+        if not self.strides or 0 in self.shape:
+            return self.address, self.address + self.source.nbytes
+        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.address + low, self.address + high + self.dtype.itemsize
+
+
+# Captured arrays, and trees that NumPy has views of: storage that an argument may also arrive as.
+watched: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return True
+    return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def _as_array(value: Any, name: str) -> Any:
+    if not is_array(value):
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}; wrap it in numpy.array(...)")
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
+        return np.from_dlpack(value)
+    import cupy
+
+    return cupy.asarray(value) if hasattr(value, "__cuda_array_interface__") else cupy.from_dlpack(value)
+
+
+def buffer_of(value: Any, name: str) -> Buffer:
+    """Describe an array without copying it."""
+    array = value if isinstance(value, np.ndarray) else _as_array(value, name)
+    flags = array.flags
+    strides = () if flags.c_contiguous else array.strides
+    if not isinstance(array, np.ndarray):
+        return Buffer(array, name, array.data.ptr, strides, True, True)
+    if not flags.aligned:
+        raise TypeError(f"{name} is not aligned to its items; pass a copy of it")
+    return Buffer(array, name, _pointer_at(id(array) + _DATA_MEMBER).value, strides, flags.writeable, False)
+
+
+def require_scalar_items(buffer: Buffer) -> None:
+    if buffer.dtype not in BY_NUMPY:
+        remedy = "a.dtype.newbyteorder('=')" if not buffer.dtype.isnative else "an integer or float type"
+        raise TypeError(
+            f"{buffer.name} has dtype {buffer.dtype}, which kernels do not take; use astype with {remedy}"
+        )
+
+
+def overlap_groups(spans: Sequence[tuple[int, int] | None]) -> tuple[int, ...]:
+    """For each span, the lowest position among the spans that it overlaps, directly or through others."""
+    groups, members, end = list(range(len(spans))), list[int](), 0
+    for low, high, position in sorted(
+        (*span, k) for k, span in enumerate(spans) if span and span[0] < span[1]
+    ):
+        members = members if low < end else []
+        members.append(position)
+        end = max(end, high)
+        for member in members[1:] and members:
+            groups[member] = min(members)
+    return tuple(groups)

@@ -1,0 +1,99 @@
+"""Compiled code on disk, keyed on the traced program and on everything that turns it into code.
+
+An entry is a checksum and a marshalled dict, written under a temporary name and then renamed. Anything
+wrong with the folder or an entry only means compiling again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import marshal
+import os
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+
+from sparsefield.runtime.loader import host_features
+from sparsefield.settings import current
+
+SIZE_LIMIT = 512 << 20
+_SUFFIX = ".kernel"
+_CHECKSUM = 32
+_COMPILER = ("", ".fields", ".frontend", ".runtime", ".numba_ext")
+
+
+def folder() -> Path:
+    chosen = current().cache_path or os.environ.get("SPARSEFIELD_CACHE_DIR")
+    if chosen:
+        return Path(chosen)
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "sparsefield")
+
+
+def _location(package: str) -> Path:
+    spec: Any = find_spec(package)
+    return Path(spec.submodule_search_locations[0])
+
+
+@cache
+def _environment() -> bytes:
+    """A digest of the compiler's source, the libraries' versions and the processor."""
+    digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], host_features())).encode())
+    folders = [_location("sparsefield" + part) for part in _COMPILER]
+    folders += [folders[-1] / "passes", folders[0] / "values"]
+    for path in [_location("numba") / "_version.py", *(p for f in folders for p in sorted(f.glob("*.py")))]:
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def _path(key: bytes) -> Path:
+    return folder() / (hashlib.sha256(_environment() + key).hexdigest()[:40] + _SUFFIX)
+
+
+def read(key: bytes) -> dict[str, Any] | None:
+    path = _path(key)
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    if hashlib.sha256(key + data[_CHECKSUM:]).digest() != data[:_CHECKSUM]:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return marshal.loads(data[_CHECKSUM:])  # type: ignore[no-any-return]
+
+
+def write(key: bytes, entry: dict[str, Any]) -> None:
+    path, data = _path(key), marshal.dumps(entry)
+    draft = path.with_suffix(f".{os.urandom(6).hex()}{_SUFFIX}")
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(hashlib.sha256(key + data).digest() + data)
+        draft.replace(path)
+        # Listing a full cache takes a while, so only one write in sixteen does it.
+        if path.name.startswith("0"):
+            evict(SIZE_LIMIT)
+
+
+def entries() -> list[tuple[float, int, Path]]:
+    """The time of last use, the size and the path of each entry."""
+    found = []
+    for path in folder().glob("*" + _SUFFIX):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            found.append((status.st_mtime, status.st_size, path))
+    return found
+
+
+def evict(limit: int) -> None:
+    """Remove the least recently used entries until the rest fit in `limit` bytes."""
+    total = 0
+    for _, size, path in sorted(entries(), reverse=True):
+        total += max(size, 1)
+        if total > limit:
+            path.unlink(missing_ok=True)

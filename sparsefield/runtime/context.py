@@ -1,0 +1,9 @@
+"""The block of memory that every kernel of one target is given. It opens with a fault record."""
+
+# Byte offsets. On the host: the thread pool, the private tables, and the callback that prints.
+POOL, TABLES, PRINTER = 256, 264, 272
+# On the device: how many bytes of lines were sent, where they go, and how many fit.
+SENT, LINES, LINES_ROOM = 256, 264, 272
+SIZE = 320
+# A site is a kernel's number shifted by this much, plus the number of one of its subjects.
+SUBJECT_BITS = 32

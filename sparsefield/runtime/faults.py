@@ -1,0 +1,67 @@
+"""Recording the first fault in compiled code, and turning the record into an exception.
+
+A record is `kind, site, count, values...` in 64-bit words. A kind of 0 means that there is none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sparsefield.dtypes import i64
+from sparsefield.errors import CapacityError
+from sparsefield.frontend import raw
+from sparsefield.frontend.func import cold
+from sparsefield.frontend.markers import static
+
+WORDS = 32
+VALUE_LIMIT = WORDS - 3
+KINDS = ("", "index", "entry", "inactive", "division", "full", "memory", "triplet", "assert", "foreign")
+_MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
+
+
+@cold
+def record(_: None, context: int, kind: int, site: int, *values: int) -> int:
+    if raw.load(i64, context, "monotonic") == 0:
+        if raw.swap_if(i64, context, 0, kind) == 0:
+            raw.store(i64, context + 8, site)
+            raw.store(i64, context + 16, len(values))
+            for position, value in static(enumerate(values[:VALUE_LIMIT])):
+                raw.store(i64, context + 24 + 8 * position, value)
+    return 0
+
+
+def _halves(values: Sequence[int]) -> tuple[list[int], tuple[int, ...]]:
+    middle = len(values) // 2
+    return list(values[:middle]), tuple(values[middle:])
+
+
+def outside(name: str, index: Sequence[int], shape: Sequence[int], offset: Sequence[int] = ()) -> str:
+    start = f" and offset {tuple(offset)}" if any(offset) else ""
+    return f"index {list(index)} is outside {name}, of shape {tuple(shape)}{start}"
+
+
+def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where: str = "") -> Exception:
+    """The exception for a record. `name` is what the user calls the thing that faulted."""
+    kind, values = KINDS[words[0]], words[3 : 3 + words[2]]
+    error: Any = IndexError
+    if kind == "index":
+        text = f"{outside(name, *_halves(values), offset)}. {_MODES}"
+    elif kind == "entry":
+        text = f"index {values[0]} is outside a vector or matrix axis of length {values[1]}. {_MODES}"
+    elif kind == "triplet":
+        text = outside(f"the matrix {name}", *_halves(values))
+    elif kind == "inactive":
+        text = f"cell {list(values)} of {name} is inactive, and no_activate forbids activating it"
+    elif kind == "division":
+        error, text = ZeroDivisionError, f"integer division of {values[0]} by zero"
+    elif kind == "full":
+        error = CapacityError
+        text = f"the list {name}{list(values[1:]) or ''} is full at {values[0]} elements; declare it longer"
+    elif kind == "memory":
+        error = MemoryError
+        text = f"out of memory for {name}: {values[0]:,} more bytes were refused"
+        text += "; raise device_memory_GB in init" if values[1] else ""
+    else:
+        error, text = (AssertionError if kind == "assert" else RuntimeError), name
+    return error(where + text)  # type: ignore[no-any-return]

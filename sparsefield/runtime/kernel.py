@@ -1,0 +1,179 @@
+"""`jit`: a Python function that runs as compiled, parallel code."""
+
+from __future__ import annotations
+
+import functools
+import time
+import warnings
+import weakref
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from sparsefield.errors import CompileError, CompileWarning
+from sparsefield.frontend.entry import trace
+from sparsefield.frontend.inlining import inline
+from sparsefield.frontend.program import Program, state
+from sparsefield.frontend.source import Source
+from sparsefield.runtime import profiler
+from sparsefield.runtime.arguments import Call, Outline, Parameter, parameter_for
+from sparsefield.runtime.backend import backend_for, launching
+from sparsefield.runtime.buffers import overlap_groups, watched
+from sparsefield.runtime.launch import Launch, settle_operands
+from sparsefield.settings import Settings, current
+
+kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
+
+
+def _aliasing(call: Call) -> Any:
+    """Which array arguments share storage, with each other or with something that may be captured."""
+    others = list(watched) if watched else []
+    if not others and all(
+        type(b.source).__name__ == "ndarray" and b.source.flags.owndata for b in call.buffers
+    ):
+        if len({buffer.address for buffer in call.buffers}) == len(call.buffers):
+            return None
+    groups = overlap_groups([thing.span for thing in call.buffers + others])
+    count = len(call.buffers)
+    shared = frozenset(
+        (group, id(other)) for group, other in zip(groups[count:], others, strict=True) if group < count
+    )
+    return (groups[:count], shared) if shared or groups[:count] != tuple(range(count)) else None
+
+
+class Kernel:
+    """Compiled at its first call with each kind of arguments. Captured values freeze then."""
+
+    is_routine = is_upkeep = False
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.source = Source(function)
+        functools.update_wrapper(self, function)
+        self._count = function.__code__.co_argcount
+        self.forget()
+        kernels.add(self)
+
+    def forget(self) -> None:
+        self._launches: dict[Any, Launch] = {}
+        self._parameters: list[Parameter] | None = None
+        self._latest: Any = None
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.source.function.__qualname__
+
+    def settings(self) -> Settings:
+        return current()
+
+    def _describe_parameters(self) -> list[Parameter]:
+        parameters = self.source.signature.parameters
+        if any(parameter.kind.name.startswith("VAR_") for parameter in parameters.values()):
+            where = self.source.describe(self.source.definition.lineno)
+            raise CompileError(f"a kernel cannot take *args or **kwargs; name each parameter\n{where}")
+        annotations = {} if self.is_routine else self.source.annotations
+        self._parameters = [parameter_for(name, annotations.get(name)) for name in parameters]
+        return self._parameters
+
+    def _bind(self, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, Call, Any]:
+        parameters = self._parameters if self._parameters is not None else self._describe_parameters()
+        if keywords or len(arguments) != len(parameters):
+            bound = self.source.signature.bind(*arguments, **keywords)
+            bound.apply_defaults()
+            arguments = tuple(bound.arguments.values())
+        call = Call()
+        key: Any = tuple([parameter.bind(value, call) for parameter, value in zip(parameters, arguments)])  # noqa: B905
+        if len(call.buffers) > 1 or (call.buffers and watched):
+            key = key, _aliasing(call)
+        return key, call, arguments
+
+    def _trace(self, call: Call, arguments: Any, settings: Settings) -> Program:
+        program = Program(self.source.function.__qualname__, settings, self.is_routine)
+        call.begin_tracing()
+        triples = zip(self.source.signature.parameters, self._parameters or (), arguments, strict=True)
+        trace(program, self.source, lambda: {name: kind.trace(value, call) for name, kind, value in triples})
+        return program
+
+    def _specialise(self, key: Any, call: Call, arguments: Any) -> Launch:
+        settings = self.settings()
+        program = self._trace(call, arguments, settings)
+        for site, text in () if self.source.is_library else program.warnings:
+            warnings.warn_explicit(text, CompileWarning, *program.locate(site))
+        launch = Launch(program, call, backend_for(settings.arch), self.is_upkeep)
+        launch.record = program, launch.entry, Outline(call, arguments)
+        table = self._launches
+        table[key] = launch
+        for thing in call.identities:
+            # The key holds an object's id, so it must go before that id can be used again.
+            has_weak_references = type(thing).__weakrefoffset__
+            launch.watchers.append(
+                weakref.ref(thing, lambda _: table.pop(key, None)) if has_weak_references else thing
+            )
+        return launch
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if state.program is not None:
+            return inline(self.source, arguments, keywords)
+        with launching:
+            key, call, arguments = self._bind(arguments, keywords)
+            launch = self._launches.get(key) or self._specialise(key, call, arguments)
+            self._latest = launch.record
+            if not launch.program.settings.kernel_profiler:
+                return launch.backend.call(launch, call.words, call.buffers)
+            launch.backend.wait()
+            start = time.perf_counter()
+            result = launch.backend.call(launch, call.words, call.buffers)
+            launch.backend.wait()
+            profiler.record(launch.program.name, time.perf_counter() - start)
+            return result
+
+    def _last(self) -> tuple[Program, dict[str, Any]]:
+        if self._latest is None:
+            raise RuntimeError(f"call {self.source.code.co_name} first: its code depends on its arguments")
+        return self._latest[0], self._latest[1]
+
+    def explain(self) -> str:
+        """For each line of the latest call's code: what was made parallel or moved, and what was not, and why."""
+        from sparsefield.runtime.report import explanation
+
+        return explanation(*self._last())
+
+    def _compilation(self, program: Program) -> Any:
+        from sparsefield.numba_ext.compiler import Compilation
+
+        with launching:
+            return Compilation(program)
+
+    def inspect_ir(self) -> str:
+        """The statements that the passes left, for the latest call."""
+        return repr(self._compilation(self._last()[0]).region)
+
+    def inspect_llvm(self) -> str:
+        """The optimised LLVM IR of the latest call."""
+        return str(self._compilation(self._last()[0]).module)
+
+    def inspect_asm(self) -> str:
+        """The assembly of the latest call: the processor's, or PTX on the device."""
+        return str(self._compilation(self._last()[0]).assembly())
+
+    def inspect_ptx(self, *arguments: Any, **keywords: Any) -> str:
+        """The PTX for these arguments, or for the latest call. It needs no device."""
+        with launching:
+            if self._latest is None or arguments or keywords:
+                _, call, given = self._bind(arguments, keywords)
+            else:
+                call, given = self._latest[2].restore()
+            program = self._trace(call, given, self.settings()._replace(arch="cuda"))
+            settle_operands(program)
+        return str(self._compilation(program).assembly())
+
+
+def jit(function: Callable[..., Any]) -> Kernel:
+    """Compile a function as a kernel. Each outermost `for` loop in it runs in parallel."""
+    return Kernel(function)
+
+
+def data_oriented(cls: type) -> type:
+    """Mark a class whose methods are kernels and funcs. `self` is known at compile time."""
+    return cls

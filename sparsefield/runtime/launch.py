@@ -1,0 +1,92 @@
+"""A program that is ready to run: its code, its frame, and the trees that it captured."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sparsefield.fields.tree import Tree
+from sparsefield.frontend.program import HEADER_WORDS, Program
+from sparsefield.runtime.arguments import Call, word_format
+from sparsefield.runtime.buffers import Buffer, overlap_groups
+from sparsefield.runtime.context import SUBJECT_BITS
+from sparsefield.values.types import rebuild
+
+_numbers = itertools.count(1)
+
+
+def _unflatten(outline: Any, scalars: Iterator[Any]) -> Any:
+    if isinstance(outline, tuple):
+        return tuple(_unflatten(part, scalars) for part in outline)
+    return rebuild(outline, scalars)
+
+
+def settle_operands(program: Program) -> None:
+    """Group the operands by the storage that they share, and refuse writes to read-only arrays."""
+    program.groups = overlap_groups([getattr(owner, "span", None) for owner in program.owners])
+    for operand, owner in enumerate(program.owners):
+        if isinstance(owner, Buffer) and operand in program.written and not owner.is_writable:
+            if not program.is_routine:
+                raise ValueError(f"{program.name} writes to {owner.name}, which is read-only; pass a copy")
+        is_elsewhere = isinstance(owner, Buffer) and owner.on_device and not program.on_device
+        if is_elsewhere:
+            raise TypeError(f"{owner.name} is on the GPU; call sf.init(arch=sf.cuda), or pass a NumPy array")
+
+
+class Launch:
+    def __init__(self, program: Program, call: Call, backend: Any, is_upkeep: bool) -> None:
+        self.program, self.backend, self.is_upkeep = program, backend, is_upkeep
+        settle_operands(program)
+        self.entry, functions = backend.code_for(program)
+        self.number = next(_numbers)
+        self.written = [program.owners.index(buffer) in program.written for buffer in call.buffers]
+        # A tree that is itself the key of this launch must not be kept alive by it.
+        keys = set(map(id, call.identities))
+        self.owners = [
+            None if owner in call.buffers else weakref.proxy(owner) if id(owner) in keys else owner
+            for owner in program.owners
+        ]
+        self.trees = [owner for owner in self.owners if isinstance(owner, Tree)]
+        program.owners = []
+        self.stages = [(stage, functions.get(stage[1])) for stage in self.entry["stages"]]
+        self.frame = np.zeros(self.entry["frame_words"], np.int64)
+        backend.prepare(self)
+        self.frame[:HEADER_WORDS] = backend.context, 0, self.number << SUBJECT_BITS
+        for word, value in program.captured:
+            self.frame[word] = value
+        self.memory = memoryview(self.frame)
+        self.pack = struct.Struct("=" + "".join(call.formats)).pack_into
+        self.unpack = (
+            program.result and struct.Struct("=" + "".join(map(word_format, program.result[1]))).unpack_from
+        )
+        self.watchers: list[Any] = []
+        self.record: Any = None
+
+    def run(self, words: list[Any]) -> Any:
+        backend, owners = self.backend, self.owners
+        for tree in self.trees:
+            if tree.needs_attention:
+                tree.check()
+                tree.collect()
+        self.pack(self.memory, 8 * HEADER_WORDS, *words)
+        if not self.program.is_routine:
+            self.memory[1] = next(backend.launches)
+        for stage, function in self.stages:
+            if function is not None:
+                for operand in stage[2]:
+                    owners[operand].listed.clear()
+                backend.run(self, function, stage)
+            elif stage[0] == "collect":
+                owners[stage[1]].collect()
+            else:
+                tree = owners[stage[1]]
+                tree.list_active(tree.layout.levels[stage[2]], (self.number << SUBJECT_BITS) + stage[3])
+        if self.unpack:
+            scalars = self.unpack(backend.results(self), 8 * self.program.words)
+            return _unflatten(self.program.result[0], iter(scalars))
+        return None

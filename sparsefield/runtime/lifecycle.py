@@ -1,0 +1,154 @@
+"""`init`, `reset` and `sync`."""
+
+from __future__ import annotations
+
+import operator
+import os
+import warnings
+from typing import Any
+
+from sparsefield.dtypes import as_dtype, f32, f64, i32, i64
+from sparsefield.fields.tree import living
+from sparsefield.runtime import profiler
+from sparsefield.runtime.backend import backend_for, backends, launching
+from sparsefield.runtime.kernel import kernels
+from sparsefield.runtime.threads import THREAD_LIMIT
+from sparsefield.settings import Settings, available_cores, install
+
+SWITCHES = (
+    "demote",
+    "forward",
+    "lookups",
+    "stencil",
+    "hoist",
+    "promote",
+    "dead_stores",
+    "reduce",
+    "version",
+    "scatter",
+)
+_MODES = ("raise", "zero", "unchecked")
+_IGNORED = frozenset(
+    """ad_stack_size allow_nv_shader_extension auto_mesh_local_default_occupacy cache_loop_invariant_global_vars
+    cfg_optimization check_out_of_bound cpu_block_dim_adaptive cuda_stack_limit default_cpu_block_dim
+    default_gpu_block_dim default_up demote_dense_struct_fors demote_no_access_mesh_fors detect_read_only
+    experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg half2_vectorization
+    log_level lower_access make_block_local make_cpu_multithreading_loop make_mesh_block_local make_thread_local
+    max_block_dim mesh_localize_all_attr_mappings mesh_localize_from_end_mapping mesh_localize_to_end_mapping
+    move_loop_invariant_outside_if num_compile_threads offline_cache_cleaning_factor offline_cache_cleaning_policy
+    offline_cache_max_size_of_files opt_level optimize_mesh_reordered_mapping print_accessor_ir
+    print_full_traceback print_ir print_ir_dbg_info print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir
+    print_kernel_llvm_ir_optimized print_preprocessed_ir print_struct_llvm_ir quant_opt_atomic_demotion
+    quant_opt_store_fusion real_matrix_scalarize require_version saturating_grid_dim short_circuit_operators
+    simplify_after_lower_access simplify_before_lower_access timeline unrolling_limit use_llvm verbose
+    verbose_kernel_launches vk_api_version""".split()
+)
+_OTHER_GPUS = ("vulkan", "metal", "opengl", "gles", "dx11", "dx12", "amdgpu")
+
+
+def _choose_arch(arch: Any, enable_fallback: bool) -> str:
+    wanted = ["cpu"] if arch is None else list(arch) if isinstance(arch, list | tuple) else [arch]
+    if not wanted or not all(name in ("cpu", "cuda", "gpu", *_OTHER_GPUS) for name in wanted):
+        raise ValueError(f"arch must be sf.cpu, sf.cuda or sf.gpu, not {arch!r}")
+    problem = f"sparsefield has no {wanted[0]} back end, only the CPU and CUDA"
+    for name in wanted:
+        if name == "cpu":
+            return "cpu"
+        if name in ("cuda", "gpu"):
+            try:
+                backend_for("cuda")
+                return "cuda"
+            except RuntimeError as error:
+                problem = str(error)
+    if not enable_fallback:
+        raise RuntimeError(problem)
+    if "gpu" not in wanted:
+        warnings.warn(f"{problem}; running on the CPU", RuntimeWarning, stacklevel=3)
+    return "cpu"
+
+
+def _validate(settings: Settings, others: dict[str, Any]) -> None:
+    if unknown := sorted(set(others) - _IGNORED):
+        raise TypeError(f"init() got unknown options {unknown}")
+    if settings.default_fp not in (f32, f64) or settings.default_ip not in (i32, i64):
+        raise ValueError("default_fp must be f32 or f64, and default_ip i32 or i64")
+    if settings.out_of_bounds not in _MODES:
+        raise ValueError(f"out_of_bounds must be one of {_MODES}, not {settings.out_of_bounds!r}")
+    if not 1 <= settings.threads <= THREAD_LIMIT:
+        raise ValueError(f"cpu_max_num_threads must be 1 to {THREAD_LIMIT}, not {settings.threads}")
+    if unknown := sorted(set(settings.disabled_passes) - set(SWITCHES)):
+        raise ValueError(f"there are no passes {unknown}; there are {', '.join(SWITCHES)}")
+    if settings.device_memory_GB <= 0 or not 0 <= settings.device_memory_fraction <= 1:
+        raise ValueError("device_memory_GB must be positive, and device_memory_fraction between 0 and 1")
+    if others:
+        warnings.warn(f"init() ignores Taichi's options {sorted(others)}", UserWarning, stacklevel=3)
+
+
+def init(
+    arch: Any = None,
+    default_fp: Any = None,
+    default_ip: Any = None,
+    *,
+    debug: bool = False,
+    fast_math: bool = True,
+    cpu_max_num_threads: int | None = None,
+    offline_cache: bool = True,
+    offline_cache_file_path: str | os.PathLike[str] | None = None,
+    advanced_optimization: bool = True,
+    disabled_passes: Any = (),
+    out_of_bounds: str = "raise",
+    kernel_profiler: bool = False,
+    random_seed: int = 0,
+    device_memory_GB: float = 1.0,
+    device_memory_fraction: float = 0.0,
+    enable_fallback: bool = True,
+    **others: Any,
+) -> None:
+    """Choose the target and the options. Fields made before are destroyed, and kernels compile afresh."""
+    threads = min(available_cores(), THREAD_LIMIT) if cpu_max_num_threads is None else cpu_max_num_threads
+    settings = Settings(
+        default_fp=f32 if default_fp in (None, float) else as_dtype(default_fp),
+        default_ip=i32 if default_ip in (None, int) else as_dtype(default_ip),
+        debug=bool(debug),
+        fast_math=bool(fast_math),
+        threads=operator.index(threads),
+        offline_cache=bool(offline_cache),
+        cache_path=None if offline_cache_file_path is None else os.fspath(offline_cache_file_path),
+        advanced_optimization=bool(advanced_optimization),
+        disabled_passes=tuple(
+            sorted([disabled_passes] if isinstance(disabled_passes, str) else disabled_passes)
+        ),
+        out_of_bounds=out_of_bounds,
+        kernel_profiler=bool(kernel_profiler),
+        random_seed=operator.index(random_seed),
+        device_memory_GB=device_memory_GB,
+        device_memory_fraction=device_memory_fraction,
+    )
+    _validate(settings, others)
+    _restart(settings._replace(arch=_choose_arch(arch, enable_fallback)))
+
+
+def _restart(settings: Settings) -> None:
+    with launching:
+        try:
+            sync()
+        finally:
+            for tree in list(living):
+                tree.destroy()
+            for kernel in list(kernels):
+                kernel.forget()
+            for backend in backends.values():
+                backend.restart()
+            profiler.clear_kernel_profiler_info()
+            install(settings)
+
+
+def reset() -> None:
+    """Destroy every field, and go back to the default options."""
+    _restart(Settings())
+
+
+def sync() -> None:
+    """Wait for the device, print its lines and raise its fault. Kernels on the CPU have finished already."""
+    if "cuda" in backends:
+        backends["cuda"].wait()

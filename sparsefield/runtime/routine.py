@@ -1,0 +1,49 @@
+"""Routines: the package's own compiled functions. They are serial, unchecked, and 64-bit by default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sparsefield.frontend.entry import routine_settings
+from sparsefield.frontend.markers import parallel
+from sparsefield.runtime.kernel import Kernel, kernels
+from sparsefield.settings import Settings
+
+__all__ = ["Routine", "parallel", "routine"]
+
+
+class Routine(Kernel):
+    """An upkeep routine runs inside another kernel's launch, and leaves any fault for that one to raise."""
+
+    is_routine = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arch: str = "cpu",
+        reassociate: bool = False,
+        is_upkeep: bool = False,
+    ) -> None:
+        super().__init__(function)
+        self._settings, self.is_upkeep = routine_settings(arch, reassociate), is_upkeep
+        if arch == "cpu":
+            kernels.discard(self)
+
+    def settings(self) -> Settings:
+        return self._settings
+
+    def entry_point(self, *arguments: Any) -> Any:
+        """The compiled function for arguments like these, for a routine of one stage."""
+        ((_, function),) = self._specialise(*self._bind(arguments, {})).stages
+        return function
+
+
+def routine(function: Any = None, *, reassociate: bool = False) -> Any:
+    """Compile a function as a routine. `reassociate` lets sums of floats be reordered, and so vectorise."""
+    return (
+        partial(routine, reassociate=reassociate)
+        if function is None
+        else Routine(function, reassociate=reassociate)
+    )

@@ -1,0 +1,380 @@
+"""Run-time scalars, and the arithmetic that types them.
+
+Every function here computes at once on Python numbers, and emits an operation on a `Scalar`. A
+Python number takes part in promotion as `default_ip` or `default_fp`, but is rounded only once, to
+the type of the result.
+"""
+
+from __future__ import annotations
+
+import random as python_random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import DataType, as_dtype, i32, i64, promote, u1
+from sparsefield.frontend.program import active, state
+from sparsefield.settings import current
+from sparsefield.values import numbers
+
+NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+COMPARISONS = frozenset(("lt", "le", "gt", "ge", "eq", "ne"))
+_REAL = frozenset(("sqrt", "rsqrt", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "exp", "log"))
+_REAL |= {"sinh", "cosh", "asinh", "acosh", "atanh", "exp2", "expm1", "log2", "log10", "log1p"}
+_REAL |= {"cbrt", "erf", "erfc", "tgamma", "lgamma"}
+_BITWISE = frozenset(("and", "or", "xor", "shl", "shr", "lshr"))
+_DIVISIONS = frozenset(("floordiv", "mod", "raw_div", "raw_mod"))
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, SCALARS):
+            return NotImplemented
+        return binary(name, other, self) if reflected else binary(name, self, other)
+
+    return method
+
+
+class Scalar:
+    """A number known only when the kernel runs. `value` is set where it is a typed constant."""
+
+    __slots__ = ("id", "dtype", "value")
+    __array_ufunc__ = None
+
+    def __init__(self, id: int, dtype: DataType, value: int | float | None = None) -> None:
+        self.id, self.dtype, self.value = id, dtype, value
+
+    def read(self) -> Scalar:
+        return self
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Any:
+        return unary("neg", self)
+
+    def __pos__(self) -> Any:
+        return self.read()
+
+    def __abs__(self) -> Any:
+        return unary("abs", self)
+
+    def __invert__(self) -> Any:
+        return unary("invert", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "this value is known only when the kernel runs, but is needed at compile time; "
+            "decorate the function that uses it with @sf.func, or pass it as sf.template()"
+        )
+
+    def __index__(self) -> int:
+        if isinstance(self.value, int):
+            return self.value
+        return bool(self)
+
+    def __float__(self) -> float:
+        return float(bool(self) if self.value is None else self.value)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} value>"
+
+
+class Reference(Scalar):
+    """A variable or a cell. It is read each time that it is used."""
+
+    __slots__ = ()
+
+    def read(self) -> Scalar:
+        raise NotImplementedError
+
+    def store(self, value: Any) -> None:
+        raise NotImplementedError
+
+    def atomic(self, operator: str, value: Any) -> Scalar:
+        """Combine `value` into the place and return what it held before."""
+        old = self.read()
+        self.store(binary(operator, old, value))
+        return old
+
+    def pick(self, entries: Sequence[Any], index: Scalar) -> Reference | None:
+        """`entries[index]` by address arithmetic, where the entries, starting here, are evenly spaced."""
+        return None
+
+
+SCALARS = (Scalar, *NUMBERS)
+
+
+def tracing() -> bool:
+    return state.program is not None
+
+
+def read(x: Any) -> Any:
+    return x.read() if isinstance(x, Reference) else x
+
+
+def assign(target: Any, value: Any) -> None:
+    if not isinstance(target, Reference):
+        raise TypeError("this is not a variable or a cell, so it cannot be assigned; copy it to a variable")
+    target.store(value)
+
+
+def resolve(dtype: Any) -> DataType:
+    """`as_dtype`, with `int` and `float` meaning the defaults of the code being traced."""
+    if state.program is not None and (dtype is int or dtype is float):
+        return state.program.settings.default_ip if dtype is int else state.program.settings.default_fp
+    return as_dtype(dtype)
+
+
+def dtype_of(x: Any) -> DataType:
+    if isinstance(x, Scalar):
+        return x.dtype
+    settings = current() if state.program is None else state.program.settings
+    if isinstance(x, float | np.floating):
+        return settings.default_fp
+    if isinstance(x, bool | np.bool_):
+        return u1
+    if isinstance(x, int | np.integer):
+        return settings.default_ip
+    raise TypeError(f"expected a number, not {type(x).__name__}")
+
+
+def emit(code: str, dtype: DataType, *arguments: Scalar, attribute: Any = None) -> Scalar:
+    """A new value from arguments that have been read and have the right types."""
+    return Scalar(active().emit(code, dtype, tuple([a.id for a in arguments]), attribute), dtype)
+
+
+def effect(code: str, *arguments: Scalar, attribute: Any = None) -> None:
+    """An operation without a result."""
+    active().emit(code, None, tuple([a.id for a in arguments]), attribute)
+
+
+def typed(x: Any, dtype: DataType | None = None) -> Scalar:
+    """`x` as a run-time value of `dtype`, or of its own type."""
+    if isinstance(x, Scalar):
+        x = x.read()
+        if dtype is None or x.dtype is dtype:
+            return x
+        if x.value is None:
+            return emit("cast", dtype, x)
+        x = x.value
+    elif not isinstance(x, NUMBERS):
+        raise TypeError(f"expected a scalar, not {type(x).__name__}")
+    elif dtype is None:
+        dtype = dtype_of(x)
+        _require_fit(x, dtype)
+    number = dtype.convert(x)
+    return Scalar(active().constant(number, dtype), dtype, number)
+
+
+def _require_fit(x: Any, dtype: DataType) -> None:
+    if not dtype.is_float and not isinstance(x, Scalar):
+        lowest = dtype.min if dtype.is_signed else -dtype.max
+        if not lowest <= int(x) <= dtype.max:
+            raise TypeError(f"{x} does not fit {dtype}; write sf.i64({x}) or set default_ip=sf.i64")
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    dtype = resolve(dtype)
+    return typed(x, dtype) if tracing() else dtype.convert(x)
+
+
+def bit_cast(x: Any, dtype: Any) -> Any:
+    source, dtype = dtype_of(x), resolve(dtype)
+    if source.bits != dtype.bits:
+        raise TypeError(f"bit_cast needs types of one size, not {source} and {dtype}; use cast")
+    if not tracing():
+        return np.array(source.convert(x), source.dtype).view(dtype.dtype).item()
+    return emit("bit_cast", dtype, typed(x))
+
+
+def truth(x: Any) -> Scalar:
+    return typed(x, u1)
+
+
+def select(condition: Any, a: Any, b: Any) -> Any:
+    if not isinstance(condition, Scalar):
+        if not isinstance(a, Scalar) and not isinstance(b, Scalar):
+            return a if condition else b
+    dtype = promote(dtype_of(a), dtype_of(b))
+    _require_fit(a, dtype)
+    _require_fit(b, dtype)
+    return emit("select", dtype, truth(condition), typed(a, dtype), typed(b, dtype))
+
+
+def unary(name: str, x: Any) -> Any:
+    if not isinstance(x, Scalar):
+        return numbers.unary(name, x, dtype_of(x))
+    x = x.read()
+    dtype = x.dtype
+    if name == "not":
+        return binary("eq", x, typed(0, dtype))
+    if name in _REAL:
+        x = x if dtype.is_float else typed(x, resolve(float))
+        return 1 / emit("sqrt", x.dtype, x) if name == "rsqrt" else emit(name, x.dtype, x)
+    if name == "isnan":
+        return binary("ne", x, x)
+    if name == "isinf":
+        return binary("eq", unary("abs", x), float("inf"))
+    if dtype.is_float:
+        if name in ("invert", "popcnt", "clz"):
+            raise TypeError(f"{name} needs an integer, not {dtype}; cast it first")
+        return emit(name, dtype, x)
+    if name == "neg":
+        return emit("sub", dtype, typed(0, dtype), x)
+    if name == "invert":
+        return emit("xor", dtype, x, typed(-1, dtype))
+    if name in ("floor", "ceil", "round", "rint", "trunc") or (name == "abs" and not dtype.is_signed):
+        return x
+    return emit(name, dtype, x)
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    if not isinstance(a, Scalar) and not isinstance(b, Scalar):
+        if not (tracing() and b == 0 and (name in _DIVISIONS or name == "truediv")):
+            return numbers.binary(name, a, b, dtype_of(a))
+    if name in ("logical_and", "logical_or"):
+        return emit(name[8:], u1, truth(a), truth(b))
+    left, right = dtype_of(a), dtype_of(b)
+    dtype = promote(left, right)
+    if not dtype.is_float:
+        return _integer_binary(name, a, b, left if name in ("shl", "shr", "lshr") else dtype)
+    if name in _BITWISE:
+        raise TypeError(f"bit operations need integers, not {left} and {right}; cast them first")
+    a = typed(a, dtype)
+    if name == "pow" and isinstance(b, NUMBERS) and abs(b) <= 32 and b == int(b):
+        return _power(a, int(b))
+    b = typed(b, dtype)
+    if name in COMPARISONS:
+        return emit(name, u1, a, b)
+    if name == "floordiv":
+        return emit("floor", dtype, a / b)
+    if name == "mod":
+        return a - b * (a // b)
+    return emit("truediv" if name == "raw_div" else name, dtype, a, b)
+
+
+def _integer_binary(name: str, a: Any, b: Any, dtype: DataType) -> Scalar:
+    if name in ("truediv", "atan2"):
+        return binary(name, typed(a, resolve(float)), typed(b, resolve(float)))
+    _require_fit(a, dtype)
+    _require_fit(b, dtype)
+    if name == "pow" and not isinstance(b, Scalar):
+        if b < 0:
+            raise TypeError("an integer cannot be raised to a negative power; cast the base to a float")
+        return _power(typed(a, dtype), int(b))
+    a, b = typed(a, dtype), typed(b, dtype)
+    if name in COMPARISONS:
+        return emit(name, u1, a, b)
+    program = active()
+    if name in _DIVISIONS and not b.value and not program.is_routine:
+        report(b != 0, "division", "", a)
+    if dtype is u1 and name in ("add", "sub"):
+        program.warn("two truth values add as u1, so 1 + 1 is 0; write int(a) + int(b) to count them")
+    return emit(name, dtype, a, b)
+
+
+def _power(base: Scalar, exponent: int) -> Scalar:
+    if exponent < 0:
+        return typed(1, base.dtype) / _power(base, -exponent)
+    if exponent < 2:
+        return base if exponent else typed(1, base.dtype)
+    half = _power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def report(ok: Any, kind: str, name: str, *values: Any) -> None:
+    """Record a fault of this kind unless `ok`, and carry on."""
+    words = [typed(value, i64) for value in values]
+    effect("check", truth(ok), *words, attribute=(kind, active().subject(name)))
+
+
+def inside(index: Any, extent: Any) -> Scalar:
+    """Whether `0 <= index < extent`."""
+    return emit("inside", u1, typed(index, i64), typed(extent, i64))
+
+
+def bounded(x: Any, lowest: int, highest: int) -> Any:
+    """`x`, with a promise to the optimiser that it lies in a closed range."""
+    if not isinstance(x, Scalar):
+        return x
+    return emit("bounded", x.dtype, x.read(), attribute=(lowest, max(lowest, highest)))
+
+
+class _Picked(Reference):
+    """One of several scalars, chosen at run time by comparing the index with each position."""
+
+    __slots__ = ("entries", "index")
+
+    def __init__(self, entries: Sequence[Any], index: Scalar) -> None:
+        self.entries, self.index, self.value = entries, index, None
+        self.dtype = dtype_of(entries[0])
+        for entry in entries:
+            self.dtype = promote(self.dtype, dtype_of(entry))
+
+    def read(self) -> Scalar:
+        chosen = typed(0, self.dtype)
+        for position, entry in enumerate(self.entries):
+            chosen = select(self.index == position, typed(entry, self.dtype), chosen)
+        return chosen
+
+    def store(self, value: Any) -> None:
+        from sparsefield.frontend.control import when
+
+        value = read(value)
+        for position, entry in enumerate(self.entries):
+            with when(self.index == position):
+                assign(entry, value)
+
+    def atomic(self, operator: str, value: Any) -> Scalar:
+        from sparsefield.frontend.control import when
+        from sparsefield.frontend.variables import declare
+
+        value, old = read(value), declare(typed(0, self.dtype))
+        for position, entry in enumerate(self.entries):
+            with when(self.index == position):
+                if not isinstance(entry, Reference):
+                    assign(entry, value)
+                old.store(entry.atomic(operator, value))
+        return old.read()
+
+
+def pick(entries: Sequence[Any], index: Any) -> Any:
+    """The entry at an index that may be known only at run time."""
+    index = read(index)
+    if dtype_of(index).is_float:
+        raise TypeError("an index must be an integer; write int(index)")
+    if not isinstance(index, Scalar):
+        return entries[index]
+    if index.value is not None and 0 <= index.value < len(entries):
+        return entries[int(index.value)]
+    if index.dtype.bits < 32:
+        index = typed(index, i32)
+    if active().settings.out_of_bounds == "raise":
+        report(inside(index, len(entries)), "entry", "", index, len(entries))
+    direct = entries[0].pick(entries, index) if isinstance(entries[0], Reference) else None
+    return _Picked(list(entries), index) if direct is None else direct
+
+
+def random(dtype: Any) -> Any:
+    """Uniform on [0, 1) for a float type, and over every value of an integer type."""
+    dtype = resolve(dtype)
+    if not tracing():
+        return python_random.random() if dtype.is_float else python_random.randint(dtype.min, dtype.max)
+    from sparsefield.frontend.randomness import draw
+
+    return draw(dtype)

@@ -1,0 +1,65 @@
+"""Every test starts from a fresh `init` on the target that `--arch` names.
+
+`cuda` needs a device. `emulated` runs the device's code and runtime on the host; see `emulation.py`.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import sparsefield as sf
+
+sys.path.insert(0, str(Path(__file__).parent / "support"))
+
+_ALWAYS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=20, **_ALWAYS)
+settings.register_profile("long", max_examples=500, **_ALWAYS)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--arch", default="cpu", choices=("cpu", "cuda", "emulated"), help="where kernels run")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+    config.addinivalue_line("markers", "cpu_only: tests something that only the CPU target does")
+    os.environ.setdefault("SPARSEFIELD_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
+
+
+@pytest.fixture
+def arch(request):
+    return request.config.getoption("--arch")
+
+
+@pytest.fixture
+def init(arch):
+    """`sf.init` on the target under test."""
+
+    def start(**options):
+        if arch == "emulated":
+            import emulation
+
+            emulation.install()
+        sf.init(**{"arch": sf.cpu if arch == "cpu" else sf.cuda, "enable_fallback": False, **options})
+
+    return start
+
+
+@pytest.fixture(autouse=True)
+def fresh(request, arch, init):
+    if request.node.get_closest_marker("cpu_only") and arch != "cpu":
+        pytest.skip("only the CPU target does this")
+    if request.node.get_closest_marker("gpu") and arch != "cuda":
+        pytest.skip("needs a CUDA device and --arch=cuda")
+    try:
+        init()
+    except RuntimeError as error:
+        if arch != "cuda":
+            raise
+        pytest.skip(str(error))
+    yield
+    sf.reset()
