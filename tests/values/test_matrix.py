@@ -103,7 +103,7 @@ def test_assignment_through_every_kind_of_subscript(evaluate):
         m[:, 0] = 7
         m[0, i] += 1
         v.xy = v.yx
-        v.z = 4.9
+        v.z = 4.0
         v[i] *= 5
         return m, v
 
