@@ -22,6 +22,9 @@ _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "p
 def _machine(effort: int) -> Any:
     triple, name, features = host_features()
     target = llvm.Target.from_triple(triple)
+    if triple.startswith("x86"):
+        # LLVM would reach for these on interleaved fields, where they are slower than scalar code.
+        features += ",+prefer-no-gather,+prefer-no-scatter"
     return target.create_target_machine(name, features, opt=effort, reloc="pic", codemodel="small")
 
 

@@ -15,6 +15,7 @@ from sparsefield.numba_ext.passes.hoist import hoist
 from sparsefield.numba_ext.passes.lookups import share_lookups
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
+from sparsefield.numba_ext.passes.rows import shape_rows
 from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
@@ -31,6 +32,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("stencil", simplify),
     ("hoist", hoist),
     ("hoist", simplify),
+    ("lookups", share_lookups),
     ("promote", promote),
     ("forward", forward),
     ("dead_stores", remove_dead_stores),
@@ -40,6 +42,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("version", version_loops),
     ("scatter", privatise_scatters),
     (None, finish),
+    ("stencil", shape_rows),
 ]
 
 

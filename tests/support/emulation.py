@@ -1,0 +1,89 @@
+"""The device's code and runtime, run on the host: `pytest --arch=emulated`.
+
+Kernels are traced and optimised as for CUDA and launched by the CUDA back end, but compiled for the CPU
+with their thread index as an argument. A few real threads share each grid, so races are real. Only
+CuPy and the instructions that span a warp are replaced.
+"""
+
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from sparsefield.dtypes import i64
+from sparsefield.numba_ext import memory
+from sparsefield.numba_ext.compiler import Compilation
+from sparsefield.numba_ext.cpu import CpuTarget
+from sparsefield.numba_ext.ptx import PtxTarget
+from sparsefield.runtime import loader
+from sparsefield.runtime.backend import backends
+from sparsefield.runtime.cuda import CudaBackend
+from sparsefield.runtime.memory import address_of, host
+
+# Odd, so that no loop's length is a convenient multiple of the grid.
+GRID = 5
+_Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+
+
+class EmulatedTarget(PtxTarget):
+    pointer, scope = CpuTarget.pointer, CpuTarget.scope
+    math, pause = CpuTarget.math, CpuTarget.pause
+    optimise, assembly, emit = CpuTarget.optimise, CpuTarget.assembly, CpuTarget.emit
+
+    def thread(self, text):
+        return "%thread", "%threads"
+
+    def close(self, text, name):
+        text.entry.insert(0, f"%words = load {self.words}, ptr %passed")
+        text.finish(f"void @{name}(ptr %frame, ptr %passed, i64 %thread, i64 %threads)")
+
+    def claim(self, text, statement, address):
+        return memory.update(text, "add", i64, "ptr " + memory.pointer(text, address), "1")
+
+    def across_warp(self, text, statement, value, neutral):
+        return value
+
+
+class EmulatedDriver:
+    xp, multiprocessors, total_memory = np, 1, 8 << 30
+    address_of, view, zero = staticmethod(address_of), host.view, host.zero
+
+    def __init__(self):
+        self._hire()
+        os.register_at_fork(after_in_child=self._hire)
+
+    def _hire(self):
+        self.workers = ThreadPoolExecutor(GRID)
+
+    def read(self, address, host_address, size):
+        ctypes.memmove(host_address, address, size)
+
+    def write(self, address, host_address, size):
+        ctypes.memmove(address, host_address, size)
+
+    def synchronize(self):
+        pass
+
+    def load(self, code, names):
+        return {name: _Kernel(address) for name, address in loader.load(code, names).items()}
+
+    def launch(self, function, blocks, threads, frame, words):
+        count, places = min(blocks * threads, GRID), (address_of(frame), address_of(words))
+        if count == 1:
+            function(*places, 0, 1)
+        else:
+            list(self.workers.map(lambda thread: function(*places, thread, count), range(count)))
+
+
+class EmulatedBackend(CudaBackend):
+    def compile(self, program):
+        """Every kernel must also compile to PTX."""
+        assert b".target sm_" in Compilation(program).entry()["code"]
+        return Compilation(program, EmulatedTarget(program.words)).entry()
+
+
+def install():
+    """Make `sf.init(arch=sf.cuda)` use the emulation."""
+    if not isinstance(backends.get("cuda"), EmulatedBackend):
+        backends["cuda"] = EmulatedBackend(EmulatedDriver())
