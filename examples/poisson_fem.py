@@ -50,7 +50,7 @@ def assemble(K, load, points, triangles, unknown):
 
 
 def solve(cells):
-    """The mesh, the solution at its points, and the root mean square error there."""
+    """The mesh, the solution at its points, and the discrete L2 norm of the error."""
     points, triangles, unknown = mesh(cells)
     count = (cells - 1) ** 2
     builder = sf.linalg.SparseMatrixBuilder(count, count, 9 * len(triangles), dtype=sf.f64)
@@ -60,7 +60,7 @@ def solve(cells):
     solver.compute(builder.build())
     u = np.zeros(len(points))
     u[unknown >= 0] = solver.solve(load)
-    return points, triangles, u, np.sqrt(np.mean((u - exact(*points.T)) ** 2))
+    return points, triangles, u, np.linalg.norm(u - exact(*points.T)) / cells
 
 
 def main(path="poisson_fem.png", sizes=(16, 32, 64, 128, 256, 512)):

@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import parallel, routine
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
@@ -19,6 +18,7 @@ from sparsefield.linalg import row_sort
 from sparsefield.linalg.chunks import chunk_count, first_row
 from sparsefield.linalg.csr import MAX_INDEX, Csr, check_entry_count, empty
 from sparsefield.linalg.row_sort import sort_row
+from sparsefield.runtime.routine import parallel, routine
 
 # Columns of the table of shares: a thread's first row and first triplet, where its hash table
 # begins, that table's size as a power of two, and the distinct entries that it found.
@@ -61,6 +61,38 @@ def _pack(entries: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return packed
 
 
+@func
+def _count_run(address: Any, start: Any, stop: Any, size: Any, cursors: Any, t: Any) -> None:
+    """Triplets often come a row at a time, so the current row's counter is kept in a register."""
+    slot = 0
+    since = start
+    for k in range(start, stop):
+        after = i64(raw.load(i32, address + k * size)) + 1
+        if after != slot:
+            cursors[t, slot] += k - since
+            slot = after
+            since = k
+    cursors[t, slot] += max(0, stop - since)
+
+
+@func
+def _scatter_run(
+    address: Any, start: Any, stop: Any, size: Any, cursors: Any, t: Any, cols: Any, values: Any
+) -> None:
+    slot = 0
+    at = 0
+    for k in range(start, stop):
+        after = i64(raw.load(i32, address + k * size)) + 1
+        if after != slot:
+            cursors[t, slot] = at
+            slot = after
+            at = i64(cursors[t, slot])
+        cols[at] = raw.load(i32, address + k * size + 4)
+        values[at] = raw.load(values.dtype, address + k * size + 8)
+        at += 1
+    cursors[t, slot] = at
+
+
 @routine
 def _group_by_row(runs: Any, count: int, size: int, cursors: Any, cols: Any, values: Any) -> None:
     """Afterwards the last row of `cursors` points to each matrix row's triplets, as an indptr."""
@@ -69,9 +101,7 @@ def _group_by_row(runs: Any, count: int, size: int, cursors: Any, cols: Any, val
         skip = count * t // chunks
         stop = count * (t + 1) // chunks
         for run in range(runs.shape[0]):
-            address = runs[run, 0]
-            for k in range(max(skip, 0), min(stop, runs[run, 1])):
-                cursors[t, i64(raw.load(i32, address + k * size)) + 1] += 1
+            _count_run(runs[run, 0], max(skip, 0), min(stop, runs[run, 1]), size, cursors, t)
             skip -= runs[run, 1]
             stop -= runs[run, 1]
     total = 0
@@ -84,13 +114,7 @@ def _group_by_row(runs: Any, count: int, size: int, cursors: Any, cols: Any, val
         skip = count * t // chunks
         stop = count * (t + 1) // chunks
         for run in range(runs.shape[0]):
-            address = runs[run, 0]
-            for k in range(max(skip, 0), min(stop, runs[run, 1])):
-                row = i64(raw.load(i32, address + k * size)) + 1
-                at = cursors[t, row]
-                cursors[t, row] = at + 1
-                cols[at] = raw.load(i32, address + k * size + 4)
-                values[at] = raw.load(values.dtype, address + k * size + 8)
+            _scatter_run(runs[run, 0], max(skip, 0), min(stop, runs[run, 1]), size, cursors, t, cols, values)
             skip -= runs[run, 1]
             stop -= runs[run, 1]
 
@@ -127,18 +151,23 @@ def _sum_duplicates(
     """
     mask = (i64(1) << bits) - 1
     end = i64(begin)
+    last = i64(len(cols)) - 1
+    # Each column is read a step early, so that the load need not wait for the stores before it.
+    coming = i64(cols[min(start, last)])
     for p in range(start, stop):
-        col = i64(cols[p])
+        col = coming
+        coming = i64(cols[min(p + 1, last)])
+        value = values[p]
         slot = (col + (col >> bits) * SCRAMBLE) & mask
         at = i64(table[base + slot]) - 1
         while at >= begin and cols[at] != col:
             slot = (slot + ((col * SCRAMBLE >> 15) | 1)) & mask
             at = i64(table[base + slot]) - 1
         if at >= begin:
-            values[at] += values[p]
+            values[at] += value
         else:
             cols[end] = col
-            values[end] = values[p]
+            values[end] = value
             end += 1
             table[base + slot] = end
     return end

@@ -5,13 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import parallel, routine
 
 from sparsefield.dtypes import i64
 from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import static
 from sparsefield.linalg.chunks import chunk_count, first_row, lower_bound
 from sparsefield.linalg.csr import Csr, check_entry_count
 from sparsefield.linalg.product import product as product
+from sparsefield.runtime.routine import parallel, routine
+from sparsefield.values.matrix import Vector
+
+# Rows are short: wider vectors than this spend more on gathering x and summing lanes than they save.
+LANES = 4
 
 
 class Multiplier:
@@ -31,13 +36,20 @@ class Multiplier:
         return out
 
 
-@routine(reassociate=True)
+@routine
 def _times_vector(indptr: Any, indices: Any, data: Any, x: Any, y: Any, chunks: int) -> None:
     for t in parallel(chunks):
         for row in range(first_row(indptr, t, chunks), first_row(indptr, t + 1, chunks)):
-            total = data.dtype(0)
-            for p in range(i64(indptr[row]), i64(indptr[row + 1])):
-                total += data[p] * x[indices[p]]
+            p = i64(indptr[row])
+            stop = i64(indptr[row + 1])
+            lanes = Vector.zero(data.dtype, LANES)
+            while p + LANES <= stop:
+                lanes += Vector([data[p + k] * x[indices[p + k]] for k in static(range(LANES))])
+                p += LANES
+            total = lanes.sum()
+            for k in static(range(LANES - 1)):
+                if p + k < stop:
+                    total += data[p + k] * x[indices[p + k]]
             y[row] = total
 
 
@@ -69,12 +81,18 @@ def _transpose(indptr: Any, indices: Any, data: Any, cursor: Any, rows: Any, val
     for col in range(2, len(cursor)):
         cursor[col] += cursor[col - 1]
     for row in range(len(indptr) - 1):
-        for p in range(indptr[row], indptr[row + 1]):
-            col = i64(indices[p]) + 1
-            at = cursor[col]
-            cursor[col] = at + 1
-            rows[at] = row
-            values[at] = data[p]
+        p = i64(indptr[row])
+        # A row's columns differ, so several cursors can be read before any is written.
+        for group in static((4, 1)):
+            while p + group <= indptr[row + 1]:
+                cols = Vector([i64(indices[p + k]) + 1 for k in static(range(group))])
+                places = Vector([cursor[cols[k]] for k in static(range(group))])
+                moved = Vector([data[p + k] for k in static(range(group))])
+                for k in static(range(group)):
+                    cursor[cols[k]] = places[k] + 1
+                    rows[places[k]] = row
+                    values[places[k]] = moved[k]
+                p += group
 
 
 def diagonal(a: Csr) -> np.ndarray:

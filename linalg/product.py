@@ -8,15 +8,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import parallel, routine
 
 from sparsefield.dtypes import i64
+from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import static
 from sparsefield.linalg import row_sort
 from sparsefield.linalg.chunks import chunk_count, first_row
 from sparsefield.linalg.csr import Csr, check_entry_count
 from sparsefield.linalg.row_sort import sort_row
+from sparsefield.runtime.routine import parallel, routine
+from sparsefield.values.matrix import Vector
 
 GAP = 32  # elements between two threads' accumulators, which keeps them off one cache line
+GROUPS = (4, 1)
 
 
 def product(a: Csr, b: Csr) -> Csr:
@@ -40,6 +44,35 @@ def product(a: Csr, b: Csr) -> Csr:
     return Csr(shape, indptr, indices, data)
 
 
+@func
+def _mark(b_cols: Any, start: Any, stop: Any, seen: Any, t: Any, mark: Any) -> Any:
+    """Mark one row of B's columns, and return how many were new."""
+    new = 0
+    q = i64(start)
+    # A row's columns differ, so a group of loads can go ahead of its stores.
+    for group in static(GROUPS):
+        while q + group <= stop:
+            cols = Vector([b_cols[q + k] for k in static(range(group))])
+            for k in static(range(group)):
+                new += i64(seen[t, cols[k]] != mark)
+            for k in static(range(group)):
+                seen[t, cols[k]] = mark
+            q += group
+    return new
+
+
+@func
+def _accumulate(b_cols: Any, b_data: Any, start: Any, stop: Any, scale: Any, sums: Any, t: Any) -> None:
+    q = i64(start)
+    for group in static(GROUPS):
+        while q + group <= stop:
+            cols = Vector([b_cols[q + k] for k in static(range(group))])
+            totals = Vector([sums[t, cols[k]] + scale * b_data[q + k] for k in static(range(group))])
+            for k in static(range(group)):
+                sums[t, cols[k]] = totals[k]
+            q += group
+
+
 @routine
 def _count(a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, lengths: Any, seen: Any) -> None:
     chunks = i64(seen.shape[0])
@@ -48,12 +81,25 @@ def _count(a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, lengths: Any, seen:
         for row in range(first_row(a_ptr, t, chunks), first_row(a_ptr, t + 1, chunks)):
             length = 0
             for p in range(a_ptr[row], a_ptr[row + 1]):
-                for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
-                    length += i64(seen[t, b_cols[q]] != row + 1)
-                    seen[t, b_cols[q]] = row + 1
+                length += _mark(b_cols, b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1], seen, t, row + 1)
                 if length == width:
                     break
             lengths[row + 1] = length
+
+
+@func
+def _collect(
+    a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, indptr: Any, indices: Any, seen: Any, t: Any, row: Any
+) -> None:
+    """List a row's columns, unsorted. Marks are negative here, which tells them from those of counting."""
+    at = i64(indptr[row])
+    for p in range(a_ptr[row], a_ptr[row + 1]):
+        for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
+            if at < indptr[row + 1]:
+                col = b_cols[q]
+                indices[at] = col
+                at += i64(seen[t, col] != -1 - row)
+                seen[t, col] = -1 - row
 
 
 @routine
@@ -61,34 +107,25 @@ def _fill(
     a_ptr: Any, a_cols: Any, a_data: Any, b_ptr: Any, b_cols: Any, b_data: Any,
     indptr: Any, indices: Any, data: Any, seen: Any, sums: Any, keys: Any, spare: Any,
 ) -> None:  # fmt: skip
-    """Marks in `seen` are negative here, which tells them from those that counting left."""
     chunks = i64(seen.shape[0])
     width = i64(seen.shape[1]) - GAP
     for t in parallel(chunks):
         for row in range(first_row(a_ptr, t, chunks), first_row(a_ptr, t + 1, chunks)):
             for p in range(a_ptr[row], a_ptr[row + 1]):
-                scale = a_data[p]
-                for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
-                    sums[t, b_cols[q]] += scale * b_data[q]
-                    seen[t, b_cols[q]] = -1 - row
+                _accumulate(b_cols, b_data, b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1], a_data[p], sums, t)
             begin = i64(indptr[row])
             end = i64(indptr[row + 1])
-            at = begin
-            # A well-filled row is read off the accumulator in order; another is collected and sorted.
+            is_full = end - begin == width
+            if not is_full:
+                _collect(a_ptr, a_cols, b_ptr, b_cols, indptr, indices, seen, t, row)
+            # A well-filled row is read off its marks in order, which is cheaper than sorting it.
             in_order = 8 * (end - begin) > width
-            if in_order:
-                col = 0
-                while at < end:
-                    indices[at] = col
-                    at += i64(seen[t, col] == -1 - row)
-                    col += 1
-            else:
-                for p in range(a_ptr[row], a_ptr[row + 1]):
-                    for q in range(b_ptr[a_cols[p]], b_ptr[a_cols[p] + 1]):
-                        if at < end:
-                            indices[at] = b_cols[q]
-                            at += i64(seen[t, b_cols[q]] == -1 - row)
-                            seen[t, b_cols[q]] = 0
+            at = begin
+            col = 0
+            while in_order and at < end:
+                indices[at] = col
+                at += i64(is_full or seen[t, col] == -1 - row)
+                col += 1
             for p in range(begin, end):
                 data[p] = sums[t, indices[p]]
                 sums[t, indices[p]] = 0

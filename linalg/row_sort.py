@@ -13,11 +13,14 @@ import numpy as np
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import static
+from sparsefield.values.functions import cast
+from sparsefield.values.matrix import Vector
 
 SHORT = 128
 LANES = 16
-PADDING = 2**31 - 1
-PENDING = SHORT + LANES  # where a workspace row's stack of stretches begins
+# A row of `keys` holds a short stretch's columns, then one block's ranks, then a stack of stretches.
+RANKS, PENDING = SHORT + LANES, SHORT + 2 * LANES
 
 
 def workspace(chunks: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -30,18 +33,21 @@ def _sort_by_rank(cols: Any, values: Any, start: Any, count: Any, keys: Any, spa
     for k in range(count):
         keys[t, k] = cols[start + k]
         spare[t, k] = values[start + k]
-    for k in range(LANES):
-        keys[t, count + k] = PADDING
-    for k in range(count):
-        key = keys[t, k]
-        rank = i32(0)
-        block = i64(0)
-        while block < count:
-            for lane in range(LANES):
-                rank += i32(keys[t, block + lane] < key)
-            block += LANES
-        cols[start + rank] = key
-        values[start + rank] = spare[t, k]
+    keys[t, count] = -1
+    for block in range(0, count, LANES):
+        lanes = Vector([keys[t, block + lane] for lane in static(range(LANES))])
+        ranks = Vector.zero(i32, LANES)
+        # Stopping at a sentinel leaves LLVM the lanes to vectorise, and not this loop.
+        other = 0
+        while keys[t, other] >= 0:
+            ranks += cast(lanes > keys[t, other], i32)
+            other += 1
+        for lane in static(range(LANES)):
+            keys[t, RANKS + lane] = ranks[lane]
+        for k in range(min(i64(LANES), count - block)):
+            at = start + keys[t, RANKS + k]
+            cols[at] = keys[t, block + k]
+            values[at] = spare[t, block + k]
 
 
 @func
