@@ -168,12 +168,13 @@ def test_build_grows_in_proportion(library, program, measure, benchmark):
     fill = program("linalg").fill_elements
     for length in (32, 320):
         element, nodes = hexahedra((length, 32, 32))
-        builder = sf.linalg.SparseMatrixBuilder(nodes, nodes, 64 * len(element), sf.f64)
-        fill(builder, element, STIFFNESS)
-        builder.build()
-        fill(builder, element, STIFFNESS)
-        tracemalloc.start()
-        builder.build()
+        # The first build compiles. A builder keeps its scratch memory, so the one measured is new.
+        for measuring in (False, True):
+            builder = sf.linalg.SparseMatrixBuilder(nodes, nodes, 64 * len(element), sf.f64)
+            fill(builder, element, STIFFNESS)
+            if measuring:
+                tracemalloc.start()
+            builder.build()
         peaks.append(1 + tracemalloc.get_traced_memory()[1] / (64 * len(element) * builder.record.itemsize))
         tracemalloc.stop()
 

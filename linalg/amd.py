@@ -5,6 +5,9 @@ for the clique of its *members*; a *variable* lists the elements it is in, then 
 still joined to directly. A variable's list never grows, so it stays where the graph had it.
 Elements are appended to a pool, which is compacted when it fills. Variables with the same list
 are merged and eliminated together.
+
+Pivots are ranked by the fill that their approximate degree implies, as Rothberg and Eisenstat
+proposed. On 3D meshes that takes a fifth or more off the work of factorizing.
 """
 
 from __future__ import annotations
@@ -12,11 +15,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import routine
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import f64, i64
 from sparsefield.frontend.func import func
 from sparsefield.linalg.graph import Graph
+from sparsefield.runtime.routine import routine
+from sparsefield.values.functions import sqrt
 
 # What the inner loops read, one row a vertex.
 START = 0  # where its list begins: in `lists` for a variable, in `pool` for an element
@@ -28,8 +32,9 @@ VISITED = 5  # the last step that set an element's OUTSIDE
 OUTSIDE = 6  # the weight of an element's members that the pivot's element lacks
 MARK = 7  # the last variable whose list was found to hold this vertex, during one comparison
 
-# The lists of variables by degree, and by hash while they are in the pivot's element.
-NEXT, PREVIOUS, DEGREE_HEAD, HASH_HEAD = range(4)
+# The lists of variables by score, and by hash while they are in the pivot's element. The first of a
+# list by score has -1 - score as its PREVIOUS.
+NEXT, PREVIOUS, SCORE_HEAD, HASH_HEAD = range(4)
 NONE = -1
 
 
@@ -59,25 +64,34 @@ def amd(graph: Graph) -> np.ndarray:
 
 
 @func
-def _enlist(links: Any, v: Any, degree: Any) -> None:
-    head = links[degree, DEGREE_HEAD]
+def _enlist(links: Any, v: Any, score: Any) -> None:
+    head = links[score, SCORE_HEAD]
     links[v, NEXT] = head
-    links[v, PREVIOUS] = NONE
+    links[v, PREVIOUS] = -1 - score
     if head != NONE:
         links[head, PREVIOUS] = v
-    links[degree, DEGREE_HEAD] = v
+    links[score, SCORE_HEAD] = v
 
 
 @func
-def _unlist(links: Any, v: Any, degree: Any) -> None:
+def _unlist(links: Any, v: Any) -> None:
     after = links[v, NEXT]
     before = links[v, PREVIOUS]
     if after != NONE:
         links[after, PREVIOUS] = before
-    if before != NONE:
+    if before >= 0:
         links[before, NEXT] = after
     else:
-        links[degree, DEGREE_HEAD] = after
+        links[-1 - before, SCORE_HEAD] = after
+
+
+@func
+def _score(degree: Any, joined: Any, weight: Any) -> Any:
+    """The root of the new edges among `degree` neighbours, `joined` of which form a clique already.
+
+    A merged variable gets a discount, since it eliminates several vertices for that fill.
+    """
+    return i64(sqrt(f64(degree - joined) * f64(degree + joined) / sqrt(f64(weight))))
 
 
 @func
@@ -106,7 +120,7 @@ def _form_element(node: Any, links: Any, lists: Any, pool: Any, pivot: Any, begi
             v = pool[node[entry, START] + m] if is_element else entry
             if node[v, WEIGHT] > 0:
                 node[v, WEIGHT] = -node[v, WEIGHT]
-                _unlist(links, v, node[v, DEGREE])
+                _unlist(links, v)
                 pool[end] = v
                 end += 1
         if is_element:
@@ -233,10 +247,10 @@ def _eliminate(node: Any, links: Any, lists: Any, pool: Any, leader: Any, pivots
     least = 0
     begin = 0
     while remaining > 0:
-        while links[least, DEGREE_HEAD] == NONE:
+        while links[least, SCORE_HEAD] == NONE:
             least += 1
-        pivot = links[least, DEGREE_HEAD]
-        _unlist(links, pivot, least)
+        pivot = links[least, SCORE_HEAD]
+        _unlist(links, pivot)
         if begin + remaining > len(pool):
             begin = _compact(node, pool, pivots, steps)
         pivots[steps] = pivot
@@ -256,8 +270,9 @@ def _eliminate(node: Any, links: Any, lists: Any, pool: Any, leader: Any, pivots
                 degree = min(node[member, DEGREE] + staying, remaining) - weight
                 node[member, WEIGHT] = weight
                 node[member, DEGREE] = degree
-                _enlist(links, member, degree)
-                least = min(least, degree)
+                score = _score(degree, staying - weight, weight)
+                _enlist(links, member, score)
+                least = min(least, score)
                 pool[begin] = member
                 begin += 1
         node[pivot, LENGTH] = begin - node[pivot, START]

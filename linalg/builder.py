@@ -35,6 +35,7 @@ class SparseMatrixBuilder(Triplets):
         self.num_rows, self.num_cols = checked_shape(num_rows, num_cols)
         self.max_num_triplets = int(max_num_triplets)
         super().__init__(self.num_rows, self.num_cols, self.max_num_triplets, float_type(dtype))
+        self._scratch = compress.Scratch()
 
     def add_triplets(self, rows: Any, cols: Any, values: Any) -> None:
         """`A[rows[k], cols[k]] += values[k]` for every k. The three arrays are broadcast together."""
@@ -50,7 +51,7 @@ class SparseMatrixBuilder(Triplets):
             rows, cols, values = self.device_triplets()
             csr = device_compress.compress(array_module(True), rows, cols, values, self.shape)
         else:
-            csr = compress.compress(self.runs(), self.shape, self.record)
+            csr = compress.compress(self.runs(), self.shape, self.record, self._scratch)
         matrix = SparseMatrix._of(csr.astype(wanted.dtype))
         self.clear()
         return matrix

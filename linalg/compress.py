@@ -27,7 +27,23 @@ MIN_BITS = 12
 SCRAMBLE = 2654435761
 
 
-def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype) -> Csr:
+class Scratch:
+    """Room for the grouped triplets, kept between builds: fresh pages cost as much as the sort."""
+
+    def __init__(self) -> None:
+        self._arrays: list[np.ndarray] = []
+
+    def take(self, count: int, dtype: np.dtype) -> list[np.ndarray]:
+        if not self._arrays or not count <= len(self._arrays[0]) <= count + count // 8:
+            self._arrays.clear()
+            self._arrays += [np.empty(count, np.int32), np.empty(count, dtype)]
+        return [array[:count] for array in self._arrays]
+
+    def give_up(self) -> None:
+        self._arrays.clear()
+
+
+def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch: Scratch) -> Csr:
     """The matrix of the triplets in `runs`, rows of (address, count) of `record`s, which stay as they are."""
     count, dtype = int(runs[:, 1].sum()), record["value"]
     if count == 0:
@@ -36,7 +52,7 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype) -> Csr:
     offset = np.int32 if count <= MAX_INDEX else np.int64
     # A sorting thread has a counter for every row: use no more of them than there are triplets.
     cursors = np.zeros((max(1, min(chunks, count // shape[0])), shape[0] + 1), offset)
-    cols, values = np.empty(count, np.int32), np.empty(count, dtype)
+    cols, values = scratch.take(count, dtype)
     _group_by_row(runs, count, record.itemsize, cursors, cols, values)
     indptr = cursors[-1].copy() if len(cursors) > 1 else cursors[0]
     del cursors
@@ -46,19 +62,23 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype) -> Csr:
     kept = _merge_rows(shares, indptr, cols, values, table, *row_sort.workspace(chunks, dtype))
     del table
     check_entry_count(kept)
-    return Csr(shape, indptr.astype(np.int32, copy=False), _pack(cols, shares), _pack(values, shares))
+    # The matrix takes the scratch arrays for its own, unless that would strand much memory.
+    if 4 * kept > 3 * count:
+        scratch.give_up()
+        indices, data = cols[:kept], values[:kept]
+    else:
+        indices, data = np.empty(kept, np.int32), np.empty(kept, dtype)
+    _close_gaps(shares, (cols, indices), (values, data))
+    return Csr(shape, indptr.astype(np.int32, copy=False), indices, data)
 
 
-def _pack(entries: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Close the gaps between the shares: in place, unless that would strand much memory."""
-    pieces = shares[:-1, (START, KEPT)].tolist()
-    total = sum(kept for _, kept in pieces)
-    packed = entries[:total] if 4 * total > 3 * len(entries) else np.empty(total, entries.dtype)
+def _close_gaps(shares: np.ndarray, *pairs: tuple[np.ndarray, np.ndarray]) -> None:
+    """Copy each share's entries from the first array of a pair to the second, which may overlap it."""
     at = 0
-    for start, kept in pieces:
-        packed[at : at + kept] = entries[start : start + kept]
+    for start, kept in shares[:-1, (START, KEPT)].tolist():
+        for source, target in pairs:
+            target[at : at + kept] = source[start : start + kept]
         at += kept
-    return packed
 
 
 @func

@@ -85,8 +85,8 @@ def test_duplicates_are_summed_in_order_at_any_thread_count(init, threads, rng):
 @pytest.mark.parametrize("shape", [(1, LARGEST), (5_000, 10**6), (5_000, 100), (100_000, 100_000)])
 def test_peak_memory_is_within_two_and_a_half_times_the_triplets(shape, dtype, rng):
     count = 420_000
-    builder = sf.linalg.SparseMatrixBuilder(*shape, dtype=dtype)
     for measuring in (False, True):
+        builder = sf.linalg.SparseMatrixBuilder(*shape, dtype=dtype)
         builder.add_triplets(rng.integers(0, shape[0], count), rng.integers(0, shape[1], count), 1.0)
         if measuring:
             tracemalloc.start()
@@ -105,6 +105,16 @@ def test_build_empties_the_builder_and_leaves_earlier_matrices_alone():
     builder.add_triplets(0, [0, 1], 5.0)
     assert builder.build(sf.f64).to_numpy().tolist() == [[5, 5], [0, 0]]
     assert first.to_numpy().tolist() == [[0, 2], [0, 3]]
+
+
+def test_one_builder_serves_matrices_with_many_and_with_few_duplicates(rng):
+    builder, results = sf.linalg.SparseMatrixBuilder(40, 10**5, 5000), []
+    for count, width in [(4000, 9), (3900, 9), (3900, 10**5), (3900, 10**5), (10, 9), (5000, 9)]:
+        triplets = rng.integers(0, 40, count), rng.integers(0, width, count), np.ones(count, np.float32)
+        builder.add_triplets(*triplets)
+        results.append((builder.build(), triplets))
+    for matrix, triplets in results:
+        assert_sums(matrix.to_scipy(), (40, 10**5), *triplets)
 
 
 def test_print_triplets_keeps_them(capsys):
