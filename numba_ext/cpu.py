@@ -46,7 +46,11 @@ def optimised(text: str, machine: Any, is_thorough: bool, *libraries: Any) -> An
         manager.add_sroa_pass()
         manager.add_simplify_cfg_pass()
         manager.add_global_dead_code_eliminate_pass()
+    # It turns `if i != j` in an inner loop into a search that costs ten times the loop. The option is
+    # global, so it is put back for Numba.
+    llvm.set_option("sparsefield", "-enable-early-exit-vectorization=false")
     manager.run(module, builder)
+    llvm.set_option("sparsefield", "-enable-early-exit-vectorization=true")
     return module
 
 

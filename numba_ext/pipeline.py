@@ -9,12 +9,14 @@ from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pa
 
 from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
+from sparsefield.numba_ext.passes.defer import defer_appends
 from sparsefield.numba_ext.passes.demote import demote_atomics
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
 from sparsefield.numba_ext.passes.lookups import share_lookups
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
+from sparsefield.numba_ext.passes.remainders import fold_remainders
 from sparsefield.numba_ext.passes.rows import shape_rows
 from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.simplify import simplify
@@ -37,10 +39,12 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("forward", forward),
     ("dead_stores", remove_dead_stores),
     (None, remove_dead_code),
+    ("scatter", defer_appends),
     ("reduce", reduce),
     (None, simplify),
     ("version", version_loops),
     ("scatter", privatise_scatters),
+    ("lookups", fold_remainders),
     (None, finish),
     ("stencil", shape_rows),
 ]

@@ -2,9 +2,10 @@
 
 Inside a block, `(t + d) // size` takes one of two values. A lookup whose coordinates vary only through
 such quotients equals a choice among the lookups for each of their values, which are fixed for the block
-and each carry their own bounds guard. Along the innermost axis the choice is made between two guarded
-loads instead of two addresses, so that both are contiguous and the row vectorises. Lookups that the
-loop's own activations may change are left alone.
+and each carry their own bounds guard. Along the innermost axis the choice is made between two loads instead
+of two addresses, so that both are contiguous and the row vectorises; the one that is discarded may fall
+in the margin that pools keep round their blocks. Lookups that the loop's own activations may change are
+left alone.
 """
 
 from __future__ import annotations
@@ -72,12 +73,11 @@ class _Resolver:
         quotient, *blocks = self.rows[load.args[0]]
         access, halves = load.attribute._replace(identity=None), []
         for block, end in zip(blocks, (quotient.low, quotient.high), strict=True):
-            is_here = writer.emit("eq", u1, quotient, constant(end))
             offset = recomputed(load.args[1], {quotient: constant(end)}, writer.out)
-            where = block, offset, writer.both(load.args[2], is_here), *load.index
+            where = block, offset, load.args[2], *load.index
             halves.append(writer.emit("load", load.result.dtype, *where, attribute=access))
-        load.become(writer.emit("select", load.result.dtype, is_here, halves[1], halves[0]))
-        self.loops[-1].flag = "rolled"
+        is_low = writer.emit("eq", u1, quotient, constant(quotient.low))
+        load.become(writer.emit("select", load.result.dtype, is_low, *halves))
 
     def body(self, statements: list[Statement]) -> list[Statement]:
         out: list[Statement] = []

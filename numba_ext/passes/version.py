@@ -20,6 +20,8 @@ from sparsefield.numba_ext.statements import PURE, TRUE, Region, Statement, Valu
 # Larger loops are not copied: their checks cost little beside the rest, and compile time would double.
 SIZE_LIMIT = 1500
 _DEPTH_LIMIT = 3
+_ENOUGH_GUARDS, _ATTEMPTS = 8, 12
+_GUARDS = {"check": 0, "lookup": 1, "activate": 1, "load": 2, "store": 2, "atomic": 2}
 _SAFE = 1 << 62
 Interval = tuple[Value, Value]
 
@@ -121,8 +123,8 @@ class _Test:
             elif statement.bodies:
                 for inner in statement.bodies:
                     self.survey(inner)
-            elif code in ("load", "store", "atomic", "lookup", "activate", "check"):
-                self._guard(args[{"check": 0, "lookup": 1, "activate": 1}.get(code, 2)])
+            elif code in _GUARDS:
+                self._guard(args[_GUARDS[code]])
                 for coordinate in args[2:] if code == "activate" else ():
                     self._one_block(coordinate)
 
@@ -154,9 +156,55 @@ def _versioned(region: Region, loop: Statement) -> list[Statement] | None:
     for statement in test.inner:
         statement.flag = "rolled" if statement.code == "for" else statement.flag
     region.note(loop, "bounds are tested once before this loop, which then runs without checks")
-    choice = Statement("if", None, [passed], "versions", loop.site).holding([fast], [loop])
+    return [*test.writer.out, _choice(passed, [fast], [loop])]
+
+
+def _versioned_rest(region: Region, body: list[Statement]) -> list[Statement]:
+    """Within one iteration, test together the many indices that follow from values already at hand."""
+    guarded = [k for k, s in enumerate(body) if s.code in _GUARDS and s.args[_GUARDS[s.code]] is not TRUE]
+    for start in guarded[:_ATTEMPTS] if len(guarded) >= _ENOUGH_GUARDS else ():
+        rest, late = body[start:], set[Value]()
+        for statement in rest:
+            if statement.code not in PURE or not late.isdisjoint(statement.args):
+                late.add(statement.result)
+        guards = [s.args[_GUARDS[s.code]] for s in rest if s.code in _GUARDS]
+        assumed = {guard: TRUE for guard in guards if guard not in late and _is_bounds_test(guard)}
+        if len(assumed) < _ENOUGH_GUARDS or sum(1 for _ in walk(rest)) > SIZE_LIMIT:
+            continue
+        tests = dict.fromkeys(part for guard in assumed for part in _parts(guard))
+        needed = set(tests)
+        for statement in reversed(rest):
+            needed.update(statement.args if statement.result in needed else ())
+        writer, passed = (
+            Writer(body[:start] + [s for s in rest if s.result in needed], body[start].site),
+            TRUE,
+        )
+        for test in tests:
+            passed = writer.both(passed, test)
+        rest = [statement for statement in rest if statement.result not in needed]
+        region.note(body[start], "the bounds of the accesses from here on are tested together")
+        return [*writer.out, _choice(passed, [copy_of(statement, assumed) for statement in rest], rest)]
+    return body
+
+
+def _parts(guard: Value) -> list[Value]:
+    return [guard] if guard.source.code == "inside" else [p for arg in guard.source.args for p in _parts(arg)]
+
+
+def _choice(passed: Value, fast: list[Statement], slow: list[Statement]) -> Statement:
+    choice = Statement("if", None, [passed], "versions", slow[0].site).holding(fast, slow)
     choice.flag = "barrier"
-    return [*test.writer.out, choice]
+    return choice
+
+
+def _version_iterations(region: Region, body: list[Statement]) -> None:
+    for statement in body:
+        bodies = statement.bodies[:1] if statement.attribute == "versions" else statement.bodies
+        if statement.code == "for" and (versioned := _versioned_rest(region, bodies[0])) is not bodies[0]:
+            statement.bodies = (versioned,)
+        else:
+            for inner in bodies:
+                _version_iterations(region, inner)
 
 
 def _version_in(region: Region, body: list[Statement], copied: list[Statement]) -> list[Statement]:
@@ -175,10 +223,14 @@ def _version_in(region: Region, body: list[Statement], copied: list[Statement]) 
 
 def version_loops(region: Region) -> None:
     """Each round handles the outermost loop that gains, and the next looks inside its fast copy."""
-    for _ in range(0 if region.on_device else _DEPTH_LIMIT):
+    if region.on_device:
+        return
+    for _ in range(_DEPTH_LIMIT):
         copied: list[Statement] = []
         region.body = _version_in(region, region.body, copied)
         if not copied:
-            return
+            break
         simplify(region)
         hoist(region)
+    _version_iterations(region, region.body)
+    simplify(region)

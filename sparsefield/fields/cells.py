@@ -11,7 +11,7 @@ from typing import Any
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.fields.layout import DIRTY, POOL, STAMP, Level, ravel
-from sparsefield.fields.pools import address_of, fill_slot, id_in, segment_of
+from sparsefield.fields.pools import address_of, fill_slot, id_in, is_set
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
@@ -20,7 +20,7 @@ from sparsefield.values.scalar import binary, select
 
 def chunk_of(level: Level, index: Any) -> Any:
     """Which chunk of a list holds element `index`."""
-    return segment_of(index // level.chunk)
+    return 64 - raw.leading_zeros(index // level.chunk)
 
 
 def chunk_start(level: Level, chunk: Any) -> Any:
@@ -60,9 +60,9 @@ def _block(level: Level, tree: Any, at: Sequence[Any], block: Any) -> Any:
 @hot
 def find(level: Level, tree: int, *at: int) -> int:
     """A pointer's block, or the zeros. A list's chunk, as if it began at element 0, or 0."""
-    block = i64(id_in(slot_of(level, tree, at)))
+    block = id_in(slot_of(level, tree, at))
     address = _block(level, tree, at, block)
-    return select(block > 0, address, 0) if static(level.kind == "dynamic") else address
+    return select(is_set(block), address, 0) if static(level.kind == "dynamic") else address
 
 
 @func
@@ -87,6 +87,14 @@ def _open_container(level: Level, tree: int, context: int, site: int, above: Any
     return block + parent.offset_in_block(above) + level.offset
 
 
+@func
+def _restamp(tree: int) -> None:
+    """Outdate the listings of blocks. The stamp is odd until the next listing, so it is written once."""
+    stamp = raw.load(i64, tree + STAMP, "monotonic")
+    if stamp & 1 == 0:
+        raw.store(i64, tree + STAMP, stamp + 1, "monotonic")
+
+
 @cold
 def _fill_cell(level: Level, tree: int, context: int, site: int, *at: int) -> int:
     container = _open_container(level, tree, context, site, level.within(level.parent, at))
@@ -94,6 +102,7 @@ def _fill_cell(level: Level, tree: int, context: int, site: int, *at: int) -> in
         return 0
     slot, key = container + 4 * level.position(at), ravel(at, level.shape)
     pool, holds_data = tree + level.pool, not level.holds_only_ids
+    _restamp(tree)
     return fill_slot(None, tree, context, site, slot, key, pool, level.cell_size, holds_data)
 
 
@@ -115,8 +124,8 @@ def _fill_chunks(level: Level, tree: int, context: int, site: int, *at: int) -> 
 @hot
 def activate(level: Level, tree: int, context: int, site: int, *at: int) -> int:
     """`find`, for a block that is made if need be. 0 if memory has run out."""
-    block = i64(raw.load(i32, slot_of(level, tree, at)))
-    if block > 0:
+    block = id_in(slot_of(level, tree, at))
+    if is_set(block):
         return _block(level, tree, at, block)
     fill = static(_fill_chunks if level.kind == "dynamic" else _fill_cell)
     return fill(level, tree, context, site, *at)
@@ -163,7 +172,7 @@ def is_active(level: Level, tree: int, *at: int) -> int:
     anchor = static(level.anchor)
     cell = level.within(anchor, at)
     if static(anchor.kind == "pointer"):
-        return id_in(slot_of(anchor, tree, cell)) > 0
+        return is_set(id_in(slot_of(anchor, tree, cell)))
     if static(anchor.kind == "dynamic"):
         return cell[-1] < length(anchor, tree, *cell[:-1])
     if static(anchor.kind == "bitmasked"):
@@ -174,7 +183,6 @@ def is_active(level: Level, tree: int, *at: int) -> int:
 
 @func
 def _unlinked(tree: int) -> None:
-    raw.store(i64, tree + STAMP, raw.load(i64, tree + STAMP, "monotonic") + 1, "monotonic")
     if raw.load(i64, tree + DIRTY) == 0:
         raw.store(i64, tree + DIRTY, 1)
 
@@ -186,8 +194,7 @@ def deactivate(level: Level, tree: int, *at: int) -> int:
         header = container_in(level, tree, at)
         if raw.load(i64, header) != 0:
             raw.zero(header, level.size)
-            if raw.load(i64, tree + DIRTY) == 0:
-                raw.store(i64, tree + DIRTY, 1)
+            _unlinked(tree)
     elif is_active(level, tree, *at):
         container, position = container_of(level, tree, at), level.position(at)
         if static(level.kind == "pointer"):
@@ -197,6 +204,7 @@ def deactivate(level: Level, tree: int, *at: int) -> int:
             raw.fetch("and", i64, container + position // 64 * 8, ~i64(1 << position % 64))
         if static(any(inner.pools for inner in level.descendants())):
             _unlinked(tree)
+            _restamp(tree)
     return 0
 
 

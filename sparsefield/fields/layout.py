@@ -20,9 +20,9 @@ from sparsefield.dtypes import BY_NAME, DataType
 
 # Byte offsets in a tree's header, which opens with a fault record.
 STAMP, DIRTY, ARENA_NEXT, ARENA_END, HEADER = 256, 264, 272, 280, 320
-# Byte offsets in a pool. Segment s holds the ids of s bits; BLOCKS and RECORDS are tables of
+# Byte offsets in a pool. A segment holds the ids of one bit length; BLOCKS and RECORDS are tables of
 # addresses by segment, biased so that adding id * size gives a block or its record.
-COUNT, FREE, CAPACITY, LOCK, FAILED, BLOCKS, RECORDS, POOL = 0, 8, 16, 24, 32, 64, 320, 576
+COUNT, FREE, CAPACITY, LOCK, FAILED, BLOCKS, RECORDS, POOL = 0, 8, 16, 24, 32, 64, 328, 640
 # Byte offsets in a block's record: where its id is stored, its coordinates, and one entry of the free stack.
 SLOT, KEY, SPARE, RECORD = 0, 8, 16, 24
 # Byte offsets in a level's listing of active cells.
@@ -203,8 +203,10 @@ class Layout:
         self.is_dense = end == HEADER
         self.pooled = [level for level in self.levels if level.pools]
         self.root = align(end, 64)
-        self.zeros = align(self.root + top.cell_size, 64)
-        self.size = self.zeros + max((v.cell_size for v in self.pooled if v.kind == "pointer"), default=0)
+        # Like every block, the zeros have a block's worth of readable memory on either side.
+        largest = max((level.cell_size for level in self.pooled if level.kind == "pointer"), default=0)
+        self.zeros = align(self.root + top.cell_size + largest, 64)
+        self.size = self.zeros + 2 * largest
         if max([self.size, *(size for level in self.pooled for _, size in level.pools)]) > BYTE_LIMIT:
             raise ValueError(
                 "a single block of this tree would take over 64 TiB; split it with more pointer levels"

@@ -154,7 +154,8 @@ def snapshot(level: Level, tree: int, context: int, site: int) -> int:
 @func
 def _is_stale(level: Level, tree: int) -> Any:
     """Only blocks coming and going move the stamp, so other listings are never known to be current."""
-    seen, stamp = raw.load(i64, tree + level.listing + SEEN), raw.load(i64, tree + STAMP) + 1
+    seen, stamp = raw.load(i64, tree + level.listing + SEEN), raw.load(i64, tree + STAMP) + 1 & ~1
+    raw.store(i64, tree + STAMP, stamp)
     raw.store(i64, tree + level.listing + SEEN, stamp)
     return seen != stamp or level.kind != "pointer" or raw.load(i64, tree + level.listing + ITEMS) == 0
 

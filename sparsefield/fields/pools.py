@@ -10,7 +10,7 @@ from __future__ import annotations
 import mmap
 from typing import Any
 
-from sparsefield.dtypes import i32, i64
+from sparsefield.dtypes import i32, i64, u32
 from sparsefield.fields.layout import (
     ARENA_END,
     ARENA_NEXT,
@@ -26,7 +26,6 @@ from sparsefield.fields.layout import (
     RECORDS,
     SLOT,
     SPARE,
-    STAMP,
 )
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
@@ -35,26 +34,47 @@ from sparsefield.runtime import faults
 from sparsefield.runtime.memory import HUGE_FROM, MAP_FLAGS, page_advice
 from sparsefield.values.scalar import binary, select
 
-BUSY = -1
+BUSY = 1 << 31
 ID_LIMIT = (1 << 31) - 1
 MEMORY = faults.KINDS.index("memory")
 
 
-def segment_of(block: Any) -> Any:
-    return 64 - raw.leading_zeros(block)
+def entry_of(block: Any) -> Any:
+    """The byte offset of an id's segment in a pool's tables, which go by the id's leading zeros."""
+    return 8 * (raw.leading_zeros(block) - 32)
 
 
-def segment_bytes(blocks: Any, size: Any) -> Any:
-    return (blocks * size + 63) // 64 * 64 + blocks * RECORD
+def _margin(size: Any) -> Any:
+    """The host reads up to a block past either end of a block in a stencil, and discards what it gets."""
+    return 0 if raw.on_device() else (size + 63) // 64 * 64
+
+
+def _records_start(blocks: Any, size: Any) -> Any:
+    return (blocks * size + 63) // 64 * 64 + 2 * _margin(size)
 
 
 def id_in(slot: Any) -> Any:
-    """The id in a slot, or 0 while it is being filled."""
-    return binary("max", raw.load(i32, slot), 0)
+    """The id in a slot. BUSY has a segment of its own, which like that of 0 is the block of zeros."""
+    return i64(raw.load(u32, slot))
+
+
+def is_set(block: Any) -> Any:
+    return i32(block) > 0
 
 
 def record_of(pool: Any, block: Any) -> Any:
-    return raw.load(i64, pool + RECORDS + 8 * segment_of(block)) + block * RECORD
+    return raw.load(i64, pool + RECORDS + entry_of(block)) + block * RECORD
+
+
+def open_pool(pool: int, size: int, zeros: int) -> None:
+    for block in (0, BUSY):
+        raw.store(i64, pool + BLOCKS + entry_of(block), zeros - block * size)
+
+
+def unmap_pool(pool: int, size: int) -> None:
+    for bits in range(raw.load(i64, pool + CAPACITY).bit_length()):
+        start = address_of(pool, size, 1 << bits) - _margin(size)
+        raw.extern("munmap", start, _records_start(1 << bits, size) + (RECORD << bits))
 
 
 def used(pool: Any) -> Any:
@@ -64,7 +84,7 @@ def used(pool: Any) -> Any:
 
 @func
 def address_of(pool: int, size: int, block: int) -> int:
-    entry = pool + BLOCKS + 8 * segment_of(block)
+    entry = pool + BLOCKS + entry_of(block)
     base = raw.load(i64, entry)
     if static(raw.on_device()):
         # A multiprocessor may have cached the table before another one added this segment.
@@ -92,16 +112,15 @@ def reserve(tree: int, size: int, is_filled: int) -> int:
 @func
 def _grow(tree: int, pool: int, size: int, is_filled: int) -> None:
     first = raw.load(i64, pool + CAPACITY, "acquire") + 1
-    start = 0
+    start, records = 0, _records_start(first, size)
     if first < ID_LIMIT:
-        start = reserve(tree, segment_bytes(first, size), is_filled)
+        start = reserve(tree, records + first * RECORD, is_filled)
     if start == 0:
         raw.store(i64, tree + DIRTY, 1)
-        raw.store(i64, pool + FAILED, segment_bytes(first, size), "release")
+        raw.store(i64, pool + FAILED, records + first * RECORD, "release")
     else:
-        records = start + segment_bytes(first, size) - first * RECORD
-        raw.store(i64, pool + BLOCKS + 8 * segment_of(first), start - first * size)
-        raw.store(i64, pool + RECORDS + 8 * segment_of(first), records - first * RECORD)
+        raw.store(i64, pool + BLOCKS + entry_of(first), start + _margin(size) - first * size)
+        raw.store(i64, pool + RECORDS + entry_of(first), start + records - first * RECORD)
         raw.store(i64, pool + CAPACITY, 2 * first - 1, "release")
 
 
@@ -114,13 +133,12 @@ def _lacks(pool: int, block: int) -> Any:
 def _take(tree: int, pool: int, size: int, holds_data: int) -> int:
     """The id of a block of zeros, or 0 if memory has run out."""
     block = 0
-    if raw.load(i64, pool + FREE, "monotonic") > 0:
-        top = raw.fetch("add", i64, pool + FREE, -1)
-        if top > 0:
-            block = raw.load(i64, record_of(pool, top) + SPARE)
-            # The host clears a block just before it is written, while the device has done so already.
-            if static(not raw.on_device()):
-                raw.zero(address_of(pool, size, block), size * holds_data)
+    top = raw.fetch("add", i64, pool + FREE, -1)
+    if top > 0:
+        block = raw.load(i64, record_of(pool, top) + SPARE)
+        # The host clears a block just before it is written, while the device has done so already.
+        if static(not raw.on_device()):
+            raw.zero(address_of(pool, size, block), size * holds_data)
     if block == 0:
         block = raw.fetch("add", i64, pool + COUNT, 1) + 1
         while _lacks(pool, block):
@@ -147,7 +165,6 @@ def fill_slot(
             if block != 0:
                 raw.store(i64, record_of(pool, block) + SLOT, slot)
                 raw.store(i64, record_of(pool, block) + KEY, key)
-                raw.store(i64, tree + STAMP, raw.load(i64, tree + STAMP, "monotonic") + 1, "monotonic")
             raw.store(i32, slot, block, "release")
             if block == 0:
                 refused = raw.load(i64, pool + FAILED, "acquire")

@@ -10,6 +10,7 @@ from typing import Any
 from sparsefield.dtypes import DataType, i64
 from sparsefield.fields import layout as offsets
 from sparsefield.fields.layout import Layout, Level, align, layout_of
+from sparsefield.fields.pools import open_pool, unmap_pool
 from sparsefield.frontend import raw
 from sparsefield.runtime import faults
 from sparsefield.runtime.backend import launching, memory_for
@@ -42,16 +43,12 @@ class Declaration:
 
 
 def _unmap_segments(layout: Layout, address: int, keep_mapped: Any) -> None:
-    from sparsefield.fields.pools import segment_bytes
-
     for level in layout.levels:
         if level.listing:
             host.extern("free", host.load(i64, address + level.listing + offsets.ITEMS))
         for pool, size in level.pools:
-            for segment in range(1, host.load(i64, address + pool + offsets.CAPACITY).bit_length() + 1):
-                first = 1 << segment - 1
-                start = host.load(i64, address + pool + offsets.BLOCKS + 8 * segment) + first * size
-                host.extern("munmap", start, segment_bytes(first, size))
+            with raw.interpreting(host):
+                unmap_pool(address + pool, size)
 
 
 def _most_bytes(layout: Layout) -> int:
@@ -127,8 +124,9 @@ class Tree:
         self.bytes, base = self.memory.reserve(end + arena, is_filled=not layout.pooled)
         address = base + self.start
         for level in layout.pooled:
-            for pool, _ in level.pools:
-                self.memory.store(i64, address + pool + offsets.BLOCKS, address + layout.zeros)
+            for pool, size in level.pools:
+                with raw.interpreting(self.memory):
+                    open_pool(address + pool, size, address + layout.zeros)
         if arena:
             self.memory.store(i64, address + offsets.ARENA_NEXT, base + end)
             self.memory.store(i64, address + offsets.ARENA_END, base + end + arena)

@@ -7,10 +7,12 @@ They emit operations while a routine is traced. Otherwise they act at once on th
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.frontend.program import active, state
+from sparsefield.frontend.program import active, state, writing
 from sparsefield.values.scalar import binary, effect, emit, tracing, typed
 
 
@@ -24,6 +26,17 @@ interpreted = _Interpreted()
 def using(memory: Any) -> None:
     """Choose the memory that this thread's interpreted routines act on."""
     interpreted.memory = memory
+
+
+@contextmanager
+def interpreting(memory: Any) -> Iterator[None]:
+    """`using`, for code that may run in the middle of tracing or of another interpreted routine."""
+    outer, interpreted.memory = interpreted.memory, memory
+    try:
+        with writing(None):
+            yield
+    finally:
+        interpreted.memory = outer
 
 
 def on_device() -> bool:

@@ -36,6 +36,7 @@ class HostBackend(Backend):
         self.threads = self.table_count = 0
         self._pipe: tuple[int, ...] = ()
         self._tables: Any = None
+        self._queues: dict[int, int] = {}
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def _print(self, line: int) -> None:
@@ -82,7 +83,17 @@ class HostBackend(Backend):
                 if worker and not host.extern("pthread_create", frame + 64, 0, entry, frame) & 0xFFFFFFFF:
                     host.extern("pthread_detach", host.load(i64, frame + 64))
             host.store(i64, self.context + context.POOL, pool)
+        self._provide_queues(count)
         self.threads = count
+
+    def _provide_queues(self, count: int) -> None:
+        """Queues are empty between launches, so a thread count that comes back finds its own again."""
+        from sparsefield.runtime.queues import table_bytes
+
+        if count not in self._queues:
+            self._queues[count] = _forever(table_bytes(count) // 8)
+        host.store(i64, self.context + context.THREADS, count)
+        host.store(i64, self.context + context.QUEUES, self._queues[count])
 
     def provide(self, needs: list[str]) -> None:
         count = current().threads

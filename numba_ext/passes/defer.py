@@ -1,0 +1,153 @@
+"""Hand a parallel loop's appends to the threads that own their lists, which apply them after the loop.
+
+No length is then shared between threads, so none needs an atomic or moves between caches. Sound where
+one `append` is the loop's only use of its tree, and its result reaches nothing but its own check,
+activation and stores: nothing in the loop can tell when the elements arrive. Each thread's elements
+keep their order. An iteration that appends only to a list of its own does so at once.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.dtypes import DataType, i32, i64
+from sparsefield.fields.layout import align
+from sparsefield.frontend.program import CONTEXT, SHARE_LOOP, SITE_BASE
+from sparsefield.numba_ext.effects import summarise
+from sparsefield.numba_ext.passes.cloning import copy_of
+from sparsefield.numba_ext.statements import (
+    PURE,
+    TRUE,
+    Access,
+    Region,
+    Statement,
+    Value,
+    Writer,
+    constant,
+    walk,
+)
+from sparsefield.runtime import queues
+
+_ENTRY = Access(("queue",), "queue", None, 0, -1, False)
+
+
+def _completion(append: Statement, body: list[Statement]) -> list[Statement] | None:
+    """The append and the statements that finish it, unless its result is used for anything else."""
+    steps, results = [append], {append.result}
+    for statement in body[body.index(append) + 1 :]:
+        if any(not results.isdisjoint(inner.args) for inner in walk([statement])):
+            is_own = (
+                statement.code in ("activate", "store")
+                and statement.attribute.subject == append.attribute.subject
+            )
+            is_own |= statement.code == "check" and statement.attribute[0] == "full"
+            if not is_own and statement.code not in PURE:
+                return None
+            steps.append(statement)
+            results.add(statement.result)
+    return steps
+
+
+class _Queue:
+    """The layout of an entry: the values that the steps take from the iteration."""
+
+    def __init__(self, loop: Statement, steps: list[Statement]) -> None:
+        self.append, self.steps = steps[0], steps
+        inside = {statement.result for statement in walk(loop.bodies[0])} - {step.result for step in steps}
+        carried = {
+            arg: None
+            for step in steps
+            for arg in step.args
+            if arg in inside and arg is not self.append.args[1]
+        }
+        self.places: dict[Value, tuple[DataType, int]] = {}
+        end = 0
+        for value in carried:
+            dtype = (
+                i32 if value.dtype is i64 and i32.min <= value.low and value.high <= i32.max else value.dtype
+            )
+            self.places[value] = dtype, align(end, dtype.size)
+            end = align(end, dtype.size) + dtype.size
+        self.size = align(max(end, 1), max((dtype.size for dtype, _ in self.places.values()), default=1))
+
+    def _call(self, writer: Writer, routine: Any, *args: Value) -> Any:
+        context = writer.emit("parameter", i64, attribute=(CONTEXT, None))
+        return writer.emit("call", i64, context, *args, attribute=(routine, None))
+
+    def sending(self, worker: Value) -> Statement:
+        writer, node, key = Writer([], self.append.site), self.append.attribute, constant(0)
+        for coordinate, extent in zip(self.append.args[2:], node.level.parent.shape, strict=True):
+            key = writer.emit("add", i64, writer.emit("mul", i64, key, constant(extent)), coordinate)
+        site = writer.emit(
+            "add", i64, writer.emit("parameter", i64, attribute=(SITE_BASE, None)), constant(node.subject)
+        )
+        entry = self._call(writer, queues.send, site, worker, key, constant(self.size))
+        entry.is_nullable = True
+        for value, (dtype, at) in self.places.items():
+            stored = value if dtype is value.dtype else writer.emit("cast", dtype, value)
+            writer.emit("store", None, entry, constant(at), TRUE, stored, attribute=_ENTRY)
+        return Statement("if", None, [self.append.args[1]], None, writer.site).holding(writer.out, [])
+
+    def _loop(
+        self, writer: Writer, begin: Value, end: Value, step: int = 1, label: int = 0
+    ) -> tuple[Value, Writer]:
+        counter, inner = (
+            writer.emit("for", i64, begin, end, constant(step), attribute=label),
+            Writer([], writer.site),
+        )
+        writer.out[-1].holding(inner.out)
+        return counter, inner
+
+    def draining(self) -> list[Statement]:
+        top, shares = Writer([], self.append.site), Writer([], self.append.site)
+        top.emit("parallel", None, constant(0), self._call(top, queues.threads))
+        top.out[-1].holding(shares.out).flag = "heavy"
+        begin, end = (shares.emit("share", i64, attribute=part) for part in ("begin", "end"))
+        owner, owners = self._loop(shares, begin, end, label=SHARE_LOOP)
+        sender, senders = self._loop(owners, constant(0), self._call(owners, queues.threads))
+        start = self._call(senders, queues.start, sender, owner)
+        offset, entries = self._loop(
+            senders, constant(0), self._call(senders, queues.filled, sender, owner), self.size
+        )
+        self._call(senders, queues.clear, sender, owner)
+        replaced = {self.append.args[1]: TRUE}
+        for value, (dtype, at) in self.places.items():
+            loaded = entries.emit("load", dtype, start, offset, TRUE, attribute=_ENTRY._replace(at=at))
+            replaced[value] = loaded if dtype is value.dtype else entries.emit("cast", value.dtype, loaded)
+        self.append.flag = "alone"
+        entries.out += [copy_of(step, replaced) for step in self.steps]
+        return top.out
+
+
+def _deferred(region: Region, loop: Statement) -> list[Statement]:
+    """Rewrite the loop's first append that can wait, and return the loop that applies it."""
+    inner = list(walk(loop.bodies[0]))
+    coordinates = {arg for s in inner if s.code == "owns" for arg in s.args if arg.constant is None}
+    for body in [body for statement in inner for body in statement.bodies]:
+        for append in [statement for statement in body if statement.code == "append"]:
+            group, steps = append.attribute.group, _completion(append, body)
+            users = [s for s in inner if getattr(s.attribute, "group", None) == group]
+            if steps is None or loop.effects.is_opaque or not set(users) <= set(steps):
+                region.note(
+                    append, "append to {} is atomic: the loop uses its result, or its tree in another way"
+                )
+            elif coordinates <= set(append.args[2:]):
+                region.note(append, "append to {} is plain: each iteration has a list of its own")
+                append.flag = "alone"
+            else:
+                region.note(append, "appends to {} are queued for the threads that own their lists")
+                queue, worker = _Queue(loop, steps), Statement("share", i64, [], "worker", loop.site)
+                loop.bodies[0].insert(0, worker)
+                body.insert(body.index(steps[-1]), queue.sending(worker.result))
+                body[:] = [statement for statement in body if statement not in steps]
+                return queue.draining()
+    return []
+
+
+def defer_appends(region: Region) -> None:
+    if not region.on_device:
+        summarise(region.body)
+        drains = {
+            s: _deferred(region, s) for s in region.body if s.code == "parallel" and s.effects.activates
+        }
+        region.body = [new for statement in region.body for new in (statement, *drains.get(statement, ()))]

@@ -1,0 +1,1 @@
+"""Scalars, vectors, matrices and structs, in Python and in kernels."""
