@@ -1,0 +1,296 @@
+"""The source of a random kernel whose result does not depend on the order of its parallel iterations.
+
+Each parallel loop gives each field, array and outer variable one role: it is only read, or only
+updated with one commuting operator, or touched only at indices that belong to the iteration.
+"""
+
+import itertools
+
+from kernel_scenes import LENGTH, TABLE
+from kernel_terms import ANY, PARAMETER_RANGE, READ, Own, Scope, Storage, Terms
+
+_SYMBOLS = {"add": "+=", "xor": "^="}
+_DEPTH_LIMIT = 4
+
+
+def _indented(lines):
+    return ["    " + line for line in lines]
+
+
+class KernelWriter(Terms):
+    def __init__(self, rng, trees, views, is_careful):
+        super().__init__(rng, is_careful)
+        self.trees, self.views, self.funcs = trees, views, []
+        self.numbers, self.budget = itertools.count(), 0
+        self.storages = [Storage("s", (), ()), Storage("c", TABLE, (0, 0))]
+        self.storages += [Storage(name, (LENGTH,), (0,)) for name in "ab"]
+        for number, tree in enumerate(trees):
+            self.storages += [
+                Storage(f"{letter}{number}", tree.shape(), tree.offset, number) for letter in "xyv"
+            ]
+
+    def fresh(self, letter):
+        return f"{letter}{next(self.numbers)}"
+
+    def source(self):
+        used = [storage for storage in self.storages if storage.name[0] == "x" or self.chance(0.5)]
+        scope = Scope(dict.fromkeys("pq", PARAMETER_RANGE), dict.fromkeys(used, ANY))
+        body = self._declare(scope)
+        for _ in range(self.pick([1, 1, 2])):
+            self.budget = self.pick([3, 5, 7])
+            body += self._statement(scope) if self.chance(0.4) else []
+            body += self.pick([self._parallel, self._parallel, self._for, self._block])(scope)
+        body.append(f"return {' + 3 * '.join([*scope.variables, self.load(scope)])}")
+        return "\n".join([*self.funcs, "@sf.jit", "def kernel(a, b, c, p, q):", *_indented(body), ""])
+
+    def _block(self, scope):
+        lines = self._statement(scope)
+        while self.budget > 0 and self.chance(0.7):
+            lines += self._statement(scope)
+        return lines
+
+    def _statement(self, scope):
+        self.budget -= 1
+        kinds = {self._write: 10, self._declare: 1.5, self._assign: 3, self._structure: 3, self._small: 0.7}
+        if scope.depth < _DEPTH_LIMIT and self.budget > 0:
+            kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
+            kinds |= {self._unrolled: 0.5, self._survey: 0.3}
+        kinds[self._jump] = 2 * bool(scope.jumps)
+        return self.rng.choices(list(kinds), list(kinds.values()))[0](scope) or self._declare(scope)
+
+    def _declare(self, scope, text=None):
+        name = self.fresh("t")
+        line = f"{name} = {text or self.value(scope)}"
+        scope.numbers[name] = None
+        scope.variables.append(name)
+        return [line]
+
+    def _small(self, scope):
+        """A vector or a matrix variable."""
+        row = f"[{self.value(scope, 0)}, {self.name(scope)}]"
+        storage = Storage(self.fresh("w"), *self.pick([((2,), (0,)), ((2, 2), (0, 0))]))
+        scope.roles[storage] = ANY
+        scope.recent.append((f"{storage.name}[{self.index(scope, storage)}]", storage))
+        made = f"sf.Vector({row})" if len(storage.shape) == 1 else f"sf.Matrix([{row}, [p, q]])"
+        return [f"{storage.name} = {made}"]
+
+    def _assign(self, scope):
+        if scope.totals and self.chance(0.7):
+            name, operator = self.pick(list(scope.totals.items()))
+            return [self._update(name, operator, self.value(scope))]
+        if not scope.variables:
+            return None
+        name = self.pick(scope.variables)
+        return [f"{name} {self.pick(['=', '+=', '+=', '^='])} {self.value(scope)}"]
+
+    def _update(self, target, operator, value):
+        if operator in _SYMBOLS:
+            return (
+                f"{target} {'-=' if operator == 'add' and self.chance(0.2) else _SYMBOLS[operator]} {value}"
+            )
+        return f"sf.atomic_{operator}({target}, {value})"
+
+    def _write(self, scope, given=None):
+        value = self.value(scope)
+        target, storage = given or self.cell(scope, lambda role: role != READ)
+        if target is None:
+            return None
+        role, letter = scope.roles[storage], storage.name[0]
+        value = f"sf.f32({value} % 16)" if letter == "y" else value
+        is_free = role == ANY or isinstance(role, Own)
+        if letter == "v" and (is_free or role == "add") and self.chance(0.4):
+            symbol = self.pick(["=", "+="]) if is_free else "+="
+            return [f"{target[: target.rindex('][') + 1]} {symbol} sf.Vector([{value}, {self.name(scope)}])"]
+        if not is_free:
+            return [self._update(target, role, value)]
+        kind = self.rng.random()
+        if kind < 0.45:
+            return [f"{target} = {value}"]
+        if kind < 0.85 or letter in "vy":
+            return [self._update(target, "add", value)]
+        if kind < 0.9:
+            return [f"{target} %= {self.pick([3, 5])}"]
+        return self._declare(scope, f"sf.atomic_{self.pick(['add', 'min', 'max'])}({target}, {value})")
+
+    def _structure(self, scope):
+        """A question about what is active, or a change to it, where no other iteration can interfere."""
+        number = self.rng.randrange(len(self.trees))
+        tree, fields = self.trees[number], [storage for storage in scope.roles if storage.tree == number]
+        role, depth = scope.roles[fields[0]], self.rng.randrange(len(tree.path))
+        if any(scope.roles[other] != role for other in fields) or not (
+            role in (ANY, READ) or type(role) is Own
+        ):
+            return None
+        if tree.is_list and (role not in (ANY, READ) or self.chance(0.8)):
+            return self._list(scope, fields[0])
+        if isinstance(role, Own):
+            depth, at = len(tree.path) - 1, self.index(scope, fields[0])
+            node = fields[0].name if tree.path[-1][0] == "bitmasked" else None
+        else:
+            at = ", ".join(self.coordinate(scope, 0, extent) for extent in tree.shape(depth))
+            node = f"n{number}_{depth}" if tree.path[depth][0] in ("pointer", "bitmasked") else None
+        if node is None:
+            return None
+        if role == READ or self.chance(0.4):
+            return self._declare(scope, f"sf.is_active({node}, [{at}])")
+        return [f"sf.{self.pick(['activate', 'deactivate', 'deactivate'])}({node}, [{at}])"]
+
+    def _list(self, scope, storage):
+        role, count = scope.roles[storage], len(storage.shape) - 1
+        if isinstance(role, Own) and len(role.axes) > count:
+            return None
+        at, kind = f"{storage.name}, [{self.index(scope, storage, count)}]", self.rng.random()
+        if role == READ or kind < 0.3:
+            return self._declare(scope, f"sf.length({at})")
+        if kind < 0.5:
+            return [f"sf.deactivate({at})"]
+        return self._declare(scope, f"sf.append({at}, {self.value(scope, 1)})")
+
+    def _jump(self, scope):
+        jump = self.pick(scope.jumps)
+        return [
+            f"if {self.condition(scope)}:",
+            f"    {jump}" + f" {self.value(scope, 1)}" * (jump == "return"),
+        ]
+
+    def _if(self, scope):
+        lines = [f"if {self.condition(scope)}:", *_indented(self._block(scope.inner()))]
+        return lines + (["else:", *_indented(self._block(scope.inner()))] if self.chance(0.4) else [])
+
+    def _guarded(self, scope):
+        """Accesses that are inside their axis only because of the conditions round them."""
+        choices = [s for s, role in scope.roles.items() if len(s.shape) == 1 and role in (ANY, READ, "add")]
+        choices = [storage for storage in choices if storage.name[0] != "v"]
+        if not choices:
+            return None
+        storage, inner = self.pick(choices), scope.inner()
+        at = self.fresh("g")
+        first = f"{at} = {self.name(scope)} * {self.pick([1, 4, 100_000_000])} + {self.pick([-2, 0, 1])}"
+        end = f"{storage.name}.shape[0]" if storage.name in "ab" else storage.offset[0] + storage.shape[0]
+        inner.recent += [(f"{storage.name}[{at}]", storage)] * 4
+        body = [f"if {at} < {end}:", *_indented(self._block(inner))]
+        return [first, f"if {at} >= {storage.offset[0]}:", *_indented(body)]
+
+    def _bounds(self, scope, longest=5):
+        """The arguments of a `range`, and the range of its index."""
+        kind, end = self.rng.random(), self.rng.randrange(longest + 1)
+        if kind < 0.35:
+            return f"0, {end}", (0, max(end - 1, 0))
+        if kind < 0.6:
+            return f"{self.pick(['0', '1', 'q'])}, {self.pick('pq')}", PARAMETER_RANGE
+        if kind < 0.7:
+            return f"-2, {end}", (-2, end)
+        return f"0, {self.value(scope, 0)} % {end + 1}", (0, max(end - 1, 0))
+
+    def _header(self, scope, longest):
+        """A loop over a range or a box: its first line, and its indices with their ranges."""
+        if self.chance(0.2):
+            (first, one), (second, two) = self._bounds(scope, 7), self._bounds(scope, 4)
+            indices = {self.fresh("i"): one, self.fresh("i"): two}
+            return f"for {', '.join(indices)} in sf.ndrange(({first}), ({second})):", indices
+        name, (bounds, ends) = self.fresh("i"), self._bounds(scope, longest)
+        if self.chance(0.1):
+            bounds, ends = self.pick([(f"{bounds}, 2", ends), ("p, -1, -1", PARAMETER_RANGE)])
+        return f"for {name} in range({bounds}):", {name: ends}
+
+    def _in_loop(self, scope):
+        return scope.inner(jumps=("break", "continue", *["return"] * ("return" in scope.jumps)))
+
+    def _for(self, scope):
+        (header, indices), inner = self._header(scope, 5), self._in_loop(scope)
+        inner.numbers = {**indices, **inner.numbers} if self.chance(0.5) else inner.numbers | indices
+        serial = ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
+        return [*serial, header, *_indented(self._block(inner))]
+
+    def _while(self, scope):
+        name, inner = self.fresh("k"), self._in_loop(scope)
+        header = [f"{name} = sf.i32(0)", f"while {name} < {self.value(scope, 1)} % 4:", f"    {name} += 1"]
+        inner.numbers[name] = (1, 3)
+        return [*header, *_indented(self._block(inner))]
+
+    def _unrolled(self, scope):
+        name, inner = self.fresh("k"), self._in_loop(scope)
+        inner.numbers[name] = (0, 1)
+        body = [f"{name} = sf.i32({name}_)", *self._block(inner)]
+        return [f"for {name}_ in sf.static(range(2)):", *_indented(body)]
+
+    def _survey(self, scope):
+        """A serial struct-for. Its order is not specified, so it only sums."""
+        storage = self.pick([storage for storage in scope.roles if storage.name[0] == "x"])
+        roles = {role for other, role in scope.roles.items() if other.tree == storage.tree}
+        if not scope.variables or not roles <= {ANY, READ}:
+            return None
+        names = [self.fresh("i") for _ in storage.shape]
+        at, serial = ", ".join(names), ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
+        body = f"    {self.pick(scope.variables)} += {storage.name}[{at}] + {names[0]} + 9"
+        return [*serial, f"for {at} in {storage.name}:", body]
+
+    def _call(self, scope):
+        name, parameters = self.fresh("f"), ", ".join(["a", "b", "c", *scope.numbers])
+        inner = scope.inner(variables=[], totals={}, jumps=("return",), recent=[])
+        inner.roles = {storage: role for storage, role in scope.roles.items() if storage.name[0] != "w"}
+        body = [*self._block(inner), f"return {self.value(inner, 1)}"]
+        self.funcs += ["@sf.func", f"def {name}({parameters}):", *_indented(body)]
+        return self._declare(scope, f"{name}({parameters})")
+
+    def _own(self, storage, indices):
+        """A role in which each iteration has cells of its own, or None if they would not fit."""
+        axes = []
+        order = list(indices.items())[:: self.pick([1, 1, 1, -1])]
+        for (name, (low, high)), start, extent in zip(order, storage.offset, storage.shape, strict=False):
+            step, shift = self.pick([1, 1, 1, 1, 2, -1]), self.pick([0, 0, 0, 1, start - low])
+            shift += high * (step < 0)
+            ends = sorted((step * low + shift, step * high + shift + (step == 2)))
+            if self.is_careful and not (start <= ends[0] and ends[1] < start + extent):
+                return None
+            base = (name if step == 1 else f"{step} * {name}") + " + q" * (
+                not self.is_careful and self.chance(0.1)
+            )
+            axes.append(tuple(f"{base} + {shift + extra}" for extra in range(abs(step))))
+        return Own(tuple(axes)) if len(axes) == len(indices) else None
+
+    def _role(self, storage, indices):
+        kind = self.rng.random()
+        role = self._own(storage, indices) if kind < 0.5 and storage.name[0] != "w" else None
+        operators = ["add"] if storage.name[0] in "vy" else ["add", "add", "add", "min", "max", "xor"]
+        return role or (READ if self.chance(0.55) else self.pick(operators))
+
+    def _roles(self, scope, indices):
+        roles = {storage: self._role(storage, indices) for storage in scope.roles}
+        for number in range(len(self.trees)):
+            first, *rest = (storage for storage in roles if storage.tree == number)
+            if self.chance(0.5) and roles[first] not in ("min", "max", "xor"):
+                roles |= dict.fromkeys(rest, roles[first])
+        pair = [storage for storage in roles if storage.name in ("a", "b")]
+        if len(pair) == 2 and self.views != "apart":
+            if isinstance(roles[pair[0]], Own) and self.views != "same":
+                del roles[pair[1]]
+            else:
+                roles[pair[1]] = roles[pair[0]]
+        return roles
+
+    def _parallel(self, scope):
+        walked = self.pick([storage for storage in scope.roles if storage.shape and storage.name[0] != "w"])
+        if self.chance(0.55):
+            axes = zip(walked.offset, walked.shape, strict=True)
+            indices = {self.fresh("i"): (start, start + extent - 1) for start, extent in axes}
+            header = f"for {', '.join(indices)} in {walked.name}:"
+        else:
+            header, indices = self._header(scope, 12)
+        totals = {
+            name: self.pick(["add", "add", "max", "xor"]) for name in scope.variables if self.chance(0.6)
+        }
+        numbers = {name: ends for name, ends in scope.numbers.items() if name not in totals} | indices
+        inner = Scope(numbers, self._roles(scope, indices), [], totals, [], ("continue",), 1, True)
+        if " in " + walked.name in header and not self.is_careful:
+            inner.recent += self._neighbours(inner, walked, list(indices))
+        return [header, *_indented(self._block(inner))]
+
+    def _neighbours(self, scope, walked, names):
+        """A stencil's cells, in the fields of the tree that the loop walks."""
+        fields = [s for s, role in scope.roles.items() if s.tree == walked.tree and not isinstance(role, Own)]
+        return [
+            (f"{s.name}[{', '.join(f'{name} + {self.pick([-2, -1, 0, 1])}' for name in names)}]", s)
+            for s in fields * 2
+            if s.shape == walked.shape and s.name[0] != "v"
+        ]
