@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
+from importlib import import_module
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ import numpy as np
 from sparsefield.dtypes import DataType
 from sparsefield.errors import NotOffered
 from sparsefield.fields import single
+from sparsefield.fields.elements import PLAIN, converted, element_in
 from sparsefield.fields.layout import Place
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.tree import Tree
@@ -17,6 +21,8 @@ from sparsefield.frontend import access
 from sparsefield.frontend.program import state
 from sparsefield.frontend.variables import overwrite
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
+
+_MOST_CELLS_PRINTED = 1 << 24
 
 
 class Component:
@@ -30,11 +36,21 @@ class Component:
     def placed(self) -> SNode:
         if self.node is None:
             raise RuntimeError("this field has no cells yet; give it a shape, or place it under a node")
-        return self.node  # type: ignore[no-any-return]
+        return self.node
 
     def resolve(self) -> tuple[Tree, Place]:
         tree = self.placed().tree.ready()
         return tree, tree.layout.places[self.node.declaration.number]
+
+    @property
+    def home(self) -> Any:
+        """Equal for components that one lookup finds."""
+        return self.node and (self.node.parent().declaration, self.offset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sparsefield.fields.pickling import reduce_component
+
+        return reduce_component(self)
 
 
 class Field:
@@ -68,19 +84,31 @@ class Field:
     def grad(self) -> Any:
         raise NotOffered("sparsefield does not offer automatic differentiation, so fields have no grad")
 
-    def __getitem__(self, key: Any) -> Any:
-        index = access.flat_index(key)
-        if len(index) + 1 == len(self.shape) and self.snode.level.kind == "dynamic":
-            from sparsefield.fields.sparsity import List
+    @property
+    def _scalars(self) -> list[Field]:
+        """Each component as a field. They stay the same objects, since kernels know fields by identity."""
+        return [self] if isinstance(self, ScalarField) else self._component_fields
 
-            return List(self, index)
-        return access.subscript(self, index) if state.program else single.element(self, index)
+    @cached_property
+    def _component_fields(self) -> list[Field]:
+        return [ScalarField(component.dtype, [component]) for component in self.components]
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.snode.parent().declaration.kind == "dynamic":  # type: ignore[union-attr]
+            index = access.flat_index(key)
+            if len(index) + 1 == len(self.shape):
+                return _module("sparsity").List(self, index)
+        if state.program is not None:
+            return access.subscript(self, access.flat_index(key))
+        return element_in(single.Cell(self.components, () if key is None else key), self.element_type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if state.program:
+        if state.program is not None:
             overwrite(self[key], value)
         else:
-            single.write_element(self, access.flat_index(key), value)
+            single.Cell(self.components, () if key is None else key).write(
+                0, converted(value, self.element_type)
+            )
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("a field is iterated by a `for` in a kernel; from Python use to_numpy or to_sparse")
@@ -102,31 +130,31 @@ class Field:
 
     def fill(self, value: Any) -> None:
         """Set every active cell. Inactive cells stay inactive."""
-        _bulk().fill(self, value)
+        _module("bulk").fill(self, value)
 
     def copy_from(self, other: Field) -> None:
-        """Give each active cell the value of the same cell of `other`."""
-        _bulk().copy(self, other)
+        """Make the field read as `other` does. The cells that are active in `other` are activated."""
+        _module("bulk").copy(self, other)
 
     def to_numpy(self, dtype: Any = None, *, keep_dims: bool = False) -> Any:
         """A copy of the whole field, with zeros in inactive cells. A dict of arrays for structs."""
-        return _bulk().to_numpy(self, dtype, keep_dims)
+        return _module("bulk").to_numpy(self, dtype, keep_dims)
 
     def from_numpy(self, array: Any) -> None:
         """Make the field read back as `array`. Cells with non-zero data are activated."""
-        _bulk().from_numpy(self, array)
+        _module("bulk").from_numpy(self, array)
 
     def to_sparse(self) -> tuple[np.ndarray, Any]:
         """The active cells: an `(n, ndim)` array of indices in sorted order, and their values."""
-        return _bulk().to_sparse(self)
+        return _module("active").to_sparse(self)
 
     def from_sparse(self, indices: Any, values: Any) -> None:
         """Write `values` at `indices`, activating those cells. Other cells are left as they are."""
-        _bulk().from_sparse(self, indices, values)
+        _module("active").from_sparse(self, indices, values)
 
     def lengths(self) -> np.ndarray:
         """The length of each of the field's lists."""
-        return _bulk().lengths(self)  # type: ignore[no-any-return]
+        return _module("active").lengths(self)
 
     def like(self, dtype: Any = None) -> Any:
         """A new field with nothing written, under nodes of the same kinds and sizes."""
@@ -140,26 +168,63 @@ class Field:
 
         return type_of(self)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """The field's own memory where its layout allows, and otherwise a read-only copy."""
+        return _module("sharing").as_array(self, dtype, copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return _module("sharing").to_dlpack(self, options)
+
+    def __dlpack_device__(self) -> Any:
+        return _module("sharing").dlpack_device(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _module("pickling").reduce_field(self)
+
+    def __copy__(self) -> Field:
+        return field_of(self.element_type, self.components, self.name)
+
     def __repr__(self) -> str:
-        where = f"of shape {self.shape}" if self.components[0].node else "not placed yet"
-        return f"<field of {self.element_type}, {where}>"
+        node, what = self.components[0].node, f"field {self.name}".strip() + f" of {self.element_type}"
+        if node is None:
+            return f"<{what}, not placed yet>"
+        notes = (
+            f", offset {self.offset}" if any(self.offset) else ""
+        ) + ", destroyed" * node.tree.is_destroyed
+        return f"<{what}, shape {self.shape}{notes}, in {_module('describe').path_to(node.parent())}>"
+
+    def __str__(self) -> str:
+        """The values, as NumPy prints them, unless there are none to show or too many to gather."""
+        in_use = all(c.node and c.node.tree.address and not c.node.tree.is_destroyed for c in self.components)
+        is_shown = in_use and state.program is None and prod(self.shape) <= _MOST_CELLS_PRINTED
+        return str(self.to_numpy()) if is_shown else repr(self)
 
 
-def _bulk() -> Any:
-    from sparsefield.fields import bulk
-
-    return bulk
+def _module(name: str) -> Any:
+    """A sibling module that is loaded when first needed."""
+    return import_module(f"sparsefield.fields.{name}")
 
 
 class ScalarField(Field):
     def __getitem__(self, key: Any) -> Any:
-        cells = single.quick_view(self.components[0], key)
-        if cells is None:
-            return super().__getitem__(key)
-        try:
-            return cells.item() if key is None else cells.item(key)
-        except (IndexError, ValueError, OverflowError):
-            return super().__getitem__(key)
+        key = () if key is None else key
+        if state.program is None and (cells := single.window(self.components[0], key)) is not None:
+            try:
+                return cells[key]
+            except single.REFUSALS:
+                pass
+        return super().__getitem__(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = () if key is None else key
+        if type(value) in PLAIN and state.program is None:
+            if (cells := single.window(self.components[0], key)) is not None:
+                try:
+                    cells[key] = value
+                    return
+                except single.REFUSALS:
+                    pass
+        super().__setitem__(key, value)
 
 
 class MatrixField(Field):
@@ -181,7 +246,7 @@ class MatrixField(Field):
         row, column = (*index, 0)[:2]
         if len(index) > 2 or not (0 <= row < self.n and 0 <= column < self.m):
             raise IndexError(f"{self.element_type} has no entry {list(index)}")
-        return field_of(self.dtype, [self.components[row * self.m + column]])
+        return self._scalars[row * self.m + column]
 
 
 class StructField(Field):
@@ -192,17 +257,22 @@ class StructField(Field):
         self._members, remaining = {}, iter(components)
         for member, kind in element_type.members.items():
             self._members[member] = field_of(kind, [next(remaining) for _ in leaf_dtypes(kind)], member)
+            # A spring's `length` is more use than the method of a field that is one list.
+            if member in ("length", "lengths", "append", "deactivate", "like"):
+                setattr(self, member, self._members[member])
 
     @property
     def keys(self) -> list[str]:
         return list(self._members)
 
     def get_member_field(self, key: str) -> Field:
+        if key not in self._members:
+            raise KeyError(f"this field has no member {key!r}; its members are {', '.join(self._members)}")
         return self._members[key]
 
     def __getattr__(self, name: str) -> Field:
         if name not in vars(self).get("_members", ()):
-            return object.__getattribute__(self, name)  # type: ignore[no-any-return]
+            return object.__getattribute__(self, name)
         return self._members[name]
 
 

@@ -12,7 +12,7 @@ root's cell, and a block of zeros. A level's *container* lies inside its parent'
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ ITEMS, ROOM, SEEN, LISTING = 0, 8, 16, 64
 
 DEPTH_LIMIT = 32
 BYTE_LIMIT = 1 << 46
+TOO_LARGE = "a block of over 64 TiB cannot be addressed; split it with pointer nodes, or use a smaller shape"
 
 
 def align(offset: int, multiple: int) -> int:
@@ -80,6 +81,7 @@ class Level:
         self.offset = self.pool = self.listing = 0
         self.children: list[Level] = []
         self.places: list[int] = []
+        self._ratios: dict[Level, tuple[int, ...]] = {}
         self._lay_out_cell(children)
         self._lay_out_container()
 
@@ -112,11 +114,11 @@ class Level:
             self.size, self.alignment = align(8 + 4 * self.chunks, 8), 8
         self.size = align(self.size, self.alignment)
 
-    @property
+    @cached_property
     def parent(self) -> Level:
         return self.path[-2]
 
-    @property
+    @cached_property
     def is_root(self) -> bool:
         return len(self.path) == 1
 
@@ -124,12 +126,12 @@ class Level:
         """The deepest level of one of these kinds from the root down to here, or else the root."""
         return next((level for level in reversed(self.path) if level.kind in kinds), self.path[0])
 
-    @property
+    @cached_property
     def holder(self) -> Level:
         """The level whose separately allocated block holds these cells."""
         return self.nearest("pointer", "dynamic")
 
-    @property
+    @cached_property
     def anchor(self) -> Level:
         """The level that decides whether these cells are active."""
         return self.nearest("pointer", "dynamic", "bitmasked")
@@ -152,10 +154,13 @@ class Level:
         cells = [self.chunk << max(chunk - 1, 0) for chunk in range(self.chunks)]
         return [(self.pool + chunk * POOL, count * self.cell_size) for chunk, count in enumerate(cells)]
 
-    def ratios(self, ancestor: Level) -> list[int]:
+    def ratios(self, ancestor: Level) -> tuple[int, ...]:
         """For each of this level's axes, how many of its cells one cell of `ancestor` spans."""
-        above = dict(zip(ancestor.axes, ancestor.shape, strict=True))
-        return [extent // above.get(axis, 1) for axis, extent in zip(self.axes, self.shape, strict=True)]
+        if ancestor not in self._ratios:
+            above = dict(zip(ancestor.axes, ancestor.shape, strict=True))
+            pairs = zip(self.axes, self.shape, strict=True)
+            self._ratios[ancestor] = tuple(extent // above.get(axis, 1) for axis, extent in pairs)
+        return self._ratios[ancestor]
 
     def within(self, ancestor: Level, coordinates: Sequence[Any]) -> list[Any]:
         """The coordinates of the cell of `ancestor` that holds one of this level's cells."""
@@ -208,9 +213,7 @@ class Layout:
         self.zeros = align(self.root + top.cell_size + largest, 64)
         self.size = self.zeros + 2 * largest
         if max([self.size, *(size for level in self.pooled for _, size in level.pools)]) > BYTE_LIMIT:
-            raise ValueError(
-                "a single block of this tree would take over 64 TiB; split it with more pointer levels"
-            )
+            raise ValueError(TOO_LARGE)
 
 
 @lru_cache(maxsize=1024)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sparsefield.errors import NotOffered
 from sparsefield.fields import single
+from sparsefield.fields.elements import converted, element_in
 from sparsefield.fields.nodes import integers
 from sparsefield.frontend.access import flat_index
 from sparsefield.runtime.backend import memory_for
@@ -32,32 +34,20 @@ def _nested(value: Any) -> Any:
     return value.to_list() if isinstance(value, Matrix) else value
 
 
-class _Parts:
-    """The entries or members of one element, which read and write the array."""
+class _Item:
+    """The scalars of one element of an array."""
 
-    def __init__(self, owner: Ndarray, at: tuple[int, ...], keys: Any) -> None:
-        self.owner, self.at, self.keys = owner, at, keys
+    def __init__(self, owner: Ndarray, key: Any) -> None:
+        at = single.checked(flat_index(key), owner.shape, name="the array")
+        self.owner, self.view = owner, owner.array[(*at, ...)]
 
-    def __len__(self) -> int:
-        return len(self.keys)
+    def read(self, start: int, stop: int | None) -> list[Any]:
+        return _flatten(self.owner._memory.download(self.view).tolist())[start:stop]
 
-    def __iter__(self) -> Any:
-        return (self[k] for k in self.keys) if isinstance(self.keys, range) else iter(self.keys)
-
-    def __getitem__(self, key: Any) -> Any:
-        value = self.owner._read(self.at)
-        return value.entries[key] if isinstance(value, Matrix) else value[key]
-
-    def __setitem__(self, key: Any, part: Any) -> None:
-        value = self.owner._read(self.at)
-        (value.entries if isinstance(value, Matrix) else value.members)[key] = part
-        self.owner[self.at] = value
-
-    def items(self) -> list[tuple[str, Any]]:
-        return [(name, self[name]) for name in self.keys]
-
-    def values(self) -> list[Any]:
-        return [self[name] for name in self.keys]
+    def write(self, start: int, scalars: Sequence[Any]) -> None:
+        whole = self.read(0, None)
+        whole[start : start + len(scalars)] = scalars
+        self.owner._memory.upload(self.view, self.owner._element(whole))
 
 
 def _flatten(item: Any) -> list[Any]:
@@ -70,7 +60,10 @@ class Ndarray:
     """`array` is the NumPy or CuPy array itself. A vector's or a matrix's axes come last in it."""
 
     def __init__(self, element_type: Any, shape: Any) -> None:
-        self.element_type, self.shape = as_element_type(element_type), integers(shape, "shape")
+        self.element_type: Any = as_element_type(element_type)
+        self.shape = integers(shape, "shape")
+        if min(self.shape, default=0) < 0:
+            raise ValueError(f"an array's shape cannot be negative, and {self.shape} is")
         self._memory, record = memory_for(current()), record_of(self.element_type)
         self.element_shape = record.shape
         self.array = self._memory.zeros(self.shape + record.shape, record.base)
@@ -87,27 +80,17 @@ class Ndarray:
     def m(self) -> int:
         return int(self.element_type.m)
 
-    def _read(self, at: tuple[int, ...]) -> Any:
-        return rebuild(self.element_type, _flatten(self._memory.download(self.array[(*at, ...)]).tolist()))
-
     def __getitem__(self, key: Any) -> Any:
-        at = tuple(single.checked(flat_index(key), self.shape, name="the array"))
-        if isinstance(self.element_type, MatrixType):
-            return Matrix.of(_Parts(self, at, range(self.n * self.m)), self.element_shape)
-        if isinstance(self.element_type, StructType):
-            return Struct.of(_Parts(self, at, list(self.element_type.members)), self.element_type)
-        return self._read(at)
+        return element_in(_Item(self, key), self.element_type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        at = single.checked(flat_index(key), self.shape, name="the array")
-        self._memory.upload(self.array[(*at, ...)], self._element(value))
+        self._memory.upload(_Item(self, key).view, self._element(converted(value, self.element_type)))
 
-    def _element(self, value: Any) -> np.ndarray:
-        typed = rebuild(self.element_type, single.converted(value, self.element_type))
-        return np.array(_nested(typed), self.array.dtype)
+    def _element(self, scalars: list[Any]) -> np.ndarray:
+        return np.array(_nested(rebuild(self.element_type, scalars)), self.array.dtype)
 
     def fill(self, value: Any) -> None:
-        element = self._element(value)
+        element = self._element(converted(value, self.element_type))
         if element.dtype.fields:
             self.from_numpy(np.broadcast_to(element, self.shape))
         else:
@@ -118,6 +101,9 @@ class Ndarray:
 
     def from_numpy(self, array: Any) -> None:
         array = np.asarray(array)
+        if array.dtype.names != self.array.dtype.names or array.dtype.kind not in "biufV":
+            wanted = f"records of {self.array.dtype.names}" if self.array.dtype.names else "real numbers"
+            raise TypeError(f"this ndarray takes an array of {wanted}, not of {array.dtype}")
         if array.shape != self.array.shape:
             raise ValueError(f"expected an array of shape {self.array.shape}, not {array.shape}")
         self._memory.upload(self.array, array)
@@ -130,7 +116,16 @@ class Ndarray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and self._memory.on_device:
             raise ValueError("an array on the device cannot be seen from NumPy without a copy")
-        return np.array(self.to_numpy() if self._memory.on_device else self.array, dtype, copy=copy)
+        if not self._memory.on_device:
+            return np.array(self.array, dtype, copy=copy)
+        array = np.asarray(self.to_numpy(), dtype)
+        array.flags.writeable = bool(copy) or array.dtype != self.array.dtype
+        return array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sparsefield.fields.pickling import reduce_ndarray
+
+        return reduce_ndarray(self)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.array.__dlpack__(**options)

@@ -6,12 +6,23 @@ import operator
 import weakref
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sparsefield.fields.layout import DEPTH_LIMIT, Level
+from sparsefield.errors import NotOffered
+from sparsefield.fields.layout import BYTE_LIMIT, DEPTH_LIMIT, TOO_LARGE, Level
 from sparsefield.fields.tree import Declaration, Tree, living
 
+if TYPE_CHECKING:
+    from sparsefield.fields.describe import Stats
+
 AXIS_LIMIT = 12
+_INDEX_LIMIT = 1 << 62
+_NOT_OFFERED = {
+    "lazy_grad": "automatic differentiation",
+    "lazy_dual": "automatic differentiation",
+    "quant_array": "quantised types",
+    "hash": "hash nodes; nest pointer nodes instead",
+}
 
 
 class Axis(NamedTuple):
@@ -33,6 +44,12 @@ def integers(given: Any, what: str) -> tuple[int, ...]:
         raise TypeError(f"{what} must be an integer or a sequence of integers, not {given!r}") from None
 
 
+def _numbers(along: Any, kind: str) -> list[int]:
+    if not isinstance(along, Sequence) or not all(isinstance(axis, Axis) for axis in along):
+        raise TypeError(f"the first argument of {kind} is axes such as sf.i or sf.ij, not {along!r}")
+    return [axis.number for axis in along]
+
+
 class SNode:
     """A node of a tree. Its methods add a child and return it; `place` returns the node itself."""
 
@@ -42,15 +59,20 @@ class SNode:
         self._depth: int = above._depth + 1 if above else 0
         for axis, size in declaration.split:
             self._extents[axis] = self._extents.get(axis, 1) * size
+        self._shape = tuple(extent for _, extent in sorted(self._extents.items()))
+        # How many of this node's cells lie in one piece of memory.
+        count = prod(size for _, size in declaration.split)
+        together = above._together * count if above else 1
+        self._together: int = {"pointer": 1, "dynamic": count // 2}.get(declaration.kind, together)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """How many of this node's cells the whole tree has along each axis."""
-        return tuple(extent for _, extent in sorted(self._extents.items()))
+        return self._shape
 
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels up, or None above the root."""
-        return self if n == 0 else self._above and self._above.parent(n - 1)
+        return self if n <= 0 else self._above and self._above.parent(n - 1)
 
     @property
     def tree(self) -> Tree:
@@ -77,9 +99,7 @@ class SNode:
         return node
 
     def _add(self, kind: str, along: Sequence[Axis], sizes: Any, chunk: int = 0) -> SNode:
-        if isinstance(along, Axis) or not all(isinstance(axis, Axis) for axis in along):
-            raise TypeError(f"the first argument of {kind} is axes such as sf.i or sf.ij, not {along!r}")
-        numbers, sizes = [axis.number for axis in along], integers(sizes, "a node's size")
+        numbers, sizes = _numbers(along, kind), integers(sizes, "a node's size")
         sizes = sizes * len(numbers) if len(sizes) == 1 else sizes
         if len(sizes) != len(numbers) or len(set(numbers)) != len(numbers):
             raise ValueError(
@@ -87,8 +107,11 @@ class SNode:
             )
         if min(sizes, default=1) < 1:
             raise ValueError(f"a node's sizes must be positive, not {sizes}")
-        if prod(self.shape) * prod(sizes) >= 1 << 62:
+        if prod(self.shape) * prod(sizes) >= _INDEX_LIMIT:
             raise ValueError("a tree of 2**62 cells or more cannot be addressed; use a smaller shape")
+        least = {"pointer": 4 * prod(sizes), "dynamic": 8}.get(kind, prod(sizes))
+        if self._together * least > BYTE_LIMIT:
+            raise ValueError(TOO_LARGE)
         if self._depth >= DEPTH_LIMIT:
             raise ValueError(f"nodes nest at most {DEPTH_LIMIT} deep")
         return self._adopt(Declaration(kind, tuple(sorted(zip(numbers, sizes, strict=True))), chunk))
@@ -107,7 +130,8 @@ class SNode:
 
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
         """A list of up to `dimension` cells. `chunk_size` is a hint for its first allocation."""
-        if len(axis) != 1 or any(used >= getattr(axis[0], "number", 0) for used in self._extents):
+        numbers = _numbers(axis, "dynamic")
+        if len(numbers) != 1 or any(used >= numbers[0] for used in self._extents):
             raise ValueError("a dynamic node takes one axis, which comes after every axis above it")
         (capacity,) = integers(dimension, "a list's capacity")
         (wanted,) = integers(32 if chunk_size is None else chunk_size, "chunk_size")
@@ -128,6 +152,10 @@ class SNode:
         start = (0,) * len(self.shape) if offset is None else integers(offset, "offset")
         if len(start) != len(self.shape):
             raise ValueError(f"offset {start} needs one entry for each axis of shape {self.shape}")
+        if any(abs(first) >= _INDEX_LIMIT for first in start):
+            raise ValueError(f"an offset of 2**62 or more cannot be addressed, and {start} has one")
+        if self._together * sum(component.dtype.size for component in components) > BYTE_LIMIT:
+            raise ValueError(TOO_LARGE)
         holder = self if self._tree else self.dense([], ())
         for component in components:
             declaration = Declaration("place")
@@ -137,23 +165,41 @@ class SNode:
 
     def deactivate_all(self) -> None:
         """Deactivate every cell of this node and of those under it."""
-        from sparsefield.fields.bulk import deactivate_under
+        from sparsefield.fields.active import deactivate_under
 
         deactivate_under(self)
 
-    @staticmethod
-    def at(tree: Tree, number: int) -> SNode:
-        """The node of a laid-out tree that has this level number."""
-        node = SNode(root, tree, tree.top)
-        for level in tree.layout.levels[number].path[2:]:
-            node = next(c for c in node.children() if not c.declaration.dtype and c.level is level)
-        return node
+    def stats(self) -> Stats:
+        """How many of this node's cells are active, and the blocks and bytes in use from here down."""
+        from sparsefield.fields.describe import stats
 
-    def children(self) -> list[SNode]:
+        return stats(self)
+
+    def _children(self) -> list[SNode]:
         return [SNode(self, self._tree, child) for child in self.declaration.children]
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _NOT_OFFERED:
+                raise NotOffered(f"{name}: sparsefield does not offer {_NOT_OFFERED[name]}")
+            return object.__getattribute__(self, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sparsefield.fields.pickling import reduce_node
+
+        return reduce_node(self)
+
+    @property
+    def _numba_type_(self) -> Any:
+        from sparsefield.numba_ext.extension import type_of
+
+        return type_of(self)
+
     def __repr__(self) -> str:
-        return f"<{self.declaration.kind} node of shape {self.shape}>"
+        from sparsefield.fields.describe import outline
+
+        return outline(self)
 
 
 class Root(SNode):
@@ -168,11 +214,20 @@ class Root(SNode):
         self._trees.add(tree)
         return SNode(self, tree, child)
 
-    def children(self) -> list[SNode]:
-        return [SNode(self, tree, tree.top) for tree in list(self._trees) if not tree.is_destroyed]
+    def _children(self) -> list[SNode]:
+        trees = sorted(self._trees, key=operator.attrgetter("serial"))
+        return [SNode(self, tree, tree.top) for tree in trees if not tree.is_destroyed]
 
 
 root = Root()
+
+
+def node_at(tree: Tree, number: int) -> SNode:
+    """The node of a laid-out tree that has this level number."""
+    node = SNode(root, tree, tree.top)
+    for level in tree.layout.levels[number].path[2:]:
+        node = next(c for c in node._children() if not c.declaration.dtype and c.level is level)
+    return node
 
 
 class FieldsBuilder(Root):
@@ -204,6 +259,6 @@ class FieldsBuilder(Root):
 
 def deactivate_all_snodes() -> None:
     """Deactivate every cell of every tree."""
-    for tree in list(living):
-        if tree.address and not tree.is_destroyed:
+    for tree in sorted(living, key=operator.attrgetter("serial")):
+        if not tree.is_destroyed:
             SNode(root, tree, tree.top).deactivate_all()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sparsefield.dtypes import i64
@@ -11,28 +12,37 @@ from sparsefield.fields import cells, collection
 from sparsefield.fields.layout import CAPACITY, COUNT, DIRTY, FREE, Level
 from sparsefield.fields.tree import Tree
 from sparsefield.fields.views import flat_view
-from sparsefield.frontend.program import state
+from sparsefield.frontend.access import flat_index
 from sparsefield.runtime import faults
 from sparsefield.runtime.backend import launching
-from sparsefield.values.matrix import Matrix
-from sparsefield.values.scalar import NUMBERS
-from sparsefield.values.struct import Struct
-from sparsefield.values.types import MatrixType, StructType, conform, leaf_dtypes
+
+# What a window raises for a key or a value that needs the general path, or a better message.
+REFUSALS = (IndexError, TypeError, ValueError, OverflowError, NotImplementedError)
+# A collection looks at every block, so Python starts one at most once in this share of a pool's size.
+_COLLECTION_SPACING = 16
 
 
-def quick_view(component: Any, key: Any) -> Any:
-    """A NumPy view that `key` indexes just as it does the field, if there is one."""
-    if state.program is not None or component.node is None:
+def window(component: Any, key: Any) -> Any:
+    """A `memoryview` that takes `key` just as the field does or else refuses it, if there is one."""
+    node = component.node
+    view = node and node._tree.views.get(node.declaration)
+    if view is None:
         return None
-    tree = component.node.tree
-    view = tree.views.get(component.node.declaration)
-    if view is None or tree.needs_attention:
-        return None
-    if type(key) is int:
-        return view if key >= 0 and view.ndim == 1 else None
-    if type(key) is tuple and len(key) == view.ndim > 0:
-        return view if all(type(entry) is int and entry >= 0 for entry in key) else None
-    return view if key is None and view.ndim == 0 else None
+    if node._tree.needs_attention:
+        node._tree.check()
+    if type(key) is tuple:
+        for entry in key:
+            if type(entry) is not int or entry < 0:
+                return None
+        return view
+    return view if type(key) is int and key >= 0 else None
+
+
+def _open_window(component: Any) -> None:
+    tree, place = component.resolve()
+    if component.node.declaration not in tree.views:
+        view = None if tree.memory.on_device or any(component.offset) else flat_view(tree, place)
+        tree.views[component.node.declaration] = None if view is None else memoryview(view)
 
 
 def checked(
@@ -45,124 +55,118 @@ def checked(
         raise TypeError(f"a field takes integer indices, not {list(index)}; to_numpy gives slices") from None
     if len(given) != len(shape):
         raise IndexError(f"{len(given)} indices were given for shape {tuple(shape)}")
-    at = [entry - start for entry, start in zip(given, offset, strict=True)] if offset else given
-    if not all(0 <= coordinate < extent for coordinate, extent in zip(at, shape, strict=True)):
+    at = list(map(operator.sub, given, offset)) if offset else given
+    if at and (min(at) < 0 or any(map(operator.ge, at, shape))):
         raise IndexError(faults.outside(name or "the field", given, shape, offset))
     return at
 
 
-def changing(tree: Tree, level: Level, change: Callable[[int], Any]) -> Any:
+def _is_time_to_collect(tree: Tree, level: Level) -> bool:
+    """Whether a pool is about to double although some blocks may be free, and enough has happened since."""
+    load, address = tree.memory.load, tree.address
+    if not load(i64, address + DIRTY):
+        return False
+    for pool in (address + pool for above in level.path for pool, _ in above.pools):
+        capacity = load(i64, pool + CAPACITY)
+        if load(i64, pool + FREE) <= 0 < capacity <= load(i64, pool + COUNT):
+            if tree.changes * _COLLECTION_SPACING >= capacity:
+                return True
+    return False
+
+
+def _collect(tree: Tree) -> None:
+    collection.collect_serially(tree.layout.levels[0], tree.address)
+    tree.changes = 0
+
+
+def activating(tree: Tree, level: Level, change: Callable[[int], Any]) -> Any:
     """Run a routine that may activate cells of `level`. It is given the tree's address."""
     with launching:
         address = tree.interpret()
         if level.anchor.is_root:
             return change(address)
         tree.listed.clear()
-        load = tree.memory.load
-        if load(i64, address + DIRTY):
-            # Collecting only when a pool is about to double spreads its cost over many writes.
-            pools = [address + pool for above in level.path for pool, _ in above.pools]
-            if any(load(i64, p + FREE) <= 0 < load(i64, p + CAPACITY) <= load(i64, p + COUNT) for p in pools):
-                collection.collect_serially(tree.layout.levels[0], address)
+        tree.changes += 1
+        if _is_time_to_collect(tree, level):
+            _collect(tree)
         result = change(address)
-        tree.raise_fault()
+        if tree.memory.load(i64, address):
+            # Memory ran out, but a collection may yet free a block.
+            tree.memory.store(i64, address, 0)
+            _collect(tree)
+            result = change(address)
+            if tree.memory.load(i64, address):
+                _collect(tree)
+                tree.raise_fault()
         return result
 
 
-def read(component: Any, at: Sequence[int]) -> Any:
-    tree, place = component.resolve()
+def deactivate(tree: Tree, level: Level, at: Sequence[int]) -> None:
+    """The blocks are collected before the next kernel, or when Python runs short of them."""
     with launching:
-        address = cells.for_reading(place.level, tree.interpret(), at)
-        return tree.memory.load(place.dtype, address + place.offset) if address else place.dtype.convert(0)
+        cells.deactivate(level, tree.interpret(), *at)
+        tree.listed.clear()
+        if tree.layout.pooled:
+            tree.needs_attention = True
 
 
-def write(component: Any, at: Sequence[int], value: Any) -> None:
-    tree, place = component.resolve()
-    if not isinstance(value, NUMBERS):
-        (value,) = conform(value, place.dtype)
+def _read(components: Sequence[Any], at: Sequence[int]) -> list[Any]:
+    tree, places = components[0].node.tree, [component.resolve()[1] for component in components]
+    with launching:
+        cell = cells.for_reading(places[0].level, tree.interpret(), at)
+        return [
+            tree.memory.load(place.dtype, cell + place.offset) if cell else place.dtype.dtype.type(0).item()
+            for place in places
+        ]
+
+
+def _write(components: Sequence[Any], at: Sequence[int], scalars: Sequence[Any]) -> None:
+    tree, places = components[0].node.tree, [component.resolve()[1] for component in components]
 
     def store(address: int) -> None:
-        if cell := cells.for_writing(place.level, address, address, 0, at):
-            tree.memory.store(place.dtype, cell + place.offset, value)
+        if cell := cells.for_writing(places[0].level, address, address, 0, at):
+            for place, scalar in zip(places, scalars, strict=True):
+                tree.memory.store(place.dtype, cell + place.offset, scalar)
 
-    changing(tree, place.level, store)
-
-
-def _coordinates(component: Any, index: Sequence[Any]) -> list[int]:
-    return checked(index, component.placed().shape, component.offset, component.name)
+    activating(tree, places[0].level, store)
 
 
-class _Entries:
-    """The entries of a vector or a matrix in a field, as a list that reads and writes the field."""
+class Cell:
+    """The scalars of one element of a field. Making it checks the index."""
 
-    def __init__(self, components: Sequence[Any], index: Sequence[int]) -> None:
-        self.components, self.index = components, index
+    __slots__ = ("components", "index")
 
-    def __len__(self) -> int:
-        return len(self.components)
+    def __init__(self, components: Sequence[Any], key: Any) -> None:
+        self.components, self.index = components, key
+        try:
+            window(components[0], key)[key]
+        except REFUSALS:
+            first, index = components[0], flat_index(key)
+            checked(index, first.placed().shape, first.offset, first.name)
+            self.index = tuple(map(operator.index, index))
+            _open_window(first)
 
-    def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(len(self)))
+    def _runs(self, start: int, stop: int) -> list[tuple[list[Any], list[int]]]:
+        """Neighbouring components of one node, which are looked up together, and their coordinates."""
+        runs = []
+        for _, group in itertools.groupby(self.components[start:stop], operator.attrgetter("home")):
+            run = list(group)
+            for component in run:
+                _open_window(component)
+            runs.append((run, checked(flat_index(self.index), run[0].node.shape, run[0].offset, run[0].name)))
+        return runs
 
-    def __getitem__(self, position: Any) -> Any:
-        if isinstance(position, slice):
-            return list(self)[position]
-        return read(self.components[position], _coordinates(self.components[position], self.index))
+    def read(self, start: int, stop: int) -> list[Any]:
+        try:
+            return [window(component, self.index)[self.index] for component in self.components[start:stop]]
+        except REFUSALS:
+            return [scalar for run, at in self._runs(start, stop) for scalar in _read(run, at)]
 
-    def __setitem__(self, position: int, value: Any) -> None:
-        write(self.components[position], _coordinates(self.components[position], self.index), value)
-
-
-class _Members:
-    """The members of a struct in a field, as a dict that reads and writes the field."""
-
-    def __init__(self, field: Any, index: Sequence[int]) -> None:
-        self.field, self.index = field, index
-
-    def __len__(self) -> int:
-        return len(self.field.keys)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.field.keys)
-
-    def __getitem__(self, name: str) -> Any:
-        return element(self.field.get_member_field(name), self.index)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        write_element(self.field.get_member_field(name), self.index, value)
-
-    def items(self) -> list[tuple[str, Any]]:
-        return [(name, self[name]) for name in self]
-
-    def values(self) -> list[Any]:
-        return [self[name] for name in self]
-
-
-def element(field: Any, index: Sequence[Any]) -> Any:
-    """A scalar's value, or a view of a vector, a matrix or a struct."""
-    component = field.components[0]
-    at = _coordinates(component, index)
-    if isinstance(field.element_type, MatrixType):
-        component.resolve()
-        return Matrix.of(_Entries(field.components, index), field.element_type.shape)
-    if isinstance(field.element_type, StructType):
-        return Struct.of(_Members(field, index), field.element_type)
-    tree, place = component.resolve()
-    if (
-        not tree.memory.on_device
-        and not any(component.offset)
-        and component.node.declaration not in tree.views
-    ):
-        tree.views[component.node.declaration] = flat_view(tree, place)
-    return read(component, at)
-
-
-def converted(value: Any, element_type: Any) -> list[Any]:
-    """The scalars of `value` in their final types, so that a bad one fails before anything is written."""
-    scalars = conform(value, element_type)
-    return [dtype.convert(scalar) for dtype, scalar in zip(leaf_dtypes(element_type), scalars, strict=True)]
-
-
-def write_element(field: Any, index: Sequence[Any], value: Any) -> None:
-    for component, scalar in zip(field.components, converted(value, field.element_type), strict=True):
-        write(component, _coordinates(component, index), scalar)
+    def write(self, start: int, scalars: Sequence[Any]) -> None:
+        try:
+            for position, scalar in enumerate(scalars, start):
+                window(self.components[position], self.index)[self.index] = scalar
+        except REFUSALS:
+            remaining = iter(scalars)
+            for run, at in self._runs(start, start + len(scalars)):
+                _write(run, at, [next(remaining) for _ in run])

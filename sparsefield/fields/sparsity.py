@@ -7,7 +7,7 @@ from typing import Any
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.errors import CapacityError
-from sparsefield.fields import cells, single
+from sparsefield.fields import cells, elements, single
 from sparsefield.fields.field import Field
 from sparsefield.fields.layout import Level
 from sparsefield.fields.nodes import SNode
@@ -44,8 +44,8 @@ def _ask(routine: Any, node: SNode, level: Level, at: list[int]) -> int:
         return int(routine(level, node.tree.interpret(), *at))
 
 
-def _index_type(level: Level) -> Any:
-    return i64 if level.count > i32.max else resolve(int)
+def _index_type(*values: int) -> Any:
+    return resolve(int) if all(i32.min <= value <= i32.max for value in values) else i64
 
 
 def is_active(node: Any, indices: Any) -> Any:
@@ -63,7 +63,7 @@ def activate(node: Any, indices: Any) -> None:
     if tracing():
         effect("touch", at)
     else:
-        single.changing(node.tree, level, lambda tree: cells.for_writing(level, tree, tree, 0, at))
+        single.activating(node.tree, level, lambda tree: cells.for_writing(level, tree, tree, 0, at))
 
 
 def deactivate(node: Any, indices: Any) -> None:
@@ -77,7 +77,7 @@ def deactivate(node: Any, indices: Any) -> None:
     else:
         at = _at(node, level, indices, offset)
     if not tracing():
-        single.changing(node.tree, level, lambda tree: cells.deactivate(level, tree, *at))
+        single.deactivate(node.tree, level, at)
         return
     effect("deactivate", at, attribute=level.number)
     if any(inner.pools for inner in level.descendants()):
@@ -97,18 +97,20 @@ def length(node: Any, indices: Any) -> Any:
     offset, node = _offset(node), _node(node)
     at, level = _list_at(node, indices, offset), node.level
     if tracing():
-        return typed(emit("length", i64, at, attribute=level.number), _index_type(level))
+        return typed(emit("length", i64, at, attribute=level.number), _index_type(level.count))
     return _ask(cells.length, node, level, at)
 
 
 def _append(node: SNode, indices: Any, offset: tuple[int, ...], places: list[int], scalars: list[Any]) -> Any:
     at, level, tree = _list_at(node, indices, offset), node.level, node.tree
-    targets = [tree.layout.places[number] for number in places]
+    targets, start = [tree.layout.places[number] for number in places], offset[-1] if offset else 0
     if tracing():
         values = [converted(scalar, place.dtype) for scalar, place in zip(scalars, targets, strict=True)]
         index = emit("append", i64, at, *values, attribute=(level.number, tuple(places)))
-        return typed(index, _index_type(level)) + (offset[-1] if offset else 0)
-    values = [place.dtype.convert(scalar) for scalar, place in zip(scalars, targets, strict=True)]
+        return typed(index + start, _index_type(level.count, start, start + level.count))
+    values = [
+        elements.converted(scalar, place.dtype)[0] for scalar, place in zip(scalars, targets, strict=True)
+    ]
 
     def store(address: int) -> int:
         index = cells.length(level, address, *at)
@@ -117,9 +119,9 @@ def _append(node: SNode, indices: Any, offset: tuple[int, ...], places: list[int
         cell = cells.for_writing(level, address, address, 0, [*at, index])
         for value, place in zip(values, targets, strict=True) if cell else ():
             tree.memory.store(place.dtype, cell + place.offset, value)
-        return int(index) + (offset[-1] if offset else 0)
+        return int(index) + start
 
-    return single.changing(tree, level, store)
+    return single.activating(tree, level, store)
 
 
 def append(node: Any, indices: Any, val: Any) -> Any:
@@ -170,6 +172,9 @@ class List:
         start = self.field.offset[-1]
         return (self[index] for index in range(start, start + self.length()))
 
+    def __repr__(self) -> str:
+        return "<list>" if tracing() else f"<list {self.index} of length {self.length()}>"
+
 
 def no_activate(*nodes: Any) -> None:
     """Until the next parallel loop ends, a write under these nodes must find their cell active."""
@@ -181,7 +186,6 @@ def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
     """An index of the field or node `a` in the coordinates of `b`, by the ratio of their shapes."""
     index = snapshot(access.flat_index(I))
     for axis, (source, target) in enumerate(zip(_node(a).shape[: len(index)], _node(b).shape, strict=False)):
-        index[axis] = (
-            index[axis] // (source // target) if source > target else index[axis] * (target // source)
-        )
+        entry = typed(index[axis], i64) if tracing() and max(source, target) > i32.max else index[axis]
+        index[axis] = entry // (source // target) if source > target else entry * (target // source)
     return Matrix(index)

@@ -14,11 +14,14 @@ from sparsefield.fields.pools import open_pool, unmap_pool
 from sparsefield.frontend import raw
 from sparsefield.runtime import faults
 from sparsefield.runtime.backend import launching, memory_for
+from sparsefield.runtime.buffers import watched
 from sparsefield.runtime.memory import host
 from sparsefield.settings import current
 
 living: weakref.WeakSet[Tree] = weakref.WeakSet()
 _serial_numbers = itertools.count()
+# How many blocks come or go before large tables are first looked at for pages to give back.
+_FIRST_TRIM = 4096
 
 
 class Declaration:
@@ -62,10 +65,10 @@ def _most_bytes(layout: Layout) -> int:
 
 
 class Tree:
-    """`needs_attention` tells a launch to call `check` first; it is set rarely."""
+    """`needs_attention` tells a launch to call `check` and `collect` first; it is set rarely."""
 
     def __init__(self, top: Declaration) -> None:
-        self.top = top
+        self.top, self.serial = top, next(_serial_numbers)
         self.settings = current()
         self.memory = memory_for(self.settings)
         self.bytes: Any = None
@@ -73,7 +76,12 @@ class Tree:
         self.is_frozen = self.is_destroyed = self.is_exposed = self.needs_attention = False
         self.listed: set[int] = set()
         self.views: dict[Any, Any] = {}
+        # Python's writes since it last collected.
+        self.changes = 0
         self._release: Any = None
+        self._trim_at = _FIRST_TRIM
+        # Objects in Numba that hold the address, and so delay the release of a destroyed tree.
+        self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()
         living.add(self)
 
     @property
@@ -119,7 +127,7 @@ class Tree:
         if self.memory.on_device and not layout.is_dense:
             arena = min(_most_bytes(layout), self.memory.arena_limit(self.settings))
         # Equal indices of different fields should not compete for the same cache sets.
-        self.start = -layout.root % 256 + 256 * (next(_serial_numbers) * 5 % 16)
+        self.start = -layout.root % 256 + 256 * (self.serial * 5 % 16)
         end = align(self.start + layout.size, 256)
         self.bytes, base = self.memory.reserve(end + arena, is_filled=not layout.pooled)
         address = base + self.start
@@ -137,11 +145,12 @@ class Tree:
 
     def destroy(self) -> None:
         with launching:
-            if self._release is not None:
+            if self._release is not None and not self.borrowers:
                 self._release()
             self.is_destroyed = self.needs_attention = True
-            self.bytes = None
+            self.bytes = self.bytes if self.borrowers else None
             self.views.clear()
+            watched.discard(self)
 
     def interpret(self) -> int:
         """Point the interpreted routines at this tree's memory, and return its address."""
@@ -150,15 +159,30 @@ class Tree:
 
     def collect(self) -> None:
         """Return the blocks that deactivation has unlinked to their pools."""
+        self.needs_attention = self.is_exposed or self.is_destroyed
         if self.layout.pooled and (self.memory.on_device or host.load(i64, self.address + offsets.DIRTY)):
             from sparsefield.fields.upkeep import collect
 
             collect(self)
+            if not self.memory.on_device:
+                self._trim()
+
+    def _trim(self) -> None:
+        stamp = host.load(i64, self.address + offsets.STAMP)
+        if stamp >= self._trim_at:
+            from sparsefield.fields.trimming import trim
+
+            self._trim_at = stamp + trim(self.layout, self.address)
 
     def list_active(self, level: Level, site: int) -> None:
         """Bring a level's listing up to date."""
-        if level.number not in self.listed:
+        if self.is_exposed or level.number not in self.listed:
             from sparsefield.fields.upkeep import list_active
 
             list_active(self, level, site)
             self.listed.add(level.number)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sparsefield.fields.pickling import reduce_tree
+
+        return reduce_tree(self)

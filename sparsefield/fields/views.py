@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from sparsefield.fields.layout import Place
@@ -37,3 +38,22 @@ def tiled_view(tree: Tree, place: Place, entries: tuple[tuple[int, int], ...] = 
 def flat_view(tree: Tree, place: Place, entries: tuple[tuple[int, int], ...] = ()) -> Any:
     """A view with the field's own shape, or None where the layout has none."""
     return tiled_view(tree, place, entries) if all(len(axis) == 1 for axis in _axes(place)) else None
+
+
+def lie_side_by_side(components: Sequence[Any]) -> bool:
+    """Whether these scalars of one element follow each other in memory, and have one type."""
+    tree, first = components[0].resolve()
+    return all(
+        component.resolve() == (tree, first._replace(offset=first.offset + step * first.dtype.size))
+        for step, component in enumerate(components)
+    )
+
+
+def packed_view(components: Sequence[Any]) -> Any:
+    """A view that reshapes to the field's shape with one more axis for its scalars, or None."""
+    tree, first = components[0].resolve()
+    return (
+        tiled_view(tree, first, ((len(components), first.dtype.size),))
+        if lie_side_by_side(components)
+        else None
+    )

@@ -56,7 +56,7 @@ def test_fields_from_before_init_are_destroyed(init, kind, use):
     x = placed([(kind, "i", 4)])
     x[1] = x[1] + 1
     init()
-    with pytest.raises(RuntimeError, match="destroyed"):
+    with pytest.raises(sf.CompileError if use == "kernel" else RuntimeError, match="destroyed"):
         USES[use](x)
 
 

@@ -1,0 +1,103 @@
+"""The active cells of a field or a node, all at once. The cost follows their number."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from sparsefield.fields import bulk, single, sparsity, sweeps
+from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.layout import Level, ravel, unravel
+from sparsefield.fields.nodes import SNode
+from sparsefield.fields.tree import Tree
+from sparsefield.runtime.backend import launching
+from sparsefield.values.scalar import tracing
+
+
+def count(tree: Tree, level: Level) -> int:
+    anchor = level.anchor
+    anchors = 1 if anchor.is_root else sweeps.count(tree, anchor.number)
+    return int(anchors * prod(level.ratios(anchor)))
+
+
+def positions(tree: Tree, level: Level) -> np.ndarray:
+    """The row-major numbers of a level's active cells, in order."""
+    if level.anchor.is_root:
+        return np.arange(prod(level.shape), dtype=np.int64)
+    with launching:
+        found = np.empty(count(tree, level), np.int64)
+        sweeps.list_positions(tree, level.number, found)
+    found.sort()
+    return found
+
+
+def gather(field: Field, wanted: np.ndarray) -> Any:
+    if isinstance(field, StructField):
+        return {name: gather(field.get_member_field(name), wanted) for name in field.keys}
+    values = np.empty((len(wanted), len(field.components)), field.dtype.dtype)
+    sweeps.gather(field, wanted, values)
+    return values.reshape(len(wanted), *bulk.element_shape(field))
+
+
+def to_sparse(field: Field) -> tuple[np.ndarray, Any]:
+    with launching:
+        each = [positions(part.snode.tree, part.snode.level) for part in bulk.parts(field)]
+        found = each[0] if len(each) == 1 else np.unique(np.concatenate(each))
+        values = gather(field, found)
+    indices = np.empty((len(found), len(field.shape)), np.int64)
+    for axis, coordinates in enumerate(unravel(found, field.shape)):
+        indices[:, axis] = coordinates + field.offset[axis]
+    return indices, values
+
+
+def _positions_of(field: Field, given: Any) -> np.ndarray:
+    indices, ndim = np.asarray(given), len(field.shape)
+    if indices.ndim == 1 and (ndim == 1 or not len(indices)):
+        indices = indices.reshape(len(indices), ndim)
+    if indices.ndim != 2 or indices.shape[1] != ndim or (indices.size and indices.dtype.kind not in "iu"):
+        raise ValueError(
+            f"indices must be integers of shape (n, {ndim}), not {indices.dtype} of {indices.shape}"
+        )
+    wrong = ((indices < field.offset) | (indices >= np.add(field.shape, field.offset))).any(axis=1)
+    if wrong.any():
+        single.checked(indices[wrong.argmax()].tolist(), field.shape, field.offset, field.name)
+    coordinates = list((indices.astype(np.int64) - field.offset).T)
+    return np.zeros(len(indices), np.int64) + ravel(coordinates, field.shape)
+
+
+def from_sparse(whole: Field, indices: Any, values: Any) -> None:
+    bulk.parts(whole)
+    given = _positions_of(whole, indices)
+    tables = bulk.tables(whole, values, (len(given),))
+    # The last of several values for one cell wins, whichever thread is faster.
+    distinct, from_end = np.unique(given[::-1], return_index=True)
+    for field, table in tables:
+        sweeps.scatter(field, distinct, table[len(given) - 1 - from_end])
+
+
+def lengths(field: Field) -> np.ndarray:
+    level = field.snode.level
+    if level.kind != "dynamic":
+        raise TypeError("only a field under a dynamic node has lengths")
+    if not level.parent.shape:
+        return np.array(sparsity.length(field, ()))
+    result = np.zeros(level.parent.shape, np.int64)
+    sweeps.lengths(field, result)
+    return result
+
+
+def deactivate_under(node: SNode) -> None:
+    kind = node.declaration.kind
+    if kind != "root" and not (node.tree.address or node.tree.is_destroyed or tracing()):
+        return
+    if kind != "root":
+        node.tree.ready()
+    if kind in ("root", "dense", "place"):
+        for child in node._children():
+            deactivate_under(child)
+    elif kind == "dynamic" and not node.level.parent.shape:
+        sparsity.deactivate(node, ())
+    else:
+        sweeps.clear(node.tree, node.level.number)

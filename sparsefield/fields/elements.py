@@ -1,0 +1,91 @@
+"""Vectors, matrices and structs that Python sees in a field or an array: they read and write it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.struct import Struct
+from sparsefield.values.types import MatrixType, StructType, conform, leaf_dtypes
+
+PLAIN = frozenset((int, float))
+
+
+class Stored(Protocol):
+    """The scalars of one stored element, numbered in the order of `leaves`."""
+
+    def read(self, start: int, stop: int) -> list[Any]: ...
+
+    def write(self, start: int, scalars: Sequence[Any]) -> None: ...
+
+
+def converted(value: Any, element_type: Any) -> list[Any]:
+    """The scalars of `value` in their final types, so that a bad one fails before anything is written."""
+    if type(element_type) is MatrixType and type(value) in (list, tuple):
+        if element_type.shape == (len(value),) and PLAIN.issuperset(map(type, value)):
+            return list(map(element_type.dtype.convert, value))
+    scalars = conform(value, element_type)
+    return [dtype.convert(scalar) for dtype, scalar in zip(leaf_dtypes(element_type), scalars, strict=True)]
+
+
+class _Entries:
+    """Acts as the list of a matrix's entries."""
+
+    __slots__ = ("stored", "kind", "positions")
+
+    def __init__(self, stored: Stored, kind: MatrixType, start: int) -> None:
+        self.stored, self.kind, self.positions = stored, kind, range(start, start + kind.n * kind.m)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.stored.read(self.positions.start, self.positions.stop))
+
+    def __getitem__(self, entry: Any) -> Any:
+        if isinstance(entry, slice):
+            return list(self)[entry]
+        position = self.positions[entry]
+        return self.stored.read(position, position + 1)[0]
+
+    def __setitem__(self, entry: int, value: Any) -> None:
+        self.stored.write(self.positions[entry], converted(value, self.kind.dtype))
+
+
+class _Members:
+    """Acts as the dict of a struct's members."""
+
+    def __init__(self, stored: Stored, kind: StructType, start: int) -> None:
+        self.stored, self.places = stored, {}
+        for name, member in kind.members.items():
+            self.places[name] = member, start
+            start += len(leaf_dtypes(member))
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __getitem__(self, name: str) -> Any:
+        return element_in(self.stored, *self.places[name])
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        kind, start = self.places[name]
+        self.stored.write(start, converted(value, kind))
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(name, self[name]) for name in self]
+
+    def values(self) -> list[Any]:
+        return [self[name] for name in self]
+
+
+def element_in(stored: Stored, kind: Any, start: int = 0) -> Any:
+    """A scalar's value, or a view of a vector, a matrix or a struct."""
+    if isinstance(kind, MatrixType):
+        return Matrix.of(_Entries(stored, kind, start), kind.shape)
+    if isinstance(kind, StructType):
+        return Struct.of(_Members(stored, kind, start), kind)
+    return stored.read(start, start + 1)[0]
