@@ -9,10 +9,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.statements import OPAQUE, PURE, Statement, Value
+from sparsefield.numba_ext.statements import OPAQUE, PURE, Slot, Statement, Value
 
 ACTIVATIONS = frozenset(("activate", "mark", "append"))
 OBSERVATIONS = frozenset(("length", "is_active", "observe", "list"))
+
+
+def is_opaque(statement: Statement) -> bool:
+    """Freeing the listing of a serial struct-for touches no cell."""
+    return statement.code in OPAQUE and (statement.code, statement.attribute) != ("extern", "free")
 
 
 def changed_levels(statement: Statement) -> list[tuple[Any, int]]:
@@ -32,12 +37,14 @@ class Effects:
         self.deactivates: set[Any] = set()
         self.observes: set[Any] = set()
         self.leaves: set[int] = set()
-        self.is_opaque = False
+        self.sets: set[Slot] = set()
+        self.is_opaque = self.has_while = False
 
     def include(self, other: Effects) -> None:
-        for name in ("reads", "writes", "moved", "activates", "deactivates", "observes", "leaves"):
+        for name in ("reads", "writes", "moved", "activates", "deactivates", "observes", "leaves", "sets"):
             getattr(self, name).update(getattr(other, name))
         self.is_opaque |= other.is_opaque
+        self.has_while |= other.has_while
 
     def add(self, statement: Statement) -> None:
         code, attribute = statement.code, statement.attribute
@@ -56,7 +63,9 @@ class Effects:
             self.deactivates.add(attribute.group)
         elif code == "leave":
             self.leaves.add(attribute)
-        elif code in OPAQUE:
+        elif code == "set":
+            self.sets.add(attribute)
+        elif is_opaque(statement):
             self.is_opaque = True
 
     def clears(self, group: Any) -> bool:
@@ -73,6 +82,7 @@ def summarise(body: list[Statement]) -> Effects:
             for other in statement.bodies[1:]:
                 inner.include(summarise(other))
             inner.leaves.discard(statement.attribute)
+            inner.has_while |= statement.code == "while"
             effects.include(inner)
         elif statement.code not in PURE:
             effects.add(statement)
@@ -93,4 +103,8 @@ def cell_of(access: Statement) -> tuple[Any, tuple[int, ...]]:
     if access.attribute.identity is None:
         return access, ()
     forms = [form_of(value) for value in access.index]
-    return (access.attribute.identity, *[terms for terms, _ in forms]), tuple([shift for _, shift in forms])
+    family = access.attribute.identity, *[terms for terms, _ in forms]
+    if access.attribute.space[0] == "variable":
+        # A matrix entry that is outside its row has the position of another entry, under a false guard.
+        family += (access.args[2],)
+    return family, tuple([shift for _, shift in forms])

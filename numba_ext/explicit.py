@@ -183,10 +183,10 @@ class Reader(Locator):
         return self.access("load", args[0], dtype, *where)
 
     def _store(self, dtype: Any, args: list[Any], where: Any) -> None:
-        self.access("store", args[0], None, *where, value=args[1])
+        self.access("store", args[0], None, where[0], where[1], value=args[1])
 
     def _atomic(self, dtype: Any, args: list[Any], where: Any) -> Any:
-        return self.access("atomic", args[0], dtype, *where, value=args[1])
+        return self.access("atomic", args[0], dtype, where[0], where[1], where[2], args[1])
 
     def _touch(self, dtype: Any, args: list[TreeCell], attribute: Any) -> None:
         self.open(args[0]._replace(frozen=()))

@@ -45,7 +45,7 @@ def _plain(term: Any) -> Value:
 class TreeCell(NamedTuple):
     tree: Value
     node: Structure
-    index: list[Value]
+    at: list[Value]
     inside: list[Value]
     ok: Value
     given: list[Value]
@@ -57,7 +57,7 @@ class ArrayCell(NamedTuple):
     data: Value
     offset: Value
     ok: Value
-    index: list[Value]
+    at: list[Value]
     strides: list[Value]
     access: Access
     is_sole: bool
@@ -99,9 +99,9 @@ class Locator(Writer):
 
     def _stepped(self, cell: ArrayCell, steps: Sequence[Value]) -> ArrayCell:
         offset = cell.offset
-        for step, stride in zip(steps, cell.strides[len(cell.index) :], strict=False):
+        for step, stride in zip(steps, cell.strides[len(cell.at) :], strict=False):
             offset = self.emit("add", i64, offset, self.emit("mul", i64, step, stride))
-        return cell._replace(offset=offset, index=[*cell.index, *steps])
+        return cell._replace(offset=offset, at=[*cell.at, *steps])
 
     def entry_of(self, cell: ArrayCell, inner: Sequence[int]) -> ArrayCell:
         return self._stepped(cell, [constant(step) for step in inner])
@@ -123,7 +123,7 @@ class Locator(Writer):
         return TreeCell(tree, node, index, inside, ok, wide, frozen, is_sole)
 
     def _terms(self, cell: TreeCell) -> list[_Term]:
-        return [_Term(self, value) for value in cell.index]
+        return [_Term(self, value) for value in cell.at]
 
     def _block(self, code: str, cell: TreeCell, allowed: Value = TRUE) -> tuple[Value, Value]:
         """The cell's block, and the part of its bounds check that finding the block does not cover.
@@ -135,7 +135,7 @@ class Locator(Writer):
         if holder.is_root:
             return cell.tree, cell.ok
         if holder.kind == "dynamic":
-            at = [*cell.index[:-1], self.emit("chunk", i64, cell.index[-1], attribute=holder.chunk)]
+            at = [*cell.at[:-1], self.emit("chunk", i64, cell.at[-1], attribute=holder.chunk)]
             guard, rest = cell.ok, TRUE
         else:
             at = [_plain(term) for term in level.within(holder, self._terms(cell))]
@@ -151,9 +151,7 @@ class Locator(Writer):
 
     def on(self, code: str, dtype: DataType | None, cell: TreeCell, level: Level) -> Any:
         """A structural statement on `level` at the cell's index."""
-        return self.emit(
-            code, dtype, cell.tree, cell.ok, *cell.index, attribute=cell.node._replace(level=level)
-        )
+        return self.emit(code, dtype, cell.tree, cell.ok, *cell.at, attribute=cell.node._replace(level=level))
 
     def open(self, cell: TreeCell) -> tuple[Value, Value]:
         """The block of a cell that is about to be written, and the guard for the write."""
@@ -169,9 +167,7 @@ class Locator(Writer):
         return block, ok
 
     def _require_active(self, cell: TreeCell, anchor: Level) -> Value:
-        above = cell._replace(
-            index=[_plain(term) for term in cell.node.level.within(anchor, self._terms(cell))]
-        )
+        above = cell._replace(at=[_plain(term) for term in cell.node.level.within(anchor, self._terms(cell))])
         is_active = self.emit("ne", u1, self.on("is_active", i64, above, anchor), constant(0))
         is_fine = self.emit("or", u1, is_active, self.negate(cell.ok))
         self.emit("check", None, is_fine, *cell.given, attribute=("inactive", cell.node.subject))
@@ -196,7 +192,7 @@ class Locator(Writer):
                 node.is_checked,
             )
         return self._touch_memory(
-            code, dtype, [block, offset, guard, *cell.index], access, cell.is_sole, place, at, operator, value
+            code, dtype, [block, offset, guard, *cell.at], access, cell.is_sole, place, at, operator, value
         )
 
     def _touch_memory(
@@ -217,14 +213,14 @@ class Locator(Writer):
             "check", None, has_room, constant(level.count), *above.given, attribute=("full", node.subject)
         )
         ok = self.both(above.ok, self.emit("ge", u1, index, constant(0)))
-        cell = above._replace(node=node, index=[*above.index, index], ok=ok)
+        cell = above._replace(node=node, at=[*above.at, index], ok=ok)
         block, _ = self._block("activate", cell)
         offset = self.emit("mul", i64, index, constant(level.cell_size))
         access = Access((node.group,), node.group, None, 0, node.subject, node.is_checked)
         for number, value in zip(places, values, strict=True):
             at = level.layout.places[number].offset
             self._touch_memory(
-                "store", None, [block, offset, ok, *cell.index], access, cell.is_sole, number, at, "", value
+                "store", None, [block, offset, ok, *cell.at], access, cell.is_sole, number, at, "", value
             )
         return self.emit("select", i64, ok, index, constant(level.count))  # type: ignore[no-any-return]
 

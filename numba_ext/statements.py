@@ -132,6 +132,8 @@ class Statement(ir.Stmt):
     bodies: tuple[list[Statement], ...] = ()
     flag = ""
     effects: Any = None
+    # Lines for `explain` that count only if the statement is still there at the end.
+    remarks: tuple[str, ...] = ()
 
     def __init__(
         self, code: str, dtype: DataType | None, args: list[Value], attribute: Any, site: int

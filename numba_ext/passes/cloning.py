@@ -11,7 +11,7 @@ def copy_of(statement: Statement, replaced: dict[Any, Value]) -> Statement:
     """A copy whose results are added to `replaced`. Slots and labels are shared with the original."""
     result, args = statement.result, [replaced.get(arg, arg) for arg in statement.args]
     copy = Statement(statement.code, result and result.dtype, args, statement.attribute, statement.site)
-    copy.flag = statement.flag
+    copy.flag, copy.remarks = statement.flag, statement.remarks
     if result is not None:
         copy.result.is_nullable = result.is_nullable
         replaced.setdefault(result, copy.result)

@@ -6,7 +6,8 @@ and so does every `while`, which may not end.
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.statements import ACCESSES, PURE, Region, Slot, Statement, Value
+from sparsefield.numba_ext.passes.notes import note
+from sparsefield.numba_ext.statements import ACCESSES, PURE, Region, Slot, Statement, Value, walk
 
 _REMOVABLE = PURE | {"load", "lookup", "length", "is_active", "get", "share"}
 _ADVICE = frozenset(("owns", "given", "same", "observe"))
@@ -47,6 +48,15 @@ class _Sweep:
         return kept[::-1]
 
 
+def live_values(body: list[Statement]) -> set[Value]:
+    """The values that something with an effect depends on."""
+    live: set[Value] = set()
+    for statement in reversed(list(walk(body))):
+        if statement.code not in _REMOVABLE or statement.result in live:
+            live.update(statement.args)
+    return live
+
+
 def remove_dead_code(region: Region, is_final: bool = False) -> None:
     first = _Sweep(None, is_final)
     region.body = _Sweep(first.slots, is_final).body(first.body(region.body))
@@ -55,3 +65,6 @@ def remove_dead_code(region: Region, is_final: bool = False) -> None:
 def finish(region: Region) -> None:
     """Also drop what only the passes need: advice, and the logical index of each access."""
     remove_dead_code(region, is_final=True)
+    for statement in walk(region.body):
+        for remark in statement.remarks:
+            note(region, statement, remark)

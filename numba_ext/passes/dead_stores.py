@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.effects import cell_of, may_leave, summarise
-from sparsefield.numba_ext.statements import OPAQUE, Region, Statement
+from sparsefield.numba_ext.effects import cell_of, is_opaque, may_leave, summarise
+from sparsefield.numba_ext.passes.notes import note
+from sparsefield.numba_ext.statements import Region, Statement
 
 
 class _Sweep:
@@ -27,7 +28,7 @@ class _Sweep:
         key = (space, *cell_of(store))
         time, guard = self.overwritten.get(key, (-1, None))
         if time > max(self.barrier, self.read.get(space, 0)) and guard is store.args[2]:
-            self.region.note(store, "store to {} removed: a later store overwrites it")
+            note(self.region, store, "store to {} removed: a later store overwrites it")
             return True
         self.overwritten[key] = self.time, store.args[2]
         added.append(key)
@@ -53,7 +54,7 @@ class _Sweep:
                 self._nested(statement)
             elif statement.code in ("load", "atomic"):
                 self.read[statement.attribute.space] = self.time
-            elif statement.code == "leave" or statement.code in OPAQUE:
+            elif statement.code == "leave" or is_opaque(statement):
                 self.barrier = self.time
             kept.append(statement)
         for key in added:

@@ -1,4 +1,4 @@
-"""Replace a load by the value that the cell is known to hold.
+"""Replace a load by the value that the cell is known to hold, and likewise the read of a slot.
 
 Sound because a value is remembered by the cell's logical index, and is forgotten at any store that
 may hit the same cell, at deactivation in its group and at an opaque statement. A store under a false
@@ -68,10 +68,23 @@ class Forwarder(Tracker):
 
     def apply(self, effects: Effects) -> None:
         super().apply(effects)
+        self.spoil(*effects.sets)
         for space in effects.writes:
             self._wrote(space, None)
 
+    def _slot(self, statement: Statement) -> None:
+        slot, known = statement.attribute, self.table.get(statement.attribute)
+        if statement.code == "set":
+            self.spoil(slot)
+        elif known and self.spoilt.get(slot, 0) <= known[1]:
+            statement.result.same = known[0]
+            return
+        self.record(slot, (statement.result or statement.args[0], self.time))
+        self.out.append(statement)
+
     def effect(self, statement: Statement) -> None:
+        if statement.code in ("get", "set"):
+            return self._slot(statement)
         if statement.code not in ACCESSES:
             return super().effect(statement)
         access = statement.attribute
@@ -85,7 +98,7 @@ class Forwarder(Tracker):
             statement.result.same = self.build(
                 "select", zero.dtype, known.guard, known.value.resolved(), zero
             )
-            self.region.note(statement, "load of {} forwarded from an earlier access")
+            self.report(statement, "load of {} forwarded from an earlier access")
             return
         elif _is_whole(statement):
             self.record(key, _Known(statement.result, TRUE, self.tick(), access.group))

@@ -3,7 +3,8 @@
 Pure statements are total, so they move freely. A load or a lookup moves if the loop cannot change
 what it reads: its guard makes it safe to run early, unless checks are off or a barrier `if` has
 replaced the guard. Checks and activations move only if the first iteration is certain to reach them,
-and take "the loop runs" into their guard. Stores never move here.
+and take "the loop runs" into their guard. A check stays behind a `while`, which a fault would end early.
+Stores never move here.
 """
 
 from __future__ import annotations
@@ -13,13 +14,24 @@ from sparsefield.numba_ext.effects import Effects, may_leave, summarise
 from sparsefield.numba_ext.statements import LOOPS, MATH, PURE, TRUE, Region, Statement, Value, Writer
 
 _GUARD = {"load": 2, "lookup": 1, "length": 1, "is_active": 1, "activate": 1, "mark": 1}
+_KINDS = {"load": "load", "activate": "activation", "mark": "activation"}
+
+
+def _remark(statement: Statement, obstacle: str = "") -> None:
+    """Say that the statement has left a loop, or what keeps it in one."""
+    subject = f"{_KINDS.get(statement.code, 'lookup')} of {{}}"
+    moved = f"{subject} hoisted out of a loop"
+    if not obstacle:
+        statement.remarks = (moved,)
+    elif moved in statement.remarks:
+        statement.remarks = moved, f"{subject} stays in the outer loop: {obstacle}"
+    else:
+        statement.remarks = (f"{subject} stays in its loop: {obstacle}",)
 
 
 def _obstacle(statement: Statement, effects: Effects) -> str:
     """Why the loop may change what the statement reads, or be changed by moving it."""
     code, about = statement.code, statement.attribute
-    if code == "check":
-        return ""
     if effects.is_opaque:
         return "the loop calls code that may write anything"
     if about.group in effects.deactivates:
@@ -35,10 +47,11 @@ def _obstacle(statement: Statement, effects: Effects) -> str:
 
 
 class _Hoister:
-    def __init__(self, region: Region, loop: Statement, before: list[Statement]) -> None:
-        self.region, self.loop, self.writer = region, loop, Writer(before, loop.site)
+    def __init__(self, loop: Statement, before: list[Statement]) -> None:
+        self.loop, self.writer = loop, Writer(before, loop.site)
         self.varying: set[Value] = {loop.result}
         self.runs: Value | None = None
+        self.is_after_while = self.has_moved_activation = False
 
     def _guard(self, statement: Statement) -> None:
         self.runs = self.runs or self.writer.runs(self.loop)
@@ -56,25 +69,26 @@ class _Hoister:
             return False
         if code in PURE:
             return is_certain or code not in MATH
-        if code not in _GUARD and code != "check":
-            return False
-        kind = (
-            "load"
-            if code == "load"
-            else "lookup"
-            if code in ("lookup", "length", "is_active")
-            else "activation"
-        )
-        if obstacle := _obstacle(statement, self.loop.effects):
-            self.region.note(statement, f"{kind} of {{}} stays in its loop: {obstacle}")
-            return False
-        if code in ("check", "activate", "mark") or not statement.attribute.is_checked or is_barred:
-            if not is_certain:
-                return False
-            self._guard(statement)
-        if code != "check":
-            self.region.note(statement, f"{kind} of {{}} hoisted out of a loop")
-        return True
+        if code == "get":
+            return statement.attribute not in self.loop.effects.sets
+        if code == "check":
+            if is_free := is_certain and not self.is_after_while:
+                self._guard(statement)
+            return is_free
+        return code in _GUARD and self._moves_access(statement, is_certain, is_barred)
+
+    def _moves_access(self, statement: Statement, is_certain: bool, is_barred: bool) -> bool:
+        activates = statement.code in ("activate", "mark")
+        needs_guard = activates or is_barred or not statement.attribute.is_checked
+        obstacle = _obstacle(statement, self.loop.effects)
+        if needs_guard and not is_certain:
+            obstacle = obstacle or "an iteration may skip it"
+        _remark(statement, obstacle)
+        if not obstacle:
+            self.has_moved_activation |= activates
+            if needs_guard:
+                self._guard(statement)
+        return not obstacle
 
     def body(self, statements: list[Statement], is_certain: bool, is_barred: bool) -> list[Statement]:
         kept = []
@@ -87,22 +101,32 @@ class _Hoister:
                 self.writer.out.append(statement)
                 continue
             is_certain = is_certain and not may_leave(statement)
+            self.is_after_while |= bool(statement.bodies) and statement.effects.has_while
             self.varying.add(statement.result)
             kept.append(statement)
         return kept
 
 
-def _hoist_in(region: Region, body: list[Statement]) -> list[Statement]:
+def _hoist_from(loop: Statement, before: list[Statement]) -> None:
+    """Once more after activations have left, since they no longer hold back lookups."""
+    hoister = _Hoister(loop, before)
+    loop.bodies = (hoister.body(loop.bodies[0], True, False),)
+    if hoister.has_moved_activation:
+        summarise([loop])
+        loop.bodies = (_Hoister(loop, before).body(loop.bodies[0], True, False),)
+
+
+def _hoist_in(body: list[Statement]) -> list[Statement]:
     out: list[Statement] = []
     for statement in body:
         if statement.bodies:
-            statement.bodies = tuple(_hoist_in(region, inner) for inner in statement.bodies)
+            statement.bodies = tuple(map(_hoist_in, statement.bodies))
             if statement.code in LOOPS:
-                statement.bodies = (_Hoister(region, statement, out).body(statement.bodies[0], True, False),)
+                _hoist_from(statement, out)
         out.append(statement)
     return out
 
 
 def hoist(region: Region) -> None:
     summarise(region.body)
-    region.body = _hoist_in(region, region.body)
+    region.body = _hoist_in(region.body)

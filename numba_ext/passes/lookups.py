@@ -9,7 +9,15 @@ from __future__ import annotations
 
 from sparsefield.numba_ext.effects import Effects
 from sparsefield.numba_ext.passes.tracking import Tracker
-from sparsefield.numba_ext.statements import LOOPS, Region, Statement, Value
+from sparsefield.numba_ext.statements import LOOPS, Region, Statement
+
+_NOTES = {
+    "lookup": "lookup of {} shared",
+    "length": "lookup of {} shared",
+    "is_active": "lookup of {} shared",
+    "activate": "write to {} needs no activation: its block is known to be active",
+    "mark": "write to {} needs no activation: its cell is known to be active",
+}
 
 
 class Sharer(Tracker):
@@ -33,49 +41,61 @@ class Sharer(Tracker):
         node, args = statement.attribute, statement.args
         return (code, node.operand, node.level.anchor if code == "mark" else node.level, *args[1:])
 
-    def _recall(self, statement: Statement, code: str, *spoilers: object) -> Value | None:
+    def _recall(self, statement: Statement, code: str, *spoilers: object) -> Statement | None:
+        """An earlier statement of this kind on the same cell, whose result still holds."""
         known = self.table.get(self._key(statement, code))
-        is_valid = known and self.is_fresh(known[1], ("cleared", statement.attribute.group), *spoilers)
-        return known[0] if is_valid else None
+        is_valid = known is not None and self.is_fresh(
+            known[1], ("cleared", statement.attribute.group), *spoilers
+        )
+        return known[0] if known and is_valid else None
 
     def _given(self, statement: Statement) -> None:
         node, (block, *index) = statement.attribute, statement.args
         if self.loops[0].effects.clears(node.group):
-            self.region.note(statement, "writes to {} keep their activation: the loop may deactivate")
+            if node.group in self.loops[0].effects.activates:
+                reason = "calls unknown code" if self.loops[0].effects.is_opaque else "may deactivate"
+                self.region.note(statement, f"writes to {{}} keep their activation: the loop {reason}")
             return
         # A lookup of fixed coordinates could be hoisted to where the block is not active yet.
         if block.source.code == "lookup" and any(arg.constant is None for arg in block.source.args[2:]):
             block.source.attribute = block.source.attribute._replace(is_stable=True)
-            self.record(self._key(block.source, "activate"), (block, self.tick()))
-        self.record(("given", node.operand, node.level.anchor, *index), (node.level, self.tick()))
+            self.record(self._key(block.source, "activate"), (block.source, self.tick()))
+        self.record(("given", node.operand, node.level.anchor, *index), node.level)
 
-    def _is_marked(self, statement: Statement) -> bool:
-        node, index = statement.attribute, statement.args[2:]
-        given = self.table.get(("given", node.operand, node.level.anchor, *index))
-        if given and (given[0].axes, given[0].shape) == (node.level.axes, node.level.shape):
-            return True
-        return self._recall(statement, "mark") is node.level
+    def _is_given(self, mark: Statement) -> bool:
+        node = mark.attribute
+        given = self.table.get(("given", node.operand, node.level.anchor, *mark.args[2:]))
+        return given is not None and (given.axes, given.shape) == (node.level.axes, node.level.shape)
+
+    def _earlier(self, statement: Statement) -> Statement | None:
+        code, node = statement.code, statement.attribute
+        if code in ("length", "is_active"):
+            return self._recall(statement, code, ("activated", node.group))
+        if code == "mark":
+            known = self._recall(statement, code)
+            return known if known and known.attribute.level is node.level else None
+        known = self._recall(statement, "activate")
+        if known is None and code == "lookup":
+            return self._recall(statement, code, (node.group, node.level.number))
+        return known
 
     def effect(self, statement: Statement) -> None:
-        code, node = statement.code, statement.attribute
+        code = statement.code
         if code == "given":
-            return self._given(statement)
-        if code == "mark" and self._is_marked(statement):
-            return self.region.note(
-                statement, "write to {} needs no activation: its cell is known to be active"
-            )
-        known = self._recall(statement, "activate") if code in ("lookup", "activate") else None
-        if known is None and code == "lookup":
-            known = self._recall(statement, code, (node.group, node.level.number))
-        elif code in ("length", "is_active"):
-            known = self._recall(statement, code, ("activated", node.group))
-        if known is not None:
-            statement.result.same = known
-            dropped = "write to {} needs no activation: its block is known to be active"
-            return self.region.note(statement, dropped if code == "activate" else "lookup of {} shared")
-        super().effect(statement)
-        if code in ("lookup", "activate", "length", "is_active", "mark"):
-            self.record(self._key(statement, code), (statement.result or node.level, self.tick()))
+            self._given(statement)
+        elif code not in _NOTES:
+            super().effect(statement)
+        elif code == "mark" and self._is_given(statement):
+            self.report(statement, _NOTES[code])
+        elif (known := self._earlier(statement)) is None:
+            super().effect(statement)
+            self.record(self._key(statement, code), (statement, self.tick()))
+        else:
+            # The entries of one vector share their block as a matter of course.
+            if known.attribute.subject != statement.attribute.subject:
+                self.report(statement, _NOTES[code])
+            if statement.result is not None:
+                statement.result.same = known.result
 
 
 def share_lookups(region: Region) -> None:

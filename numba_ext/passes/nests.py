@@ -38,7 +38,7 @@ class Nest:
                     statement.code == "for" and statement.args[0].high < statement.args[1].low
                 )
                 self._survey(inner, is_certain and is_entered, is_barred or statement.flag == "barrier")
-            is_certain = is_certain and not may_leave(statement) and statement.code not in ("while", "block")
+            is_certain = is_certain and not may_leave(statement)
 
     def is_fixed(self, values: list[Value]) -> bool:
         return self.varying.isdisjoint(values)
@@ -55,13 +55,13 @@ class Nest:
 
 
 def for_each_nest(region: Region, visit: Callable[[Nest, Any], None]) -> None:
-    """Visit each loop that writes and is left only at its end, outermost first, with its parent."""
+    """Visit each loop that writes, outermost first, with its parent."""
 
     def descend(body: list[Statement], parent: Any) -> list[Statement]:
         out = []
         for statement in body:
             expanded = [statement]
-            if statement.code in LOOPS and statement.effects.writes and not statement.effects.leaves:
+            if statement.code in LOOPS and statement.effects.writes:
                 nest = Nest(statement)
                 visit(nest, parent)
                 expanded = nest.rewritten()

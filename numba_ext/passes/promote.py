@@ -13,6 +13,7 @@ from typing import Any
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.effects import cell_of
 from sparsefield.numba_ext.passes.nests import Nest, for_each_nest
+from sparsefield.numba_ext.passes.notes import note
 from sparsefield.numba_ext.statements import FALSE, TRUE, Region, Slot, Statement, Writer, constant
 
 
@@ -61,22 +62,39 @@ def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
     after.out.append(Statement("if", None, [happened], None, model.site).holding([store], []))
 
 
+def _obstacle(nest: Nest, accesses: list[Statement]) -> str:
+    """Why no cell of this space can stay in a register."""
+    effects = nest.loop.effects
+    if effects.is_opaque:
+        return "the loop calls code that may read or write anything"
+    if effects.clears(accesses[0].attribute.group):
+        return "the loop may deactivate it"
+    if effects.leaves:
+        return "a jump may skip the end of the loop"
+    if any(access.code == "atomic" for access in accesses):
+        return "the loop also updates it atomically"
+    if any(not nest.is_fixed(access.index) for access in accesses) or (
+        len({cell_of(access)[0] for access in accesses}) > 1
+    ):
+        return "another access in the loop may reach the same cell"
+    return ""
+
+
 def promote(region: Region) -> None:
     def visit(nest: Nest, parent: Any) -> None:
         for accesses in nest.spaces.values():
-            if any(access.code == "atomic" or not nest.is_fixed(access.index) for access in accesses):
-                continue
-            cells = defaultdict(list)
+            obstacle, cells = _obstacle(nest, accesses), defaultdict(list)
             for access in accesses:
-                cells[cell_of(access)].append(access)
-            if (
-                nest.loop.effects.clears(accesses[0].attribute.group)
-                or len({family for family, _ in cells}) > 1
-            ):
-                continue
+                if nest.is_fixed(access.index):
+                    cells[cell_of(access)].append(access)
             for group in cells.values():
-                if model := _model(nest, group):
-                    region.note(model, "cell of {} promoted to a register across a loop")
+                if not obstacle and (model := _model(nest, group)):
+                    note(region, model, "cell of {} promoted to a register across a loop")
                     _promote(nest, model, group)
+                    continue
+                reason = obstacle or "its store may be skipped, and must activate or test it first"
+                for access in group:
+                    if access.code == "store":
+                        access.remarks = (f"store to {{}} stays in its loop: {reason}",)
 
     for_each_nest(region, visit)

@@ -49,16 +49,19 @@ def _gather(nest: Nest, accesses: list[Statement], is_across_warp: bool) -> None
 
 def _is_uniform(values: list[Value]) -> bool:
     """Whether every thread computes the same values, from parameters alone."""
-    sources = [value.source for value in values if value.source is not None]
-    return all(
-        s.code in ("parameter", "frame", "affine", "inside", "and", "mul") and _is_uniform(s.args)
-        for s in sources
-    )
+    pending, seen = list(values), set(values)
+    while pending:
+        if (source := pending.pop().source) is not None:
+            if source.code not in ("parameter", "frame", "affine", "inside", "and", "mul"):
+                return False
+            pending += set(source.args) - seen
+            seen.update(source.args)
+    return True
 
 
 def reduce(region: Region) -> None:
     def visit(nest: Nest, parent: Any) -> None:
-        for accesses in nest.spaces.values():
+        for accesses in () if nest.loop.effects.leaves else nest.spaces.values():
             if not only_accumulates(accesses) or nest.loop.effects.clears(accesses[0].attribute.group):
                 continue
             cells = defaultdict(list)

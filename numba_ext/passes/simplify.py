@@ -19,6 +19,8 @@ from sparsefield.numba_ext.statements import FALSE, PURE, TRUE, Region, Statemen
 
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _FAR = 1 << 200
+# Parts of one condition that are looked at. Conditions built from each other would otherwise be rescanned.
+_CONJUNCT_LIMIT = 64
 
 
 def _has_form(value: Value) -> bool:
@@ -123,7 +125,7 @@ class Simplifier:
         if simpler is not None:
             return simpler
         form = arithmetic.linear_form(statement)
-        if form is not None and len(form[0]) <= arithmetic.TERM_LIMIT and abs(form[1]) < _FAR:
+        if form is not None and len(form[0]) <= arithmetic.TERM_LIMIT and abs(form[1]) <= i64.max:
             if all(abs(factor) <= i64.max for _, factor in form[0]):
                 return self._linear(statement, form)
         low, high = arithmetic.own_range(statement) or (-_FAR, _FAR)
@@ -200,7 +202,7 @@ class Simplifier:
     def _index(self, value: Value, is_small: bool) -> Value:
         terms, shift = form_of(value)
         if is_small and value.dtype is i32 and len(terms) == 1 and abs(shift) <= SMALL_SHIFT:
-            if terms[0][1] == 1 and terms[0][0].dtype is i32:
+            if terms[0][1] == 1 and i32.min <= terms[0][0].low and terms[0][0].high <= i32.max:
                 return self.materialise((terms, shift))
         return self.build("cast", i64, value)
 
@@ -275,7 +277,9 @@ class Simplifier:
 
     def _assume(self, condition: Value, holds: bool, owner: Statement) -> None:
         pending = [(condition, holds)]
-        while pending:
+        for _ in range(_CONJUNCT_LIMIT):
+            if not pending:
+                break
             value, holds = pending.pop()
             code, args = (value.source.code, value.source.args) if value.source else ("", [])
             if code == ("and" if holds else "or"):

@@ -10,6 +10,8 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.numba_ext.effects import Effects, summarise
+from sparsefield.numba_ext.passes.dead_code import live_values
+from sparsefield.numba_ext.passes.notes import note
 from sparsefield.numba_ext.passes.simplify import Simplifier
 from sparsefield.numba_ext.statements import ACCESSES, LOOPS, Region, Statement
 
@@ -21,8 +23,14 @@ class Tracker(Simplifier):
     def __init__(self, region: Region) -> None:
         super().__init__(region)
         summarise(region.body)
+        self.live = live_values(region.body)
         self.time = 0
         self.spoilt: dict[Any, int] = {}
+
+    def report(self, statement: Statement, text: str) -> None:
+        """Say why a statement goes, unless it would have gone anyway as unused."""
+        if statement.code in ("activate", "mark") or statement.result in self.live:
+            note(self.region, statement, text)
 
     def tick(self) -> int:
         self.time += 1
