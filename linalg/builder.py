@@ -65,7 +65,7 @@ class SparseMatrixBuilder(Triplets):
 
     def _host_triplets(self) -> tuple[Any, ...]:
         if self.on_device:
-            return tuple(part.get() for part in self.device_triplets())
+            return tuple(move(part, on_device=False) for part in self.device_triplets())
         size = self.record.itemsize
         content = b"".join(ctypes.string_at(address, count * size) for address, count in self.runs().tolist())
         records = np.frombuffer(content, self.record)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparsefield.dtypes import DataType, as_dtype
+from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
 
 MAX_INDEX = 2**31 - 1
@@ -60,11 +62,9 @@ class Csr(NamedTuple):
 
 def array_module(on_device: bool) -> Any:
     """NumPy or CuPy."""
-    if on_device:
-        import cupy
-
-        return cupy
-    return np
+    if not on_device:
+        return np
+    return memory_for(current()).xp if device_is_current() else importlib.import_module("cupy")
 
 
 def move(array: Any, on_device: bool) -> Any:
