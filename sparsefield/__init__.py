@@ -5,7 +5,7 @@ from typing import Any as _Any
 
 from sparsefield import types
 from sparsefield.errors import CapacityError, CompileError, CompileWarning
-from sparsefield.errors import NotOffered as _NotOffered
+from sparsefield.errors import absent as _absent
 from sparsefield.fields.declare import Layout, field
 from sparsefield.fields.field import Field, MatrixField, ScalarField, StructField
 from sparsefield.fields.ndarray import Ndarray, ndarray
@@ -34,6 +34,7 @@ from sparsefield.frontend.markers import hint as block_local
 from sparsefield.runtime import profiler
 from sparsefield.runtime.kernel import data_oriented, jit
 from sparsefield.runtime.lifecycle import init, reset, sync
+from sparsefield.settings import current as _current
 from sparsefield.types import (
     f32,
     f64,
@@ -108,12 +109,15 @@ pyfunc = func
 block_dim = cache_read_only = block_local
 cpu = x64 = x86_64 = arm64 = "cpu"
 cuda, gpu = "cuda", "gpu"
+# So that `init(log_level=...)` in a ported program gets as far as its warning.
+TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
 
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 __all__ = [
+    "CRITICAL", "DEBUG", "ERROR", "INFO", "TRACE", "WARN", "cfg",
     "CapacityError", "CompileError", "CompileWarning", "Field", "FieldsBuilder", "Layout", "Matrix",
     "MatrixField", "Ndarray", "SNode", "ScalarField", "Struct", "StructField", "Vector", "abs", "acos",
     "activate", "append", "arm64", "asin", "assume_in_range", "atan2", "atomic_add", "atomic_and",
@@ -140,14 +144,18 @@ _NOT_OFFERED = {
     "ahead-of-time modules or graphs": "aot graph",
     "back ends other than sf.cpu and sf.cuda; use sf.gpu": "vulkan metal opengl gles dx11 dx12 amdgpu",
     "functions that are not inlined; use sf.func or numba.njit": "real_func experimental ref",
-    "this part of Taichi": "simt algorithms sparse argpack ArgPack get_addr global_thread_idx lang",
+    "Taichi's exception classes; catch sf.CompileError or Python's own": "TaichiAssertionError "
+    "TaichiCompilationError TaichiNameError TaichiRuntimeError TaichiRuntimeTypeError TaichiSyntaxError "
+    "TaichiTypeError",
+    "logging": "set_logging_level is_logging_effective",
+    "classes for each kind of ndarray; use sf.Ndarray": "ScalarNdarray VectorNdarray MatrixNdarray",
+    "this part of Taichi": "simt algorithms sparse argpack ArgPack get_addr global_thread_idx lang extension",
 }
 
 
 def __getattr__(name: str) -> _Any:
     if name in _LAZY:
         return _import_module(f"sparsefield.{name}")
-    for what, names in _NOT_OFFERED.items():
-        if name in names.split():
-            raise _NotOffered(f"sf.{name}: sparsefield does not offer {what}")
-    raise AttributeError(f"module 'sparsefield' has no attribute {name!r}")
+    if name == "cfg":
+        return _current()
+    raise _absent(__name__, name, _NOT_OFFERED)

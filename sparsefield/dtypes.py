@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
-import struct
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,11 @@ class DataType:
         self.max = self.min + (1 << self.bits) - 1
 
     def convert(self, number: Any) -> Any:
-        """The Python number that a cast to this type gives. Integers wrap and floats saturate."""
+        """The Python number that a cast to this type gives. Integers wrap; a float outside the range saturates."""
         if self.is_float:
             if self.bits == 64:
                 return float(number)
-            return struct.unpack("f", struct.pack("f", number))[0]
+            return ctypes.c_float(number).value
         if self.bits == 1:
             return int(bool(number))
         if isinstance(number, float | np.floating):

@@ -24,11 +24,16 @@ from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, tem
 from sparsefield.frontend.parameters import next_word
 from sparsefield.frontend.statements import value_type
 from sparsefield.frontend.variables import declare
-from sparsefield.runtime.buffers import Buffer, buffer_of, is_array, require_scalar_items
+from sparsefield.runtime.buffers import Buffer, buffer_of, is_array, require_scalar_items, resembles_array
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import NUMBERS
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType, as_element_type, conform, leaf_dtypes, leaves, rebuild
+
+
+def _remade(like: Any, items: list[Any]) -> Any:
+    """A list, tuple or named tuple of the same kind as `like`."""
+    return items if isinstance(like, list) else getattr(like, "_make", tuple)(items)
 
 
 class Call:
@@ -60,8 +65,8 @@ class Outline:
         self.arguments = self._hollow(tuple(arguments), set(map(id, call.identities)))
 
     def _hollow(self, value: Any, identities: set[int]) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(self._hollow(item, identities) for item in value)
+        if isinstance(value, tuple | list):
+            return _remade(value, [self._hollow(item, identities) for item in value])
         if isinstance(value, MethodType):
             return weakref.WeakMethod(value)
         if id(value) in identities:
@@ -75,8 +80,8 @@ class Outline:
         return np.empty(0) if is_array(value) else value
 
     def _filled(self, value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(self._filled, value))
+        if isinstance(value, tuple | list):
+            return _remade(value, list(map(self._filled, value)))
         if isinstance(value, weakref.ref) and value() is None:
             raise RuntimeError("a template argument of the latest call is gone; pass the arguments again")
         return value() if isinstance(value, weakref.ref) else value
@@ -104,33 +109,54 @@ class Parameter:
         raise NotImplementedError
 
 
-class ValueParameter(Parameter):
-    def __init__(self, name: str, element_type: Any) -> None:
+class ScalarParameter(Parameter):
+    def __init__(self, name: str, dtype: DataType) -> None:
         super().__init__(name)
-        self.element_type, self.dtypes = element_type, leaf_dtypes(element_type)
+        self.dtype = dtype
+        # Numbers of this Python type and range are passed as they are.
+        self.plain = float if dtype.is_float else int
+        self.low, self.high = (-3e38, 3e38) if dtype.is_float else (dtype.min, dtype.max)
 
-    def _number(self, value: Any, dtype: DataType) -> Any:
+    def _converted(self, value: Any) -> Any:
+        dtype = self.dtype
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
         if not isinstance(value, NUMBERS):
             raise TypeError(f"{self.name} must be a number, not {type(value).__name__}")
         if dtype.is_float:
-            return value if abs(value) < 3e38 or dtype is f64 else float(dtype.dtype.type(value))
+            return dtype.convert(value)
         if isinstance(value, float | np.floating):
             raise TypeError(f"{self.name} is {dtype}, and {value!r} is not an integer; pass int(...)")
-        if not dtype.min <= value <= dtype.max:
+        if dtype is not u1 and not dtype.min <= int(value) <= dtype.max:
             raise OverflowError(f"{self.name} is {dtype}, which cannot hold {value}; annotate a wider type")
         return int(value)
 
     def bind(self, value: Any, call: Call) -> Any:
-        if type(self.element_type) is DataType:
-            return call.words.append(self._number(value, self.element_type))
+        is_plain = type(value) is self.plain and self.low <= value <= self.high
+        call.words.append(value if is_plain else self._converted(value))
+
+    def trace(self, value: Any, call: Call) -> Any:
+        return declare(call.scalar(self.dtype))
+
+
+class CompoundParameter(Parameter):
+    """A vector, a matrix or a struct."""
+
+    def __init__(self, name: str, element_type: Any) -> None:
+        super().__init__(name)
+        self.element_type = element_type
+        self.parts = [ScalarParameter(name, dtype) for dtype in leaf_dtypes(element_type)]
+
+    def bind(self, value: Any, call: Call) -> Any:
         try:
             scalars = conform(value, self.element_type)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
-        call.words += map(self._number, scalars, self.dtypes)
+        for part, scalar in zip(self.parts, scalars, strict=True):
+            part.bind(scalar, call)
 
     def trace(self, value: Any, call: Call) -> Any:
-        return declare(rebuild(self.element_type, [call.scalar(dtype) for dtype in self.dtypes]))
+        return declare(rebuild(self.element_type, [call.scalar(part.dtype) for part in self.parts]))
 
 
 class ArrayParameter(Parameter):
@@ -148,10 +174,20 @@ class ArrayParameter(Parameter):
             if isinstance(value, Ndarray):
                 value, element_type = value.array, value.element_type
         buffer = buffer_of(value, self.name)
-        buffer.position = len(call.words)
+        words, shape = call.words, buffer.shape
+        buffer.position = len(words)
         call.buffers.append(buffer)
-        call.words += buffer.words()
-        return buffer.key, element_type, self.element_axes and buffer.shape[-self.element_axes :]
+        words += (buffer.address,) + shape + buffer.strides
+        return (
+            buffer.dtype,
+            len(shape),
+            buffer.is_writable,
+            buffer.on_device,
+            buffer.is_wide,
+            buffer.strides and buffer.overlaps_itself,
+            element_type,
+            self.element_axes and shape[-self.element_axes :],
+        )
 
     def _element_type(self, value: Any, buffer: Buffer) -> Any:
         given = value.element_type if isinstance(value, Ndarray) else None
@@ -194,6 +230,8 @@ class TemplateParameter(Parameter):
             return type(value), repr(value)
         if isinstance(value, tuple | list):
             return type(value), *[self.bind(item, call) for item in value]
+        if isinstance(value, dict):
+            return type(value), self.bind(list(value.items()), call)
         if isinstance(value, Matrix | Struct):
             return repr(value), *map(repr, leaves(value))
         if isinstance(value, np.ndarray):
@@ -215,40 +253,45 @@ class InferredParameter(Parameter):
         self.array, self.builder = ArrayParameter(name, ArrayAnnotation()), BuilderParameter(name)
         self.template = TemplateParameter(name)
         self.scalars: dict[type, Parameter] = {
-            np_type.type: ValueParameter(name, t) for np_type, t in BY_NUMPY.items()
+            np_type.type: ScalarParameter(name, t) for np_type, t in BY_NUMPY.items()
         }
-        self.scalars |= {kind: ValueParameter(name, t) for kind, t in ((bool, u1), (int, i64), (float, f64))}
+        self.scalars |= {kind: ScalarParameter(name, t) for kind, t in ((bool, u1), (int, i64), (float, f64))}
 
     def _kind(self, value: Any) -> Parameter | None:
         if isinstance(value, NUMBERS):
-            plain = type(value) if type(value) in self.scalars else float if hasattr(value, "hex") else int
-            return self.scalars[plain]
+            plain = float if isinstance(value, float | np.floating) else int
+            return self.scalars.get(type(value)) or self.scalars[plain]
         if isinstance(value, tuple | Matrix | Struct):
             return None
         if isinstance(value, list):
             raise TypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
         if isinstance(value, Triplets):
             return self.builder
-        return self.template if isinstance(value, Field) or not is_array(value) else self.array
+        # Data that merely resembles an array must be refused as one, not frozen as a constant.
+        is_data = is_array(value) or resembles_array(value)
+        return self.array if is_data and not isinstance(value, Field) else self.template
 
     def bind(self, value: Any, call: Call) -> Any:
         if type(value) is np.ndarray:
             return self.array.bind(value, call)
-        if kind := self._kind(value):
+        if kind := self.scalars.get(type(value)) or self._kind(value):
             return kind, kind.bind(value, call)
-        outline = None if isinstance(value, tuple) else repr(rebuild(value, [0] * len(leaves(value))))
-        return outline, *[self.bind(part, call) for part in (value if outline is None else leaves(value))]
+        if isinstance(value, tuple):
+            return type(value), *[self.bind(part, call) for part in value]
+        parts = leaves(value)
+        outline = repr(rebuild(value, [0] * len(parts))), getattr(value, "struct_type", None)
+        return outline, *[self.bind(part, call) for part in parts]
 
     def trace(self, value: Any, call: Call) -> Any:
         if kind := self._kind(value):
             return kind.trace(value, call)
         if isinstance(value, tuple):
-            return tuple(self.trace(part, call) for part in value)
+            return _remade(value, [self.trace(part, call) for part in value])
         return declare(rebuild(value, [self.trace(part, call).read() for part in leaves(value)]))
 
 
 def parameter_for(name: str, annotation: Any) -> Parameter:
-    if annotation in (template, ArrayAnnotation, BuilderAnnotation):
+    if any(annotation is kind for kind in (template, ArrayAnnotation, BuilderAnnotation)):
         annotation = annotation()
     if isinstance(annotation, template):
         return TemplateParameter(name)
@@ -257,4 +300,6 @@ def parameter_for(name: str, annotation: Any) -> Parameter:
     if isinstance(annotation, BuilderAnnotation):
         return BuilderParameter(name)
     element_type = value_type(annotation)
-    return InferredParameter(name) if element_type is None else ValueParameter(name, element_type)
+    if isinstance(element_type, DataType):
+        return ScalarParameter(name, element_type)
+    return InferredParameter(name) if element_type is None else CompoundParameter(name, element_type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import weakref
 from collections.abc import Sequence
@@ -13,17 +14,20 @@ from sparsefield.dtypes import BY_NUMPY
 
 _WIDE = 1 << 31
 _DLPACK_CPU = 1
+# NumPy's flags: writable, and writable only under a deprecation warning.
+_WRITABLE = 0x400
+_WRITE_FLAGS = _WRITABLE | 1 << 31
 _pointer_at = ctypes.c_size_t.from_address
 # NumPy's C interface fixes an array's data pointer as the first member after the object header.
 _DATA_MEMBER = object.__basicsize__
 
 
 class Buffer:
-    """`key` is all that generated code depends on."""
+    """`strides` is empty for a C-contiguous array. `position` is that of its first word in a call."""
 
     __slots__ = (
         "source", "name", "address", "dtype", "shape", "strides", "is_writable", "on_device", "position",
-        "__weakref__",
+        "is_wide", "__weakref__",
     )  # fmt: skip
 
     def __init__(
@@ -38,14 +42,11 @@ class Buffer:
         self.source, self.name, self.address = source, name, address
         self.dtype, self.shape, self.strides = source.dtype, source.shape, strides
         self.is_writable, self.on_device = is_writable, on_device
+        self.is_wide = not 0 < source.size < _WIDE and max(self.shape) >= _WIDE
         self.position = 0
 
     def words(self) -> list[int]:
         return [self.address, *self.shape, *self.strides]
-
-    @property
-    def is_wide(self) -> bool:
-        return bool(self.shape) and max(self.shape) >= _WIDE
 
     @property
     def overlaps_itself(self) -> bool:
@@ -58,11 +59,6 @@ class Buffer:
                 return True
             reach += stride * (extent - 1)
         return False
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        layout = self.strides and (self.overlaps_itself,)
-        return self.dtype, len(self.shape), layout, self.is_wide, self.is_writable
 
     @property
     def span(self) -> tuple[int, int]:
@@ -84,11 +80,23 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
+def resembles_array(value: Any) -> bool:
+    """Whether NumPy would take this for an array, though it is not one that kernels take."""
+    return hasattr(type(value), "__array__") or isinstance(value, array.array | bytearray | memoryview)
+
+
 def _as_array(value: Any, name: str) -> Any:
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "mask") and hasattr(value, "filled"):
+            raise TypeError(f"{name} is a masked array, and kernels see no mask; pass its .filled() or .data")
+        return np.asarray(value)
     if not is_array(value):
-        raise TypeError(f"{name} must be an array, not {type(value).__name__}; wrap it in numpy.array(...)")
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
-        return np.from_dlpack(value)
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}; pass numpy.asarray(...) of it")
+    try:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
+            return np.from_dlpack(value)
+    except BufferError as error:
+        raise TypeError(f"{name} cannot be shared through DLPack ({error}); pass a NumPy array") from None
     import cupy
 
     return cupy.asarray(value) if hasattr(value, "__cuda_array_interface__") else cupy.from_dlpack(value)
@@ -96,14 +104,15 @@ def _as_array(value: Any, name: str) -> Any:
 
 def buffer_of(value: Any, name: str) -> Buffer:
     """Describe an array without copying it."""
-    array = value if isinstance(value, np.ndarray) else _as_array(value, name)
-    flags = array.flags
-    strides = () if flags.c_contiguous else array.strides
-    if not isinstance(array, np.ndarray):
-        return Buffer(array, name, array.data.ptr, strides, True, True)
+    source = value if type(value) is np.ndarray else _as_array(value, name)
+    flags = source.flags
+    strides = () if flags.c_contiguous else source.strides
+    if type(source) is not np.ndarray:
+        return Buffer(source, name, source.data.ptr, strides, True, True)
     if not flags.aligned:
         raise TypeError(f"{name} is not aligned to its items; pass a copy of it")
-    return Buffer(array, name, _pointer_at(id(array) + _DATA_MEMBER).value, strides, flags.writeable, False)
+    address = _pointer_at(id(source) + _DATA_MEMBER).value
+    return Buffer(source, name, address, strides, flags.num & _WRITE_FLAGS == _WRITABLE, False)
 
 
 def require_scalar_items(buffer: Buffer) -> None:

@@ -24,15 +24,16 @@ from sparsefield.settings import current
 SIZE_LIMIT = 512 << 20
 _SUFFIX = ".kernel"
 _CHECKSUM = 32
-_COMPILER = ("", ".fields", ".frontend", ".runtime", ".numba_ext")
+_COMPILER = ("fields", "frontend", "runtime", "values", "numba_ext")
 
 
 def folder() -> Path:
     chosen = current().cache_path or os.environ.get("SPARSEFIELD_CACHE_DIR")
     if chosen:
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "sparsefield")
+    # For a user without a home, `~` stays as it is. That must not become a folder in the working directory.
+    return Path("/", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "sparsefield")
 
 
 def _location(package: str) -> Path:
@@ -44,9 +45,10 @@ def _location(package: str) -> Path:
 def _environment() -> bytes:
     """A digest of the compiler's source, the libraries' versions and the processor."""
     digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], host_features())).encode())
-    folders = [_location("sparsefield" + part) for part in _COMPILER]
-    folders += [folders[-1] / "passes", folders[0] / "values"]
-    for path in [_location("numba") / "_version.py", *(p for f in folders for p in sorted(f.glob("*.py")))]:
+    sources = [_location("numba") / "_version.py", *sorted(_location("sparsefield").glob("*.py"))]
+    for part in _COMPILER:
+        sources += sorted(_location(f"sparsefield.{part}").rglob("*.py"))
+    for path in sources:
         digest.update(path.read_bytes())
     return digest.digest()
 
@@ -70,11 +72,16 @@ def read(key: bytes) -> dict[str, Any] | None:
 
 def write(key: bytes, entry: dict[str, Any]) -> None:
     path, data = _path(key), marshal.dumps(entry)
+    # A draft has an entry's suffix, so that one left by a killed process is evicted in its turn.
     draft = path.with_suffix(f".{os.urandom(6).hex()}{_SUFFIX}")
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(hashlib.sha256(key + data).digest() + data)
-        draft.replace(path)
+        # Entries are run as code, so nobody else may write here.
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(hashlib.sha256(key + data).digest() + data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
         # Listing a full cache takes a while, so only one write in sixteen does it.
         if path.name.startswith("0"):
             evict(SIZE_LIMIT)
@@ -84,7 +91,7 @@ def entries() -> list[tuple[float, int, Path]]:
     """The time of last use, the size and the path of each entry."""
     found = []
     for path in folder().glob("*" + _SUFFIX):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             status = path.stat()
             found.append((status.st_mtime, status.st_size, path))
     return found

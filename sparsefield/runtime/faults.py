@@ -16,7 +16,7 @@ from sparsefield.frontend.markers import static
 
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
-KINDS = ("", "index", "entry", "inactive", "division", "full", "memory", "triplet", "assert", "foreign")
+KINDS = ("", *"index entry inactive division step full memory triplet assert foreign".split())
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
 
@@ -55,6 +55,8 @@ def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where
         text = f"cell {list(values)} of {name} is inactive, and no_activate forbids activating it"
     elif kind == "division":
         error, text = ZeroDivisionError, f"integer division of {values[0]} by zero"
+    elif kind == "step":
+        error, text = ValueError, "the step of a range must not be zero"
     elif kind == "full":
         error = CapacityError
         text = f"the list {name}{list(values[1:]) or ''} is full at {values[0]} elements; declare it longer"

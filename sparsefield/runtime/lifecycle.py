@@ -7,7 +7,7 @@ import os
 import warnings
 from typing import Any
 
-from sparsefield.dtypes import as_dtype, f32, f64, i32, i64
+from sparsefield.dtypes import DataType, as_dtype, f32, f64, i32, i64
 from sparsefield.fields.tree import living
 from sparsefield.runtime import profiler
 from sparsefield.runtime.backend import backend_for, backends, launching
@@ -29,42 +29,49 @@ SWITCHES = (
 )
 _MODES = ("raise", "zero", "unchecked")
 _IGNORED = frozenset(
-    """ad_stack_size allow_nv_shader_extension auto_mesh_local_default_occupacy cache_loop_invariant_global_vars
+    """
+    ad_stack_size allow_nv_shader_extension auto_mesh_local_default_occupacy cache_loop_invariant_global_vars
     cfg_optimization check_out_of_bound cpu_block_dim_adaptive cuda_stack_limit default_cpu_block_dim
     default_gpu_block_dim default_up demote_dense_struct_fors demote_no_access_mesh_fors detect_read_only
     experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg half2_vectorization
-    log_level lower_access make_block_local make_cpu_multithreading_loop make_mesh_block_local make_thread_local
-    max_block_dim mesh_localize_all_attr_mappings mesh_localize_from_end_mapping mesh_localize_to_end_mapping
-    move_loop_invariant_outside_if num_compile_threads offline_cache_cleaning_factor offline_cache_cleaning_policy
-    offline_cache_max_size_of_files opt_level optimize_mesh_reordered_mapping print_accessor_ir
-    print_full_traceback print_ir print_ir_dbg_info print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir
-    print_kernel_llvm_ir_optimized print_preprocessed_ir print_struct_llvm_ir quant_opt_atomic_demotion
-    quant_opt_store_fusion real_matrix_scalarize require_version saturating_grid_dim short_circuit_operators
+    log_level lower_access make_block_local make_cpu_multithreading_loop make_mesh_block_local
+    make_thread_local max_block_dim mesh_localize_all_attr_mappings mesh_localize_from_end_mapping
+    mesh_localize_to_end_mapping move_loop_invariant_outside_if num_compile_threads
+    offline_cache_cleaning_factor offline_cache_cleaning_policy offline_cache_max_size_of_files opt_level
+    optimize_mesh_reordered_mapping print_accessor_ir print_full_traceback print_ir print_ir_dbg_info
+    print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir print_kernel_llvm_ir_optimized
+    print_preprocessed_ir print_struct_llvm_ir quant_opt_atomic_demotion quant_opt_store_fusion
+    real_matrix_scalarize require_version saturating_grid_dim short_circuit_operators
     simplify_after_lower_access simplify_before_lower_access timeline unrolling_limit use_llvm verbose
-    verbose_kernel_launches vk_api_version""".split()
+    verbose_kernel_launches vk_api_version
+    """.split()
 )
-_OTHER_GPUS = ("vulkan", "metal", "opengl", "gles", "dx11", "dx12", "amdgpu")
 
 
 def _choose_arch(arch: Any, enable_fallback: bool) -> str:
+    """The first of the wanted targets that works here."""
     wanted = ["cpu"] if arch is None else list(arch) if isinstance(arch, list | tuple) else [arch]
-    if not wanted or not all(name in ("cpu", "cuda", "gpu", *_OTHER_GPUS) for name in wanted):
+    if not wanted or not all(name in ("cpu", "cuda", "gpu") for name in wanted):
         raise ValueError(f"arch must be sf.cpu, sf.cuda or sf.gpu, not {arch!r}")
-    problem = f"sparsefield has no {wanted[0]} back end, only the CPU and CUDA"
-    for name in wanted:
-        if name == "cpu":
-            return "cpu"
-        if name in ("cuda", "gpu"):
-            try:
-                backend_for("cuda")
-                return "cuda"
-            except RuntimeError as error:
-                problem = str(error)
-    if not enable_fallback:
-        raise RuntimeError(problem)
-    if "gpu" not in wanted:
-        warnings.warn(f"{problem}; running on the CPU", RuntimeWarning, stacklevel=3)
-    return "cpu"
+    if wanted[0] == "cpu":
+        return "cpu"
+    try:
+        backend_for("cuda")
+    except RuntimeError as problem:
+        if not enable_fallback and "cpu" not in wanted:
+            raise
+        if set(wanted) == {"cuda"}:
+            warnings.warn(f"{problem}; running on the CPU", RuntimeWarning, stacklevel=3)
+        return "cpu"
+    return "cuda"
+
+
+def _default_threads() -> int:
+    return min(available_cores(), THREAD_LIMIT)
+
+
+def _default_type(given: Any, usual: DataType, spelling: type) -> DataType:
+    return usual if given is None or given is spelling else as_dtype(given)
 
 
 def _validate(settings: Settings, others: dict[str, Any]) -> None:
@@ -105,19 +112,19 @@ def init(
     **others: Any,
 ) -> None:
     """Choose the target and the options. Fields made before are destroyed, and kernels compile afresh."""
-    threads = min(available_cores(), THREAD_LIMIT) if cpu_max_num_threads is None else cpu_max_num_threads
+    passes = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
     settings = Settings(
-        default_fp=f32 if default_fp in (None, float) else as_dtype(default_fp),
-        default_ip=i32 if default_ip in (None, int) else as_dtype(default_ip),
+        default_fp=_default_type(default_fp, f32, float),
+        default_ip=_default_type(default_ip, i32, int),
         debug=bool(debug),
         fast_math=bool(fast_math),
-        threads=operator.index(threads),
+        threads=_default_threads() if cpu_max_num_threads is None else operator.index(cpu_max_num_threads),
         offline_cache=bool(offline_cache),
-        cache_path=None if offline_cache_file_path is None else os.fspath(offline_cache_file_path),
+        cache_path=os.path.abspath(os.path.expanduser(offline_cache_file_path))
+        if offline_cache_file_path
+        else None,
         advanced_optimization=bool(advanced_optimization),
-        disabled_passes=tuple(
-            sorted([disabled_passes] if isinstance(disabled_passes, str) else disabled_passes)
-        ),
+        disabled_passes=tuple(sorted(passes)),
         out_of_bounds=out_of_bounds,
         kernel_profiler=bool(kernel_profiler),
         random_seed=operator.index(random_seed),
@@ -145,7 +152,7 @@ def _restart(settings: Settings) -> None:
 
 def reset() -> None:
     """Destroy every field, and go back to the default options."""
-    _restart(Settings())
+    _restart(Settings(threads=_default_threads()))
 
 
 def sync() -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from sparsefield.errors import absent
 from sparsefield.settings import current
 
 __all__ = [
@@ -37,7 +38,7 @@ def record(name: str, seconds: float) -> None:
 
 
 def query_kernel_profiler_info(name: str) -> Timing:
-    """The calls and times of the kernel of this name."""
+    """The calls (`counter`) and milliseconds (`total`, `min`, `avg`, `max`) of the kernel of this name."""
     return next(
         (timing for known, timing in _timings.items() if name in (known, known.split(".")[-1])), Timing()
     )
@@ -59,4 +60,17 @@ def print_kernel_profiler_info(mode: str = "count") -> None:
 
 
 def clear_kernel_profiler_info() -> None:
+    """Forget the calls so far."""
     _timings.clear()
+
+
+_NOT_OFFERED = {
+    "a profile of its compiler": "print_scoped_profiler_info clear_scoped_profiler_info",
+    "a memory profiler; use node.stats()": "print_memory_profiler_info",
+    "hardware counters": "CuptiMetric collect_kernel_profiler_metrics get_predefined_cupti_metrics "
+    "set_kernel_profiler_metrics set_kernel_profiler_toolkit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    raise absent("sparsefield.profiler", name, _NOT_OFFERED)

@@ -12,6 +12,13 @@ import numpy as np
 from sparsefield.dtypes import DataType
 
 
+def alike(chosen: Any, a: Any, b: Any) -> Any:
+    """One of two numbers, as a float if either is."""
+    return (
+        float(chosen) if isinstance(a, float | np.floating) or isinstance(b, float | np.floating) else chosen
+    )
+
+
 def _round(x: Any) -> Any:
     whole = np.trunc(x)
     return whole + np.sign(x) if abs(x - whole) >= 0.5 else whole
@@ -48,8 +55,8 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "or": operator.or_,
     "shl": operator.lshift,
     "shr": operator.rshift,
-    "min": lambda a, b: b if b < a or a != a else a,
-    "max": lambda a, b: b if b > a or a != a else a,
+    "min": lambda a, b: alike(b if b < a or a != a else a, a, b),
+    "max": lambda a, b: alike(b if b > a or a != a else a, a, b),
     "atan2": math.atan2,
     "copysign": math.copysign,
     "hypot": math.hypot,

@@ -90,6 +90,9 @@ class Scalar:
     def __float__(self) -> float:
         return float(bool(self) if self.value is None else self.value)
 
+    def __iter__(self) -> Any:
+        raise TypeError("a scalar cannot be looped over or unpacked; for a count, write range(...)")
+
     def __repr__(self) -> str:
         return f"<{self.dtype} value>"
 
@@ -185,7 +188,8 @@ def _require_fit(x: Any, dtype: DataType) -> None:
     if not dtype.is_float and not isinstance(x, Scalar):
         lowest = dtype.min if dtype.is_signed else -dtype.max
         if not lowest <= int(x) <= dtype.max:
-            raise TypeError(f"{x} does not fit {dtype}; write sf.i64({x}) or set default_ip=sf.i64")
+            wider = "u64" if x > i64.max else "i64"
+            raise TypeError(f"{x} does not fit {dtype}; write sf.{wider}({x}), or set default_ip=sf.i64")
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -209,7 +213,7 @@ def truth(x: Any) -> Scalar:
 def select(condition: Any, a: Any, b: Any) -> Any:
     if not isinstance(condition, Scalar):
         if not isinstance(a, Scalar) and not isinstance(b, Scalar):
-            return a if condition else b
+            return numbers.alike(a if condition else b, a, b)
     dtype = promote(dtype_of(a), dtype_of(b))
     _require_fit(a, dtype)
     _require_fit(b, dtype)
@@ -252,7 +256,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
     left, right = dtype_of(a), dtype_of(b)
     dtype = promote(left, right)
     if not dtype.is_float:
-        return _integer_binary(name, a, b, left if name in ("shl", "shr", "lshr") else dtype)
+        if name in ("shl", "shr", "lshr"):
+            dtype = resolve(int) if left is u1 else left
+        return _integer_binary(name, a, b, dtype)
     if name in _BITWISE:
         raise TypeError(f"bit operations need integers, not {left} and {right}; cast them first")
     a = typed(a, dtype)
@@ -262,7 +268,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in COMPARISONS:
         return emit(name, u1, a, b)
     if name == "floordiv":
-        return emit("floor", dtype, a / b)
+        # Multiplying by a rounded reciprocal would make 41.0 // 41.0 zero.
+        return emit("floor", dtype, emit("truediv", dtype, a, b, attribute="exact"))
     if name == "mod":
         return a - b * (a // b)
     return emit("truediv" if name == "raw_div" else name, dtype, a, b)

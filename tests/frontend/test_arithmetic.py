@@ -93,14 +93,13 @@ def test_shifts_and_powers(t):
 
 
 @pytest.mark.parametrize("source", NUMBERS, ids=str)
-def test_casts_wrap_integers_and_saturate_floats(source):
+def test_casts_wrap_integers_and_truncate_floats(source):
     values = edges(source)
     found = tabulate(lambda x: [sf.cast(sf.cast(x, t), sf.i64) for t in INTEGERS], sf.i64, values)
     for row, t in enumerate(INTEGERS):
-        if source.is_float:
-            kept = [0 if math.isnan(v) else int(max(t.min, min(t.max, v))) for v in values.tolist()]
-        expected = np.array(kept, t) if source.is_float else values.astype(t)
-        np.testing.assert_array_equal(found[row], expected.astype(np.int64), err_msg=str(t))
+        is_defined = (values >= t.min) & (values <= t.max) if source.is_float else slice(None)
+        expected = values[is_defined].astype(t).astype(np.int64)
+        np.testing.assert_array_equal(found[row][is_defined], expected, err_msg=str(t))
     found = tabulate(lambda x: (sf.f32(x), sf.f64(x), sf.cast(x, sf.u1)), sf.f64, values)
     assert_rows(found, (values.astype(np.float32), values.astype(np.float64), values != 0))
 

@@ -122,7 +122,7 @@ def test_a_step_of_zero_raises():
             total += i
         return total
 
-    with raises((ValueError, ZeroDivisionError), "zero"):
+    with raises(ValueError, "must not be zero"):
         walk(0)
 
 
