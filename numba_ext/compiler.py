@@ -20,11 +20,8 @@ from sparsefield.numba_ext.explicit import read_program
 from sparsefield.numba_ext.module import Module
 from sparsefield.numba_ext.pipeline import add_passes
 from sparsefield.numba_ext.ptx import PtxTarget
-from sparsefield.numba_ext.statements import Region, walk
+from sparsefield.numba_ext.statements import Region
 from sparsefield.numba_ext.tasks import Plan
-
-# Above this many statements LLVM's full pipeline grows faster than the kernel does.
-THOROUGH_LIMIT = 12_000
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -86,16 +83,15 @@ class Compilation:
             manager.run(state)
             self.region: Region = state.region
             self.stages = state.stages
-            self.is_thorough = sum(1 for _ in walk(self.region.body)) <= THOROUGH_LIMIT
-            self.module = self.target.optimise(str(state.module), self.is_thorough)
+            self.module = self.target.optimise(str(state.module))
 
     def assembly(self) -> str:
-        return str(self.target.assembly(self.module, self.is_thorough))
+        return str(self.target.assembly(self.module))
 
     def entry(self) -> dict[str, Any]:
         """All that a later run needs, in types that `marshal` can write."""
         return {
-            "code": self.target.emit(self.module, self.is_thorough),
+            "code": self.target.emit(self.module),
             "stages": self.stages,
             "frame_words": self.region.frame_words,
             "notes": list(self.region.notes),

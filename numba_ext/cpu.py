@@ -19,17 +19,16 @@ _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "p
 
 
 @cache
-def _machine(effort: int) -> Any:
+def _machine() -> Any:
     triple, name, features = host_features()
     target = llvm.Target.from_triple(triple)
     if triple.startswith("x86"):
         # LLVM would reach for these on interleaved fields, where they are slower than scalar code.
         features += ",+prefer-no-gather,+prefer-no-scatter"
-    return target.create_target_machine(name, features, opt=effort, reloc="pic", codemodel="small")
+    return target.create_target_machine(name, features, opt=3, reloc="pic", codemodel="small")
 
 
-def optimised(text: str, machine: Any, is_thorough: bool, *libraries: Any) -> Any:
-    """Parse and optimise. A module too large for LLVM's quadratic passes gets only linear ones."""
+def optimised(text: str, machine: Any, *libraries: Any) -> Any:
     module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
     module.triple = machine.triple
     for link in libraries:
@@ -38,14 +37,7 @@ def optimised(text: str, machine: Any, is_thorough: bool, *libraries: Any) -> An
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = not libraries
     builder = llvm.create_pass_builder(machine, options)
-    if is_thorough:
-        manager = builder.getModulePassManager()
-    else:
-        manager = llvm.create_new_module_pass_manager()
-        manager.add_always_inliner_pass()
-        manager.add_sroa_pass()
-        manager.add_simplify_cfg_pass()
-        manager.add_global_dead_code_eliminate_pass()
+    manager = builder.getModulePassManager()
     # It turns `if i != j` in an inner loop into a search that costs ten times the loop. The option is
     # global, so it is put back for Numba.
     llvm.set_option("sparsefield", "-enable-early-exit-vectorization=false")
@@ -78,11 +70,11 @@ class CpuTarget:
     def pause(self, text: Text, statement: Statement) -> None:
         text.call("sched_yield", "i32")
 
-    def optimise(self, text: str, is_thorough: bool) -> Any:
-        return optimised(text, _machine(3), is_thorough)
+    def optimise(self, text: str) -> Any:
+        return optimised(text, _machine())
 
-    def assembly(self, module: Any, is_thorough: bool) -> str:
-        return str(_machine(3 if is_thorough else 0).emit_assembly(module))
+    def assembly(self, module: Any) -> str:
+        return str(_machine().emit_assembly(module))
 
-    def emit(self, module: Any, is_thorough: bool) -> bytes:
-        return bytes(_machine(3 if is_thorough else 0).emit_object(module))
+    def emit(self, module: Any) -> bytes:
+        return bytes(_machine().emit_object(module))

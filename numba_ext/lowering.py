@@ -52,6 +52,10 @@ class Lowering(Text):
     def defined(self, value: Value, name: str) -> None:
         self.names[value] = name
 
+    def is_exported(self, value: Value) -> bool:
+        """Whether another function of the kernel uses the value."""
+        return False
+
     def use(self, value: Value) -> str:
         if value.constant is not None:
             return literal(value)

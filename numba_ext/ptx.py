@@ -153,16 +153,16 @@ class PtxTarget:
         is_first = text.put(f"icmp eq i64 {_register(text, 'laneid')}, 0")
         return text.put(f"select i1 {is_first}, {type_of(dtype)} {value}, {type_of(dtype)} {neutral}")
 
-    def optimise(self, text: str, is_thorough: bool) -> Any:
+    def optimise(self, text: str) -> Any:
         try:
-            return optimised(text, _machine(), is_thorough, _link_libdevice)
+            return optimised(text, _machine(), _link_libdevice)
         except ImportError as error:
             raise CompileError(
                 "CUDA's math functions need libdevice; install the cuda12 or cuda13 extra"
             ) from error
 
-    def assembly(self, module: Any, is_thorough: bool) -> str:
+    def assembly(self, module: Any) -> str:
         return str(_machine().emit_assembly(module))
 
-    def emit(self, module: Any, is_thorough: bool) -> bytes:
-        return self.assembly(module, is_thorough).encode()
+    def emit(self, module: Any) -> bytes:
+        return self.assembly(module).encode()

@@ -14,6 +14,7 @@ from sparsefield.numba_ext import memory
 from sparsefield.numba_ext.effects import ACTIVATIONS
 from sparsefield.numba_ext.lowering import Lowering
 from sparsefield.numba_ext.module import Module
+from sparsefield.numba_ext.parts import lower_in_parts
 from sparsefield.numba_ext.statements import MATH, PURE, Region, Statement, Value, walk
 from sparsefield.runtime import private, threads
 
@@ -134,6 +135,12 @@ class TaskLowering(Lowering):
         if value in self.plan.spills:
             memory.write(self, value.dtype, self.frame_word(self.plan.spills[value]), name)
 
+    def is_exported(self, value: Value) -> bool:
+        return value in self.plan.spills
+
+    def body(self, statements: list[Statement]) -> None:
+        lower_in_parts(self, statements)
+
     def is_alone(self) -> str:
         return self.share.get("alone", "0")
 
@@ -163,9 +170,8 @@ class TaskLowering(Lowering):
         body.share = {part: f"%{part}" for part in ("begin", "end", "worker", "alone")} | {"step": "1"}
         body.body(statement.bodies[0])
         body.do("ret void")
-        body.finish(
-            f"internal void @{body.function}(ptr %frame, i64 %begin, i64 %end, i64 %worker, i64 %alone) nounwind noinline"
-        )
+        parameters = "ptr %frame, i64 %begin, i64 %end, i64 %worker, i64 %alone"
+        body.finish(f"internal void @{body.function}({parameters}) nounwind noinline")
         grain = 1 if statement.flag == "heavy" else max(1, _SHARE_COST // max(_cost(statement.bodies[0]), 1))
         addresses = [self.put(f"ptrtoint ptr {name} to i64") for name in (f"@{body.function}", "%frame")]
         self.routine(
