@@ -23,7 +23,7 @@ class DataType:
         self.max = self.min + (1 << self.bits) - 1
 
     def convert(self, number: Any) -> Any:
-        """The Python number that a cast to this type gives. Integers wrap; a float outside the range saturates."""
+        """The Python number that a cast to this type gives. Integers wrap, and floats saturate."""
         if self.is_float:
             if self.bits == 64:
                 return float(number)

@@ -132,7 +132,9 @@ def read(x: Any) -> Any:
 
 def assign(target: Any, value: Any) -> None:
     if not isinstance(target, Reference):
-        raise TypeError("this is not a variable or a cell, so it cannot be assigned; copy it to a variable")
+        raise TypeError(
+            "this is a constant, so it cannot be assigned; copy it to a variable, or keep it in a field"
+        )
     target.store(value)
 
 
@@ -180,6 +182,9 @@ def typed(x: Any, dtype: DataType | None = None) -> Scalar:
     elif dtype is None:
         dtype = dtype_of(x)
         _require_fit(x, dtype)
+    elif not dtype.is_float and isinstance(x, float | np.floating):
+        # As a variable would be, so that 0.3 / 0.1 becomes 3 whether or not it was stored on the way.
+        x = dtype_of(x).convert(x)
     number = dtype.convert(x)
     return Scalar(active().constant(number, dtype), dtype, number)
 
