@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -54,18 +51,6 @@ class LowerRegion(LoweringPass):
         return True
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Compiling makes many small objects that all stay alive, so collecting meanwhile is quadratic."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Compilation:
     """One program through the pipeline. `target` is the program's own unless another is given."""
 
@@ -79,7 +64,7 @@ class Compilation:
         add_passes(manager, program.settings.advanced_optimization, program.settings.disabled_passes)
         manager.add_pass(LowerRegion)
         manager.finalize()
-        with global_compiler_lock, deep_recursion(), _without_collection():
+        with global_compiler_lock, deep_recursion():
             manager.run(state)
             self.region: Region = state.region
             self.stages = state.stages

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
@@ -15,9 +16,11 @@ from sparsefield.numba_ext.explicit import read_program
 from sparsefield.numba_ext.module import Module, Text, literal, type_of
 from sparsefield.numba_ext.passes.dead_code import finish
 from sparsefield.numba_ext.passes.simplify import simplify
-from sparsefield.numba_ext.statements import PURE, Slot, Statement, Value
+from sparsefield.numba_ext.statements import PURE, Slot, Statement, Value, walk
 from sparsefield.runtime import faults
 
+# LLVM's loop vectoriser takes time quadratic in the statements of a body.
+_VECTORISE_LIMIT = 1200
 _ROUTINES = {
     "lookup": cells.find,
     "activate": cells.activate,
@@ -159,15 +162,21 @@ class Lowering(Text):
         self._nested(statement.bodies[0])
         self.fall_into(latch)
         self.do(f"{counter}.next = add nsw i64 {counter}, {step}")
-        hint = ""
-        if statement.flag == "rolled":
-            hint = ", !llvm.loop " + self.module.node(
-                "{self}, " + self.module.node('!"llvm.loop.unroll.disable"')
-            )
+        hint = self._hints(statement)
         self.do(
             f"br i1 {self.put(f'icmp slt i64 {counter}.next, {end}')}, label %{loop}, label %{after}{hint}"
         )
         self.begin(after)
+
+    def _hints(self, loop: Statement) -> str:
+        hints = ['!"llvm.loop.unroll.disable"'] * (loop.flag == "rolled")
+        if next(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT, None), None):
+            hints.append('!"llvm.loop.vectorize.enable", i1 false')
+        return (
+            ", !llvm.loop " + self.module.node(", ".join(["{self}", *map(self.module.node, hints)]))
+            if hints
+            else ""
+        )
 
     def _while(self, statement: Statement) -> None:
         loop, after = self.name("b"), self.name("b")

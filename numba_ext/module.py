@@ -107,4 +107,6 @@ class Text:
 
     def finish(self, header: str) -> None:
         body = "\n".join([*self.entry, "br label %start", *self.lines])
+        # An estimated reciprocal root would make 1 / sqrt(0) NaN.
+        header += ' "reciprocal-estimates"="none"'
         self.module.functions.append(f"define {header} {{\nentry:\n{body}\n}}")

@@ -20,6 +20,7 @@ from sparsefield.numba_ext.passes.remainders import fold_remainders
 from sparsefield.numba_ext.passes.rows import shape_rows
 from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
 from sparsefield.numba_ext.passes.version import version_loops
 from sparsefield.numba_ext.statements import Region
@@ -33,6 +34,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("stencil", resolve_stencils),
     ("stencil", simplify),
     ("hoist", hoist),
+    ("version", split_round_skips),
     ("hoist", simplify),
     ("lookups", share_lookups),
     ("promote", promote),

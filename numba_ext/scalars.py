@@ -150,4 +150,4 @@ def pure(text: Text, statement: Statement, names: list[str]) -> str:
     flags: Any = (
         FAST if text.module.fast_math else "reassoc nsz" if statement.attribute == "any order" else ""
     )
-    return arithmetic(text, code, args[0].dtype, names, flags)
+    return arithmetic(text, code, args[0].dtype, names, "" if statement.attribute == "exact" else flags)

@@ -107,7 +107,12 @@ class _Test:
         for atom, _ in form_of(coordinate)[0]:
             if atom in self.varying and atom not in self.assumed and atom.source.code == "floordiv":
                 dividend, divisor = atom.source.args
-                if self._reach(dividend) < (divisor.constant or 0) and (ends := self.interval(atom)):
+                has_origin = any(term not in self.varying or term.form for term, _ in form_of(dividend)[0])
+                if (
+                    has_origin
+                    and self._reach(dividend) < (divisor.constant or 0)
+                    and (ends := self.interval(atom))
+                ):
                     self._require("eq", *ends)
                     self.assumed[atom] = ends[0]
                     self.gains += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,13 +26,19 @@ from sparsefield.values.types import leaves, rebuild
 
 @contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Room for long `elif` chains and deeply nested funcs, which the compiler follows by recursion."""
-    limit = sys.getrecursionlimit()
+    """Room for long `elif` chains and deeply nested funcs, which the compiler follows by recursion.
+
+    Garbage collection is paused too: the many small objects made meanwhile all stay alive.
+    """
+    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()
     sys.setrecursionlimit(max(limit, 50_000))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
+        if was_collecting:
+            gc.enable()
 
 
 def routine_settings(arch: str, reassociate: bool = False) -> Settings:

@@ -35,16 +35,12 @@ from sparsefield.values.scalar import (
     unary,
 )
 
-__all__ = ["is_one_axis", "over", "release_snapshots", "runs_at_run_time", "static"]
+__all__ = ["over", "release_snapshots", "runs_at_run_time", "static"]
 _WARP = 32
 
 
 def runs_at_run_time(source: Any) -> bool:
     return isinstance(source, range | Range | ndrange | grouped | parallel | Array | Field | SNode)
-
-
-def is_one_axis(source: Any) -> bool:
-    return isinstance(source, ndrange) and len(source.bounds) == 1
 
 
 def _bound(given: Any) -> Any:
@@ -98,7 +94,7 @@ class _Loop:
             return self.ranges([(start, stop)])
         dtype, fixed = _index_type(start, stop, step), _axis(start, stop)
         if isinstance(step, Scalar) or step == 0:
-            report(step != 0, "division", "", start)
+            report(step != 0, "step", "")
             step = typed(step, i64)
         span = select(step > 0, fixed.end - fixed.begin, fixed.begin - fixed.end)
         count = quotient(binary("max", span + abs(step) - 1, 0), abs(step))

@@ -79,7 +79,10 @@ class Kernel:
     def _bind(self, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, Call, Any]:
         parameters = self._parameters if self._parameters is not None else self._describe_parameters()
         if keywords or len(arguments) != len(parameters):
-            bound = self.source.signature.bind(*arguments, **keywords)
+            try:
+                bound = self.source.signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{self.source.code.co_name}(): {error}") from None
             bound.apply_defaults()
             arguments = tuple(bound.arguments.values())
         call = Call()
@@ -117,7 +120,10 @@ class Kernel:
             return inline(self.source, arguments, keywords)
         with launching:
             key, call, arguments = self._bind(arguments, keywords)
-            launch = self._launches.get(key) or self._specialise(key, call, arguments)
+            try:
+                launch = self._launches.get(key) or self._specialise(key, call, arguments)
+            except CompileError as error:
+                raise error.with_traceback(None) from None
             self._latest = launch.record
             if not launch.program.settings.kernel_profiler:
                 return launch.backend.call(launch, call.words, call.buffers)
