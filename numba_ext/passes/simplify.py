@@ -20,7 +20,7 @@ from sparsefield.numba_ext.statements import FALSE, PURE, TRUE, Region, Statemen
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _FAR = 1 << 200
 # Parts of one condition that are looked at. Conditions built from each other would otherwise be rescanned.
-_CONJUNCT_LIMIT = 64
+_CONJUNCT_LIMIT = 24
 
 
 def _has_form(value: Value) -> bool:

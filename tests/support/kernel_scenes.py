@@ -1,5 +1,6 @@
 """The fields and arrays that a random kernel works on, built for sparsefield or for the model."""
 
+import itertools
 from typing import NamedTuple
 
 import kernel_model as model
@@ -70,7 +71,8 @@ class Scene:
     """Tree `t` has nodes `n{t}_{depth}`, integers `x{t}`, floats `y{t}` and vectors `v{t}`."""
 
     def __init__(self, trees, views, seed, world=None):
-        self.world, self.names, self.fields, self.nodes = world, {}, [], {}
+        self.world, self.names, self.fields, self.nodes = world, {}, {}, {}
+        self.seeds = []
         rng = np.random.default_rng(seed)
         for number, tree in enumerate(trees):
             self._plant(number, tree, rng)
@@ -90,9 +92,9 @@ class Scene:
         fork = grow(parent, *tree.path[-1]) if tree.forks else node
         zeros = {"x": np.int32(0), "v": np.zeros(2, np.int32), "y": np.float32(0)}
         for letter, zero in zeros.items():
-            self.names[f"{letter}{number}"] = place(fork if letter == "y" else node, zero, tree.offset)
-            self.fields.append(f"{letter}{number}")
-        self.names.setdefault("seeds", []).append(
+            home = self.fields[f"{letter}{number}"] = fork if letter == "y" else node
+            self.names[f"{letter}{number}"] = place(home, zero, tree.offset)
+        self.seeds.append(
             (
                 number,
                 rng.integers(0, tree.shape(), (4, len(tree.offset))) + tree.offset,
@@ -101,25 +103,31 @@ class Scene:
         )
 
     def fill(self):
-        for number, cells, values in self.names.pop("seeds"):
+        for number, cells, values in self.seeds:
             for cell, value in zip(cells.tolist(), values.astype(np.int32), strict=True):
                 self.names[f"x{number}"][tuple(cell)] = value
 
     def arguments(self):
         return [model.Array(self.world, data) for data in self.arrays] if self.world else self.arrays
 
-    def _contents(self, field):
-        """Read cell by cell, which compiles nothing."""
+    def _active(self, field):
         if self.world:
-            cells = [np.add(cell, field.offset).tolist() for cell in field.node.cells()]
-            return {tuple(cell): field.read(cell).tolist() for cell in cells}
-        cells = [tuple(np.add(cell, field.offset).tolist()) for cell in np.ndindex(field.shape)]
-        found = {cell: field[cell] for cell in cells if sf.is_active(field, cell)}
-        return {cell: list(value) if isinstance(value, sf.Matrix) else value for cell, value in found.items()}
+            return [tuple(np.add(cell, field.offset).tolist()) for cell in field.node.cells()]
+        axes = [range(start, start + extent) for start, extent in zip(field.offset, field.shape, strict=True)]
+        return [cell for cell in itertools.product(*axes) if sf.is_active(field, cell)]
+
+    def _value(self, field, cell):
+        if self.world:
+            return field.read(cell).tolist()
+        return list(value) if isinstance(value := field[cell], sf.Matrix) else value
 
     def state(self):
-        """Every active cell with its value, and every active block."""
-        found = {name: self._contents(self.names[name]) for name in self.fields}
+        """Every active cell with its value, and every active block. Reading cell by cell compiles nothing."""
+        found, cells = {}, {}
+        for name, node in self.fields.items():
+            if id(node) not in cells:
+                cells[id(node)] = self._active(self.names[name])
+            found[name] = {cell: self._value(self.names[name], cell) for cell in cells[id(node)]}
         ask = model.Node.holds if self.world else sf.is_active
         for name, shape in self.nodes.items():
             found[name] = [cell for cell in np.ndindex(shape) if ask(self.names[name], cell)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-ANY, READ = "any", "read"
+ANY, READ, APPEND = "any", "read", "append"
 PARAMETER_RANGE = (0, 5)
 
 
@@ -24,7 +24,7 @@ class Own(NamedTuple):
 
 @dataclass
 class Scope:
-    """`numbers` maps each readable scalar to its range, or None. A role is ANY, READ, an operator or `Own`."""
+    """`numbers` maps each readable scalar to its range. A role is ANY, READ, APPEND, an operator or `Own`."""
 
     numbers: dict
     roles: dict

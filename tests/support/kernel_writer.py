@@ -1,13 +1,14 @@
 """The source of a random kernel whose result does not depend on the order of its parallel iterations.
 
 Each parallel loop gives each field, array and outer variable one role: it is only read, or only
-updated with one commuting operator, or touched only at indices that belong to the iteration.
+appended to or updated with one commuting operator, or touched
+only at indices that belong to the iteration.
 """
 
 import itertools
 
 from kernel_scenes import LENGTH, TABLE
-from kernel_terms import ANY, PARAMETER_RANGE, READ, Own, Scope, Storage, Terms
+from kernel_terms import ANY, APPEND, PARAMETER_RANGE, READ, Own, Scope, Storage, Terms
 
 _SYMBOLS = {"add": "+=", "xor": "^="}
 _DEPTH_LIMIT = 4
@@ -55,6 +56,7 @@ class KernelWriter(Terms):
         if scope.depth < _DEPTH_LIMIT and self.budget > 0:
             kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
             kinds |= {self._unrolled: 0.5, self._survey: 0.3}
+        kinds[self._structure] += 10 * (APPEND in scope.roles.values())
         kinds[self._jump] = 2 * bool(scope.jumps)
         return self.rng.choices(list(kinds), list(kinds.values()))[0](scope) or self._declare(scope)
 
@@ -90,9 +92,9 @@ class KernelWriter(Terms):
             )
         return f"sf.atomic_{operator}({target}, {value})"
 
-    def _write(self, scope, given=None):
+    def _write(self, scope):
         value = self.value(scope)
-        target, storage = given or self.cell(scope, lambda role: role != READ)
+        target, storage = self.cell(scope, lambda role: role not in (READ, APPEND))
         if target is None:
             return None
         role, letter = scope.roles[storage], storage.name[0]
@@ -117,6 +119,9 @@ class KernelWriter(Terms):
         number = self.rng.randrange(len(self.trees))
         tree, fields = self.trees[number], [storage for storage in scope.roles if storage.tree == number]
         role, depth = scope.roles[fields[0]], self.rng.randrange(len(tree.path))
+        if role == APPEND:  # Every element of one list is the same, so their order cannot show.
+            at = self.index(scope, fields[0], len(fields[0].shape) - 1)
+            return [f"sf.append({fields[0].name}, [{at}], {at or 'p'})"]
         if any(scope.roles[other] != role for other in fields) or not (
             role in (ANY, READ) or type(role) is Own
         ):
@@ -259,7 +264,9 @@ class KernelWriter(Terms):
         roles = {storage: self._role(storage, indices) for storage in scope.roles}
         for number in range(len(self.trees)):
             first, *rest = (storage for storage in roles if storage.tree == number)
-            if self.chance(0.5) and roles[first] not in ("min", "max", "xor"):
+            if self.trees[number].is_list and self.chance(0.3):
+                roles |= dict.fromkeys([first, *rest], APPEND)
+            elif self.chance(0.5) and roles[first] not in ("min", "max", "xor"):
                 roles |= dict.fromkeys(rest, roles[first])
         pair = [storage for storage in roles if storage.name in ("a", "b")]
         if len(pair) == 2 and self.views != "apart":

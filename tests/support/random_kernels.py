@@ -73,42 +73,53 @@ def modelled(case):
     return outcomes
 
 
-def _compare(case, expected):
-    scene = Scene(case.trees, case.views, case.seed)
+def compiled(case):
+    """For each call: what it returns, the fault that it raised, and the state after it."""
+    scene, outcomes = Scene(case.trees, case.views, case.seed), []
     scene.fill()
     kernel = _kernel(case.source, {"sf": sf, "divide": divide} | scene.names, f"<random kernel {case.seed}>")
-    for call, (result, faults, state) in zip(case.calls, expected, strict=True):
+    for call in case.calls:
+        result, faults = None, set()
         try:
-            found = kernel(*scene.arguments(), *map(np.int32, call))
+            result = kernel(*scene.arguments(), *map(np.int32, call))
+            sf.sync()
         except (IndexError, ZeroDivisionError, sf.CapacityError) as error:
-            assert type(error).__name__ in faults, f"call {call} raised {error!r}"
-            if "while" in case.source:  # After a fault it may stop early.
-                return
-        else:
-            assert not faults, f"call {call} did not raise {faults}"
-            assert found == result, f"call {call} returned {found}, not {result}"
-        for name, contents in scene.state().items():
-            assert contents == state[name], f"after call {call}, {name} is\n{contents}, not\n{state[name]}"
+            faults.add(type(error).__name__)
+        outcomes.append((result, faults, scene.state()))
+    return outcomes
+
+
+def _compare(case, outcomes, expected, may_stop):
+    """Where a fault `may_stop` the kernel early, the stores from then on can differ."""
+    for call, found, (result, faults, state) in zip(case.calls, outcomes, expected, strict=True):
+        assert bool(found[1]) == bool(faults), f"call {call} raised {found[1]}, not one of {faults}"
+        assert faults or found[0] == result, f"call {call} returned {found[0]}, not {result}"
+        assert found[1] <= faults, f"call {call} raised {found[1]}, not one of {faults}"
+        if faults and may_stop and found[2] != state:
+            return
+        for name, contents in found[2].items():
+            assert contents == state[name], f"after call {call}, {name} is {contents}, not {state[name]}"
 
 
 def check(seed, init=sf.init):
-    """Raise if this seed's kernel differs from the model, with the passes on or off."""
-    case = case_for(seed)
+    """Raise if this seed's kernel differs between the model, the passes on and the passes off."""
+    case, runs = case_for(seed), {}
     expected = modelled(case)
-    if case.mode == "unchecked":
-        assert not any("IndexError" in faults for _, faults, _ in expected), f"not careful enough:\n{case}"
-    for is_optimising in (True, False):
-        init(
-            advanced_optimization=is_optimising,
-            disabled_passes=case.disabled,
-            out_of_bounds=case.mode,
-            cpu_max_num_threads=case.threads,
-            fast_math=False,
-        )
-        try:
-            _compare(case, expected)
-        except Exception as error:
-            raise AssertionError(f"passes {'on' if is_optimising else 'off'}: {error!r}\n{case}") from error
+    options = {"out_of_bounds": case.mode, "cpu_max_num_threads": case.threads, "fast_math": False}
+    # A fault ends a `while`, and ends the kernel where the host next lists or frees blocks.
+    has_while, has_stages = "while" in case.source, re.search(r" in [xyv]\d|deactivate", case.source)
+    try:
+        for name in ("off", "on"):
+            init(advanced_optimization=name == "on", disabled_passes=case.disabled, **options)
+            runs[name] = compiled(case)
+            _compare(case, runs[name], expected, has_while or has_stages)
+        either = [
+            (run[0], run[1] and run[1] | model[1], run[2])
+            for run, model in zip(runs["off"], expected, strict=True)
+        ]
+        _compare(case, runs["on"], either, has_while)
+    except Exception as error:
+        raise AssertionError(f"passes {name}: {error!r}\n{case}") from error
 
 
 def main(first, count):

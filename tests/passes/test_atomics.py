@@ -1,0 +1,251 @@
+"""Plain updates where an iteration owns its cell, and reductions and private sums where it does not."""
+
+import numpy as np
+import pytest
+from optimised import Code, blocked, dense, notes
+
+import sparsefield as sf
+
+N = 50_000
+
+
+def is_plain(kernel):
+    return Code(kernel).count("atomic") == 0
+
+
+@pytest.mark.parametrize(
+    "index, is_owned",
+    [
+        (lambda i, p: i, True),
+        (lambda i, p: 7 - i, True),
+        (lambda i, p: 2 * i + 1, True),
+        (lambda i, p: i + p * p, True),
+        (lambda i, p: i // 2, False),
+        (lambda i, p: i % 4, False),
+        (lambda i, p: i * p, False),
+        (lambda i, p: i * 65536 * 65536, False),
+        (lambda i, p: (i * 1073741824) // 1073741824 + 2, False),
+    ],
+)
+def test_an_update_is_plain_only_at_a_one_to_one_index(index, is_owned):
+    x = dense([0] * 16)
+
+    @sf.jit
+    def run(p: int):
+        for i in range(8):
+            x[index(i, p)] += 1
+
+    run(2)
+    with np.errstate(over="ignore"):
+        expected = np.bincount([index(np.int32(i), 2) for i in range(8)], minlength=16)
+    assert x.to_numpy().tolist() == expected.tolist()
+    assert is_plain(run) == is_owned
+
+
+@pytest.mark.parametrize("width, is_owned", [(3, True), (4, False)])
+def test_a_window_is_owned_only_if_it_fits_the_stride(width, is_owned):
+    x, y = dense([0] * 32), dense([0] * 32)
+
+    @sf.jit
+    def run():
+        for i in range(8):
+            for k in range(width):
+                x[3 * i + k] += 1
+        for i, k in sf.ndrange(8, width):
+            y[3 * i + k] += 1
+
+    run()
+    assert x[3] == y[3] == width - 2
+    assert (Code(run).count("atomic") >= 2) != is_owned
+    assert is_plain(run) == is_owned
+
+
+def test_updates_are_plain_in_a_stepped_range_and_at_an_offset_from_a_field():
+    x, start = dense([0] * 8), dense([2])
+
+    @sf.jit
+    def run(n: int):
+        for i in range(1, n, 2):
+            x[i] += 1
+        for i in range(n):
+            x[start[0] + i] += 10
+
+    run(5)
+    assert x.to_numpy().tolist() == [0, 1, 10, 11, 10, 10, 10, 0]
+    assert is_plain(run)
+
+
+def test_updates_are_plain_in_a_grouped_struct_for_over_a_sparse_vector_field():
+    v = sf.Vector.field(2, sf.i32)
+    sf.root.pointer(sf.ij, 3).dense(sf.ij, 3).place(v, offset=(-4, -4))
+    v[-4, 2] = [1, 1]
+
+    @sf.func
+    def push(I):
+        v[I] += I
+
+    @sf.jit
+    def run():
+        for I in sf.grouped(v):
+            push(I)
+
+    run()
+    assert list(v[-4, 2]) == [-3, 3]
+    assert is_plain(run)
+
+
+def test_a_neighbour_a_missing_axis_or_a_transpose_keeps_the_atomic():
+    x, rows, square = dense([0] * 5), dense([0] * 4), dense([[0] * 4] * 4)
+
+    @sf.jit
+    def run():
+        for i in range(4):
+            x[i] += 1
+            x[i + 1] += 1
+        for i, j in sf.ndrange(4, 4):
+            rows[i] += j
+            square[i, j] += 1
+            square[j, i] += 1
+
+    run()
+    assert (x[1], rows[1], square[1, 2]) == (2, 6, 2)
+    assert "plain" not in run.explain()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("kind", ["shifted", "broadcast"])
+def test_overlapping_memory_keeps_the_atomic(kind):
+    @sf.jit
+    def run(a, b):
+        for i in a:
+            a[i] += 1
+            b[i] += 1
+
+    buffer = np.zeros(N + 1, np.int32)
+    if kind == "shifted":
+        run(buffer[:-1], buffer[1:])
+        assert (buffer[1:-1] == 2).all()
+    else:
+        run(np.lib.stride_tricks.as_strided(buffer, (N,), (0,)), np.zeros(N, np.int32))
+        assert buffer[0] == N
+    assert not any("plain" in note for note in notes(run)["a[i] += 1"])
+
+
+def test_reductions_leave_no_atomic_in_the_loop():
+    @sf.data_oriented
+    class Totals:
+        def __init__(self):
+            self.sum, self.most = sf.Vector.field(2, sf.i64, shape=()), dense([-5])
+
+        @sf.func
+        def count(self, i):
+            self.sum[None] += sf.Vector([1, i])
+            sf.atomic_max(self.most[0], i % 1000)
+
+        @sf.jit
+        def run(self) -> int:
+            odd = 0
+            for i in range(N):
+                self.count(i)
+                if i % 2:
+                    odd += 1
+            return odd
+
+    totals = Totals()
+    assert totals.run() == N // 2
+    assert (list(totals.sum[None]), totals.most[0]) == ([N, N * (N - 1) // 2], 999)
+    assert Code(Totals.run).depths("atomic") == [0, 0, 0]
+
+
+def test_a_counter_whose_old_value_is_used_stays_atomic():
+    cursor, taken = dense([0]), dense([0] * N)
+
+    @sf.jit
+    def run():
+        for _ in range(N):
+            taken[sf.atomic_add(cursor[0], 1)] = 1
+
+    run()
+    assert taken.to_numpy().all()
+    assert Code(run).depths("atomic") == [1]
+
+
+def test_mixed_operators_stay_atomic_and_in_order():
+    x = dense([1, 1])
+
+    @sf.jit
+    def run(at: int):
+        for i in range(2):
+            for _ in range(3 * i):
+                x[at] += 1
+                x[at] *= 2
+
+    run(1)
+    assert x[1] == 22
+    assert Code(run).depths("atomic") == [2, 2]
+
+
+def test_a_reduction_over_nothing_activates_nothing():
+    node, x = blocked()
+
+    @sf.jit
+    def run(n: int):
+        for i in range(n):
+            x[5] += i
+
+    run(0)
+    assert not sf.is_active(node, [1])
+    run(1)
+    assert sf.is_active(node, [1])
+
+
+def test_a_scatter_onto_a_sparse_vector_field_sums_privately(arch):
+    v = sf.Vector.field(2, sf.i32)
+    sf.root.pointer(sf.i, 8).dense(sf.i, 3).place(v)
+
+    @sf.func
+    def deposit(p):
+        v[p * 7 % 10] += sf.Vector([1, 2])
+
+    @sf.jit
+    def run():
+        for p in range(N):
+            deposit(p)
+
+    run()
+    assert v.to_numpy()[:12].tolist() == [[N // 10, N // 5]] * 10 + [[0, 0]] * 2
+    assert ("thread-private" in run.explain()) == (arch == "cpu")
+
+
+@pytest.mark.cpu_only
+def test_a_scatter_that_is_read_in_its_loop_is_not_private():
+    x, seen = dense([0] * 4), dense([0] * 8)
+
+    @sf.jit
+    def run():
+        for p in range(8):
+            x[p % 4] += 1
+            seen[p] = x[p % 4]
+
+    run()
+    assert seen.to_numpy().min() == 1
+    assert "thread-private" not in run.explain()
+
+
+@pytest.mark.parametrize("uses_index", [False, True])
+def test_appends_wait_for_their_owner_unless_their_index_is_used(arch, uses_index):
+    members, places = sf.field(sf.i32), dense([0] * 600)
+    sf.root.dense(sf.i, 3).dynamic(sf.j, 256, chunk_size=8).place(members)
+
+    @sf.jit
+    def run():
+        for p in range(600):
+            place = members[p % 3].append(p)
+            if sf.static(uses_index):
+                places[p] = place
+
+    run()
+    found = members.to_numpy()[:, :200]
+    assert sorted(found[1]) == list(range(1, 600, 3))
+    assert not uses_index or found[1, places[301]] == 301
+    assert ("queued" in run.explain()) == (arch == "cpu" and not uses_index)

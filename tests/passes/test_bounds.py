@@ -1,0 +1,133 @@
+"""Bounds checks leave hot loops, and inner loops vectorise."""
+
+import re
+
+import numpy as np
+import pytest
+from optimised import Code, dense
+
+import sparsefield as sf
+
+
+def test_ranges_and_conditions_settle_checks():
+    x = dense(range(8))
+
+    @sf.jit
+    def settled(a, k):
+        for i in range(a.shape[0]):
+            if i < 7:
+                a[i] = x[i + 1] + x[k % 8]
+
+    a = np.zeros(9, np.int32)
+    settled(a, -1)
+    assert a.tolist() == [8, 9, 10, 11, 12, 13, 14, 0, 0]
+    assert "check" not in settled.inspect_ir()
+
+
+def test_a_sum_that_wraps_is_still_checked():
+    x = dense(range(8))
+
+    @sf.jit
+    def run(i: int) -> int:
+        found = 0
+        if i > 0:
+            if i + 2147483647 < 8:
+                found = x[i + 2147483647]
+        return found
+
+    with pytest.raises(IndexError):
+        run(5)
+
+
+@pytest.mark.cpu_only
+def test_a_loop_is_tested_once_and_faults_where_it_would_have():
+    count = dense([6])
+
+    @sf.func
+    def step(a, i):
+        return a[i + 2] - a[i]
+
+    @sf.jit
+    def run(a, out):
+        for i in range(count[0]):
+            out[i] = step(a, i)
+
+    a, out = np.arange(8) ** 2, np.zeros(9, np.int64)
+    run(a, out)
+    assert out.tolist() == [4, 8, 12, 16, 20, 24, 0, 0, 0]
+    assert "check" not in Code(run).innermost()
+    count[0], out[:] = 7, 0
+    with pytest.raises(IndexError, match=r"index \[8\]"):
+        run(a, out)
+    assert out[:6].tolist() == [4, 8, 12, 16, 20, 24]
+
+
+def test_a_loop_that_leaves_before_the_edge_does_not_fault():
+    @sf.jit
+    def first_negative(a):
+        found = -1
+        sf.loop_config(serialize=True)
+        for i in range(1000):
+            if a[i] < 0:
+                found = i
+                break
+        return found
+
+    assert first_negative(np.array([1, 2, -1])) == 2
+
+
+def test_an_index_that_wraps_within_the_loop_takes_the_checked_copy(init):
+    init(out_of_bounds="zero")
+    x = dense([0] * 4)
+
+    @sf.jit
+    def run(n: int):
+        sf.loop_config(serialize=True)
+        for i in range(n):
+            x[i * 1073741824 + 1] += 1
+
+    run(9)
+    assert x.to_numpy().tolist() == [0, 3, 0, 0]
+
+
+def _is_vectorised(kernel, operation):
+    return re.search(rf"= {operation} [a-z ]*<(vscale x )?\d+ x float>", kernel.inspect_llvm()) is not None
+
+
+@pytest.mark.cpu_only
+def test_an_update_in_an_inner_loop_vectorises():
+    @sf.jit
+    def run(v, d, out):
+        for i in range(v.shape[0]):
+            for j in range(d.shape[0]):
+                out[i] += v[i] * d[j]
+
+    out = np.zeros(3, np.float32)
+    run(np.arange(3, dtype=np.float32), np.ones(100, np.float32), out)
+    assert out.tolist() == [0, 100, 200]
+    assert _is_vectorised(run, "fadd")
+
+
+@pytest.mark.cpu_only
+def test_a_stencil_and_a_sum_over_a_pointer_grid_vectorise():
+    u, out, blocks = sf.field(sf.f32), sf.field(sf.f32), sf.root.pointer(sf.ij, 4)
+    blocks.dense(sf.ij, 8).place(u)
+    blocks.dense(sf.ij, 8).place(out)
+    u[12, 12] = 1
+
+    @sf.jit
+    def stencil():
+        for i, j in u:
+            out[i, j] = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+
+    @sf.jit
+    def total() -> float:
+        found = 0.0
+        for i, j in out:
+            found += out[i, j]
+        return found
+
+    stencil()
+    assert total() == 4
+    assert _is_vectorised(stencil, "fadd")
+    assert _is_vectorised(total, "fadd")
