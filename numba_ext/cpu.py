@@ -1,4 +1,4 @@
-"""The CPU target: a self-contained object file whose entry points are `int64 stage(void *frame)`."""
+"""The CPU target: self-contained code whose entry points are `int64 stage(void *frame)`."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import llvmlite.binding as llvm
 
 from sparsefield.dtypes import DataType
 from sparsefield.frontend.program import CONTEXT
-from sparsefield.numba_ext import memory
+from sparsefield.numba_ext import image, memory
 from sparsefield.numba_ext.module import Text, type_of
 from sparsefield.numba_ext.statements import Statement
 from sparsefield.numba_ext.tasks import Plan, TaskLowering
-from sparsefield.runtime.loader import host_features
+from sparsefield.runtime import loader
 
 _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
 
 
 @cache
 def _machine() -> Any:
-    triple, name, features = host_features()
+    triple, name, features = loader.host_features()
     target = llvm.Target.from_triple(triple)
     if triple.startswith("x86"):
         # LLVM would reach for these on interleaved fields, where they are slower than scalar code.
@@ -76,5 +76,6 @@ class CpuTarget:
     def assembly(self, module: Any) -> str:
         return str(_machine().emit_assembly(module))
 
-    def emit(self, module: Any) -> bytes:
-        return bytes(_machine().emit_object(module))
+    def emit(self, module: Any) -> Any:
+        code = _machine().emit_object(module)
+        return image.link(code) if loader.USES_IMAGES else code

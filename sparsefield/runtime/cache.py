@@ -18,7 +18,7 @@ from typing import Any
 
 import llvmlite
 
-from sparsefield.runtime.loader import host_features
+from sparsefield.runtime.loader import processor
 from sparsefield.settings import current
 
 SIZE_LIMIT = 512 << 20
@@ -44,7 +44,7 @@ def _location(package: str) -> Path:
 @cache
 def _environment() -> bytes:
     """A digest of the compiler's source, the libraries' versions and the processor."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], host_features())).encode())
+    digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], processor())).encode())
     sources = [_location("numba") / "_version.py", *sorted(_location("sparsefield").glob("*.py"))]
     for part in _COMPILER:
         sources += sorted(_location(f"sparsefield.{part}").rglob("*.py"))
