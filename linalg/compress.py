@@ -65,20 +65,29 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch
     # The matrix takes the scratch arrays for its own, unless that would strand much memory.
     if 4 * kept > 3 * count:
         scratch.give_up()
-        indices, data = cols[:kept], values[:kept]
+        indices, data = _close_gaps(shares, cols), _close_gaps(shares, values)
     else:
         indices, data = np.empty(kept, np.int32), np.empty(kept, dtype)
-    _close_gaps(shares, (cols, indices), (values, data))
+        _copy_out(shares, indptr, cols, values, indices, data)
     return Csr(shape, indptr.astype(np.int32, copy=False), indices, data)
 
 
-def _close_gaps(shares: np.ndarray, *pairs: tuple[np.ndarray, np.ndarray]) -> None:
-    """Copy each share's entries from the first array of a pair to the second, which may overlap it."""
+def _close_gaps(shares: np.ndarray, entries: np.ndarray) -> np.ndarray:
     at = 0
     for start, kept in shares[:-1, (START, KEPT)].tolist():
-        for source, target in pairs:
-            target[at : at + kept] = source[start : start + kept]
+        entries[at : at + kept] = entries[start : start + kept]
         at += kept
+    return entries[:at]
+
+
+@routine
+def _copy_out(shares: Any, indptr: Any, cols: Any, values: Any, indices: Any, data: Any) -> None:
+    for t in parallel(shares.shape[0] - 1):
+        source = shares[t, START]
+        target = i64(indptr[shares[t, ROW]])
+        for k in range(shares[t, KEPT]):
+            indices[target + k] = cols[source + k]
+            data[target + k] = values[source + k]
 
 
 @func
