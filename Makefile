@@ -47,10 +47,12 @@ $(RESULTS):
 # Each stamp records that an environment holds the project with the extra of that name.
 .venv/.plot .venv/.dev: .venv/pyvenv.cfg pyproject.toml
 	$(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
+	$(@D)/bin/python -m compileall -q sparsefield linalg numba_ext
 	touch $@
 
 .venv-bench/.bench .venv-bench/.cuda$(CUDA): .venv-bench/pyvenv.cfg pyproject.toml
 	$(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
+	$(@D)/bin/python -m compileall -q sparsefield linalg numba_ext
 	touch $@
 
 # A peer with no wheel for this platform is left out, and its cases are skipped.
