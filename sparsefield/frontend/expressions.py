@@ -118,7 +118,7 @@ class Expressions:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items += self.evaluate(node.value)
+                items.extend(self.evaluate(node.value))
             else:
                 items.append(self.evaluate(node))
         return items

@@ -9,6 +9,9 @@ from sparsefield.frontend.program import active
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.statements import Statements, returned
 from sparsefield.frontend.variables import declare, snapshot
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.struct import Struct
+from sparsefield.values.types import MatrixType, conform
 
 DEPTH_LIMIT = 256
 
@@ -33,16 +36,29 @@ def execute(source: Source, variables: dict[str, Any]) -> Any:
         program.site, program.call_depth = site, program.call_depth - 1
 
 
+def _is_receiver(source: Source, name: str, value: Any) -> bool:
+    """Whether a first parameter is the object that a method was called on, whatever it is named."""
+    owners = source.function.__qualname__.split(".")[-2:-1]
+    return name == "self" or (isinstance(value, Struct) and owners not in ([], ["<locals>"]))
+
+
+def _argument(value: Any, annotation: Any) -> Any:
+    """A vector or matrix annotation checks the shape of a matrix, and leaves its entries' type alone."""
+    if isinstance(value, Matrix) and isinstance(annotation, MatrixType):
+        return Matrix.of(conform(value, annotation), annotation.shape)
+    return returned(value, annotation)
+
+
 def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
     bound = source.signature.bind(*arguments, **keywords)
     bound.apply_defaults()
-    variables, is_method = {}, source.code.co_varnames[:1] == ("self",)
+    variables = {}
     for position, (name, value) in enumerate(bound.arguments.items()):
         annotation = source.annotations.get(name)
-        if is_template(annotation) or (is_method and position == 0):
+        if is_template(annotation) or (position == 0 and _is_receiver(source, name, value)):
             variables[name] = value
         elif source.signature.parameters[name].kind.name.startswith("VAR_"):
             variables[name] = declare(snapshot(value))
         else:
-            variables[name] = declare(returned(snapshot(value), annotation))
+            variables[name] = declare(_argument(snapshot(value), annotation))
     return execute(source, variables)

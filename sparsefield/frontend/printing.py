@@ -33,6 +33,8 @@ class Text:
             self.add(part)
 
     def add(self, value: Any, specification: str = "") -> None:
+        if not specification and isinstance(value, SCALARS) and dtype_of(value) is f64:
+            specification = ".12f"
         if isinstance(value, Text):
             self.parts += value.parts
             self.values += value.values

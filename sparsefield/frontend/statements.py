@@ -18,7 +18,7 @@ from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, unary
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import as_element_type, conform, convert, leaves
+from sparsefield.values.types import CompoundType, as_element_type, conform, convert, leaves
 
 ATOMIC_OPERATORS = ("add", "sub", "mul", "and", "or", "xor")
 # What a statement returns when the rest of its block is skipped.
@@ -234,9 +234,8 @@ class Statements(Expressions):
         jumps, outcome = _jumps_at_run_time(node.body), None
         with self._landing(jumps) as on_break:
             for item in self.unroll(source):
-                is_single = isinstance(node.target, ast.Name) and loops.is_one_axis(source)
                 with self._landing(jumps) as on_continue, self.scope():
-                    self.bind(node.target, item[0] if is_single else item)
+                    self.bind(node.target, item)
                     self.loops.append(Loop(on_break, on_continue))
                     outcome = self.block(node.body)
                     self.loops.pop()
@@ -264,8 +263,10 @@ class Statements(Expressions):
                 "cannot `return` from a parallel loop; put sf.loop_config(serialize=True) before it"
             )
         value = self.value(node.value) if node.value else None
-        if value is not None:
-            value = returned(value, self.source.annotations.get("return"))
+        annotation = self.source.annotations.get("return")
+        # On a func, a vector, matrix or struct annotation documents the result and converts nothing.
+        if value is not None and not (self.program.call_depth > 1 and isinstance(annotation, CompoundType)):
+            value = returned(value, annotation)
         if self.exit.is_certain:
             self.result = value
         else:
