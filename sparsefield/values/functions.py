@@ -85,7 +85,6 @@ exp = _unary("exp", "e to the power x.")
 log = _unary("log", "The natural logarithm.")
 floor = _rounding("floor", "Round down.")
 ceil = _rounding("ceil", "Round up.")
-round = _rounding("round", "Round to the nearest whole number.")
 min = _extreme("min", "The least of the arguments.")
 max = _extreme("max", "The greatest of the arguments.")
 pow = _binary("pow", "pow", "x1 to the power x2.")
@@ -101,6 +100,16 @@ atomic_max = _atomic("max")
 atomic_and = _atomic("and")
 atomic_or = _atomic("or")
 atomic_xor = _atomic("xor")
+
+
+def round(x: Any, dtype: Any = None) -> Any:
+    """Round to the nearest whole number, keeping the type of `x` unless `dtype` is given.
+
+    As in Taichi, a kernel rounds halves away from zero, but a plain Python number goes to the even neighbour.
+    """
+    name = "round" if scalar.tracing() and not isinstance(x, scalar.NUMBERS) else "rint"
+    rounded = elementwise(lambda entry: unary(name, entry), x)
+    return rounded if dtype is None else cast(rounded, dtype)
 
 
 def cast(obj: Any, dtype: Any) -> Any:

@@ -22,11 +22,16 @@ def test_real_functions_match_numpy(evaluate, dtype, rtol):
 
 def test_rounding_and_casts(evaluate):
     def rounded(x):
-        return sf.floor(x, int), sf.ceil(x, dtype=sf.i64), sf.round(x), sf.cast(x, int), sf.i8(x * 2)
+        return sf.floor(x, int), sf.ceil(x, dtype=sf.i64), sf.round(x * 1.1), sf.cast(x, int), sf.i8(x * 2)
 
     got = evaluate(rounded, [-2.5, 0.5, 1.25])
     assert [x.tolist() for x in got] == [[-3, 0, 1], [-2, 1, 2], [-3, 1, 1], [-2, 0, 1], [-5, 1, 2]]
     assert [x.dtype.kind for x in got] == list("iifii")
+
+
+def test_halves_round_outwards_at_run_time_and_to_even_as_python_numbers(evaluate_in_kernel):
+    assert evaluate_in_kernel(lambda x: (sf.round(x), sf.round(-x), sf.round(2.5)), 2.5) == (3, -3, 2)
+    assert sf.round(sf.Vector([2.5, 3.5]), int).to_list() == [2, 4]
 
 
 def test_integer_functions(evaluate):
