@@ -17,7 +17,8 @@ except ImportError as error:
 __all__ = ["field", "spy"]
 
 _INACTIVE = "0.92"
-_MOST_FIELD_PIXELS, _MOST_MATRIX_PIXELS = 1024, 256
+# Pixels along an axis. What is thinly spread gets fewer, so that a screen shows each of them.
+_FINE, _COARSE = 1024, 256
 
 
 def _axes(ax: Any) -> Any:
@@ -58,7 +59,8 @@ def _draw_image(
     ax: Any, points: Any, values: Any, box: list[tuple[int, int]], options: dict[str, Any]
 ) -> Any:
     starts, shape = zip(*box, strict=True)
-    counts, sums, steps = _binned(points - starts, values, shape, _MOST_FIELD_PIXELS)
+    is_thin = 20 * len(points) < shape[0] * shape[1]
+    counts, sums, steps = _binned(points - starts, values, shape, _COARSE if is_thin else _FINE)
     means = np.ma.masked_array(sums / np.maximum(counts, 1), counts == 0)
     spans = zip(starts, counts.shape, steps, strict=True)
     extent = [edge - 0.5 for start, pixels, step in spans for edge in (start, start + pixels * step)]
@@ -114,7 +116,7 @@ def spy(A: Any, *, ax: Any = None, **options: Any) -> Any:
         raise TypeError(f"expected a SparseMatrix or a SciPy sparse matrix, not {type(A).__name__}")
     entries, (rows, columns) = matrix.tocoo(), matrix.shape
     points = np.stack([entries.row, entries.col], axis=1).astype(np.int64)
-    counts, _, steps = _binned(points, None, matrix.shape, _MOST_MATRIX_PIXELS)
+    counts, _, steps = _binned(points, None, matrix.shape, _COARSE)
     # One entry alone in its pixel must still show, so the shades start well above white.
     shades = np.where(counts > 0, 0.45 + 0.55 * counts / max(counts.max(), 1), 0)
     extent = -0.5, counts.shape[1] * steps[1] - 0.5, counts.shape[0] * steps[0] - 0.5, -0.5

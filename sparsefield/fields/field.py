@@ -195,8 +195,8 @@ class Field:
 
     def __str__(self) -> str:
         """The values, as NumPy prints them, unless there are none to show or too many to gather."""
-        in_use = all(c.node and c.node.tree.address and not c.node.tree.is_destroyed for c in self.components)
-        is_shown = in_use and state.program is None and prod(self.shape) <= _MOST_CELLS_PRINTED
+        has_cells = all(c.node and not c.node.tree.is_destroyed for c in self.components)
+        is_shown = has_cells and state.program is None and prod(self.shape) <= _MOST_CELLS_PRINTED
         return str(self.to_numpy()) if is_shown else repr(self)
 
 
@@ -207,23 +207,22 @@ def _module(name: str) -> Any:
 
 class ScalarField(Field):
     def __getitem__(self, key: Any) -> Any:
-        key = () if key is None else key
-        if state.program is None and (cells := single.window(self.components[0], key)) is not None:
+        if state.program is None:
             try:
-                return cells[key]
+                view, at = single.window(self.components[0], () if key is None else key)
+                return view[at]
             except single.REFUSALS:
                 pass
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        key = () if key is None else key
         if type(value) in PLAIN and state.program is None:
-            if (cells := single.window(self.components[0], key)) is not None:
-                try:
-                    cells[key] = value
-                    return
-                except single.REFUSALS:
-                    pass
+            try:
+                view, at = single.window(self.components[0], () if key is None else key)
+                view[at] = value
+                return
+            except single.REFUSALS:
+                pass
         super().__setitem__(key, value)
 
 

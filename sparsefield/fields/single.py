@@ -22,26 +22,33 @@ REFUSALS = (IndexError, TypeError, ValueError, OverflowError, NotImplementedErro
 _COLLECTION_SPACING = 16
 
 
-def window(component: Any, key: Any) -> Any:
-    """A `memoryview` that takes `key` just as the field does or else refuses it, if there is one."""
+def window(component: Any, key: Any) -> tuple[Any, Any]:
+    """A `memoryview` of a dense field and what `key` is in it. Either it or the view may refuse."""
     node = component.node
     view = node and node._tree.views.get(node.declaration)
     if view is None:
-        return None
+        raise TypeError
     if node._tree.needs_attention:
         node._tree.check()
-    if type(key) is tuple:
-        for entry in key:
-            if type(entry) is not int or entry < 0:
-                return None
-        return view
-    return view if type(key) is int and key >= 0 else None
+    if type(key) is not tuple:
+        if type(key) is not int or (at := key - component.offset[0]) < 0:
+            raise IndexError
+        return view, at
+    for entry in key:
+        if type(entry) is not int:
+            raise TypeError
+    if any(component.offset) and len(key) == len(component.offset):
+        key = tuple(map(operator.sub, key, component.offset))
+    for entry in key:
+        if entry < 0:
+            raise IndexError
+    return view, key
 
 
 def _open_window(component: Any) -> None:
     tree, place = component.resolve()
     if component.node.declaration not in tree.views:
-        view = None if tree.memory.on_device or any(component.offset) else flat_view(tree, place)
+        view = None if tree.memory.on_device else flat_view(tree, place)
         tree.views[component.node.declaration] = None if view is None else memoryview(view)
 
 
@@ -139,7 +146,7 @@ class Cell:
     def __init__(self, components: Sequence[Any], key: Any) -> None:
         self.components, self.index = components, key
         try:
-            window(components[0], key)[key]
+            operator.getitem(*window(components[0], key))
         except REFUSALS:
             first, index = components[0], flat_index(key)
             checked(index, first.placed().shape, first.offset, first.name)
@@ -158,14 +165,15 @@ class Cell:
 
     def read(self, start: int, stop: int) -> list[Any]:
         try:
-            return [window(component, self.index)[self.index] for component in self.components[start:stop]]
+            return [operator.getitem(*window(part, self.index)) for part in self.components[start:stop]]
         except REFUSALS:
             return [scalar for run, at in self._runs(start, stop) for scalar in _read(run, at)]
 
     def write(self, start: int, scalars: Sequence[Any]) -> None:
         try:
             for position, scalar in enumerate(scalars, start):
-                window(self.components[position], self.index)[self.index] = scalar
+                view, at = window(self.components[position], self.index)
+                view[at] = scalar
         except REFUSALS:
             remaining = iter(scalars)
             for run, at in self._runs(start, start + len(scalars)):

@@ -20,7 +20,7 @@ from sparsefield.settings import current
 
 living: weakref.WeakSet[Tree] = weakref.WeakSet()
 _serial_numbers = itertools.count()
-# How many blocks come or go before large tables are first looked at for pages to give back.
+# How many blocks are freed before large tables are first looked at for pages to give back.
 _FIRST_TRIM = 4096
 
 
@@ -79,7 +79,7 @@ class Tree:
         # Python's writes since it last collected.
         self.changes = 0
         self._release: Any = None
-        self._trim_at = _FIRST_TRIM
+        self._until_trim = _FIRST_TRIM
         # Objects in Numba that hold the address, and so delay the release of a destroyed tree.
         self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()
         living.add(self)
@@ -163,16 +163,18 @@ class Tree:
         if self.layout.pooled and (self.memory.on_device or host.load(i64, self.address + offsets.DIRTY)):
             from sparsefield.fields.upkeep import collect
 
+            spare = self._spare_blocks()
             collect(self)
-            if not self.memory.on_device:
-                self._trim()
+            self._until_trim -= self._spare_blocks() - spare
+            if self._until_trim <= 0:
+                from sparsefield.fields.trimming import trim
 
-    def _trim(self) -> None:
-        stamp = host.load(i64, self.address + offsets.STAMP)
-        if stamp >= self._trim_at:
-            from sparsefield.fields.trimming import trim
+                self._until_trim = trim(self.layout, self.address)
 
-            self._trim_at = stamp + trim(self.layout, self.address)
+    def _spare_blocks(self) -> int:
+        """How many of the pointers' blocks are free. On the device, where nothing is trimmed, none count."""
+        pointers = [] if self.memory.on_device else [v for v in self.layout.pooled if v.kind == "pointer"]
+        return sum(max(host.load(i64, self.address + level.pool + offsets.FREE), 0) for level in pointers)
 
     def list_active(self, level: Level, site: int) -> None:
         """Bring a level's listing up to date."""

@@ -68,7 +68,7 @@ def _drop_zeros(first: int, count: int, resident: np.ndarray) -> int:
 
 
 def trim(layout: Layout, tree: int) -> int:
-    """Returns how many blocks should come or go before the next trim, to pay for what it will look at."""
+    """Returns how many blocks should be freed before the next trim, to pay for what it will look at."""
     slices = list(_slices(layout, tree))
     pages = sum(count for _, count in slices)
     spacing = max(THRESHOLD // _PAGE, pages // 32)

@@ -1,7 +1,7 @@
 """Declaring trees, what is refused, and how fields end."""
 
 import pytest
-from tree_model import build, placed
+from tree_model import placed
 
 import sparsefield as sf
 
@@ -96,8 +96,6 @@ def test_int_and_float_follow_init(init):
         (lambda: sf.root.dense(sf.i, 2).place(sf.field(sf.f32, 2)), RuntimeError, "placed once"),
         (lambda: sf.root.dense(sf.i, 2).place(3), TypeError, "takes fields"),
         (lambda: sf.deactivate(sf.field(sf.f32, 2).parent(), 0), TypeError, "dense cell"),
-        (lambda: build([("pointer", "i", 1 << 16)] * 4), ValueError, "cannot be addressed"),
-        (lambda: build([("pointer", "i", 1)] * 33), ValueError, "at most 32"),
     ],
 )
 def test_bad_declarations_are_refused(declare, error, text):

@@ -1,0 +1,212 @@
+"""Memory follows the active blocks, is used again, and goes when its tree does."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from processes import reported_by
+from tree_model import placed
+
+import sparsefield as sf
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+SCATTERED = """
+def grid():
+    x, node = sf.field(sf.f32), sf.root
+    for size in {levels}:
+        node = node.pointer(sf.ijk, size)
+    node.dense(sf.ijk, 8).place(x)
+    return x
+
+@sf.jit
+def fill(x, blocks) -> int:
+    for n in range(blocks.shape[0]):
+        x[8 * blocks[n, 0], 8 * blocks[n, 1], 8 * blocks[n, 2]] = 1
+    count = 0
+    for I in sf.grouped(x):
+        x[I] += 1
+        count += 1
+    return count
+
+def cycle(x, count):
+    x.parent(len({levels}) + 1).deactivate_all()
+    return fill(x, np.stack(np.unravel_index(rng.choice(512**3, count, replace=False), (512,) * 3), 1))
+
+rng, x = np.random.default_rng(0), grid()
+cycle(x, 1), cycle(x, 1)
+x = grid()
+before, counts, sizes = megabytes(), [], []
+for _ in range(6):
+    counts.append(cycle(x, 10_000))
+    sizes.append(megabytes() - before)
+report(counts=counts, sizes=sizes)
+"""
+
+
+@on_linux
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("levels", [(512,), (64, 8), (32, 16)], ids=str)
+def test_scattered_blocks_of_a_vast_grid_fit_in_64_megabytes(tmp_path, levels):
+    result = reported_by(SCATTERED.format(levels=levels), tmp_path)
+    assert result["counts"] == [512 * 10_000] * 6
+    assert 19 < min(result["sizes"]) and max(result["sizes"]) < 64
+
+
+def test_giving_back_table_pages_keeps_the_live_blocks():
+    x, rng = placed([("pointer", "i", 1 << 24)]), np.random.default_rng(2)
+    indices = np.sort(rng.choice(1 << 24, 20_000, replace=False))
+    x.from_sparse(indices, indices)
+
+    @sf.jit
+    def thin():
+        for i in x:
+            if i % 5:
+                sf.deactivate(x.parent(), i)
+
+    thin()
+    np.testing.assert_array_equal(x.to_sparse()[1], indices[indices % 5 == 0])
+
+
+CYCLES = """
+@sf.jit
+def fill(x, step: int):
+    for n in range(64):
+        x[(step * 64 + n) * 7919 % 65536, 40] = 1
+    if step >= 0:
+        for I in sf.grouped(x):
+            x[I] += 1
+
+def make(root):
+    x = sf.field(sf.f32)
+    root.pointer(sf.i, 256).pointer(sf.i, 256).dynamic(sf.j, 64).place(x)
+    return x
+
+def clear(step, x=make(sf.root)):
+    fill(x, step)
+    x.parent(3).deactivate_all()
+
+def destroy(step):
+    builder = sf.FieldsBuilder()
+    x = make(builder)
+    x[step, 40] = 1
+    if step % 10 == 0:
+        fill(x, step)
+    kept[step % 50] = x
+    builder.finalize().destroy()
+
+def growth(cycle, count):
+    for step in range(count // 5):
+        cycle(step)
+    before = megabytes(), megabytes(0)
+    for step in range(count):
+        cycle(step)
+    return megabytes() - before[0], megabytes(0) - before[1]
+
+kept = {}
+report(clear=growth(clear, 10_000), destroy=growth(destroy, 1000))
+"""
+
+
+@on_linux
+@pytest.mark.cpu_only
+def test_memory_is_flat_over_many_cycles(tmp_path):
+    result = reported_by(CYCLES, tmp_path)
+    assert max(result["clear"]) < 1 and max(result["destroy"]) < 4, result
+
+
+DROPPED = """
+import gc
+
+@sf.jit
+def touch(x, node):
+    for i in range(1 << 24):
+        x[i] = 1
+
+def make(kind):
+    x = sf.field(sf.f32)
+    getattr(sf.root, kind)(sf.i, 1 << 12).dense(sf.i, 1 << 12).place(x)
+    touch(x, x.parent(2))
+    return x
+
+gc.disable()
+returned = []
+for kind in ("dense", "pointer"):
+    x = make(kind)
+    before = megabytes()
+    del x
+    returned.append(before - megabytes())
+report(returned=returned)
+"""
+
+
+@on_linux
+@pytest.mark.cpu_only
+def test_a_dropped_fields_memory_returns_at_once(tmp_path):
+    assert min(reported_by(DROPPED, tmp_path)["returned"]) > 63
+
+
+@sf.jit
+def touch(x, node, i: int):
+    x[i] = 1
+    sf.activate(node, 0)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x[1].to_list(),
+        lambda x: touch(x, x.parent(2), 1),
+        lambda x: touch(x.get_scalar_field(1), x.parent(), 1),
+        lambda x: (x.fill(1), x.to_sparse(), x.from_numpy(x.to_numpy()), x.copy_from(x)),
+        lambda x: (x.parent(2).deactivate_all(), x.parent().stats(), repr(x), np.asarray(x)),
+    ],
+    ids=["python", "template", "entry", "bulk", "nodes"],
+)
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+def test_nothing_holds_on_to_a_dropped_tree(kind, use):
+    x = placed([(kind, "i", 4), ("dense", "i", 4)], sf.types.vector(2, sf.f32))
+    x[0] = 1
+    tree = weakref.ref(x.snode.tree)
+    gc.disable()
+    try:
+        use(x)
+        del x
+        assert tree() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("writer", ["python", "kernel"])
+def test_blocks_freed_from_python_are_used_again(writer):
+    x = placed([("pointer", "i", 400), ("dense", "i", 4)])
+    for block in range(1, 400):
+        touch(x, x.parent(2), 4 * block) if writer == "kernel" else x.__setitem__(4 * block, 1)
+        assert x[4 * block + 1] == 0
+        x[4 * block + 1] = 2
+        sf.deactivate(x.parent(2), block)
+    assert x.parent(2).stats().spare_bytes <= 3 * 16
+
+
+PYTHON_ONLY = """
+x, v, p = sf.field(sf.f32, 8), sf.Vector.field(2, sf.i32), sf.Struct.field({"a": sf.u8})
+blocks = sf.root.pointer(sf.i, 64)
+blocks.bitmasked(sf.i, 2).place(v)
+blocks.dynamic(sf.j, 99).place(p)
+for i in range(64):
+    x[7] += 1
+    v[2 * i] = [i, 1]
+    p[i].append({"a": i})
+    p[i - i % 2].deactivate()
+    sf.deactivate(blocks, i // 2)
+x.from_numpy(x.to_numpy() + np.asarray(x))
+heavy = {"numba", "llvmlite", "scipy", "matplotlib", "sparsefield.fields.pickling"}
+report(values=[x[7], v[126].x, p[63, 0].a, p[63].length()], loaded=sorted(heavy & set(sys.modules)))
+"""
+
+
+@pytest.mark.cpu_only
+def test_single_cells_from_python_need_no_compiler(tmp_path):
+    assert reported_by(PYTHON_ONLY, tmp_path) == {"values": [128, 63, 63, 1], "loaded": []}
