@@ -7,6 +7,7 @@ opaque statement reads and writes everything.
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import Any
 
 from sparsefield.numba_ext.statements import OPAQUE, PURE, Slot, Statement, Value
@@ -92,6 +93,25 @@ def summarise(body: list[Statement]) -> Effects:
 def may_leave(statement: Statement) -> bool:
     """Whether what follows this statement may be skipped."""
     return statement.code == "leave" or bool(statement.bodies and statement.effects.leaves)
+
+
+class Bar(IntEnum):
+    """Which accesses may have lost their guards to the `if`s that they are in or come after."""
+
+    NONE, SETTLED, ALL = range(3)
+
+    def inside(self, statement: Statement) -> Bar:
+        if statement.flag != "barrier":
+            return self
+        return Bar.ALL if statement.attribute == "versions" else max(self, Bar.SETTLED)
+
+    def after(self, statement: Statement) -> Bar:
+        return self.inside(statement) if may_leave(statement) else self
+
+    def allows(self, access: Statement) -> bool:
+        """Whether the access's own guard makes it safe to run where the program would not."""
+        about = access.attribute
+        return bool(about.is_checked) and self < (Bar.SETTLED if about.is_settled else Bar.ALL)
 
 
 def form_of(value: Value) -> tuple[tuple[tuple[Value, int], ...], int]:

@@ -91,7 +91,10 @@ TRUE, FALSE = constant(1, u1), constant(0, u1)
 
 
 class Access(NamedTuple):
-    """Accesses can overlap only within one `space`. A `group` is operands that share storage."""
+    """Accesses can overlap only within one `space`. A `group` is operands that share storage.
+
+    One that `is_settled` has lost part of its guard to the condition of a barrier.
+    """
 
     space: tuple[Any, ...]
     group: Any
@@ -101,6 +104,7 @@ class Access(NamedTuple):
     is_checked: bool
     operator: str = ""
     method: str = ""
+    is_settled: bool = False
 
 
 class Structure(NamedTuple):
@@ -110,6 +114,7 @@ class Structure(NamedTuple):
     subject: int
     is_checked: bool
     is_stable: bool = False
+    is_settled: bool = False
 
 
 class Slot:

@@ -6,7 +6,7 @@ and so does every `while`, which may not end.
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.passes.notes import note
+from sparsefield.numba_ext.passes.notes import note_what_remains
 from sparsefield.numba_ext.statements import ACCESSES, PURE, Region, Slot, Statement, Value, walk
 
 _REMOVABLE = PURE | {"load", "lookup", "length", "is_active", "get", "share"}
@@ -65,6 +65,4 @@ def remove_dead_code(region: Region, is_final: bool = False) -> None:
 def finish(region: Region) -> None:
     """Also drop what only the passes need: advice, and the logical index of each access."""
     remove_dead_code(region, is_final=True)
-    for statement in walk(region.body):
-        for remark in statement.remarks:
-            note(region, statement, remark)
+    note_what_remains(region, region.body)

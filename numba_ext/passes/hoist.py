@@ -10,7 +10,7 @@ Stores never move here.
 from __future__ import annotations
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.effects import Effects, may_leave, summarise
+from sparsefield.numba_ext.effects import Bar, Effects, may_leave, summarise
 from sparsefield.numba_ext.statements import LOOPS, MATH, PURE, TRUE, Region, Statement, Value, Writer
 
 _GUARD = {"load": 2, "lookup": 1, "length": 1, "is_active": 1, "activate": 1, "mark": 1}
@@ -63,7 +63,7 @@ class _Hoister:
         elif self.runs is not TRUE:
             statement.args[0] = self.writer.emit("or", u1, statement.args[0], self.writer.negate(self.runs))
 
-    def _moves(self, statement: Statement, is_certain: bool, is_barred: bool) -> bool:
+    def _moves(self, statement: Statement, is_certain: bool, bar: Bar) -> bool:
         code = statement.code
         if not self.varying.isdisjoint(statement.args):
             return False
@@ -75,11 +75,11 @@ class _Hoister:
             if is_free := is_certain and not self.is_after_while:
                 self._guard(statement)
             return is_free
-        return code in _GUARD and self._moves_access(statement, is_certain, is_barred)
+        return code in _GUARD and self._moves_access(statement, is_certain, bar)
 
-    def _moves_access(self, statement: Statement, is_certain: bool, is_barred: bool) -> bool:
+    def _moves_access(self, statement: Statement, is_certain: bool, bar: Bar) -> bool:
         activates = statement.code in ("activate", "mark")
-        needs_guard = activates or is_barred or not statement.attribute.is_checked
+        needs_guard = activates or not bar.allows(statement)
         obstacle = _obstacle(statement, self.loop.effects)
         if needs_guard and not is_certain:
             obstacle = obstacle or "an iteration may skip it"
@@ -90,17 +90,18 @@ class _Hoister:
                 self._guard(statement)
         return not obstacle
 
-    def body(self, statements: list[Statement], is_certain: bool, is_barred: bool) -> list[Statement]:
+    def body(self, statements: list[Statement], is_certain: bool, bar: Bar) -> list[Statement]:
         kept = []
         for statement in statements:
             if statement.code in ("if", "block"):
                 is_sure = is_certain and statement.code == "block"
-                is_behind = is_barred or statement.flag == "barrier"
-                statement.bodies = tuple(self.body(inner, is_sure, is_behind) for inner in statement.bodies)
-            elif not statement.bodies and self._moves(statement, is_certain, is_barred):
+                behind = bar.inside(statement)
+                statement.bodies = tuple(self.body(inner, is_sure, behind) for inner in statement.bodies)
+            elif not statement.bodies and self._moves(statement, is_certain, bar):
                 self.writer.out.append(statement)
                 continue
             is_certain = is_certain and not may_leave(statement)
+            bar = bar.after(statement)
             self.is_after_while |= bool(statement.bodies) and statement.effects.has_while
             self.varying.add(statement.result)
             kept.append(statement)
@@ -110,10 +111,10 @@ class _Hoister:
 def _hoist_from(loop: Statement, before: list[Statement]) -> None:
     """Once more after activations have left, since they no longer hold back lookups."""
     hoister = _Hoister(loop, before)
-    loop.bodies = (hoister.body(loop.bodies[0], True, False),)
+    loop.bodies = (hoister.body(loop.bodies[0], True, Bar.NONE),)
     if hoister.has_moved_activation:
         summarise([loop])
-        loop.bodies = (_Hoister(loop, before).body(loop.bodies[0], True, False),)
+        loop.bodies = (_Hoister(loop, before).body(loop.bodies[0], True, Bar.NONE),)
 
 
 def _hoist_in(body: list[Statement]) -> list[Statement]:

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from sparsefield.numba_ext.effects import may_leave, summarise
+from sparsefield.numba_ext.effects import Bar, may_leave, summarise
 from sparsefield.numba_ext.statements import ACCESSES, LOOPS, Region, Statement, Value
 
 
 class Nest:
-    """`certain` holds the accesses that the first iteration reaches, `barred` those under a barrier."""
+    """`certain` holds the accesses that the first iteration reaches, `barred` those unsafe to run early."""
 
     def __init__(self, loop: Statement) -> None:
         self.loop = loop
@@ -22,22 +22,23 @@ class Nest:
         self.replacements: dict[Statement, list[Statement]] = {}
         self.before: list[Statement] = []
         self.after: list[Statement] = []
-        self._survey(loop.bodies[0], True, False)
+        self._survey(loop.bodies[0], True, Bar.NONE)
 
-    def _survey(self, body: list[Statement], is_certain: bool, is_barred: bool) -> None:
+    def _survey(self, body: list[Statement], is_certain: bool, bar: Bar) -> None:
         for statement in body:
             self.varying.add(statement.result)
             if statement.code in ACCESSES:
                 self.spaces[statement.attribute.space].append(statement)
                 if is_certain:
                     self.certain.add(statement)
-                if is_barred:
+                if not bar.allows(statement):
                     self.barred.add(statement)
             for inner in statement.bodies:
                 is_entered = statement.code in ("block", "while") or (
                     statement.code == "for" and statement.args[0].high < statement.args[1].low
                 )
-                self._survey(inner, is_certain and is_entered, is_barred or statement.flag == "barrier")
+                self._survey(inner, is_certain and is_entered, bar.inside(statement))
+            bar = bar.after(statement)
             is_certain = is_certain and not may_leave(statement)
 
     def is_fixed(self, values: list[Value]) -> bool:

@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.statements import Region, Statement
+from sparsefield.numba_ext.statements import LOOPS, Region, Statement
 
 
 def note(region: Region, statement: Statement, text: str) -> None:
     """Report on an access to a field or an array. Where a variable lives is not the user's concern."""
     if getattr(statement.attribute, "subject", -1) >= 0:
         region.note(statement, text)
+
+
+def note_what_remains(region: Region, body: list[Statement], is_in_loop: bool = False) -> None:
+    """The remarks on the statements that are left. The checked copy of a loop is only a fallback."""
+    for statement in body:
+        for remark in statement.remarks:
+            note(region, statement, remark)
+        if is_in_loop and statement.code == "check" and statement.attribute[0] == "index":
+            region.notes[statement.site, "index of {} is still checked in a loop", statement.attribute[1]] = (
+                None
+            )
+        for inner in statement.bodies[: 1 if statement.attribute == "versions" else None]:
+            note_what_remains(region, inner, is_in_loop or statement.code in LOOPS)

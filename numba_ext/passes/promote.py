@@ -23,7 +23,7 @@ def _model(nest: Nest, accesses: list[Statement]) -> Statement | None:
     if not stores or not all(nest.is_fixed(store.args[:3]) for store in stores):
         return None
     model = next((store for store in stores if store in nest.certain), stores[0])
-    is_safe = model in nest.certain or (model.attribute.is_checked and model not in nest.barred)
+    is_safe = model in nest.certain or model not in nest.barred
     is_uniform = model in nest.certain or all(store.args[:3] == model.args[:3] for store in stores)
     return (
         model if is_safe and is_uniform and all(store.args[2] is model.args[2] for store in stores) else None
@@ -35,7 +35,7 @@ def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
     dtype, before, after = value.dtype, Writer(nest.before, model.site), Writer(nest.after, model.site)
     slot, dirty = Slot(dtype), None if model in nest.certain else Slot(u1)
     runs = before.runs(nest.loop)
-    is_safe = model.attribute.is_checked and model not in nest.barred
+    is_safe = model not in nest.barred
     where = block, offset, guard if is_safe else before.both(guard, runs), *index
     first = before.emit("load", dtype, *where, attribute=model.attribute)
     first.source.flag = "" if is_safe else "partial"

@@ -1,13 +1,14 @@
 """Fold constants, share equal computations, and settle comparisons from ranges.
 
 Sound because a pure statement is replaced only by an equal value that is visible from it. Where a
-test is settled by the condition of an enclosing `if`, that `if` becomes a barrier: no access is
-moved out of it afterwards. Floating-point arithmetic is shared but never rewritten.
+test is settled by the condition of an enclosing `if`, or of an earlier one that jumps away, that `if`
+becomes a barrier, and an access whose guard held the test is marked: it never moves out of a barrier
+or above one. Floating-point arithmetic is shared but never rewritten.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.frontend.program import SHARE_LOOP
@@ -15,12 +16,37 @@ from sparsefield.numba_ext.effects import form_of
 from sparsefield.numba_ext.locating import SMALL_SHIFT
 from sparsefield.numba_ext.passes import arithmetic
 from sparsefield.numba_ext.passes.arithmetic import Form, combined, span, wide_form
-from sparsefield.numba_ext.statements import FALSE, PURE, TRUE, Region, Statement, Value, constant
+from sparsefield.numba_ext.statements import (
+    FALSE,
+    PURE,
+    TRUE,
+    Access,
+    Region,
+    Statement,
+    Structure,
+    Value,
+    constant,
+)
 
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _FAR = 1 << 200
 # Parts of one condition that are looked at. Conditions built from each other would otherwise be rescanned.
 _CONJUNCT_LIMIT = 24
+
+
+class _Floor(NamedTuple):
+    """The least value of a sum, and the `if`s that show it. Its greatest is the floor of its negation."""
+
+    least: int
+    conditions: tuple[Statement, ...] = ()
+
+
+def _negated(form: Form) -> Form:
+    return tuple([(atom, -factor) for atom, factor in form[0]]), -form[1]
+
+
+def _difference(a: Value, b: Value) -> Form:
+    return combined([(wide_form(a), 1), (wide_form(b), -1)])
 
 
 def _has_form(value: Value) -> bool:
@@ -38,6 +64,8 @@ class Simplifier:
         self.table: dict[Any, Any] = {}
         self.undo: list[tuple[Any, Any]] = []
         self.parallel: Any = None
+        self.settled: set[Value] = set()
+        self.has_relied = False
 
     def run(self) -> None:
         self.region.body = self.body(self.region.body)
@@ -64,10 +92,15 @@ class Simplifier:
 
     def _statements(self, statements: list[Statement]) -> None:
         for statement in statements:
+            if self.settled and not self.settled.isdisjoint(statement.args):
+                self._uses_settled(statement)
             statement.args = [arg if arg.same is None else arg.resolved() for arg in statement.args]
             self.site = statement.site
             if statement.code in PURE:
                 value = self._pure(statement)
+                if self.has_relied:
+                    self.settled.add(statement.result)
+                    self.has_relied = False
                 if value is not statement.result:
                     statement.result.same = value
             elif statement.code == "if" and statement.args[0].constant is not None and not statement.flag:
@@ -75,8 +108,15 @@ class Simplifier:
             elif statement.bodies:
                 self.out.append(statement)
                 self.enter(statement)
+                self._assume_after(statement)
             else:
                 self.effect(statement)
+
+    def _uses_settled(self, statement: Statement) -> None:
+        if isinstance(statement.attribute, Access | Structure):
+            statement.attribute = statement.attribute._replace(is_settled=True)
+        elif statement.code in PURE and statement.result.dtype is u1:
+            self.settled.add(statement.result)
 
     def enter(self, statement: Statement) -> None:
         if statement.code == "parallel":
@@ -187,9 +227,7 @@ class Simplifier:
         if code == "inside":
             return self._inside(*args)
         if code in _OPPOSITE and _has_form(args[0]) and _has_form(args[1]) and args[0].dtype is not u1:
-            return self._settled(
-                [(code, combined([(wide_form(args[0]), 1), (wide_form(args[1]), -1)]))], args
-            )
+            return self._compared(code, *args)
         if (
             code in ("floordiv", "mod")
             and (args[1].constant or 0) > 0
@@ -232,48 +270,54 @@ class Simplifier:
             return None
         if index.low >= 0 and index.high < extent.low:
             return TRUE
-        return self._settled(
-            [("ge", form_of(index)), ("lt", combined([(form_of(index), 1), (form_of(extent), -1)]))]
+        return self._settled([("ge", form_of(index)), ("lt", _difference(index, extent))])
+
+    def _compared(self, code: str, a: Value, b: Value) -> Value | None:
+        if (outcome := arithmetic.decide(code, a.low - b.high, a.high - b.low)) is not None:
+            return TRUE if outcome else FALSE
+        return self._settled([(code, _difference(a, b))])
+
+    def _floor(self, form: Form) -> _Floor:
+        least, fact = span(form)[0], self.table.get(("fact", form[0]))
+        return (
+            fact._replace(least=fact.least + form[1])
+            if fact and fact.least + form[1] > least
+            else _Floor(least)
         )
 
-    def _settled(self, tests: list[tuple[str, Form]], pair: Any = None) -> Value | None:
-        """The outcome of all these comparisons with 0, if ranges and enclosing conditions settle it."""
-        if (
-            pair
-            and (
-                outcome := arithmetic.decide(
-                    tests[0][0], pair[0].low - pair[1].high, pair[0].high - pair[1].low
-                )
-            )
-            is not None
-        ):
-            return TRUE if outcome else FALSE
+    def _settled(self, tests: list[tuple[str, Form]]) -> Value | None:
+        """The outcome of all these comparisons with 0, if ranges and the conditions in force settle it."""
         relied_on: list[Statement] = []
         for code, form in tests:
-            low, high = span(form)
-            outcome, fact = arithmetic.decide(code, low, high), self.table.get(("fact", form[0]))
-            if outcome is None and fact:
-                outcome = (
-                    arithmetic.decide(code, max(low, fact[0] + form[1]), min(high, fact[1] + form[1])) or None
-                )
-                relied_on += fact[2]
+            outcome = arithmetic.decide(code, *span(form))
+            if outcome is None:
+                below, above = self._floor(form), self._floor(_negated(form))
+                outcome = arithmetic.decide(code, below.least, -above.least) or None
+                relied_on += below.conditions * (code not in ("lt", "le"))
+                relied_on += above.conditions * (code not in ("gt", "ge"))
             if not outcome:
                 return None if outcome is None else FALSE
         for condition in relied_on:
-            condition.flag = "barrier"
+            condition.flag, self.has_relied = "barrier", True
         return TRUE
 
     def _know(self, code: str, a: Value, b: Value, conditions: tuple[Statement, ...]) -> None:
-        if not (_has_form(a) and _has_form(b)) or a.dtype is u1 or code == "ne":
+        """`a != b` tells something only where it cuts off an end of the range."""
+        if not (_has_form(a) and _has_form(b)) or a.dtype is u1:
             return
-        low = {"gt": 1, "ge": 0, "eq": 0}.get(code, -_FAR)
-        high = {"lt": -1, "le": 0, "eq": 0}.get(code, _FAR)
-        for sign, (first, last) in ((1, (low, high)), (-1, (-high, -low))):
-            terms, shift = combined([(wide_form(a), sign), (wide_form(b), -sign)])
-            old = self.table.get(("fact", terms)) or (-_FAR, _FAR, ())
-            self.record(
-                ("fact", terms), (max(old[0], first - shift), min(old[1], last - shift), old[2] + conditions)
-            )
+        difference = _difference(a, b)
+        for form, strict, weak in ((difference, "gt", "ge"), (_negated(difference), "lt", "le")):
+            old = self._floor(form)
+            if code == "ne" and old.least == 0 and len(old.conditions) < _CONJUNCT_LIMIT:
+                self.record(("fact", form[0]), _Floor(1 - form[1], old.conditions + conditions))
+            elif code in (strict, weak, "eq") and old.least < (least := int(code == strict)):
+                self.record(("fact", form[0]), _Floor(least - form[1], conditions))
+
+    def _assume_after(self, branch: Statement) -> None:
+        """What follows an arm that jumps away runs only where the other arm did."""
+        for arm, body in enumerate(branch.bodies) if branch.code == "if" else ():
+            if any(statement.code == "leave" for statement in body):
+                self._assume(branch.args[0], arm == 1, branch)
 
     def _assume(self, condition: Value, holds: bool, owner: Statement) -> None:
         pending = [(condition, holds)]

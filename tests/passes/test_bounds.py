@@ -24,6 +24,65 @@ def test_ranges_and_conditions_settle_checks():
     assert "check" not in settled.inspect_ir()
 
 
+def test_an_early_exit_settles_the_checks_after_it():
+    u, out = dense(range(8)), dense([0] * 8)
+
+    @sf.func
+    def sample(k):
+        if k < 0 or k >= 8:
+            return -1
+        return u[k]
+
+    @sf.jit
+    def run(k: int):
+        for i in u:
+            if i == 0 or i == 7:
+                continue
+            out[i] = u[i - 1] + u[i + 1] + sample(k)
+
+    run(8)
+    assert out.to_numpy().tolist() == [0, 1, 3, 5, 7, 9, 11, 0]
+    assert "check" not in run.inspect_ir()
+
+
+def test_an_access_that_an_early_exit_protects_stays_behind_it():
+    @sf.jit
+    def run(a, at):
+        for _ in range(2):
+            for j in range(a.shape[0]):
+                if at < 0 or at >= a.shape[0]:
+                    continue
+                a[at] = a[at] * j
+
+    @sf.jit
+    def total(a, at):
+        found = 0
+        for j in range(a.shape[0]):
+            if at < 0 or at >= a.shape[0]:
+                continue
+            found += a[at] * j
+        return found
+
+    a = np.ones(4, np.int32)
+    run(a, 1 << 44)
+    assert [total(a, 1 << 44), total(a, 1)] == [0, 6]
+
+
+def test_an_exit_that_cuts_out_the_middle_settles_nothing():
+    u = dense(range(8))
+
+    @sf.jit
+    def run():
+        for i in u:
+            if i == 1:
+                continue
+            u[i - 1] += 1
+
+    with pytest.raises(IndexError):
+        run()
+        sf.sync()
+
+
 def test_a_sum_that_wraps_is_still_checked():
     x = dense(range(8))
 
@@ -88,6 +147,23 @@ def test_an_index_that_wraps_within_the_loop_takes_the_checked_copy(init):
 
     run(9)
     assert x.to_numpy().tolist() == [0, 3, 0, 0]
+
+
+@pytest.mark.parametrize("other", [-1, 0, 3, 5, 9])
+def test_a_loop_skips_just_the_iteration_that_it_names(arch, other):
+    out = dense([0, 0])
+
+    @sf.jit
+    def run(other: int, n: int):
+        for i in range(2):
+            for j in range(n):
+                if j == other:
+                    continue
+                out[i] += 1 << j
+
+    run(other, 6)
+    assert out[1] == sum(1 << j for j in range(6) if j != other)
+    assert ("two stretches" in run.explain()) == (arch == "cpu")
 
 
 def _is_vectorised(kernel, operation):

@@ -56,6 +56,16 @@ def test_it_says_why_a_store_stays():
     ]
 
 
+def test_it_says_which_index_is_still_checked():
+    @sf.jit
+    def run(a, picks, out):
+        for i in range(4):
+            out[i] = a[picks[i]]
+
+    run(np.ones(4), np.arange(4), np.zeros(4))
+    assert notes(run)["out[i] = a[picks[i]]"] == ["index of a is still checked in a loop"]
+
+
 def test_it_is_silent_about_unused_loads_variables_and_a_vectors_own_entries():
     (_, x), v = blocked(), sf.Vector.field(3, sf.i32)
     sf.root.pointer(sf.i, 4).bitmasked(sf.i, 4).place(v)

@@ -1,5 +1,6 @@
 """Forwarding to loads, and removing dead stores."""
 
+import numba
 import numpy as np
 import pytest
 from optimised import Code, active, blocked, dense, listed
@@ -170,6 +171,36 @@ def test_unknown_code_stops_it_and_keeps_a_store_alive():
     assert (Code(run).count("store"), Code(run).count("load")) == (2, 1)
 
 
+@pytest.mark.cpu_only
+def test_a_view_of_a_field_stops_it():
+    x = dense([0] * 4)
+
+    @sf.jit
+    def run(view):
+        x[1] = 1
+        view[0] = 2
+        return x[1]
+
+    assert run(np.asarray(x)[1:]) == 2
+
+
+@pytest.mark.cpu_only
+def test_a_numba_function_that_takes_the_array_stops_it():
+    @numba.njit
+    def bump(a):
+        a[0] += 10
+
+    @sf.jit
+    def run(a):
+        sf.loop_config(serialize=True)
+        for _ in range(3):
+            a[0] *= 2
+            bump(a)
+        return a[0]
+
+    assert run(np.ones(1, np.int64)) == 78
+
+
 def test_a_dropped_store_is_not_forwarded(init):
     init(out_of_bounds="zero")
     x = dense([0] * 4)
@@ -186,7 +217,8 @@ def test_an_entry_outside_its_row_is_not_the_next_rows_entry(init):
     init(out_of_bounds="zero")
 
     @sf.jit
-    def run(j: int) -> int:
+    def run(given: int) -> int:
+        j = given % 4
         m = sf.Matrix([[1, 2], [3, 4]])
         m[0, j] = 9
         return m[1, j - 2]

@@ -49,6 +49,26 @@ def test_a_load_leaves_when_its_index_was_assigned_under_a_condition():
     assert Code(run).depths("load") == [1]
 
 
+def test_a_condition_that_protects_one_access_does_not_hold_back_the_others():
+    x, scale, out = dense(range(4)), dense([3]), dense([0, 0])
+
+    @sf.jit
+    def run(n: int):
+        for i in range(2):
+            for j in range(n):
+                if j < 4:
+                    out[i] += x[j] * scale[0]
+            k = 0
+            while k < 4 and k >= 0:
+                out[i] += x[k] * scale[0]
+                k += 1
+
+    run(9)
+    assert out[1] == 36
+    code = Code(run)
+    assert (code.depths("load").count(2), max(code.depths("store")), code.count("check")) == (2, 1, 0)
+
+
 def test_a_lookup_follows_the_activation_that_held_it_back():
     _, x, y = blocked(2)
     x[9] = 2

@@ -44,6 +44,15 @@ def _conditions(x, y, size):
                 y[i] = k
 
 
+def _exits(x, y, size):
+    for i in range(4):
+        limit = y[i]
+        for k in sf.static(range(size)):
+            if limit == k or limit < k:
+                break
+            y[i] += x[limit]
+
+
 def _work(function, size, monkeypatch):
     class Traced(Exception):
         pass
@@ -63,6 +72,6 @@ def _work(function, size, monkeypatch):
     return sum(entry.callcount for entry in profile.getstats())
 
 
-@pytest.mark.parametrize("function", [_accesses, _branches, _loops, _conditions])
+@pytest.mark.parametrize("function", [_accesses, _branches, _loops, _conditions, _exits])
 def test_four_times_the_kernel_is_about_four_times_the_work(function, monkeypatch):
     assert _work(function, 120, monkeypatch) < 4.8 * _work(function, 30, monkeypatch)

@@ -55,7 +55,7 @@ class KernelWriter(Terms):
         kinds = {self._write: 10, self._declare: 1.5, self._assign: 3, self._structure: 3, self._small: 0.7}
         if scope.depth < _DEPTH_LIMIT and self.budget > 0:
             kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
-            kinds |= {self._unrolled: 0.5, self._survey: 0.3}
+            kinds |= {self._unrolled: 0.5, self._survey: 0.3, self._patch: 1.2 * bool(scope.depth)}
         kinds[self._structure] += 10 * (APPEND in scope.roles.values())
         kinds[self._jump] = 2 * bool(scope.jumps)
         return self.rng.choices(list(kinds), list(kinds.values()))[0](scope) or self._declare(scope)
@@ -173,6 +173,18 @@ class KernelWriter(Terms):
         first = f"{at} = {self.name(scope)} * {self.pick([1, 4, 100_000_000])} + {self.pick([-2, 0, 1])}"
         end = f"{storage.name}.shape[0]" if storage.name in "ab" else storage.offset[0] + storage.shape[0]
         inner.recent += [(f"{storage.name}[{at}]", storage)] * 4
+        if "continue" in scope.jumps and self.chance(0.5):
+            tests = [f"{at} < {storage.offset[0]} - 1", f"{at} == {storage.offset[0]} - 1", f"{at} >= {end}"]
+            jumps = [
+                [f"if {test}:", f"    {self.pick(['continue', 'continue', *scope.jumps[:1]])}"]
+                for test in tests
+            ]
+            return [
+                first,
+                *itertools.chain(*jumps),
+                *self._declare(scope, self.value(inner)),
+                *(self._write(inner.inner(variables=[])) or ()),
+            ]
         body = [f"if {at} < {end}:", *_indented(self._block(inner))]
         return [first, f"if {at} >= {storage.offset[0]}:", *_indented(body)]
 
@@ -205,7 +217,13 @@ class KernelWriter(Terms):
         (header, indices), inner = self._header(scope, 5), self._in_loop(scope)
         inner.numbers = {**indices, **inner.numbers} if self.chance(0.5) else inner.numbers | indices
         serial = ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
-        return [*serial, header, *_indented(self._block(inner))]
+        skip = self.chance(0.15) and f"{list(indices)[-1]} != {self.name(scope)}"
+        body = self._block(inner)
+        if skip and self.chance(0.5):
+            body = [f"if {skip}:", *_indented(body)]
+        elif skip:
+            body = [f"if {skip.replace('!', '=')}:", "    continue", *body]
+        return [*serial, header, *_indented(body)]
 
     def _while(self, scope):
         name, inner = self.fresh("k"), self._in_loop(scope)
@@ -218,6 +236,24 @@ class KernelWriter(Terms):
         inner.numbers[name] = (0, 1)
         body = [f"{name} = sf.i32({name}_)", *self._block(inner)]
         return [f"for {name}_ in sf.static(range(2)):", *_indented(body)]
+
+    def _patch(self, scope):
+        """Many neighbours of one cell, as round a particle."""
+        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] in "xabc"]
+        if not choices or (self.is_careful and choices[-1].shape[-1] < 9):
+            return None
+        storage, corner, step = (
+            choices[-1] if self.is_careful else self.pick(choices),
+            self.fresh("g"),
+            self.fresh("k"),
+        )
+        start = self.coordinate(scope, storage.offset[-1], max(storage.shape[-1] - 8, 1))
+        above = self.index(scope, storage, len(storage.shape) - 1)
+        cell = f"{storage.name}[{above + ', ' * bool(above)}{corner} + {step}]"
+        lines = [f"{corner} = sf.i32({start})", *self._declare(scope, "p")]
+        total = scope.variables[-1]
+        work = f"{total} += {cell} * {step}" if scope.roles[storage] == READ else f"{cell} += {step}"
+        return [*lines, f"for {step} in sf.static(range(9)):", f"    {work}"]
 
     def _survey(self, scope):
         """A serial struct-for. Its order is not specified, so it only sums."""
@@ -289,15 +325,17 @@ class KernelWriter(Terms):
         }
         numbers = {name: ends for name, ends in scope.numbers.items() if name not in totals} | indices
         inner = Scope(numbers, self._roles(scope, indices), [], totals, [], ("continue",), 1, True)
-        if " in " + walked.name in header and not self.is_careful:
-            inner.recent += self._neighbours(inner, walked, list(indices))
-        return [header, *_indented(self._block(inner))]
+        first = []
+        if f" in {walked.name}:" in header and not self.is_careful and self.chance(0.7):
+            first = self._stencil(inner, walked, list(indices))
+        return [header, *_indented(first + self._block(inner))]
 
-    def _neighbours(self, scope, walked, names):
-        """A stencil's cells, in the fields of the tree that the loop walks."""
-        fields = [s for s, role in scope.roles.items() if s.tree == walked.tree and not isinstance(role, Own)]
-        return [
-            (f"{s.name}[{', '.join(f'{name} + {self.pick([-2, -1, 0, 1])}' for name in names)}]", s)
-            for s in fields * 2
-            if s.shape == walked.shape and s.name[0] != "v"
-        ]
+    def _stencil(self, scope, walked, names):
+        """Add up some neighbours in the tree that the loop walks, and use the sum."""
+        fields = [s for s, role in scope.roles.items() if role == READ and s.tree == walked.tree]
+        fields = [storage for storage in fields if storage.shape == walked.shape]
+        cells = []
+        for storage in self.rng.choices(fields, k=3) if fields else ():
+            at = ", ".join(f"{name} + {self.pick([-2, -1, -1, 0, 1, 1, 5])}" for name in names)
+            cells.append(f"sf.i32({storage.name}[{at}]{'[1]' * (storage.name[0] == 'v')})")
+        return self._declare(scope, " + 3 * ".join(cells)) if cells else []
