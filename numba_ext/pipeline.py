@@ -45,6 +45,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("reduce", reduce),
     (None, simplify),
     ("version", version_loops),
+    ("hoist", hoist),
     ("scatter", privatise_scatters),
     ("lookups", fold_remainders),
     (None, finish),

@@ -57,7 +57,11 @@ def _split(region: Region, loop: Statement) -> list[Statement]:
     before, inner, (begin, end, step) = Writer([], loop.site), Writer([], loop.site), loop.args
     skipped = before.emit("cast", i64, other)
     middle = before.emit("min", i64, skipped, end)
-    resumed = before.emit("max", i64, before.emit("add", i64, middle, step), begin)
+    # Stepping only from below the end cannot wrap.
+    after = before.emit(
+        "select", i64, before.emit("lt", u1, middle, end), before.emit("add", i64, middle, step), end
+    )
+    resumed = before.emit("max", i64, after, begin)
     turn = before.emit("for", i64, constant(0), constant(2), step, attribute=loop.attribute)
     before.out[-1].holding(inner.out).flag = "rolled"
     is_first = inner.emit("eq", u1, turn, constant(0))

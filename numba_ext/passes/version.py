@@ -13,7 +13,6 @@ from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.effects import form_of
 from sparsefield.numba_ext.passes.arithmetic import span
 from sparsefield.numba_ext.passes.cloning import copy_of
-from sparsefield.numba_ext.passes.hoist import hoist
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.statements import PURE, TRUE, Region, Statement, Value, Writer, constant, walk
 
@@ -65,13 +64,11 @@ class _Test:
             return ends and tuple(self.writer.emit("floordiv", i64, end, source.args[1]) for end in ends)
         if value.form is None or max(map(abs, span(value.form))) > _SAFE:
             return None
-        parts = [(self.interval(atom), factor) for atom, factor in value.form[0]]
-        if not all(ends for ends, _ in parts):
+        parts = [(ends, factor) for atom, factor in value.form[0] if (ends := self.interval(atom))]
+        if len(parts) < len(value.form[0]):
             return None
-        low, high = (
-            self._sum([(ends[side == (k > 0)], k) for ends, k in parts], value.form[1])
-            for side in (False, True)
-        )  # type: ignore[index]
+        low = self._sum([(ends[factor < 0], factor) for ends, factor in parts], value.form[1])
+        high = self._sum([(ends[factor > 0], factor) for ends, factor in parts], value.form[1])
         if not value.is_exact:
             self._require("ge", low, constant(value.dtype.min))
             self._require("le", high, constant(value.dtype.max))
@@ -236,6 +233,5 @@ def version_loops(region: Region) -> None:
         if not copied:
             break
         simplify(region)
-        hoist(region)
     _version_iterations(region, region.body)
     simplify(region)

@@ -125,7 +125,7 @@ class Triplets:
         lane = lanes.enter(None, self.address, self.address, 0, 0, next_launch(backend_for("cpu")) << 20, 0)
         start = lanes.take(lane + lanes.TRIPLETS, self.address, 0, size)
         self.raise_fault()
-        records = np.frombuffer((ctypes.c_char * size).from_address(start), self.record)
+        records = np.frombuffer(memoryview((ctypes.c_char * size).from_address(start)), self.record)
         return [records[name] for name in ("row", "col", "value")]
 
     def clear(self) -> None:

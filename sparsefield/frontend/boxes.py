@@ -99,8 +99,8 @@ def spread(
     split = len(axes) - (0 if on_device else _inner_count(axes, block_limit))
     outer, last = axes[:split], axes[split - 1]
     with ExitStack() as stack:
-        bounds = (last.begin, last.end) if split == 1 else (0, prod(axis.extent for axis in outer))
-        begin, end, step, worker = stack.enter_context(_shared_out(*bounds, is_heavy))
+        lowest, limit = (last.begin, last.end) if split == 1 else (0, prod(axis.extent for axis in outer))
+        begin, end, step, worker = stack.enter_context(_shared_out(lowest, limit, is_heavy))
         if split == 1 or on_device:
             position = stack.enter_context(counting(begin, end, step if on_device else 1, SHARE_LOOP))
             indices = [position] if split == 1 else _decode(position, outer)

@@ -18,7 +18,7 @@ from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.boxes import Axis, nested, quotient, spread
 from sparsefield.frontend.calls import Range
 from sparsefield.frontend.control import counting, when
-from sparsefield.frontend.markers import grouped, ndrange, parallel, static
+from sparsefield.frontend.markers import grouped, ndrange, parallel
 from sparsefield.frontend.parameters import context, site_of, tree_operand
 from sparsefield.frontend.program import Iteration, active
 from sparsefield.frontend.variables import converted, declare
@@ -35,7 +35,6 @@ from sparsefield.values.scalar import (
     unary,
 )
 
-__all__ = ["over", "release_snapshots", "runs_at_run_time", "static"]
 _WARP = 32
 
 
@@ -107,10 +106,7 @@ class _Loop:
         anchor, operand = level.anchor, tree_operand(node.tree)[0]
         dense = level.path[len(anchor.path) :]
         steps = [Axis.upto(size) for inner in dense for size in inner.sizes if size > 1]
-        if anchor.is_root:
-            at, taken, run = [], self.box(steps), []
-        else:
-            at, taken, run = self._anchors(node, anchor, steps)
+        at, taken, run = ([], self.box(steps), []) if anchor.is_root else self._anchors(node, anchor, steps)
         remaining = iter(taken)
         for inner in dense:
             corner = inner.first_in(inner.parent, at)

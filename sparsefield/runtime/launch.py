@@ -59,7 +59,7 @@ class Launch:
         self.frame[:HEADER_WORDS] = backend.context, 0, self.number << SUBJECT_BITS
         for word, value in program.captured:
             self.frame[word] = value
-        self.memory = memoryview(self.frame)
+        self.memory = self.frame.data
         self.pack = struct.Struct("=" + "".join(call.formats)).pack_into
         self.unpack = (
             program.result and struct.Struct("=" + "".join(map(word_format, program.result[1]))).unpack_from
