@@ -168,9 +168,11 @@ class TaskLowering(Lowering):
         """On the host: outline the body, and hand it to the thread pool."""
         body = TaskLowering(self.plan, self.name(self.function + ".loop"))
         body.share = {part: f"%{part}" for part in ("begin", "end", "worker", "alone")} | {"step": "1"}
+        # It is called with integers. Were it to take a pointer, LLVM would think that it writes nothing.
+        body.entry.append("%frame = inttoptr i64 %address to ptr")
         body.body(statement.bodies[0])
         body.do("ret void")
-        parameters = "ptr %frame, i64 %begin, i64 %end, i64 %worker, i64 %alone"
+        parameters = "i64 %address, i64 %begin, i64 %end, i64 %worker, i64 %alone"
         body.finish(f"internal void @{body.function}({parameters}) nounwind noinline")
         grain = 1 if statement.flag == "heavy" else max(1, _SHARE_COST // max(_cost(statement.bodies[0]), 1))
         addresses = [self.put(f"ptrtoint ptr {name} to i64") for name in (f"@{body.function}", "%frame")]

@@ -157,6 +157,25 @@ def test_reductions_leave_no_atomic_in_the_loop():
     assert Code(Totals.run).depths("atomic") == [0, 0, 0]
 
 
+@pytest.mark.parametrize("is_optimising", [True, False])
+def test_the_sum_of_a_loop_too_short_for_threads_is_seen_after_it(init, is_optimising):
+    init(advanced_optimization=is_optimising)
+    _, x = blocked()
+
+    @sf.jit
+    def run(step: int) -> int:
+        total = x[1]
+        for _ in range(10):
+            total += step
+        if total > 1:
+            x[0] = 1
+        for i in x:
+            x[i] += 1
+        return total
+
+    assert run(4) == 40
+
+
 def test_a_counter_whose_old_value_is_used_stays_atomic():
     cursor, taken = dense([0]), dense([0] * N)
 
