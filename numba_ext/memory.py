@@ -85,16 +85,31 @@ def _add_privately(text: Any, statement: Statement, block: str, offset: str, gua
         found = text.guarded(
             guard, "i64", lambda: text.routine(private.window, None, table, address, str(kind)), spare
         )
-        text.window = key, pointer(text, found)
-    place = "ptr " + text.put(f"getelementptr i8, ptr {text.window[1]}, i64 {access.at - start}")
-    tag = text.module.alias_tag(access.space)
+        text.window = key, found, address
+    _, found, address = text.window
+    near, far = (
+        "ptr " + text.put(f"getelementptr i8, ptr {pointer(text, base)}, i64 {access.at - start}")
+        for base in (found, address)
+    )
+    tag, (plainly, atomically, after) = (
+        text.module.alias_tag(access.space),
+        (text.name("b") for _ in range(3)),
+    )
+    text.do(
+        f"br i1 {text.put(f'icmp ne i64 {found}, 0')}, label %{plainly}, label %{atomically}{text.module.likely()}"
+    )
+    text.begin(plainly)
     write(
         text,
         dtype,
-        place,
-        scalars.arithmetic(text, "add", dtype, [read(text, dtype, place, tag), value], "contract"),
+        near,
+        scalars.arithmetic(text, "add", dtype, [read(text, dtype, near, tag), value], "contract"),
         tag,
     )
+    text.do(f"br label %{after}")
+    text.begin(atomically)
+    update(text, "add", dtype, far, value)
+    text.fall_into(after)
 
 
 def _access(

@@ -7,6 +7,8 @@ from typing import Any
 
 from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pass
 
+from sparsefield.numba_ext.passes.branches import flatten_branches
+from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
 from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.defer import defer_appends
@@ -31,8 +33,9 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("demote", demote_atomics),
     ("forward", forward),
     ("lookups", share_lookups),
+    ("lookups", walk_lists_by_chunk),
     ("stencil", resolve_stencils),
-    ("stencil", simplify),
+    (None, simplify),
     ("hoist", hoist),
     ("version", split_round_skips),
     ("hoist", simplify),
@@ -50,6 +53,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("lookups", fold_remainders),
     (None, finish),
     ("stencil", shape_rows),
+    ("version", flatten_branches),
 ]
 
 

@@ -235,3 +235,6 @@ def version_loops(region: Region) -> None:
         simplify(region)
     _version_iterations(region, region.body)
     simplify(region)
+    for statement in walk(region.body):
+        if statement.attribute == "versions" and statement.args[0].constant is not None:
+            statement.bodies[statement.args[0].constant].clear()

@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 from sparsefield.dtypes import BY_NAME, DataType
 
 # Byte offsets in a tree's header, which opens with a fault record.
-STAMP, DIRTY, ARENA_NEXT, ARENA_END, HEADER = 256, 264, 272, 280, 320
+# An arena, used on the device, is its next free address and its end.
+STAMP, DIRTY, BLOCK_ARENA, LISTING_ARENA, HEADER = 256, 264, 272, 288, 320
 # Byte offsets in a pool. A segment holds the ids of one bit length; BLOCKS and RECORDS are tables of
 # addresses by segment, biased so that adding id * size gives a block or its record.
 COUNT, FREE, CAPACITY, LOCK, FAILED, BLOCKS, RECORDS, POOL = 0, 8, 16, 24, 32, 64, 328, 640

@@ -17,8 +17,8 @@ from typing import Any
 from sparsefield.dtypes import i64
 from sparsefield.fields.cells import chunk_of, chunk_start, container_in
 from sparsefield.fields.collection import is_live
-from sparsefield.fields.layout import ITEMS, KEY, ROOM, SEEN, STAMP, Level, ravel, unravel
-from sparsefield.fields.pools import MEMORY, record_of, reserve, used
+from sparsefield.fields.layout import ITEMS, KEY, LISTING_ARENA, ROOM, SEEN, STAMP, Level, ravel, unravel
+from sparsefield.fields.pools import MEMORY, carve, record_of, used
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import parallel, static
@@ -200,7 +200,7 @@ def list_in_parallel(level: Level, tree: int, context: int, site: int) -> None:
         needed = raw.load(i64, listing + SEEN)
     if needed + 1 > raw.load(i64, listing + ROOM):
         room = 2 * (needed + 1)
-        memory = reserve(tree, ITEM * room, 1)
+        memory = carve(tree + LISTING_ARENA, ITEM * room)
         raw.store(i64, listing + ITEMS, memory)
         raw.store(i64, listing + ROOM, room if memory != 0 else 0)
         if memory == 0:

@@ -12,8 +12,7 @@ from typing import Any
 
 from sparsefield.dtypes import i32, i64, u32
 from sparsefield.fields.layout import (
-    ARENA_END,
-    ARENA_NEXT,
+    BLOCK_ARENA,
     BLOCKS,
     CAPACITY,
     COUNT,
@@ -94,18 +93,25 @@ def address_of(pool: int, size: int, block: int) -> int:
 
 
 @func
-def reserve(tree: int, size: int, is_filled: int) -> int:
-    """Zeroed memory that lives as long as the tree, or 0."""
-    start = 0
+def carve(arena: int, size: int) -> int:
+    """Zeroed device memory that lives as long as the tree, or 0."""
+    rounded = (size + 127) // 128 * 128
+    while True:
+        start = raw.load(i64, arena, "monotonic")
+        if start + rounded > raw.load(i64, arena + 8):
+            return 0
+        if raw.swap_if(i64, arena, start, start + rounded) == start:
+            return start
+    return 0
+
+
+@func
+def _reserve(tree: int, size: int, is_filled: int) -> int:
     if static(raw.on_device()):
-        rounded = (size + 127) // 128 * 128
-        start = raw.fetch("add", i64, tree + ARENA_NEXT, rounded)
-        if start + rounded > raw.load(i64, tree + ARENA_END):
-            start = 0
-    else:
-        start = max(raw.extern("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, MAP_FLAGS, -1, 0), 0)
-        if start != 0 and size >= HUGE_FROM:
-            raw.extern("madvise", start, size, select(is_filled, page_advice(True), page_advice(False)))
+        return carve(tree + BLOCK_ARENA, size)
+    start = max(raw.extern("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, MAP_FLAGS, -1, 0), 0)
+    if start != 0 and size >= HUGE_FROM:
+        raw.extern("madvise", start, size, select(is_filled, page_advice(True), page_advice(False)))
     return start
 
 
@@ -114,7 +120,7 @@ def _grow(tree: int, pool: int, size: int, is_filled: int) -> None:
     first = raw.load(i64, pool + CAPACITY, "acquire") + 1
     start, records = 0, _records_start(first, size)
     if first < ID_LIMIT:
-        start = reserve(tree, records + first * RECORD, is_filled)
+        start = _reserve(tree, records + first * RECORD, is_filled)
     if start == 0:
         raw.store(i64, tree + DIRTY, 1)
         raw.store(i64, pool + FAILED, records + first * RECORD, "release")

@@ -54,14 +54,27 @@ def _unmap_segments(layout: Layout, address: int, keep_mapped: Any) -> None:
                 unmap_pool(address + pool, size)
 
 
-def _most_bytes(layout: Layout) -> int:
-    """More than the pools and listings of a tree can ever ask for, between two collections."""
-    total = 1 << 20
+def _arenas(layout: Layout, limit: int) -> tuple[int, int]:
+    """Bytes on the device for blocks, and for listings of as many blocks as those bytes can hold.
+
+    Pools and listings grow by doubling, and deactivated blocks wait for a collection; hence the factors.
+    """
+    blocks = items = 0
     for level in layout.levels:
-        blocks = prod(level.parent.shape if level.chunks else level.shape) if level.listing else 0
-        total += sum(4 * blocks * (size + offsets.RECORD) for _, size in level.pools)
-        total += 64 * blocks * (level.chunks + level.count // 256 if level.chunks else 1)
-    return total
+        count = prod(level.parent.shape if level.chunks else level.shape)
+        blocks += sum(4 * count * (size + offsets.RECORD) + 8192 for _, size in level.pools)
+        if level.chunks:
+            runs = limit // (level.pools[0][1] + offsets.RECORD) + limit // (256 * level.cell_size)
+            items += min(count * (level.chunks + level.count // 256), runs) + 64
+        elif level.listing:
+            holder, words = level.holder, prod(level.parent.shape) * level.words
+            held = min(prod(holder.shape), limit // (holder.cell_size + offsets.RECORD) + 1)
+            items += (
+                min(4 * count, limit // (level.cell_size + offsets.RECORD))
+                if level is holder
+                else words * held // prod(holder.shape)
+            ) + 64
+    return align(min(blocks, limit), 256), align(64 * items, 256)
 
 
 class Tree:
@@ -123,21 +136,22 @@ class Tree:
     def _materialise(self) -> None:
         self.layout = layout = layout_of(self.top.signature())
         self.top.assign_numbers(itertools.count(1), itertools.count())
-        arena = 0
+        arena = lists = 0
         if self.memory.on_device and not layout.is_dense:
-            arena = min(_most_bytes(layout), self.memory.arena_limit(self.settings))
+            arena, lists = _arenas(layout, self.memory.arena_limit(self.settings))
         # Equal indices of different fields should not compete for the same cache sets.
         self.start = -layout.root % 256 + 256 * (self.serial * 5 % 16)
         end = align(self.start + layout.size, 256)
-        self.bytes, base = self.memory.reserve(end + arena, is_filled=not layout.pooled)
+        self.bytes, base = self.memory.reserve(end + arena + lists, is_filled=not layout.pooled)
         address = base + self.start
         for level in layout.pooled:
             for pool, size in level.pools:
                 with raw.interpreting(self.memory):
                     open_pool(address + pool, size, address + layout.zeros)
-        if arena:
-            self.memory.store(i64, address + offsets.ARENA_NEXT, base + end)
-            self.memory.store(i64, address + offsets.ARENA_END, base + end + arena)
+        if lists:
+            bounds = base + end, base + end + arena, base + end + arena, base + end + arena + lists
+            for word, bound in enumerate(bounds):
+                self.memory.store(i64, address + offsets.BLOCK_ARENA + 8 * word, bound)
         elif not layout.is_dense:
             self._release = weakref.finalize(self, _unmap_segments, layout, address, self.bytes)
             self._release.atexit = False

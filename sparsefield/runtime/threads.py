@@ -11,7 +11,7 @@ from typing import Any
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
-from sparsefield.frontend.func import cold, func, hot
+from sparsefield.frontend.func import func, hot
 from sparsefield.runtime import private
 from sparsefield.runtime.context import POOL, TABLES
 
@@ -49,7 +49,7 @@ def run(
     return 0
 
 
-@cold
+@hot
 def _merge(_: None, pool: int, part: int) -> int:
     threads = raw.load(i64, pool + THREADS)
     for thread in range(threads):
@@ -118,10 +118,8 @@ def _dispatch(pool: int) -> None:
     for phase in range(3 if merging else 1):
         _run_phase(pool, phase, begin, count, grain)
         begin, count, grain = 0, threads, 1
-        for thread in range(merging if phase == 0 else 0):
-            private.flush_spare(tables + thread * private.TABLE)
     for thread in range(merging):
-        private.reset(tables + thread * private.TABLE)
+        private.forget_slots(tables + thread * private.TABLE)
 
 
 @func

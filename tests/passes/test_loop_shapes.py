@@ -111,3 +111,62 @@ def test_a_body_cut_into_parts_carries_values_slots_and_faults(init, monkeypatch
     with pytest.raises(ZeroDivisionError):
         long(5, 0)
         sf.sync()
+
+
+@pytest.mark.parametrize(("begin", "end"), [(0, 0), (0, 1), (3, 4), (0, 4), (5, 70), (9, 2), (31, 100)])
+def test_a_list_walked_by_chunks_is_read_and_written_in_order(begin, end):
+    x, y = sf.field(sf.i32), sf.field(sf.i32)
+    for field in (x, y):
+        sf.root.dynamic(sf.i, 100, chunk_size=4).place(field)
+    x.from_numpy(np.arange(100) * (np.arange(100) < 60))
+
+    @sf.jit
+    def running(a: sf.i32, b: sf.i32):
+        total = 0
+        sf.loop_config(serialize=True)
+        for k in range(sf.max(a, 0), b):
+            if k == 90:
+                break
+            total = (3 * total + x[k]) % 1001
+            y[k] = total
+
+    running(begin, end)
+    expected, total, stop = np.zeros(100, int), 0, min(end, 90)
+    for k in range(begin, stop):
+        expected[k] = total = (3 * total + k * (k < 60)) % 1001
+    np.testing.assert_array_equal(y.to_numpy(), expected)
+    assert y.length() == (stop if begin < stop else 0)
+
+
+@pytest.mark.cpu_only
+def test_a_lists_chunk_is_found_outside_the_loop_over_its_elements():
+    x, sums = sf.field(sf.i32), sf.field(sf.i32, 2)
+    sf.root.dense(sf.i, 2).dynamic(sf.j, 100, chunk_size=4).place(x)
+    x.from_numpy(np.arange(200).reshape(2, 100))
+
+    @sf.jit
+    def add_up():
+        for i in sums:
+            for k in range(x[i].length()):
+                sums[i] += x[i, k]
+
+    add_up()
+    assert sums.to_numpy().tolist() == [4950, 14950]
+    assert "lookup" not in add_up.inspect_ir().rpartition("= for")[2]
+
+
+def test_only_branches_without_effects_become_selections():
+    x = sf.field(sf.i32, 1)
+
+    @sf.jit
+    def order(a: sf.i32, b: sf.i32):
+        if a > b:
+            a, b = b, a
+        else:
+            b = b * 10 + a
+        if a < 0:
+            x[0] = 1
+        return a, b
+
+    assert [order(2, 1), order(1, 2), x[0]] == [(1, 2), (1, 21), 0]
+    assert order.inspect_ir().count("if ") == 1
