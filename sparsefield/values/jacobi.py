@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.frontend.func import func
-
 from sparsefield.values.functions import rsqrt, select, sqrt
 from sparsefield.values.matrix import Vector
 
