@@ -1,6 +1,5 @@
 """The manual's code runs, and its reference matches the package."""
 
-import importlib
 import inspect
 import re
 import runpy
@@ -24,4 +23,32 @@ def test_the_code_on_a_page_runs(page, tmp_path, arch):
 
 def test_every_option_of_init_is_described():
     options = (DOCS / "kernels.md").read_text().split("## Options")[1]
-    assert [name for name in inspect.signature(sf.init).parameters if f"`{name}`" not in options] == ["others"]
+    assert [name for name in inspect.signature(sf.init).parameters if f"`{name}`" not in options] == [
+        "others"
+    ]
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(DOCS / "make_api.py"))["page"]()
+    assert (DOCS / "api.md").read_text() == page, "run `python docs/make_api.py`"
+
+
+@pytest.mark.parametrize("title", ["sf", "sf.types", "sf.math", "sf.linalg", "sf.profiler", "sf.plot"])
+def test_the_public_names_are_the_documented_ones(title):
+    module = eval(title)
+    section = (DOCS / "api.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
+    first_cells = re.findall(r"^\| (.*?) \|", section.split("\n### ")[0], re.MULTILINE)
+    names = re.findall(r"`(\w+)[^`]*`", " ".join(first_cells)) + re.findall(r"\n### `(\w+)", section)
+    assert sorted(names) == sorted(module.__all__)
+
+
+@pytest.mark.parametrize("module", [sf, sf.types], ids=["sf", "sf.types"])
+def test_nothing_else_looks_public(module):
+    names = {name for name, thing in vars(module).items() if name[0] != "_" and not inspect.ismodule(thing)}
+    assert names <= set(module.__all__)
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in DOCS.glob("*.md"):
+        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text()):
+            assert (DOCS / target).exists(), f"{page.name} links to {target}"

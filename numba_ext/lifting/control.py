@@ -43,7 +43,11 @@ class Graph:
 
     def iterator(self, header: int) -> ir.Var | None:
         """What a `for` loop's header steps. A `while` loop has nothing."""
-        return next((step.value for step in self.blocks[header].find_exprs("iternext")), None)
+        block = self.blocks[header]
+        variable = next((step.value for step in block.find_exprs("iternext")), None)
+        while variable and isinstance(source := getattr(block.find_variable_assignment(variable.name), "value", None), ir.Var):
+            variable = source
+        return variable
 
 
 class Lifter(Variables):

@@ -11,7 +11,7 @@ from typing import Any
 from numba.core import config, ir, types
 from numba.core.compiler import Compiler, DefaultPassBuilder
 from numba.core.compiler_machinery import AnalysisPass, FunctionPass, PassManager, register_pass
-from numba.core.ir_utils import build_definitions
+from numba.core.ir_utils import build_definitions, merge_adjacent_blocks
 
 from sparsefield.frontend.entry import deep_recursion
 from sparsefield.numba_ext import extension  # noqa: F401
@@ -24,7 +24,9 @@ from sparsefield.numba_ext.pipeline import add_passes
 _GAINS = ("forwarded", "hoisted", "promoted", "removed", "shared", "no activation")
 
 
-def _lift_nests(state: Any) -> bool:
+def _lift_nests(state: Any) -> None:
+    # A long loop's header comes as two blocks, because its jump takes two instructions.
+    merge_adjacent_blocks(state.func_ir.blocks)
     graph, lifted = Graph(state.func_ir.blocks), set[int]()
     for header, loop in sorted(graph.loops.items(), key=lambda item: -len(item[1].body)):
         before = [graph.blocks[label] for label in graph.ways_into(header)]
@@ -36,10 +38,9 @@ def _lift_nests(state: Any) -> bool:
             continue
         before[0].insert_before_terminator(region)
         lifted |= loop.body
-    return bool(lifted)
 
 
-@register_pass(mutates_CFG=False, analysis_only=False)
+@register_pass(mutates_CFG=True, analysis_only=False)
 class LiftNests(AnalysisPass):
     _name = "sparsefield_lift_nests"
 
@@ -51,7 +52,8 @@ class LiftNests(AnalysisPass):
         if is_checked or state.func_ir.is_generator:
             return False
         with deep_recursion():
-            return _lift_nests(state)
+            _lift_nests(state)
+        return True
 
 
 class _Splice:

@@ -15,9 +15,10 @@ from sparsefield.fields.field import Field
 from sparsefield.fields.ndarray import Ndarray
 from sparsefield.fields.triplets import Triplets
 from sparsefield.frontend import arrays, assembly, printing
+from sparsefield.frontend.program import active
 from sparsefield.values import functions
 from sparsefield.values.matrix import Matrix, elementwise
-from sparsefield.values.scalar import Scalar, binary, read, select, typed, unary
+from sparsefield.values.scalar import NUMBERS, Scalar, binary, read, select, typed, unary
 
 
 class Range:
@@ -28,6 +29,14 @@ class Range:
             raise TypeError("range takes one to three arguments")
         given = [read(bound) for bound in bounds]
         self.start, self.stop, self.step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+
+    def __iter__(self) -> Any:
+        raise TypeError("this loop is unrolled, so its bounds must be known at compile time")
+
+    def __reversed__(self) -> Any:
+        if isinstance(self.step, Scalar) or abs(self.step) != 1:
+            raise TypeError("only a range of step 1 or -1 can be reversed; give it a negative step instead")
+        return Range(self.stop - self.step, self.start - self.step, -self.step)
 
 
 def in_kernel(thing: Any) -> Any:
@@ -63,7 +72,16 @@ def _whole(name: str) -> Callable[[Any], Any]:
 
 
 def _extreme(name: str) -> Callable[..., Any]:
-    return lambda *given: reduce(_binary(name), given if len(given) > 1 else list(given[0]))
+    def extreme(*given: Any, **options: Any) -> Any:
+        if len(given) == 1 and isinstance(given[0], Matrix):
+            active().warn(f"{name}(v) is v itself, as in Taichi; write v.{name}() for one entry")
+            return given[0]
+        items = given if len(given) > 1 else list(*given)
+        if items and not options and (is_run_time(items) or all(isinstance(x, NUMBERS) for x in items)):
+            return reduce(_binary(name), items)
+        return getattr(builtins, name)(items, **options)
+
+    return extreme
 
 
 def _real(name: str) -> Callable[[Any, Any], Any]:
@@ -101,15 +119,27 @@ _RUN_TIME: dict[Any, Callable[..., Any]] = {
     int: lambda x: functions.cast(x, int),
     float: lambda x: functions.cast(x, float),
     bool: lambda x: functions.cast(x, u1),
-    min: _extreme("min"),
-    max: _extreme("max"),
+    str: lambda x: printing.Text([x]),
     round: _whole("rint"),
     divmod: lambda a, b: (a // b, a % b),
     all: partial(_every, "logical_and"),
     any: partial(_every, "logical_or"),
     len: lambda x: x.shape[0] if isinstance(x, arrays.Array | Field) else len(x),
 }
-_ALWAYS: dict[Any, Callable[..., Any]] = {builtins.print: printing.print_, range: _range}
+_ALWAYS: dict[Any, Callable[..., Any]] = {
+    builtins.print: printing.print_,
+    range: _range,
+    reversed: lambda items: items[::-1] if isinstance(items, range) else reversed(items),
+    min: _extreme("min"),
+    max: _extreme("max"),
+}
+# These would act once, while the kernel is compiled.
+_PYTHON_ONLY = frozenset(
+    """
+    build copy_from deactivate_all deactivate_all_snodes field from_numpy from_sparse init lengths ndarray
+    place reset to_numpy to_sparse
+    """.split()
+)
 
 
 def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -117,6 +147,9 @@ def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         raise TypeError(f"{function!r} cannot be called")
     home = str(getattr(function, "__module__", None) or type(function).__module__)
     if home.startswith("sparsefield"):
+        name = getattr(function, "__name__", "")
+        if name in _PYTHON_ONLY and not isinstance(getattr(function, "__self__", None), Matrix):
+            raise TypeError(f"{name} cannot be used in a kernel; call it from Python, before or after")
         return function(*arguments, **keywords)
     is_compiled = type(function).__module__.startswith("numba")
     if type(function).__hash__ is not None and not hasattr(function, "__func__"):

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from sparsefield.dtypes import f64, i64
-from sparsefield.errors import CompileError
 from sparsefield.frontend.func import Outlined
 from sparsefield.frontend.inlining import execute
 from sparsefield.frontend.loops import collect_garbage
@@ -18,9 +17,7 @@ from sparsefield.frontend.program import Program, writing
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import declare
 from sparsefield.settings import Settings
-from sparsefield.values.matrix import Matrix
-from sparsefield.values.scalar import SCALARS, effect, typed
-from sparsefield.values.struct import Struct
+from sparsefield.values.scalar import effect, typed
 from sparsefield.values.types import leaves, rebuild
 
 
@@ -49,8 +46,6 @@ def _emit_result(value: Any, dtypes: list[Any]) -> Any:
     """Return each scalar in `value`, and give back its shape with zeros in it."""
     if isinstance(value, tuple | list):
         return tuple(_emit_result(item, dtypes) for item in value)
-    if not isinstance(value, (*SCALARS, Matrix, Struct)):
-        raise CompileError(f"a kernel returns numbers, vectors, matrices, structs or tuples, not {value!r}")
     for scalar in map(typed, leaves(value)):
         effect("result", scalar, attribute=len(dtypes))
         dtypes.append(scalar.dtype)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from sparsefield.dtypes import u1
 from sparsefield.frontend import arrays, calls, printing
 from sparsefield.frontend.access import flat_index
 from sparsefield.frontend.control import branch
+from sparsefield.frontend.diagnosis import unsupported
 from sparsefield.frontend.program import LINE_BITS, Function, Region, active
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import Meeting, snapshot
@@ -37,6 +40,7 @@ _PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda a, b: a in b,
     "not_in": lambda a, b: a not in b,
 }
+_CHANGES = frozenset("append clear extend insert pop remove reverse setdefault sort update".split())
 # Operations that cost little and cannot fault, so that both sides of a choice may be computed.
 _CHEAP = frozenset("add sub mul neg abs min max and or xor lt le gt ge eq ne cast select get".split())
 
@@ -75,13 +79,30 @@ def choose(condition: Scalar, first: Callable[[], Any], second: Callable[[], Any
     return select(condition, *values)
 
 
+class Scope(dict[str, Any]):
+    """The variables of one block, and the region that the block is written into."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+
+
+def _counted(iterable: Any, room: int) -> tuple[Any, float]:
+    """The same items, and how many there are. Those of an iterator are drawn until they pass `room`."""
+    if not hasattr(type(iterable), "__len__"):
+        iterable = list(itertools.islice(iterable, room + 1))
+    try:
+        return iterable, len(iterable)
+    except OverflowError:
+        return iterable, math.inf
+
+
 class Expressions:
     """One call of one function, with its variables in nested scopes."""
 
     def __init__(self, source: Source) -> None:
         self.source, self.program = source, active()
         self.globals, self.captures = source.function.__globals__, source.captures()
-        self.scopes: list[dict[str, Any]] = [{}]
+        self.scopes = [Scope(self.program.region)]
         self.line = source.code.co_firstlineno
         self.site_base = None
         if not source.is_library or not self.program.functions:
@@ -97,7 +118,7 @@ class Expressions:
 
     @contextmanager
     def scope(self, region: Region | None = None) -> Iterator[None]:
-        self.scopes.append({})
+        self.scopes.append(Scope(region or self.program.region))
         if region is None:
             yield
         else:
@@ -108,7 +129,7 @@ class Expressions:
     def evaluate(self, node: Any) -> Any:
         method = getattr(self, type(node).__name__, None)
         if method is None:
-            raise TypeError(f"{type(node).__name__} is not part of the kernel language; do it in Python")
+            raise unsupported(node)
         return method(node)
 
     def value(self, node: Any) -> Any:
@@ -125,15 +146,14 @@ class Expressions:
 
     def unroll(self, iterable: Any) -> Iterator[Any]:
         """The items of a compile-time loop, unless it and the loops around it have too many."""
-        if isinstance(iterable, calls.Range):
-            raise TypeError("this loop is unrolled, so its bounds must be known at compile time")
         outer = self.program.unrolled
-        self.program.unrolled *= max(operator.length_hint(iterable), 1)
-        if self.program.unrolled > UNROLL_LIMIT:
+        iterable, count = _counted(iterable, UNROLL_LIMIT // outer)
+        if outer * count > UNROLL_LIMIT:
             raise ValueError(
-                f"this loop would be unrolled into {self.program.unrolled:,} copies, and the limit is "
-                f"{UNROLL_LIMIT:,}; remove static(...) to make it a run-time loop"
+                f"with the loops around it, this one would be unrolled into over {UNROLL_LIMIT:,} copies; "
+                "remove static(...) to make it a run-time loop"
             )
+        self.program.unrolled = outer * max(int(count), 1)
         try:
             yield from iterable
         finally:
@@ -153,9 +173,14 @@ class Expressions:
         if isinstance(value, SCALARS):
             raise TypeError(f"cannot unpack a scalar into {len(target.elts)} names")
         items = list(value)
+        for at, part in enumerate(target.elts):
+            if isinstance(part, ast.Starred) and len(items) + 1 >= len(target.elts):
+                end = at + len(items) + 1 - len(target.elts)
+                items[at:end] = [items[at:end]]
         if len(items) != len(target.elts):
             raise ValueError(f"cannot unpack {len(items)} values into {len(target.elts)} names")
-        return list(zip(target.elts, items, strict=True))
+        names = [part.value if isinstance(part, ast.Starred) else part for part in target.elts]
+        return list(zip(names, items, strict=True))
 
     def Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -205,7 +230,7 @@ class Expressions:
         return self.each(node.elts)
 
     def Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        return dict(zip(self.each(node.keys), self.each(node.values), strict=True))
+        return dict(zip(self.each(node.keys), map(self.value, node.values), strict=True))
 
     def _comprehend(self, generators: list[ast.comprehension], emit_item: Callable[[], None]) -> None:
         if not generators:
@@ -234,9 +259,10 @@ class Expressions:
         text = printing.Text()
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
-                text.add(
-                    self.evaluate(part.value), self.evaluate(part.format_spec) if part.format_spec else ""
-                )
+                value = self.evaluate(part.value)
+                if part.conversion == ord("r") and isinstance(value, str):
+                    value = repr(value)
+                text.add(value, self.evaluate(part.format_spec) if part.format_spec else "")
             else:
                 text.add(self.evaluate(part))
         return text.simplified()
@@ -290,6 +316,18 @@ class Expressions:
             return self.evaluate(node.body if test else node.orelse)
         return choose(truth(test), lambda: self.value(node.body), lambda: self.value(node.orelse))
 
+    def _require_unconditional(self, method: Any) -> None:
+        """A list changes while it is traced, so it must change exactly as often when the kernel runs."""
+        while isinstance(method, ast.Attribute | ast.Subscript):
+            method = method.value
+        name = getattr(method, "id", "")
+        home = next((scope.region for scope in reversed(self.scopes) if name in scope), self.program.top)
+        if home is not self.program.region:
+            raise TypeError(
+                "the length of a list is fixed at compile time, so a run-time `if` or loop cannot change it; "
+                "use static(...), or a field under a dynamic node"
+            )
+
     def Call(self, node: ast.Call) -> Any:
         function = self.evaluate(node.func)
         naming = self.program.naming
@@ -300,6 +338,11 @@ class Expressions:
             keywords |= {keyword.arg: given} if keyword.arg else given
         self.at(node)
         self.program.naming = naming
+        if function is super and not arguments:
+            arguments = [self.captures["__class__"], self.scopes[0][self.source.code.co_varnames[0]]]
+        elif isinstance(getattr(function, "__self__", None), list | dict) and function.__name__ in _CHANGES:
+            self._require_unconditional(node.func)
+            arguments = snapshot(arguments)
         result = calls.call(function, arguments, keywords)
         self.at(node)
         return result

@@ -6,8 +6,9 @@ from typing import Any
 
 from sparsefield.frontend.markers import ArrayAnnotation, template
 from sparsefield.frontend.program import active
+from sparsefield.frontend.results import returned
 from sparsefield.frontend.source import Source
-from sparsefield.frontend.statements import Statements, returned
+from sparsefield.frontend.statements import Statements
 from sparsefield.frontend.variables import declare, snapshot
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
@@ -50,7 +51,10 @@ def _argument(value: Any, annotation: Any) -> Any:
 
 
 def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
-    bound = source.signature.bind(*arguments, **keywords)
+    try:
+        bound = source.signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{source.code.co_name}(): {error}") from None
     bound.apply_defaults()
     variables = {}
     for position, (name, value) in enumerate(bound.arguments.items()):

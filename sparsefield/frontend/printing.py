@@ -66,6 +66,12 @@ class Text:
             self.add(item, specification)
         self.parts.append(brackets[1])
 
+    def __add__(self, other: Any) -> Text:
+        return Text([self, other])
+
+    def __radd__(self, other: Any) -> Text:
+        return Text([other, self])
+
     def words(self) -> list[Scalar]:
         return [bit_cast(typed(v, f64), i64) if v.dtype.is_float else typed(v, i64) for v in self.values]
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from sparsefield.errors import CompileError
+from sparsefield.frontend.diagnosis import located, place
 
 _parsed: dict[str, tuple[list[str], dict[int, ast.FunctionDef]]] = {}
 
@@ -66,7 +67,7 @@ class Source:
         if node is None or node.name != self.code.co_name:
             raise CompileError(
                 f"the source of {self.code.co_name} cannot be read from {self.code.co_filename}; "
-                "define it with `def` in a file or a notebook cell, not through exec, lambda or standard input"
+                "define it with `def` in a file or a notebook cell, not under exec, %%time or standard input"
             )
         return node
 
@@ -76,10 +77,15 @@ class Source:
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
-        return {
-            name: eval(given, self.function.__globals__, self.enclosing) if isinstance(given, str) else given
-            for name, given in self.function.__annotations__.items()
-        }
+        scopes = self.function.__globals__, self.enclosing
+        try:
+            return {
+                name: eval(given, *scopes) if isinstance(given, str) else given
+                for name, given in self.function.__annotations__.items()
+            }
+        except (NameError, AttributeError) as error:
+            problem = TypeError(f"annotations must exist at run time, and {error}")
+            raise located(problem, self.describe(self.definition.lineno)) from None
 
     def captures(self) -> dict[str, Any]:
         """The present values of the enclosing functions' variables."""
@@ -99,6 +105,4 @@ class Source:
         return name
 
     def describe(self, line: int) -> str:
-        return f'  File "{self.code.co_filename}", line {line}, in {self.code.co_name}\n    ' + (
-            self.lines[line - 1].strip()
-        )
+        return place(self.code.co_filename, line, self.code.co_name, self.lines[line - 1])

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from sparsefield.errors import CompileError
 from sparsefield.frontend import loops, printing
 from sparsefield.frontend.assembly import Entry
 from sparsefield.frontend.control import Exit, branch, labelled, leave, when
+from sparsefield.frontend.diagnosis import located
 from sparsefield.frontend.expressions import OPERATORS, Expressions, combine
 from sparsefield.frontend.markers import grouped, static
+from sparsefield.frontend.results import require_result, returned, zeros_like
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
 from sparsefield.values.matrix import Matrix
-from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, unary
+from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, dtype_of, report, unary
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import CompoundType, as_element_type, conform, convert, leaves
 
@@ -38,6 +39,10 @@ def _is_static(node: Any) -> bool:
     return "static" in (getattr(function, "id", None), getattr(function, "attr", None))
 
 
+def _is_float(value: Any) -> bool:
+    return any(isinstance(leaf, SCALARS) and dtype_of(leaf).is_float for leaf in leaves(value))
+
+
 def _jumps_at_run_time(statements: list[Any], is_conditional: bool = False) -> bool:
     """Whether a `break` or `continue` of this loop stands under a run-time `if`."""
     return any(
@@ -54,13 +59,22 @@ class Statements(Expressions):
         self.loops: list[Loop] = []
         self.exit, self.returns = Exit(), Meeting()
         self.result: Any = None
+        self.kinds_returned: set[bool] = set()
+        self.outside: set[str] = set()
 
     def run(self) -> Any:
-        self.block(self.source.definition.body)
+        if self.block(self.source.definition.body) != RETURN and self.returns.arrivals:
+            self._return_nothing()
         self.exit.arrive()
         self.scopes.clear()
         self.captures.clear()
         return self.returns.result() if self.exit.label else self.result
+
+    def _return_nothing(self) -> None:
+        """Other paths return a value. Whether this one can be taken is known only at run time."""
+        if not self.source.is_library:
+            report(False, "foreign", f"{self.source.code.co_name} ended without returning a value")
+        self.returns.add(zeros_like(self.returns.arrivals[0][1]))
 
     def block(self, statements: list[Any]) -> str | None:
         for node in statements:
@@ -74,15 +88,9 @@ class Statements(Expressions):
         return None
 
     def _located(self, error: Exception) -> Exception:
-        """The error with this function's line added, unless a block further in has done so."""
-        if getattr(error, "frame", None) is self or (self.source.is_library and self.program.call_depth > 1):
+        if self.source.is_library and self.program.call_depth > 1:
             return error
-        text = str(error).strip("'\"") if isinstance(error, KeyError) else str(error) or type(error).__name__
-        if text.count("\n  File ") < 8:
-            text += "\n" + self.source.describe(self.line)
-        located = CompileError(text)
-        located.frame = self  # type: ignore[attr-defined]
-        return located
+        return located(error, self.source.describe(self.line))
 
     def _is_marked_static(self, node: Any) -> bool:
         return _is_static(node) or (isinstance(node, ast.Call) and self._names(node.func) is static)
@@ -102,7 +110,10 @@ class Statements(Expressions):
     def Pass(self, node: Any) -> None:
         pass
 
-    Global = Nonlocal = Pass
+    def Global(self, node: ast.Global) -> None:
+        self.outside.update(node.names)
+
+    Nonlocal = Global
 
     def Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
@@ -129,6 +140,10 @@ class Statements(Expressions):
                 self._assign(part, item)
         elif not isinstance(target, ast.Name):
             overwrite(self._target(target), value)
+        elif target.id in self.outside:
+            raise TypeError(
+                f"a kernel cannot change Python's `{target.id}`; return the value, or use a field"
+            )
         elif (scope := next((s for s in reversed(self.scopes) if target.id in s), None)) is None:
             self.scopes[-1][target.id] = declare(value)
         elif isinstance(scope[target.id], (*SCALARS, Matrix, Struct, list, tuple)):
@@ -150,12 +165,12 @@ class Statements(Expressions):
         return target
 
     def AugAssign(self, node: ast.AugAssign) -> None:
-        name, value = OPERATORS[type(node.op)], self.value(node.value)
-        target = self.evaluate(node.target)
+        name, target = OPERATORS[type(node.op)], self.evaluate(node.target)
+        value = self.value(node.value)
         self.at(node)
         if isinstance(target, Entry):
             target.augment(name, value)
-        elif name not in ATOMIC_OPERATORS:
+        elif name not in ATOMIC_OPERATORS or (name == "mul" and _is_float(value) and not _is_float(target)):
             overwrite(target, combine(name, snapshot(target), value))
         else:
             operands = [value] if isinstance(target, Scalar) and isinstance(value, SCALARS) else None
@@ -175,10 +190,11 @@ class Statements(Expressions):
                 return self.block(node.body if self.evaluate(node.test) else node.orelse)
         test = self._condition(node.test)
         arms = [node.body, node.orelse] if isinstance(test, Scalar) else [node.body if test else node.orelse]
+        outcomes = set()
         for region, body in zip(branch(test if isinstance(test, Scalar) else True), arms, strict=False):
             with self.scope(region):
-                self.block(body)
-        return None
+                outcomes.add(self.block(body))
+        return RETURN if outcomes == {RETURN} else None
 
     def While(self, node: ast.While) -> None:
         self._refuse_else(node)
@@ -267,6 +283,11 @@ class Statements(Expressions):
         # On a func, a vector, matrix or struct annotation documents the result and converts nothing.
         if value is not None and not (self.program.call_depth > 1 and isinstance(annotation, CompoundType)):
             value = returned(value, annotation)
+        if value is not None and self.program.call_depth == 1:
+            require_result(value)
+        self.kinds_returned.add(value is None)
+        if len(self.kinds_returned) > 1:
+            raise TypeError("one `return` gives a value and another none; return a value on every path")
         if self.exit.is_certain:
             self.result = value
         else:
@@ -279,28 +300,3 @@ class Statements(Expressions):
 
 def _is_call(node: Any) -> bool:
     return isinstance(node, ast.Call) and bool(node.args)
-
-
-def value_type(annotation: Any) -> Any:
-    """The element type that an annotation names, or None if it names something else."""
-    try:
-        return None if annotation in (None, Any, object) else as_element_type(annotation)
-    except TypeError:
-        return None
-
-
-def returned(value: Any, annotation: Any) -> Any:
-    """`value` cast as a parameter's or a result's annotation says. A scalar type casts each entry."""
-    parts = annotation if isinstance(annotation, tuple | list) else None
-    if getattr(annotation, "__origin__", None) is tuple and Ellipsis not in annotation.__args__:
-        parts = annotation.__args__
-    if parts is not None:
-        if not isinstance(value, tuple | list) or len(value) != len(parts):
-            raise TypeError(f"the annotation promises {len(parts)} values; return that many")
-        return tuple(returned(item, part) for item, part in zip(value, parts, strict=True))
-    element_type = value_type(annotation)
-    if element_type is None:
-        return value
-    if isinstance(value, Matrix) and not hasattr(element_type, "field"):
-        return value.cast(element_type)
-    return convert(value, element_type)

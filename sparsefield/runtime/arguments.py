@@ -22,7 +22,7 @@ from sparsefield.frontend.assembly import Builder
 from sparsefield.frontend.calls import in_kernel
 from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, template
 from sparsefield.frontend.parameters import next_word
-from sparsefield.frontend.statements import value_type
+from sparsefield.frontend.results import value_type
 from sparsefield.frontend.variables import declare
 from sparsefield.runtime.buffers import Buffer, buffer_of, is_array, require_scalar_items, resembles_array
 from sparsefield.values.matrix import Matrix

@@ -207,6 +207,25 @@ def test_a_literal_keeps_full_precision_beside_an_f64():
     assert tenth(1.0) == 0.1
 
 
+def test_constants_combine_as_run_time_values_do():
+    @sf.jit
+    def folded(x: float):
+        a, b = max(3, 2.5), sf.select(True, 1, 2.5)
+        a, b = x, x
+        return a, b, sf.cast(0.3 / 0.1, int), (x > 0) << 3, max([1, 5, 2], key=abs)
+
+    assert folded(1.5) == (1.5, 1.5, 3, 8, 5)
+
+
+def test_max_of_one_vector_is_the_vector_and_warns():
+    @sf.jit
+    def greatest(n: int):
+        return max(sf.Vector([n, 1]))
+
+    with pytest.warns(sf.CompileWarning, match=r"v.max\(\)"):
+        assert greatest(3).to_list() == [3, 1]
+
+
 def test_spellings_of_types():
     assert (sf.int8, sf.uint16, sf.int64, sf.float32, sf.float64) == (sf.i8, sf.u16, sf.i64, sf.f32, sf.f64)
 

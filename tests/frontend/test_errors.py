@@ -19,10 +19,6 @@ count = 0
 @sf.func
 def endless(n):
     return endless(n - 1)
-@sf.func
-def partial(n):
-    if n > 0:
-        return 1
 def undecorated(n):
     return 1 if n else 2
 @sf.jit
@@ -52,10 +48,13 @@ MISTAKES = {
     "y = n[0]  #": "cannot be indexed",
     "a, b = n  #": "cannot unpack",
     "y = endless(n)  #": "recursion",
-    "y = partial(n) + 1  #": "every path",
+    "if n:\n    return\nreturn 1  #": "every path",
+    "y = lambda: 1  #": "sf.func",
+    "y = endless()  #": "endless.*missing.*'n'",
+    "return 2**40  #": "sf.i64",
     "y = undecorated(n)  #": "sf.func",
     "global count\ncount = 1  #": "field",
-    "count_ = 0\nmath.pi = 3  #": "cannot be assigned",
+    "math.pi = 3  #": "cannot be assigned",
     "y = []\nfor i in range(n):\n    y.append(i)  #": "compile time",
     "try:  #\n    pass\nfinally:\n    pass": "`try` is not part of the kernel language",
     "raise ValueError  #": "assert",
@@ -95,6 +94,20 @@ def test_a_mistake_shows_its_line_and_a_remedy(define, body):
     assert pytest.RaisesExc(match=MISTAKES[body]).matches(Exception(str(caught.value).split("\n  File")[0]))
     shown = "".join(traceback.format_exception(caught.value))
     assert "frontend" not in shown.replace(__file__, "") and "numba" not in shown
+
+
+def test_an_error_shows_the_calls_that_led_to_it(define):
+    with pytest.raises(sf.CompileError, match=r"in undecorated\n +return 1 if n else 2\n.*in run\n +undec"):
+        define("undecorated(n)")(1)
+
+
+def test_an_annotation_that_does_not_exist():
+    @sf.jit
+    def typo(x: "Missing"):  # noqa: F821
+        pass
+
+    with pytest.raises(sf.CompileError, match=r"'Missing' is not defined\n.*\n +def typo"):
+        typo(1)
 
 
 def test_a_failed_compile_leaves_the_kernel_usable():
@@ -151,7 +164,7 @@ def test_notebook_cells(tmp_path):
         "import sparsefield as sf\n%env A=1\n@sf.func\ndef f(x):\n    return x + 1",
         "@sf.jit\ndef k(x: int) -> int:\n    return f(x)\nprint('first', k(1))",
         "@sf.func\ndef f(x):\n    return x + 2",
-        "%%time\n@sf.jit\ndef k(x: int) -> int:\n    return f(x) * 10\nprint('second', k(1))",
+        "@sf.jit\ndef k(x: int) -> int:\n    return f(x) * 10\nprint('second', k(1))",
         "import asyncio\nawait asyncio.sleep(0)\n@sf.jit\ndef bad():\n    return nowhere\nbad()",
     ]
     script = (

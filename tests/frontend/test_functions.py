@@ -24,7 +24,7 @@ def test_keywords_defaults_and_unannotated_arguments():
         return x * scale + shift
 
     assert [affine(3), affine(scale=3, x=1.5), affine(1, shift=np.int8(4))] == [7, 5.5, 6]
-    with pytest.raises(TypeError, match="affine.*`?'?x"):
+    with pytest.raises(TypeError, match="affine.*'x'"):
         affine()
 
 
@@ -76,6 +76,24 @@ def test_early_returns():
     assert [find(np.arange(0, 50, 10), limit) for limit in (-1, 15, 99)] == [-2, 2, -1]
 
 
+def test_a_path_that_returns_nothing_raises_only_when_it_is_taken():
+    @sf.func
+    def sign(n):
+        if n > 0:
+            return 1, sf.Vector([n, n])
+        elif n < 0:
+            return -1, sf.Vector([0.5, 0])
+
+    @sf.jit
+    def run(n: int) -> float:
+        whole, vector = sign(n)
+        return whole + vector.x
+
+    assert (run(2), run(-2)) == (3, -0.5)
+    with pytest.raises(RuntimeError, match="sign ended without returning a value"):
+        run(0)
+
+
 def test_funcs_take_values_by_copy_and_templates_by_reference():
     x = sf.field(sf.i32, shape=2)
 
@@ -123,7 +141,7 @@ def test_static_recursion_and_funcs_as_arguments():
 
     @sf.jit
     def run(step: sf.template(), x: int) -> int:
-        return repeat(step, 5, x) + repeat(lambda y: y + x, 2, 0)
+        return repeat(step, 5, x) + repeat(double, 1, x)
 
     assert run(double, 1) == 34
     assert run(sf.abs, -3) == -3

@@ -93,6 +93,20 @@ def test_constant_ranges():
     assert out.tolist() == [sum(i + 100 for i in range(*case)) for case in cases]
 
 
+def test_reversed_ranges_are_run_time_loops():
+    @sf.jit
+    def digits(n: int):
+        number, count = 0, 0
+        sf.loop_config(serialize=True)
+        for i in reversed(range(1, n)):
+            number = 10 * number + i
+        for _ in reversed(range(0, 10**7, 2)):
+            count += 1
+        return number, count
+
+    assert (digits(5), digits(0)[0]) == ((4321, 5 * 10**6), 0)
+
+
 def test_a_range_past_32_bits():
     @sf.jit
     def last(n: sf.i64) -> sf.i64:

@@ -243,6 +243,52 @@ def test_other_augmented_operators_and_the_walrus():
     assert chain(25, 1) == (400, 401.25)
 
 
+def test_an_integer_times_a_float_is_truncated_afterwards():
+    x = sf.field(sf.i32, shape=())
+    x[None] = 7
+
+    @sf.jit
+    def scale(n: int):
+        v = sf.Vector([1, n])
+        x[None] *= 0.5
+        v *= 1.5
+        return v
+
+    with pytest.warns(sf.CompileWarning, match="drops the fraction"):
+        assert (scale(2).to_list(), x[None]) == ([1, 3], 3)
+
+
+def test_the_target_of_an_update_is_evaluated_first():
+    x, tickets = sf.field(sf.i32, shape=2), sf.field(sf.i32, shape=())
+
+    @sf.func
+    def parallel_sum():
+        total = 0
+        for i in range(1000):
+            total += i
+        return total
+
+    @sf.jit
+    def run(at: int):
+        x[sf.atomic_add(tickets[None], 1)] += sf.atomic_add(tickets[None], 1) + 10
+        x[at] += parallel_sum()
+
+    run(1)
+    assert x.to_numpy().tolist() == [11, 499_500]
+
+
+def test_lists_and_dicts_hold_copies():
+    @sf.jit
+    def collect(n: int):
+        items, table = [], {"n": n}
+        for _ in sf.static(range(2)):
+            items.append(n)
+            n += 1
+        return items, table["n"]
+
+    assert collect(5) == ((5, 6), 5)
+
+
 def test_one_array_passed_twice_aliases():
     @sf.jit
     def both(a: sf.types.ndarray(), b: sf.types.ndarray()) -> int:

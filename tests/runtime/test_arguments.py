@@ -150,7 +150,9 @@ def test_fields_and_arrays_each_point_to_the_other_annotation():
         total(sf.field(sf.f32, shape=2))
 
 
-def test_ndarrays_pass_as_arguments_templates_and_captures():
+def test_ndarrays_pass_as_arguments_templates_and_captures(arch):
+    if arch == "emulated":
+        pytest.skip("an emulated device's arrays are NumPy's, so they are copied like the host's")
     vectors = sf.ndarray(sf.math.vec2, 3)
 
     @sf.jit

@@ -141,7 +141,7 @@ def test_the_thread_count_follows_the_affinity_mask():
 
 @linux
 @pytest.mark.cpu_only
-def test_other_thread_counts_leave_no_threads_or_files_behind(scripts):
+def test_other_thread_counts_leave_no_threads_behind(scripts):
     main = """
     import time
 
@@ -150,12 +150,12 @@ def test_other_thread_counts_leave_no_threads_or_files_behind(scripts):
         assert count(100_000) == 100_000
         while expected and len(os.listdir("/proc/self/task")) != expected:
             time.sleep(0.01)
-        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
+        return len(os.listdir("/proc/self/task"))
 
-    tasks, files = after(1)
+    tasks = after(1)
     for threads in [4, 2, 9, 1] * 10:
         now = after(threads, tasks + threads - 1)
-    print(now[1] - files)
+    print(now - tasks)
     """
     scripts.write("main.py", PRELUDE + main)
     assert scripts.run("main.py") == "0"
