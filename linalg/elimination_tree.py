@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from sparsefield.runtime.routine import routine
 
 from sparsefield.dtypes import i64
 from sparsefield.linalg.graph import Graph
+from sparsefield.runtime.routine import routine
 
 
 class Tree(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.kernel import jit
 
 from sparsefield.dtypes import f64
 from sparsefield.frontend.markers import grouped, static
 from sparsefield.linalg.csr import array_module, device_is_current
 from sparsefield.linalg.spaces import DeviceScalars, HostScalars, Space
+from sparsefield.runtime.kernel import jit
 from sparsefield.values.functions import cast
 from sparsefield.values.types import leaves
 

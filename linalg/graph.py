@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from sparsefield.runtime.routine import routine
 
 from sparsefield.dtypes import i64
 from sparsefield.linalg.csr import Csr
+from sparsefield.runtime.routine import routine
 
 
 class Graph(NamedTuple):

@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import routine
 
 from sparsefield.dtypes import i64
 from sparsefield.linalg.csr import Csr
 from sparsefield.linalg.host_algebra import diagonal
+from sparsefield.runtime.routine import routine
 
 SHIFTS = (0.0, *(1e-3 * 4.0**k for k in range(12)))
 SMALLEST_PIVOT = 1e-4  # as a share of the matrix's diagonal entry

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import routine
 
 from sparsefield.linalg.symbolic import HEIGHT, WIDTH, Analysis
+from sparsefield.runtime.routine import routine
 
 # A task is a row (begin, end, low, high, steps): do `steps` on rows `low:high` of the panels
 # `sequence[begin:end]`. A round is an array of tasks, one for each thread.

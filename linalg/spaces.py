@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import parallel, routine
 
 from sparsefield.dtypes import f64, i64
 from sparsefield.linalg.chunks import chunk_count
+from sparsefield.runtime.routine import parallel, routine
 
 BLOCK = 2048  # a dot product is summed by blocks, so that the thread count does not change its bits
 ITERATIONS_A_WAIT = 16

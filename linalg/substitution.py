@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import parallel, routine
 
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
@@ -27,6 +26,7 @@ from sparsefield.linalg.blas import (
     trsm,
 )
 from sparsefield.linalg.symbolic import FIRST, HEIGHT, ROWS, VALUES, WIDTH, Analysis
+from sparsefield.runtime.routine import parallel, routine
 from sparsefield.settings import current
 
 MIN_COLUMNS = 8  # right-hand sides for one thread

@@ -11,7 +11,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.routine import parallel, routine
 
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
@@ -44,6 +43,7 @@ from sparsefield.linalg.symbolic import (
     check_fits,
     too_large,
 )
+from sparsefield.runtime.routine import parallel, routine
 from sparsefield.settings import current
 from sparsefield.values.functions import sqrt
 

@@ -11,7 +11,6 @@ import os
 from typing import Any, NamedTuple
 
 import numpy as np
-from sparsefield.runtime.routine import routine
 
 from sparsefield.dtypes import i64
 from sparsefield.frontend.func import func
@@ -19,6 +18,7 @@ from sparsefield.linalg.csr import Csr
 from sparsefield.linalg.elimination_tree import Tree, elimination_tree
 from sparsefield.linalg.graph import Graph, lower_graph
 from sparsefield.linalg.ordering import fill_reducing_order
+from sparsefield.runtime.routine import routine
 
 MAX_WIDTH = 128
 

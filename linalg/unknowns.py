@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-from sparsefield.runtime.kernel import jit
 
 from sparsefield.dtypes import i32
 from sparsefield.fields.field import MatrixField, ScalarField
@@ -14,6 +13,7 @@ from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import grouped, static
 from sparsefield.linalg.csr import MAX_INDEX, array_module, device_is_current, move
 from sparsefield.linalg.operands import element_shape, plain_array
+from sparsefield.runtime.kernel import jit
 from sparsefield.values.types import leaves, rebuild
 
 

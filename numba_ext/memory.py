@@ -95,9 +95,8 @@ def _add_privately(text: Any, statement: Statement, block: str, offset: str, gua
         text.module.alias_tag(access.space),
         (text.name("b") for _ in range(3)),
     )
-    text.do(
-        f"br i1 {text.put(f'icmp ne i64 {found}, 0')}, label %{plainly}, label %{atomically}{text.module.likely()}"
-    )
+    is_found = text.put(f"icmp ne i64 {found}, 0")
+    text.do(f"br i1 {is_found}, label %{plainly}, label %{atomically}{text.module.likely()}")
     text.begin(plainly)
     write(
         text,

@@ -62,7 +62,8 @@ class Value:
         self.dtype, self.source, self.constant = dtype, source, constant
         self.number = next(_numbers)
         self.same: Value | None = None
-        self.low, self.high = (dtype.min, dtype.max) if constant is None else (constant, constant)
+        self.low: Any = dtype.min if constant is None else constant
+        self.high: Any = dtype.max if constant is None else constant
         self.form: Any = None if constant is None else ((), constant)
         self.is_exact, self.is_nullable = True, False
 

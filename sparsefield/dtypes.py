@@ -19,8 +19,8 @@ class DataType:
         self.bits = int(name[1:])
         self.is_float = name[0] == "f"
         self.is_signed = name[0] == "i"
-        self.min = -(1 << self.bits - 1) if self.is_signed else 0
-        self.max = self.min + (1 << self.bits) - 1
+        self.min: int = -(1 << self.bits - 1) if self.is_signed else 0
+        self.max: int = self.min + (1 << self.bits) - 1
 
     def convert(self, number: Any) -> Any:
         """The Python number that a cast to this type gives. Integers wrap, and floats saturate."""

@@ -80,7 +80,7 @@ class Accesses(Locator):
         return given
 
     def narrowed(self, array: ArrayView, index: Any) -> ArrayView:
-        shape, wrapped = array.operand.shape[len(array.index) :], []
+        shape, wrapped = array.operand.shape[len(array.fixed) :], []
         given = self._integers(index)
         if index is None or len(given) > len(shape):
             raise Unsupported
@@ -90,16 +90,16 @@ class Accesses(Locator):
                 is_negative = self.emit("lt", u1, wide, constant(0))
                 wide = self.emit("select", i64, is_negative, self.emit("add", i64, wide, extent), wide)
             wrapped.append(wide)
-        return array._replace(index=(*array.index, *wrapped))
+        return array._replace(fixed=(*array.fixed, *wrapped))
 
     def array_access(self, view: ArrayView, value: Any = None) -> Any:
         """Load an item, or store `value` in it."""
         array, self.mode = view.operand, "unchecked"
-        if len(view.index) != len(array.shape):
+        if len(view.fixed) != len(array.shape):
             raise Unsupported
         access = Access((array.number,), array.number, array.number, 0, array.number, False)
         strides, size = array.strides, array.dtype.size
-        cell = self.array_cell(array.address, array.shape, strides, size, list(view.index), access, True)
+        cell = self.array_cell(array.address, array.shape, strides, size, list(view.fixed), access, True)
         (array.read if value is None else array.written).add(0)
         if value is None:
             return self.access("load", cell, array.dtype, 0, 0)

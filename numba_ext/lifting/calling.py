@@ -13,7 +13,7 @@ from sparsefield.dtypes import DataType, i64
 from sparsefield.frontend.program import CONTEXT, SITE_BASE
 from sparsefield.numba_ext import memory
 from sparsefield.numba_ext.cpu import CpuTarget
-from sparsefield.numba_ext.lifting.frame import STATUS, Exit, Failure, LiftedRegion
+from sparsefield.numba_ext.lifting.frame import STARRED, STATUS, Exit, Failure, LiftedRegion
 from sparsefield.numba_ext.lowering import Lowering
 from sparsefield.numba_ext.module import Module, type_of
 from sparsefield.numba_ext.statements import Statement
@@ -50,10 +50,12 @@ def _define_operation(context: Any, module: Any, name: str, function: Any, typed
         context.typing_context.resolve_value_type(function),
     )
     resolved = callee.get_call_type(context.typing_context, typed.args, {})
-    given = zip(
-        convention.decode_arguments(builder, typed.args, body), typed.args, resolved.args, strict=True
-    )
-    result = context.get_function(callee, resolved)(builder, [context.cast(builder, *each) for each in given])
+    is_starred = isinstance(resolved.args[0], STARRED)
+    wanted = resolved.args[0] if is_starred else resolved.args
+    given = zip(convention.decode_arguments(builder, typed.args, body), typed.args, wanted, strict=True)
+    values = [context.cast(builder, *each) for each in given]
+    values = [context.make_tuple(builder, wanted, values)] if is_starred else values
+    result = context.get_function(callee, resolved)(builder, values)
     result = context.cast(builder, result, resolved.return_type, typed.return_type)
     convention.return_value(builder, context.get_return_value(builder, typed.return_type, result))
     plain = ir.FunctionType(
@@ -67,7 +69,7 @@ def _define_operation(context: Any, module: Any, name: str, function: Any, typed
 
 
 def _define_region(code: Emitter, region: LiftedRegion) -> Any:
-    flags, host = getattr(code.context.fastmath, "flags", set()), code.builder.module
+    flags, host = getattr(code.context.fastmath, "flags", set[str]()), code.builder.module
     module = Module(CpuTarget(), "fast" in flags or _FAST_FLAGS <= flags)
     text = _RegionLowering(module)
     text.body(region.body)

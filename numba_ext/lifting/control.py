@@ -45,8 +45,11 @@ class Graph:
         """What a `for` loop's header steps. A `while` loop has nothing."""
         block = self.blocks[header]
         variable = next((step.value for step in block.find_exprs("iternext")), None)
-        while variable and isinstance(source := getattr(block.find_variable_assignment(variable.name), "value", None), ir.Var):
-            variable = source
+        copies = {
+            copy.target: copy.value for copy in block.find_insts(ir.Assign) if type(copy.value) is ir.Var
+        }
+        while variable in copies:
+            variable = copies.pop(variable)
         return variable
 
 

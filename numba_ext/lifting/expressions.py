@@ -18,7 +18,7 @@ from numba.core import ir, types
 
 from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.numba_ext.lifting.accesses import Accesses
-from sparsefield.numba_ext.lifting.frame import Unsupported
+from sparsefield.numba_ext.lifting.frame import STARRED, Unsupported
 from sparsefield.numba_ext.lifting.operands import ArrayView, FieldView
 from sparsefield.numba_ext.statements import Value, constant
 from sparsefield.numba_ext.stock.emitter import symbol
@@ -122,7 +122,7 @@ class Expressions(Accesses):
 
     def _shape(self, owner: Any) -> tuple[Value, ...]:
         if isinstance(owner, ArrayView):
-            return tuple(owner.operand.shape[len(owner.index) :])
+            return tuple(owner.operand.shape[len(owner.fixed) :])
         if isinstance(owner, FieldView):
             return tuple(map(constant, owner.kind.level.shape))
         raise Unsupported
@@ -207,6 +207,8 @@ class Expressions(Accesses):
 
     def _operation(self, function: Any, typed: Any, given: list[Any]) -> Any:
         dtype = dtype_of(typed.return_type)
+        if len(typed.args) == 1 and isinstance(typed.args[0], STARRED):
+            typed = typed.replace(args=tuple(typed.args[0]))
         if dtype is None or len(given) != len(typed.args):
             raise Unsupported
         given = [self.cast(value, dtype_of(kind)) for value, kind in zip(given, typed.args, strict=True)]

@@ -5,12 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from numba.core import types
+
 from sparsefield.dtypes import DataType, i64
 from sparsefield.frontend.program import HEADER_WORDS
 from sparsefield.numba_ext.statements import TRUE, Region, Value, Writer, constant
 
 # How the nest ended: the number of one of its endings, counted from 1, or 0 if it declined to run.
 STATUS = HEADER_WORDS
+# The type that gathers the arguments of a function such as `min`.
+STARRED = types.StarArgTuple, types.StarArgUniTuple
 # Index arithmetic is bounded only while it stays this small, so that the bounds themselves cannot wrap.
 _REACH, _FACTOR = 1 << 40, 1 << 20
 

@@ -86,7 +86,7 @@ class ArrayView(NamedTuple):
     """An array, with the leading indices that `a[i]` has fixed."""
 
     operand: ArrayOperand
-    index: tuple[Value, ...] = ()
+    fixed: tuple[Value, ...] = ()
 
 
 class FieldView(NamedTuple):

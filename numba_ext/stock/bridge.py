@@ -181,7 +181,7 @@ class Callee:
         return self._entries[shapes][0]
 
     def _define_body(self, module: Any, shapes: tuple[Any, ...]) -> Any:
-        """In Numba's calling convention, so that it may raise. It takes the results' address and the words."""
+        """In Numba's calling convention, so that it may raise. It takes the results' address, then words."""
         context, typed = self.compiled.target_context, self.compiled.signature
         kinds = [types.int64] * (1 + sum(map(_word_count, self.arguments)))
         body = ir.Function(module, context.call_conv.get_function_type(types.none, kinds), "body")
@@ -228,7 +228,7 @@ def callee(expression: str, constants: Sequence[Any], arguments: tuple[Any, ...]
 
 @cache
 def serial(function: Any) -> Any:
-    """A twin whose `prange` is `range`. Numba's thread pools are not all safe to enter from several threads."""
+    """A twin whose `prange` is `range`. Not all of Numba's thread pools may be entered from many threads."""
     if not getattr(function, "targetoptions", {}).get("parallel") or not hasattr(function, "py_func"):
         return function
     options = function.targetoptions | {"parallel": False}

@@ -44,7 +44,7 @@ def flat_index(key: Any) -> list[Any]:
     """The integers in a subscript, with vectors spread out. `None` indexes a field of no axes."""
     if isinstance(key, Matrix):
         return list(key.entries)
-    if isinstance(key, tuple | list) or getattr(key, "ndim", 0):
+    if isinstance(key, tuple | list) or getattr(key, "ndim", None):
         return [entry for part in key for entry in flat_index(part)]
     return [] if key is None else [key]
 

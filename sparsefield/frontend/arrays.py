@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import BY_NUMPY, i32, i64
+from sparsefield.dtypes import BY_NUMPY, DataType, i32, i64
 from sparsefield.frontend.access import Cell, flat_index, index_values
 from sparsefield.frontend.parameters import add_operand, next_word
 from sparsefield.frontend.program import active
@@ -21,9 +21,9 @@ class Array:
 
     def __init__(self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False) -> None:
         words = iter(buffer.words() if is_captured else [None] * len(buffer.words()))
-        self.element_type = element_type or BY_NUMPY[buffer.dtype]
+        self.element_type: Any = element_type or BY_NUMPY[buffer.dtype]
         self.element_shape = element_type.shape if isinstance(element_type, MatrixType) else ()
-        self.dtype = getattr(element_type, "dtype", None) if self.element_shape else self.element_type
+        self.dtype: DataType = element_type.dtype if self.element_shape else self.element_type
         self.ndim, self.clamps = len(buffer.shape) - len(self.element_shape), clamps
         self.data = next_word(captured=next(words))
         limit = 1 << 56 if buffer.is_wide else i32.max
@@ -83,7 +83,7 @@ def _offsets(record: np.dtype) -> list[int]:
 
 
 def captured(source: Any) -> Array:
-    """An `sf.ndarray` that a kernel names directly, or a copy of a NumPy array that it indexes at run time."""
+    """An `sf.ndarray` that a kernel names, or a copy of a NumPy array that it indexes at run time."""
     from sparsefield.runtime.backend import memory_for
     from sparsefield.runtime.buffers import buffer_of, watched
 

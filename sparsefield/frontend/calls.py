@@ -55,8 +55,12 @@ def is_run_time(value: Any) -> bool:
 def _range(*bounds: Any) -> Any:
     if all(isinstance(bound, int | np.integer) for bound in bounds):
         return range(*bounds)
-    known = [bound.value if isinstance(bound, Scalar) else bound for bound in bounds]
+    known: list[Any] = [bound.value if isinstance(bound, Scalar) else bound for bound in bounds]
     return range(*known) if all(isinstance(bound, int) for bound in known) else Range(*bounds)
+
+
+def _reversed(items: Any) -> Any:
+    return items[::-1] if isinstance(items, range) else reversed(items)
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
@@ -129,15 +133,15 @@ _RUN_TIME: dict[Any, Callable[..., Any]] = {
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     builtins.print: printing.print_,
     range: _range,
-    reversed: lambda items: items[::-1] if isinstance(items, range) else reversed(items),
+    reversed: _reversed,
     min: _extreme("min"),
     max: _extreme("max"),
 }
 # These would act once, while the kernel is compiled.
 _PYTHON_ONLY = frozenset(
     """
-    build copy_from deactivate_all deactivate_all_snodes field from_numpy from_sparse init lengths ndarray
-    place reset to_numpy to_sparse
+    build copy_from deactivate_all_snodes field from_numpy from_sparse init lengths ndarray place reset
+    to_numpy to_sparse
     """.split()
 )
 
@@ -151,14 +155,18 @@ def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if name in _PYTHON_ONLY and not isinstance(getattr(function, "__self__", None), Matrix):
             raise TypeError(f"{name} cannot be used in a kernel; call it from Python, before or after")
         return function(*arguments, **keywords)
+    if home.startswith("numba.") and getattr(function, "__name__", "") == "prange":
+        return _range(*arguments)
     is_compiled = type(function).__module__.startswith("numba")
     if type(function).__hash__ is not None and not hasattr(function, "__func__"):
         if function in _ALWAYS:
             return _ALWAYS[function](*arguments, **keywords)
-        if function in _RUN_TIME and is_run_time(arguments):
+        is_on_array = home.startswith("numpy") and any(isinstance(a, arrays.Array) for a in arguments)
+        if function in _RUN_TIME and is_run_time(arguments) and not is_on_array:
             return _RUN_TIME[function](*arguments, **keywords)
         if function in _RUN_TIME and isinstance(function, type) and issubclass(function, np.generic):
-            return typed(*arguments, BY_NUMPY[np.dtype(function)])
+            (number,) = arguments
+            return typed(number, BY_NUMPY[np.dtype(function)])
     if is_compiled or (home.split(".")[0] in ("numpy", "math") and is_run_time(arguments)):
         from sparsefield.frontend.foreign import call_foreign
 

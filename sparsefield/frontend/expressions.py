@@ -190,9 +190,9 @@ class Expressions:
         for scope in reversed(self.scopes):
             if name in scope:
                 return scope[name]
-        for scope in (self.captures, self.globals, vars(builtins)):
-            if name in scope:
-                return calls.in_kernel(scope[name])
+        for names in (self.captures, self.globals, vars(builtins)):
+            if name in names:
+                return calls.in_kernel(names[name])
         is_local = name in self.source.code.co_varnames
         advice = "; a variable ends with its block, so assign it before the `if` or the loop" * is_local
         raise NameError(f"`{name}` is not defined here{advice}")

@@ -19,7 +19,7 @@ from sparsefield.dtypes import BY_NUMPY, DataType, f32, f64, i32, i64, u1
 from sparsefield.fields import lanes
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
-from sparsefield.frontend import calls, raw
+from sparsefield.frontend import raw
 from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.assembly import Builder
 from sparsefield.frontend.func import hot
@@ -250,7 +250,7 @@ def _shapes_from_numpy(expression: _Expression) -> tuple[Any, ...] | None:
 
 
 def _shape_like_an_argument(expression: _Expression, result: ArrayShape) -> tuple[int, ...] | None:
-    """A user's function is never run to find out. Its array is taken to be like its first vector or matrix."""
+    """A user's function is never run to find out. Its array is taken to match its first vector or matrix."""
     small = [given.shape for given in expression.arguments if isinstance(given, SmallArray)]
     return next((shape for shape in small if len(shape) == result.ndim), None)
 
@@ -310,8 +310,6 @@ def _has_output(function: Any, arguments: list[Any], keywords: dict[str, Any]) -
 
 
 def call_foreign(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    if getattr(function, "__module__", "").startswith("numba.") and function.__name__ == "prange":
-        return calls.call(range, arguments, keywords)
     if active().on_device:
         return _inline_on_device(function, arguments, keywords)
     from sparsefield.numba_ext.stock import bridge

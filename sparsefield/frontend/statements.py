@@ -224,9 +224,8 @@ class Statements(Expressions):
         if self._is_marked_static(node.iter) or not loops.runs_at_run_time(source):
             return self._unrolled(node, source)
         if not self.source.is_library:
-            self.program.naming = (
-                node.iter.args[0] if isinstance(source, grouped) and _is_call(node.iter) else node.iter
-            )
+            inner = getattr(node.iter, "args", None) if isinstance(source, grouped) else None
+            self.program.naming = inner[0] if inner else node.iter
         label = self.program.new_label()
         with loops.over(source, label) as (index, is_parallel), self.scope():
             if isinstance(source, grouped):
@@ -296,7 +295,3 @@ class Statements(Expressions):
             loops.release_snapshots(self.exit.snapshots)
             self.exit.jump()
         return RETURN
-
-
-def _is_call(node: Any) -> bool:
-    return isinstance(node, ast.Call) and bool(node.args)

@@ -115,7 +115,8 @@ class ScalarParameter(Parameter):
         self.dtype = dtype
         # Numbers of this Python type and range are passed as they are.
         self.plain = float if dtype.is_float else int
-        self.low, self.high = (-3e38, 3e38) if dtype.is_float else (dtype.min, dtype.max)
+        self.low: float = -3e38 if dtype.is_float else dtype.min
+        self.high: float = 3e38 if dtype.is_float else dtype.max
 
     def _converted(self, value: Any) -> Any:
         dtype = self.dtype

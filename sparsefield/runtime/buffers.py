@@ -104,7 +104,7 @@ def _as_array(value: Any, name: str) -> Any:
 
 def buffer_of(value: Any, name: str) -> Buffer:
     """Describe an array without copying it."""
-    source = value if type(value) is np.ndarray else _as_array(value, name)
+    source: Any = value if type(value) is np.ndarray else _as_array(value, name)
     flags = source.flags
     strides = () if flags.c_contiguous else source.strides
     if type(source) is not np.ndarray:

@@ -217,7 +217,8 @@ class CudaBackend(Backend):
             at += 2 + count
         if sent > LINES_ROOM:
             warnings.warn(
-                "kernels printed over 8 MB between two waits, and the rest was dropped; call sf.sync() sooner",
+                "kernels printed over 8 MB between two waits, and the rest was dropped; "
+                "call sf.sync() sooner",
                 RuntimeWarning,
                 stacklevel=4,
             )

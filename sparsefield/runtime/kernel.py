@@ -140,7 +140,7 @@ class Kernel:
         return self._latest[0], self._latest[1]
 
     def explain(self) -> str:
-        """For each line of the latest call's code: what was made parallel or moved, and what was not, and why."""
+        """For each line, in the latest call: what was made parallel or moved, what was not, and why."""
         from sparsefield.runtime.report import explanation
 
         return explanation(*self._last())

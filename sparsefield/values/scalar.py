@@ -267,7 +267,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in _BITWISE:
         raise TypeError(f"bit operations need integers, not {left} and {right}; cast them first")
     a = typed(a, dtype)
-    if name == "pow" and isinstance(b, NUMBERS) and abs(b) <= 32 and b == int(b):
+    if name == "pow" and isinstance(b, NUMBERS) and -32 <= b <= 32 and b == int(b):
         return _power(a, int(b))
     b = typed(b, dtype)
     if name in COMPARISONS:

@@ -11,7 +11,9 @@ import pytest
 def example(request):
     """The example that the test file is named after, as a module."""
     name = request.path.stem.removeprefix("test_")
-    spec = importlib.util.spec_from_file_location(f"example_{name}", Path(__file__).parents[2] / "examples" / f"{name}.py")
+    spec = importlib.util.spec_from_file_location(
+        f"example_{name}", Path(__file__).parents[2] / "examples" / f"{name}.py"
+    )
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module
     spec.loader.exec_module(module)

@@ -184,7 +184,7 @@ def test_augmented_assignment_is_atomic(init, home):
     @sf.jit
     def run(array):
         local = sf.Vector(start)
-        return update(sf.static({"field": field, "array": array, "local": local}[home]))
+        return update(field if sf.static(home == "field") else array if sf.static(home == "array") else local)
 
     mixed = np.bitwise_xor.reduce(np.arange(n, dtype=np.int32) ** 2)
     expected = n, -2 * n, sf.i32.convert(pow(3, n, 2**32)), -(2**20), 2**20 - 1, mixed

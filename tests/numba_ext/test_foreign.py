@@ -142,11 +142,11 @@ def test_a_callee_writes_fields_and_builders_that_the_kernel_then_sees():
     @sf.jit
     def run(A, n):
         before, after, old = 0, 0, x[3]
-        for i in x:
+        for _ in x:
             before += 1
         for i in range(n):
             deposit(x, A, i)
-        for i in x:
+        for _ in x:
             after += 1
         return before, after, old, x[3]
 

@@ -101,13 +101,13 @@ def test_a_write_that_stops_halfway(project, is_killed):
     limited = f"""
         import resource, runpy, signal
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if is_killed else "SIG_IGN"})
         runpy.run_module("main")
     """
     project.write("limited.py", limited)
     project.finish(project.start("limited.py"), -signal.SIGXFSZ if is_killed else 0)
-    assert [path.stat().st_size for path in project.cache.iterdir()] == [500] * is_killed
+    assert [path.stat().st_size for path in project.cache.iterdir()] == [100] * is_killed
     assert outcome(project.run("main.py")) == (6, "compiled")
 
 
