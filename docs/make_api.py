@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,7 +48,9 @@ KINDS = {
 
 def _signature(thing: Any) -> str:
     """The parameters without their annotations, or nothing where there are none to show."""
-    if not callable(thing) or (inspect.isclass(thing) and not inspect.isfunction(thing.__init__)):
+    if not callable(thing) or isinstance(thing, enum.EnumType):
+        return ""
+    if inspect.isclass(thing) and not inspect.isfunction(thing.__init__):
         return ""
     parameters = inspect.signature(thing).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]

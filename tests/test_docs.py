@@ -12,13 +12,23 @@ import sparsefield as sf
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "kernels.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "kernels.md", "fields.md", "numba.md"])
 def test_the_code_on_a_page_runs(page, tmp_path, arch):
+    if page in ("fields.md", "numba.md") and arch != "cpu":
+        pytest.skip("the page shares a field's memory with the host")
     code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
     assert "assert " in code
     script = tmp_path / "page.py"
     script.write_text(code.replace("arch=sf.gpu", "arch=sf.cpu") if arch == "cpu" else code)
     runpy.run_path(str(script))
+
+
+def test_the_readme_prints_what_it_says(tmp_path, capsys):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)
+    script = tmp_path / "readme.py"
+    script.write_text(code)
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out.strip() == code.split("# ")[-1].strip()
 
 
 def test_every_option_of_init_is_described():
@@ -49,6 +59,6 @@ def test_nothing_else_looks_public(module):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in DOCS.glob("*.md"):
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text()):
-            assert (DOCS / target).exists(), f"{page.name} links to {target}"
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
