@@ -1,8 +1,8 @@
 """Triplets to CSR on the CPU, in time linear in triplets plus rows.
 
-A stable counting sort groups the triplets by row. Each row's duplicates are then summed in the
-order they came, and its columns sorted. No sum depends on where the threads' shares were cut, so
-the bits are the same at any thread count. Nothing here grows with the number of columns.
+A stable counting sort groups the triplets by row, or else their `stretches`. Each row's duplicates are
+then summed in the order they came, and its columns sorted. No sum depends on where the threads' shares
+were cut, so the bits are the same at any thread count. Nothing here grows with the number of columns.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
-from sparsefield.linalg import row_sort
+from sparsefield.linalg import row_sort, stretches
 from sparsefield.linalg.chunks import chunk_count, first_row
 from sparsefield.linalg.csr import MAX_INDEX, Csr, check_entry_count, empty
 from sparsefield.linalg.row_sort import sort_row
@@ -50,17 +50,20 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch
         return empty(shape, dtype)
     chunks = chunk_count(count)
     offset = np.int32 if count <= MAX_INDEX else np.int64
-    # A sorting thread has a counter for every row: use no more of them than there are triplets.
-    cursors = np.zeros((max(1, min(chunks, count // shape[0])), shape[0] + 1), offset)
     cols, values = scratch.take(count, dtype)
-    _group_by_row(runs, count, record.itemsize, cursors, cols, values)
-    indptr = cursors[-1].copy() if len(cursors) > 1 else cursors[0]
-    del cursors
+    by_row = _stretches_by_row(runs, count, record.itemsize, shape[0], offset)
+    if len(by_row[0]):
+        indptr = np.empty(shape[0] + 1, offset)
+        stretches.count_triplets(*by_row[:2], indptr)
+    else:
+        indptr = _grouped(runs, record.itemsize, shape[0], offset, cols, values)
 
     shares = np.empty((chunks + 1, 5), np.int64)
     table = np.zeros(_share_rows(indptr, shape[1], shares), offset)
-    kept = _merge_rows(shares, indptr, cols, values, table, *row_sort.workspace(chunks, dtype))
-    del table
+    kept = _merge_rows(
+        shares, indptr, cols, values, table, *by_row, record.itemsize, *row_sort.workspace(chunks, dtype)
+    )
+    del table, by_row
     check_entry_count(kept)
     # The matrix takes the scratch arrays for its own, unless that would strand much memory.
     if 4 * kept > 3 * count:
@@ -70,6 +73,30 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch
         indices, data = np.empty(kept, np.int32), np.empty(kept, dtype)
         _copy_out(shares, indptr, cols, values, indices, data)
     return Csr(shape, indptr.astype(np.int32, copy=False), indices, data)
+
+
+def _grouped(
+    runs: np.ndarray, size: int, rows: int, offset: Any, cols: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Sort records by row into `cols` and `values`, and return where each row begins."""
+    # A sorting thread has a counter for every row: use no more of them than there are records.
+    cursors = np.zeros((max(1, min(chunk_count(len(cols)), len(cols) // rows)), rows + 1), offset)
+    _group_by_row(runs, len(cols), size, cursors, cols, values)
+    return cursors[-1].copy() if len(cursors) > 1 else cursors[0]
+
+
+def _stretches_by_row(runs: np.ndarray, count: int, size: int, rows: int, offset: Any) -> list[np.ndarray]:
+    """Each row's first stretch, and the stretches' lengths and addresses. All empty if they do not pay."""
+    found = (
+        stretches.find(runs, count, size, chunk_count(count))
+        if rows * stretches.MEAN_LENGTH <= count
+        else None
+    )
+    total = int(found[0][:, 1].sum()) if found else 0
+    lengths, addresses = np.empty(total, np.int32), np.empty(total, np.int64)
+    if not found:
+        return [np.empty(0, offset), lengths, addresses]
+    return [_grouped(found[0], stretches.RECORD, rows, offset, lengths, addresses), lengths, addresses]
 
 
 def _close_gaps(shares: np.ndarray, entries: np.ndarray) -> np.ndarray:
@@ -170,15 +197,35 @@ def _share_rows(indptr: Any, width: int, shares: Any) -> int:
 
 
 @func
-def _sum_duplicates(
-    cols: Any, values: Any, start: Any, stop: Any, begin: Any, table: Any, base: Any, bits: Any
+def _add(
+    cols: Any, values: Any, begin: Any, end: Any, col: Any, value: Any, table: Any, base: Any, bits: Any
 ) -> Any:
-    """Sum the triplets `start:stop` into distinct entries from `begin` on; return where those end.
+    """Add a triplet to a row's distinct entries `begin:end`, and return where they end now.
 
     A slot holds an entry's position plus one, so that earlier rows' slots read as free.
     Neighbouring columns get neighbouring slots, and a collision steps by a second hash.
     """
     mask = (i64(1) << bits) - 1
+    slot = (col + (col >> bits) * SCRAMBLE) & mask
+    at = i64(table[base + slot]) - 1
+    while at >= begin and cols[at] != col:
+        slot = (slot + ((col * SCRAMBLE >> 15) | 1)) & mask
+        at = i64(table[base + slot]) - 1
+    if at >= begin:
+        values[at] += value
+    else:
+        cols[end] = col
+        values[end] = value
+        end += 1
+        table[base + slot] = end
+    return end
+
+
+@func
+def _sum_grouped(
+    cols: Any, values: Any, begin: Any, start: Any, stop: Any, table: Any, base: Any, bits: Any
+) -> Any:
+    """Sum the triplets `start:stop` into distinct entries from `begin` on; return where those end."""
     end = i64(begin)
     last = i64(len(cols)) - 1
     # Each column is read a step early, so that the load need not wait for the stores before it.
@@ -186,33 +233,57 @@ def _sum_duplicates(
     for p in range(start, stop):
         col = coming
         coming = i64(cols[min(p + 1, last)])
-        value = values[p]
-        slot = (col + (col >> bits) * SCRAMBLE) & mask
-        at = i64(table[base + slot]) - 1
-        while at >= begin and cols[at] != col:
-            slot = (slot + ((col * SCRAMBLE >> 15) | 1)) & mask
-            at = i64(table[base + slot]) - 1
-        if at >= begin:
-            values[at] += value
-        else:
-            cols[end] = col
-            values[end] = value
-            end += 1
-            table[base + slot] = end
+        end = _add(cols, values, begin, end, col, values[p], table, base, bits)
+    return end
+
+
+@func
+def _sum_stretches(
+    cols: Any, values: Any, begin: Any, start: Any, stop: Any, table: Any, base: Any, bits: Any,
+    lengths: Any, addresses: Any, size: Any,
+) -> Any:  # fmt: skip
+    """The same for the stretches `start:stop`."""
+    end = i64(begin)
+    for stretch in range(start, stop):
+        stretches.prefetch(lengths, addresses, size, stretch)
+        address = addresses[stretch]
+        for k in range(lengths[stretch]):
+            col = i64(raw.load(i32, address + k * size + 4))
+            value = raw.load(values.dtype, address + k * size + 8)
+            end = _add(cols, values, begin, end, col, value, table, base, bits)
     return end
 
 
 @routine
-def _merge_rows(shares: Any, indptr: Any, cols: Any, values: Any, table: Any, keys: Any, spare: Any) -> int:
+def _merge_rows(
+    shares: Any, indptr: Any, cols: Any, values: Any, table: Any,
+    first: Any, lengths: Any, addresses: Any, size: int, keys: Any, spare: Any,
+) -> int:  # fmt: skip
     """Leave each share's finished rows at its front, and `indptr` as it will be without the gaps."""
     chunks = i64(shares.shape[0]) - 1
     for t in parallel(chunks):
-        origin = shares[t, START]
+        origin, base, bits = shares[t, START], shares[t, TABLE], shares[t, BITS]
         start = origin
         begin = origin
         for row in range(shares[t, ROW], shares[t + 1, ROW]):
             stop = i64(indptr[row + 1])
-            end = _sum_duplicates(cols, values, start, stop, begin, table, shares[t, TABLE], shares[t, BITS])
+            end = begin
+            if len(first) > 0:
+                end = _sum_stretches(
+                    cols,
+                    values,
+                    begin,
+                    first[row],
+                    first[row + 1],
+                    table,
+                    base,
+                    bits,
+                    lengths,
+                    addresses,
+                    size,
+                )
+            else:
+                end = _sum_grouped(cols, values, begin, start, stop, table, base, bits)
             sort_row(cols, values, begin, end, keys, spare, t)
             indptr[row + 1] = end - origin
             start = stop

@@ -16,6 +16,13 @@ from sparsefield.numba_ext.tasks import Plan, TaskLowering
 from sparsefield.runtime import loader
 
 _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
+# LLVM's switches that we turn away from their defaults. They are global, so they are put back for Numba.
+_SWITCHES = {
+    # It turns `if i != j` in an inner loop into a search that costs ten times the loop.
+    "enable-early-exit-vectorization": False,
+    # Without it a sum of 3-vectors is taken apart and gathered across its terms, lane by lane.
+    "slp-vectorize-non-power-of-2": True,
+}
 
 
 @cache
@@ -28,6 +35,11 @@ def _machine() -> Any:
     return target.create_target_machine(name, features, opt=3, reloc="pic", codemodel="small")
 
 
+def _set_switches(ours: bool) -> None:
+    for name, value in _SWITCHES.items():
+        llvm.set_option("sparsefield", f"-{name}={int(value == ours)}")
+
+
 def optimised(text: str, machine: Any, *libraries: Any) -> Any:
     module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
     module.triple = machine.triple
@@ -38,11 +50,9 @@ def optimised(text: str, machine: Any, *libraries: Any) -> Any:
     options.loop_vectorization = options.slp_vectorization = not libraries
     builder = llvm.create_pass_builder(machine, options)
     manager = builder.getModulePassManager()
-    # It turns `if i != j` in an inner loop into a search that costs ten times the loop. The option is
-    # global, so it is put back for Numba.
-    llvm.set_option("sparsefield", "-enable-early-exit-vectorization=false")
+    _set_switches(ours=True)
     manager.run(module, builder)
-    llvm.set_option("sparsefield", "-enable-early-exit-vectorization=true")
+    _set_switches(ours=False)
     return module
 
 
@@ -69,6 +79,17 @@ class CpuTarget:
 
     def pause(self, text: Text, statement: Statement) -> None:
         text.call("sched_yield", "i32")
+
+    def prefetch(self, text: Text, statement: Statement, address: str) -> None:
+        for_reading, kept_close, is_data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        text.call(
+            "llvm.prefetch.p0",
+            "void",
+            ("ptr", memory.pointer(text, address)),
+            for_reading,
+            kept_close,
+            is_data,
+        )
 
     def optimise(self, text: str) -> Any:
         return optimised(text, _machine())

@@ -6,6 +6,7 @@ iteration, so that sorting the runs restores iteration order whichever threads r
 
 from __future__ import annotations
 
+import mmap
 from typing import NamedTuple
 
 from sparsefield.dtypes import i32, i64
@@ -14,6 +15,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.runtime import faults
+from sparsefield.runtime.memory import HUGE_FROM, page_advice
 
 # Byte offsets in a builder's header, which opens with a fault record.
 TAKEN, LIMIT, ROWS, COLUMNS, VALUES, NUMBA_SEQUENCE, LANES = 256, 264, 272, 280, 288, 296, 384
@@ -44,6 +46,8 @@ def grow(_: None, buffer: int, context: int, site: int, needed: int) -> int:
     if moved == 0:
         faults.record(None, context, MEMORY, site, size, 0)
         return 0
+    if size >= HUGE_FROM:
+        raw.extern("madvise", moved - moved % mmap.PAGESIZE, size + moved % mmap.PAGESIZE, page_advice(True))
     raw.store(i64, buffer + START, moved)
     raw.store(i64, buffer + NEXT, moved + filled)
     raw.store(i64, buffer + END, moved + size)

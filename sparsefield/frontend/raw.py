@@ -106,6 +106,12 @@ def pause() -> None:
         effect("pause")
 
 
+def prefetch(address: Any) -> None:
+    """Start loading an address into the host's cache. It need not be valid."""
+    if tracing():
+        effect("prefetch", typed(address, i64))
+
+
 def claim_in_warp(address: Any) -> Any:
     """Add one to a 64-bit counter and return its old value, with one update for a whole warp."""
     return emit("claim", i64, typed(address, i64))

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsefield as sf
-from sparsefield.linalg import device_compress
+from sparsefield.linalg import device_compress, stretches
 
 LARGEST = 2**31 - 1
 
@@ -81,13 +81,35 @@ def test_duplicates_are_summed_in_order_at_any_thread_count(init, threads, rng):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("scattered_tail", [0, 200_000])
+def test_triplets_that_come_a_row_at_a_time_are_summed_in_order(init, threads, dtype, scattered_tail, rng):
+    init(cpu_max_num_threads=threads)
+    lengths = np.concatenate([rng.integers(1, 16, 40_000), [30_000], np.ones(scattered_tail, int)])
+    rows = np.repeat(2 * rng.integers(0, 400, len(lengths)), lengths)
+    cols = rng.integers(0, 900, len(rows))
+    values = (rng.standard_normal(len(rows)) * 10 ** rng.uniform(-4, 4, len(rows))).astype(dtype)
+    expected = np.zeros((803, 900), dtype)
+    np.add.at(expected, (rows, cols), values)
+    builder = sf.linalg.SparseMatrixBuilder(803, 900, dtype=dtype)
+    for part in np.array_split(np.arange(len(rows)), 7):
+        builder.add_triplets(rows[part], cols[part], values[part])
+    found = stretches.find(builder.runs(), len(rows), builder.record.itemsize, threads)
+    assert (found is None) == bool(scattered_tail)
+    np.testing.assert_array_equal(builder.build().to_numpy(), expected)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("together", [1, 4])
 @pytest.mark.parametrize("shape", [(1, LARGEST), (5_000, 10**6), (5_000, 100), (100_000, 100_000)])
-def test_peak_memory_is_within_two_and_a_half_times_the_triplets(shape, dtype, rng):
+def test_peak_memory_is_within_two_and_a_half_times_the_triplets(shape, together, dtype, rng):
     count = 420_000
     for measuring in (False, True):
         builder = sf.linalg.SparseMatrixBuilder(*shape, dtype=dtype)
-        builder.add_triplets(rng.integers(0, shape[0], count), rng.integers(0, shape[1], count), 1.0)
+        rows = np.repeat(rng.integers(0, shape[0], count // together), together)
+        builder.add_triplets(rows, rng.integers(0, shape[1], count), 1.0)
         if measuring:
             tracemalloc.start()
         builder.build()
