@@ -25,25 +25,26 @@ ROUND_WORK = 4e9  # multiplications by one thread in one round: a fraction of a 
 SHARE_WORK = 5e5  # the least that is worth waking a thread for
 
 
+def split_tree(parent: np.ndarray, work: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """The panels with small subtrees first, and cuts of those into equal shares at the ends of subtrees."""
+    below = np.append(work, 0)
+    _sum_subtrees(parent, below)
+    is_top = below > work.sum() / (8 * threads)
+    is_top[-1] = True
+    low, top = np.flatnonzero(~is_top[:-1]), np.flatnonzero(is_top[:-1])
+    done = np.append(0, np.cumsum(work[low]))
+    ends = np.append(0, np.flatnonzero(is_top[parent[low]]) + 1)
+    nearest = np.rint(np.interp(np.linspace(0, done[-1], threads + 1), done[ends], np.arange(len(ends))))
+    return np.concatenate([low, top]), ends[nearest.astype(np.int64)]
+
+
 class Schedule:
     def __init__(self, analysis: Analysis, threads: int) -> None:
-        total = analysis.work.sum()
-        self.threads = max(1, min(threads, int(total / SHARE_WORK)))
+        self.threads = max(1, min(threads, int(analysis.work.sum() / SHARE_WORK)))
         self._panels = analysis.panels
-        below = np.append(analysis.work, 0)
-        _sum_subtrees(analysis.parent, below)
-        is_top = below > total / (8 * self.threads)
-        is_top[-1] = True
-        low, top = np.flatnonzero(~is_top[:-1]), np.flatnonzero(is_top[:-1])
-        self.sequence = np.concatenate([low, top])
+        self.sequence, self._cuts = split_tree(analysis.parent, analysis.work, self.threads)
         self._work = analysis.work[self.sequence]
         self._done = np.append(0, np.cumsum(self._work))
-
-        # Cut the lower panels into equal shares, at the nearest ends of subtrees.
-        ends = np.append(0, np.flatnonzero(is_top[analysis.parent[low]]) + 1)
-        targets = np.linspace(0, self._done[len(low)], self.threads + 1)
-        nearest = np.rint(np.interp(targets, self._done[ends], np.arange(len(ends))))
-        self._cuts = ends[nearest.astype(np.int64)]
 
     def rounds(self) -> Iterator[np.ndarray]:
         yield from self._whole_panels(self._cuts[:-1], self._cuts[1:])

@@ -1,8 +1,4 @@
-"""x = Pᵀ L⁻ᵀ S L⁻¹ P b with a supernodal factor.
-
-One right-hand side is bound by memory, and takes plain loops. Several go through BLAS together,
-each thread with some of them.
-"""
+"""x = Pᵀ L⁻ᵀ S L⁻¹ P b for several right-hand sides. They go through BLAS, each thread with some of them."""
 
 from __future__ import annotations
 
@@ -35,15 +31,9 @@ NARROW = 2  # the widest panel for which loops beat two calls to BLAS
 
 def solve(analysis: Analysis, values: np.ndarray, signs: np.ndarray, b: np.ndarray) -> np.ndarray:
     x = np.empty_like(b)
-    if b.size == len(b):
-        y, front = np.empty(len(b), b.dtype), np.empty(len(b), b.dtype)
-        _solve_vector(
-            analysis.order, analysis.panels, analysis.rows, values, signs, b.ravel(), x.ravel(), y, front
-        )
-    else:
-        y = forward(analysis, values, b.take(analysis.order, axis=0))
-        y *= signs[:, None]
-        x[analysis.order] = _sweep(analysis, values, y, backward=True)
+    y = forward(analysis, values, b.take(analysis.order, axis=0))
+    y *= signs[:, None]
+    x[analysis.order] = _sweep(analysis, values, y, backward=True)
     return x
 
 
@@ -62,41 +52,6 @@ def _sweep(analysis: Analysis, values: np.ndarray, x: np.ndarray, backward: bool
             analysis.panels, analysis.rows, values, x, int(backward), buffer, calls, entry_points(x.dtype)
         )
     return x
-
-
-@routine(reassociate=True)
-def _solve_vector(
-    order: Any, panels: Any, rows: Any, values: Any, signs: Any, b: Any, x: Any, y: Any, front: Any
-) -> None:
-    """`front` holds the current panel's rows of y side by side, so that the inner loops vectorise."""
-    count = i64(panels.shape[0]) - 1
-    for j in range(len(order)):
-        y[j] = b[order[j]]
-    for s in range(count):
-        height = panels[s, HEIGHT]
-        for i in range(height):
-            front[i] = y[rows[panels[s, ROWS] + i]]
-        for j in range(panels[s, WIDTH]):
-            column = panels[s, VALUES] + j * height
-            known = front[j] / values[column + j]
-            front[j] = known * signs[panels[s, FIRST] + j]
-            for i in range(j + 1, height):
-                front[i] -= values[column + i] * known
-        for i in range(height):
-            y[rows[panels[s, ROWS] + i]] = front[i]
-    for s in range(count - 1, -1, -1):
-        height = panels[s, HEIGHT]
-        for i in range(height):
-            front[i] = y[rows[panels[s, ROWS] + i]]
-        for j in range(panels[s, WIDTH] - 1, -1, -1):
-            column = panels[s, VALUES] + j * height
-            total = values.dtype(0)
-            for i in range(j + 1, height):
-                total += values[column + i] * front[i]
-            front[j] = (front[j] - total) / values[column + j]
-            y[panels[s, FIRST] + j] = front[j]
-    for j in range(len(order)):
-        x[order[j]] = y[j]
 
 
 @func

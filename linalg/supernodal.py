@@ -43,6 +43,7 @@ from sparsefield.linalg.symbolic import (
     check_fits,
     too_large,
 )
+from sparsefield.linalg.vector_solve import VectorSolve
 from sparsefield.runtime.routine import parallel, routine
 from sparsefield.settings import current
 from sparsefield.values.functions import sqrt
@@ -57,6 +58,7 @@ class SupernodalFactor:
 
     def __init__(self, a: Csr, diagonal: np.ndarray, analysis: Analysis) -> None:
         self._data, self._analysis = a.data, analysis
+        self._vector_solve: VectorSolve | None = None
         self.order = analysis.order
         self.diagonal = diagonal[self.order]
         self.signs = np.ones_like(self.diagonal)
@@ -93,7 +95,11 @@ class SupernodalFactor:
         return substitution.forward(self._analysis, self._values, b)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
-        return substitution.solve(self._analysis, self._values, self.signs, b)
+        if b.size > len(b):
+            return substitution.solve(self._analysis, self._values, self.signs, b)
+        if self._vector_solve is None or self._vector_solve.threads != current().threads:
+            self._vector_solve = VectorSolve(self._analysis, current().threads)
+        return self._vector_solve(self._values, self.signs, b.ravel()).reshape(b.shape)
 
 
 @func

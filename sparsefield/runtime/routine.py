@@ -8,6 +8,7 @@ from typing import Any
 
 from sparsefield.frontend.entry import routine_settings
 from sparsefield.frontend.markers import parallel
+from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel, kernels
 from sparsefield.settings import Settings
 
@@ -33,6 +34,14 @@ class Routine(Kernel):
 
     def settings(self) -> Settings:
         return self._settings
+
+    def steps(self, count: int, *arguments: Any) -> None:
+        """Call with each of `range(count)` before these arguments, which are bound only once."""
+        with launching:
+            key, call, arguments = self._bind((0, *arguments), {})
+            launch = self._launches.get(key) or self._specialise(key, call, arguments)
+            for call.words[0] in range(count):
+                launch.run(call.words)
 
     def entry_point(self, *arguments: Any) -> Any:
         """The compiled function for arguments like these, for a routine of one stage."""

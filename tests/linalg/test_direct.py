@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
 import sparsefield as sf
-from sparsefield.linalg import SparseSolver, schedule, supernodal
+from sparsefield.linalg import SparseSolver, schedule, supernodal, vector_solve
 
 pytestmark = pytest.mark.filterwarnings("error::scipy.linalg.LinAlgWarning")
 KINDS = ["LLT", "LDLT", "LU"]
@@ -79,8 +79,11 @@ def test_random_systems_against_dense(rng):
 def test_any_thread_count_and_length_of_round(init, systems, error, monkeypatch, threads, sign):
     init(cpu_max_num_threads=threads)
     monkeypatch.setattr(schedule, "ROUND_WORK", 1e6)
+    monkeypatch.setattr(vector_solve, "SHARE", 500)
     for matrix in (sign * systems.poisson(17, 17, 17), sign * systems.graph(2500)):
-        assert error(matrix, computed(matrix, "LDLT"), (25,)) < 20
+        solver = computed(matrix, "LDLT")
+        assert error(matrix, solver, (25,)) < 20
+        assert error(matrix, solver) < 20 and error(matrix, solver, (1,)) < 20
 
 
 @pytest.mark.parametrize("kind", KINDS)
