@@ -16,6 +16,7 @@ from sparsefield.numba_ext.explicit import read_program
 from sparsefield.numba_ext.module import Module, Text, literal, type_of
 from sparsefield.numba_ext.passes.dead_code import finish
 from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.numba_ext.private_adds import PrivateAdds
 from sparsefield.numba_ext.statements import PURE, Slot, Statement, Value, walk
 from sparsefield.runtime import faults
 
@@ -44,7 +45,7 @@ class Lowering(Text):
         self.names: dict[Value, str] = {}
         self.once: dict[Any, str] = {}
         self.exits: dict[int, str] = {}
-        self.window: Any = None
+        self.adds = PrivateAdds(self)
 
     def parameter(self, word: int, dtype: DataType = i64) -> str:
         raise NotImplementedError
@@ -103,23 +104,23 @@ class Lowering(Text):
 
     def body(self, statements: list[Statement]) -> None:
         for statement in statements:
-            code = statement.code
-            names = [self.use(arg) for arg in statement.args]
-            if method := getattr(self, "_" + code, None):
-                name = method(statement, *names)
-            elif code in PURE:
-                name = scalars.pure(self, statement, names)
-            elif code in _ROUTINES:
-                name = self._structural(statement, *names)
-            else:
-                name = memory.lower(self, statement, names)
-            if statement.result is not None and code != "for":
-                self.defined(statement.result, name)
+            if statement.bodies or statement.code == "leave":
+                self.adds.emit()
+            self.lower(statement)
+        self.adds.emit()
 
-    def _nested(self, body: list[Statement]) -> None:
-        self.window = None
-        self.body(body)
-        self.window = None
+    def lower(self, statement: Statement) -> None:
+        code, names = statement.code, [self.use(arg) for arg in statement.args]
+        if method := getattr(self, "_" + code, None):
+            name = method(statement, *names)
+        elif code in PURE:
+            name = scalars.pure(self, statement, names)
+        elif code in _ROUTINES:
+            name = self._structural(statement, *names)
+        else:
+            name = memory.lower(self, statement, names)
+        if statement.result is not None and code != "for":
+            self.defined(statement.result, name)
 
     def _parameter(self, statement: Statement) -> str:
         return self.at_entry(
@@ -148,7 +149,7 @@ class Lowering(Text):
         self.do(f"br i1 {condition}, label %{arms[0]}, label %{arms[1]}{weights}")
         for label, body in zip(arms, statement.bodies, strict=True):
             self.begin(label)
-            self._nested(body)
+            self.body(body)
             self.do(f"br label %{after}")
         self.begin(after)
 
@@ -159,7 +160,7 @@ class Lowering(Text):
         self.do(f"br i1 {self.put(f'icmp slt i64 {begin}, {end}')}, label %{loop}, label %{after}")
         self.begin(loop)
         self.do(f"{counter} = phi i64 [{begin}, %{before}], [{counter}.next, %{latch}]")
-        self._nested(statement.bodies[0])
+        self.body(statement.bodies[0])
         self.fall_into(latch)
         self.do(f"{counter}.next = add nsw i64 {counter}, {step}")
         hint = self._hints(statement)
@@ -182,14 +183,14 @@ class Lowering(Text):
         loop, after = self.name("b"), self.name("b")
         self.exits[statement.attribute] = after
         self.fall_into(loop)
-        self._nested(statement.bodies[0])
+        self.body(statement.bodies[0])
         has_faulted = self.put(f"load i1, ptr {self.faulted()}") if statement.flag == "watchful" else "false"
         self.do(f"br i1 {has_faulted}, label %{after}, label %{loop}")
         self.begin(after)
 
     def _block(self, statement: Statement) -> None:
         self.exits[statement.attribute] = after = self.name("b")
-        self._nested(statement.bodies[0])
+        self.body(statement.bodies[0])
         self.fall_into(after)
 
     def _leave(self, statement: Statement) -> None:

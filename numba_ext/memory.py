@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, u1
 from sparsefield.numba_ext import scalars
 from sparsefield.numba_ext.module import Text, memory_type, type_of
 from sparsefield.numba_ext.statements import ACCESSES, Statement
-from sparsefield.runtime import private
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.lowering import Lowering
@@ -73,44 +72,6 @@ def _place(text: Lowering, statement: Statement, block: str, offset: str, at: in
     return f"{kind} " + (text.put(f"getelementptr i8, {kind} {cell}, i64 {at}") if at else cell)
 
 
-def _add_privately(text: Any, statement: Statement, block: str, offset: str, guard: str, value: str) -> None:
-    """Neighbouring adds to one cell share the window that was looked up for the first of them."""
-    dtype, access = statement.args[-1].dtype, statement.attribute
-    kind = private.KINDS.index(dtype)
-    start = access.at - access.at % private.WINDOW
-    key = (*statement.args[:3], start, kind)
-    if text.window is None or text.window[0] != key:
-        address = text.put(f"add i64 {text.put(f'add i64 {block}, {offset}')}, {start}")
-        table, spare = text.private_table()
-        found = text.guarded(
-            guard, "i64", lambda: text.routine(private.window, None, table, address, str(kind)), spare
-        )
-        text.window = key, found, address
-    _, found, address = text.window
-    near, far = (
-        "ptr " + text.put(f"getelementptr i8, ptr {pointer(text, base)}, i64 {access.at - start}")
-        for base in (found, address)
-    )
-    tag, (plainly, atomically, after) = (
-        text.module.alias_tag(access.space),
-        (text.name("b") for _ in range(3)),
-    )
-    is_found = text.put(f"icmp ne i64 {found}, 0")
-    text.do(f"br i1 {is_found}, label %{plainly}, label %{atomically}{text.module.likely()}")
-    text.begin(plainly)
-    write(
-        text,
-        dtype,
-        near,
-        scalars.arithmetic(text, "add", dtype, [read(text, dtype, near, tag), value], "contract"),
-        tag,
-    )
-    text.do(f"br label %{after}")
-    text.begin(atomically)
-    update(text, "add", dtype, far, value)
-    text.fall_into(after)
-
-
 def _access(
     text: Lowering, statement: Statement, block: str, offset: str, guard: str, value: str = ""
 ) -> str:
@@ -119,7 +80,7 @@ def _access(
     if statement.args[0].is_nullable:
         guard = text.put(f"and i1 {guard}, {text.put(f'icmp ne i64 {block}, 0')}")
     if access.method == "private":
-        _add_privately(text, statement, block, offset, guard, value)
+        text.adds.hold(statement, block, offset, guard, value)
         return ""
     place, tag = _place(text, statement, block, offset, access.at), text.module.alias_tag(access.space)
     if code == "load":

@@ -83,7 +83,6 @@ class _Part(Lowering):
         returned = self.caller.put(call) if results else self.caller.do(call)
         for position, value in enumerate(results):
             self.caller.defined(value, self.caller.put(f"extractvalue {record} {returned}, {position}"))
-        self.caller.window = None
 
 
 def _runs(nests: list[list[Statement]]) -> Iterator[tuple[bool, int, int]]:

@@ -123,7 +123,7 @@ class TaskLowering(Lowering):
     def foreign_value(self, value: Value) -> str:
         def fetch() -> str:
             if value in self.plan.recomputed:
-                self.body([value.source])
+                self.lower(value.source)
                 return self.names[value]
             return memory.read(self, value.dtype, self.frame_word(self.plan.spills[value]))
 
