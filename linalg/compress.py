@@ -17,7 +17,7 @@ from sparsefield.frontend.func import func
 from sparsefield.linalg import row_sort, stretches
 from sparsefield.linalg.chunks import chunk_count, first_row
 from sparsefield.linalg.csr import MAX_INDEX, Csr, check_entry_count, empty
-from sparsefield.linalg.row_sort import sort_row
+from sparsefield.linalg.row_sort import LANES, sort_row, sum_few
 from sparsefield.runtime.routine import parallel, routine
 
 # Columns of the table of shares: a thread's first row and first triplet, where its hash table
@@ -60,9 +60,9 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch
 
     shares = np.empty((chunks + 1, 5), np.int64)
     table = np.zeros(_share_rows(indptr, shape[1], shares), offset)
-    kept = _merge_rows(
-        shares, indptr, cols, values, table, *by_row, record.itemsize, *row_sort.workspace(chunks, dtype)
-    )
+    few = LANES if shape[1] <= row_sort.FEW_WIDTH and not len(by_row[0]) else 0
+    room = row_sort.workspace(chunks, dtype)
+    kept = _merge_rows(shares, indptr, cols, values, table, *by_row, record.itemsize, few, *room)
     del table, by_row
     check_entry_count(kept)
     # The matrix takes the scratch arrays for its own, unless that would strand much memory.
@@ -257,7 +257,7 @@ def _sum_stretches(
 @routine
 def _merge_rows(
     shares: Any, indptr: Any, cols: Any, values: Any, table: Any,
-    first: Any, lengths: Any, addresses: Any, size: int, keys: Any, spare: Any,
+    first: Any, lengths: Any, addresses: Any, size: int, few: int, keys: Any, spare: Any,
 ) -> int:  # fmt: skip
     """Leave each share's finished rows at its front, and `indptr` as it will be without the gaps."""
     chunks = i64(shares.shape[0]) - 1
@@ -268,23 +268,17 @@ def _merge_rows(
         for row in range(shares[t, ROW], shares[t + 1, ROW]):
             stop = i64(indptr[row + 1])
             end = begin
-            if len(first) > 0:
-                end = _sum_stretches(
-                    cols,
-                    values,
-                    begin,
-                    first[row],
-                    first[row + 1],
-                    table,
-                    base,
-                    bits,
-                    lengths,
-                    addresses,
-                    size,
-                )
+            if stop - start <= few and start + LANES <= len(cols):
+                end = sum_few(cols, values, begin, start, stop, keys, spare, t)
             else:
-                end = _sum_grouped(cols, values, begin, start, stop, table, base, bits)
-            sort_row(cols, values, begin, end, keys, spare, t)
+                if len(first) > 0:
+                    end = _sum_stretches(
+                        cols, values, begin, first[row], first[row + 1], table, base, bits,
+                        lengths, addresses, size,
+                    )  # fmt: skip
+                else:
+                    end = _sum_grouped(cols, values, begin, start, stop, table, base, bits)
+                sort_row(cols, values, begin, end, keys, spare, t)
             indptr[row + 1] = end - origin
             start = stop
             begin = end

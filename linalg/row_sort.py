@@ -16,9 +16,12 @@ from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
 from sparsefield.values.functions import cast
 from sparsefield.values.matrix import Vector
+from sparsefield.values.scalar import select
 
 SHORT = 128
 LANES = 16
+# The most columns for which `sum_few` can pack a column and a lane into 31 bits.
+FEW_WIDTH = (1 << 31) // LANES
 # A row of `keys` holds a short stretch's columns, then one block's ranks, then a stack of stretches.
 RANKS, PENDING = SHORT + LANES, SHORT + 2 * LANES
 
@@ -48,6 +51,45 @@ def _sort_by_rank(cols: Any, values: Any, start: Any, count: Any, keys: Any, spa
             at = start + keys[t, RANKS + k]
             cols[at] = keys[t, block + k]
             values[at] = spare[t, block + k]
+
+
+@func
+def sum_few(cols: Any, values: Any, begin: Any, start: Any, stop: Any, keys: Any, spare: Any, t: Any) -> Any:
+    """Sort at most `LANES` triplets into distinct entries from `begin` on; return where those end.
+
+    Ties keep their order, so duplicates are summed as they came. `LANES` columns are read in any case.
+    """
+    count = i32(stop - start)
+    lanes = Vector([i32(cols[start + lane] * LANES + lane) for lane in static(range(LANES))])
+    for lane in static(range(LANES)):
+        keys[t, lane] = lanes[lane]
+    ranks = Vector.zero(i32, LANES)
+    other = 0
+    while other < count and keys[t, other] >= 0:
+        ranks += cast(lanes > keys[t, other], i32)
+        other += 1
+    for lane in static(range(LANES)):
+        keys[t, RANKS + lane] = ranks[lane]
+    # Both loops read a step early, so that no load waits for the address of the store before it.
+    coming = keys[t, RANKS]
+    for k in range(count):
+        rank = coming
+        coming = keys[t, RANKS + k + 1]
+        keys[t, rank] = cols[start + k]
+        spare[t, rank] = values[start + k]
+    end = i64(begin)
+    col = i32(-1)
+    coming = keys[t, 0]
+    total = cast(0, values.dtype)
+    for k in range(count):
+        is_new = coming != col
+        col = coming
+        coming = keys[t, k + 1]
+        total = select(is_new, spare[t, k], total + spare[t, k])
+        end += i64(is_new)
+        cols[end - 1] = col
+        values[end - 1] = total
+    return end
 
 
 @func

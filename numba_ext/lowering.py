@@ -12,16 +12,19 @@ from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
 from sparsefield.frontend.program import CONTEXT, SITE_BASE
 from sparsefield.numba_ext import memory, scalars
+from sparsefield.numba_ext.effects import form_of
 from sparsefield.numba_ext.explicit import read_program
 from sparsefield.numba_ext.module import Module, Text, literal, type_of
 from sparsefield.numba_ext.passes.dead_code import finish
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.private_adds import PrivateAdds
-from sparsefield.numba_ext.statements import PURE, Slot, Statement, Value, walk
+from sparsefield.numba_ext.statements import MATH, PURE, TRUE, Slot, Statement, Value, walk
 from sparsefield.runtime import faults
 
 # LLVM's loop vectoriser takes time quadratic in the statements of a body.
 _VECTORISE_LIMIT = 1200
+# Two adders with a latency of four cycles need eight sums in flight, and LLVM keeps at most four.
+_PARTIAL_SUMS, _LONG_LOOP, _SHORT_BODY = 8, 256, 16
 _ROUTINES = {
     "lookup": cells.find,
     "activate": cells.activate,
@@ -31,6 +34,22 @@ _ROUTINES = {
     "is_active": cells.is_active,
     "deactivate": cells.deactivate,
 }
+
+
+def _is_latency_bound(loop: Statement) -> bool:
+    """Whether a loop may be long, and does little but add what it reads in sequence to one float."""
+    body = loop.bodies[0]
+    if len(body) > _SHORT_BODY or loop.args[1].high - loop.args[0].low < _LONG_LOOP or loop.flag == "rolled":
+        return False
+    loads = [s for s in body if s.code == "load"]
+    others = [s for s in body if s.code in MATH or (s.code not in PURE and s.code not in ("load", "get"))]
+    return (
+        [s.code for s in others] == ["set"]
+        and others[0].args[0].dtype.is_float
+        and all(
+            s.args[2] is TRUE and (loop.result, s.result.dtype.size) in form_of(s.args[1])[0] for s in loads
+        )
+    )
 
 
 class Lowering(Text):
@@ -173,6 +192,8 @@ class Lowering(Text):
         hints = ['!"llvm.loop.unroll.disable"'] * (loop.flag == "rolled")
         if next(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT, None), None):
             hints.append('!"llvm.loop.vectorize.enable", i1 false')
+        elif self.target.arch == "cpu" and _is_latency_bound(loop):
+            hints.append(f'!"llvm.loop.interleave.count", i32 {_PARTIAL_SUMS}')
         return (
             ", !llvm.loop " + self.module.node(", ".join(["{self}", *map(self.module.node, hints)]))
             if hints

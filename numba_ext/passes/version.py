@@ -9,6 +9,9 @@ since they would usually fail the test.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from typing import Any
+
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.effects import form_of
 from sparsefield.numba_ext.passes.arithmetic import span
@@ -173,7 +176,7 @@ def _versioned_rest(region: Region, body: list[Statement]) -> list[Statement]:
         assumed = {guard: TRUE for guard in guards if guard not in late and _is_bounds_test(guard)}
         if len(assumed) < _ENOUGH_GUARDS or sum(1 for _ in walk(rest)) > SIZE_LIMIT:
             continue
-        tests = dict.fromkeys(part for guard in assumed for part in _parts(guard))
+        tests = _strongest([part for guard in assumed for part in _parts(guard)])
         needed = set(tests)
         for statement in reversed(rest):
             needed.update(statement.args if statement.result in needed else ())
@@ -191,6 +194,28 @@ def _versioned_rest(region: Region, body: list[Statement]) -> list[Statement]:
 
 def _parts(guard: Value) -> list[Value]:
     return [guard] if guard.source.code == "inside" else [p for arg in guard.source.args for p in _parts(arg)]
+
+
+def _strongest(tests: list[Value]) -> list[Value]:
+    """Leave out the bounds tests that others imply: `x + 1` between `x` and `x + 2`, and `x // size`."""
+    families: dict[Any, dict[int, Value]] = defaultdict(dict)
+    for test in tests:
+        index, extent = test.source.args
+        terms, shift = form_of(index) if index.is_exact else (index, 0)
+        families[terms, extent].setdefault(shift, test)
+    limits = {test.source.args[0]: test.source.args[1].high for test in tests}
+
+    def follows(test: Value) -> bool:
+        index, extent = test.source.args
+        if index.source is None or index.source.code != "floordiv":
+            return False
+        dividend, size = index.source.args
+        return (
+            dividend in limits and (size.constant or 0) > 0 and limits[dividend] <= size.constant * extent.low
+        )
+
+    ends = [family[end(family)] for family in families.values() for end in (min, max)]
+    return [test for test in dict.fromkeys(ends) if not follows(test)]
 
 
 def _choice(passed: Value, fast: list[Statement], slow: list[Statement]) -> Statement:

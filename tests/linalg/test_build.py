@@ -173,3 +173,17 @@ def test_bad_triplets_add_nothing_and_lose_nothing(rows, error):
     with pytest.raises(error):
         builder.add_triplets(rows, [0, 0], [1.0, 1.0])
     assert builder.build().to_numpy().tolist() == [[0, 0], [0, 4]]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("width", [5, 2**27, 2**27 + 1, LARGEST])
+def test_short_rows_sum_duplicates_in_order_up_to_the_last_column(width, rng):
+    rows = rng.permutation(np.repeat(np.arange(400), np.arange(400) % 20))
+    places = np.array([0, 1, width // 2, width - 2, width - 1])
+    chosen = rng.integers(0, 5, len(rows))
+    values = (rng.standard_normal(len(rows)) * 10 ** rng.uniform(-4, 4, len(rows))).astype(np.float32)
+    expected = np.zeros((400, 5), np.float32)
+    np.add.at(expected, (rows, chosen), values)
+    matrix = built((400, width), rows, places[chosen], values)
+    np.testing.assert_array_equal(matrix.indices, places[expected.nonzero()[1]])
+    np.testing.assert_array_equal(matrix.data, expected[expected != 0])

@@ -207,3 +207,48 @@ def test_a_stencil_and_a_sum_over_a_pointer_grid_vectorise():
     assert total() == 4
     assert _is_vectorised(stencil, "fadd")
     assert _is_vectorised(total, "fadd")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("corner", [(0, 0), (13, 13), (-1, 5), (5, -1), (14, 5), (5, 14), (-3, 16)])
+def test_a_box_of_accesses_is_tested_at_its_ends(corner):
+    grid, at = sf.field(sf.i32), dense([corner] * 2)
+    sf.root.pointer(sf.ij, 4).dense(sf.ij, 4).place(grid)
+    values, out = np.arange(256, dtype=np.int32).reshape(16, 16), dense([0, 0])
+    grid.from_numpy(values)
+
+    @sf.jit
+    def run():
+        for p in out:
+            i, j, total = at[p, 0], at[p, 1], 0
+            for a, b in sf.static(sf.ndrange(3, 3)):
+                total += grid[i + a, j + b]
+            out[p] = total
+
+    if 0 <= min(corner) and max(corner) <= 13:
+        run()
+        assert out[0] == values[corner[0] :, corner[1] :][:3, :3].sum()
+    else:
+        with pytest.raises(IndexError):
+            run()
+    assert "tested together" in run.explain()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_a_long_sum_is_split_into_partial_sums_only_under_fast_math(init, fast_math, capfd):
+    init(fast_math=fast_math)
+
+    @sf.jit
+    def run(d, out):
+        for i in range(out.shape[0]):
+            total = 0.0
+            for j in range(d.shape[0]):
+                total += d[j]
+            out[i] = total
+
+    d, out = np.float32([2**24, *[1] * 999]), np.zeros(2, np.float32)
+    run(d, out)
+    assert (out[0] > 2**24) == fast_math
+    assert len(re.findall(r"= phi <(?:vscale x )?\d+ x float>", run.inspect_llvm())) >= 8 * fast_math
+    assert capfd.readouterr().err == ""
