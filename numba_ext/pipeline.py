@@ -24,6 +24,7 @@ from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
+from sparsefield.numba_ext.passes.sums import keep_order_of_sums
 from sparsefield.numba_ext.passes.version import version_loops
 from sparsefield.numba_ext.statements import Region
 
@@ -54,6 +55,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, finish),
     ("stencil", shape_rows),
     ("version", flatten_branches),
+    ("reduce", keep_order_of_sums),
 ]
 
 

@@ -150,4 +150,6 @@ def pure(text: Text, statement: Statement, names: list[str]) -> str:
     flags: Any = (
         FAST if text.module.fast_math else "reassoc nsz" if statement.attribute == "any order" else ""
     )
+    if statement.attribute == "in order":
+        flags = flags.removeprefix("reassoc ")
     return arithmetic(text, code, args[0].dtype, names, "" if statement.attribute == "exact" else flags)

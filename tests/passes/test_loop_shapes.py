@@ -170,3 +170,14 @@ def test_only_branches_without_effects_become_selections():
 
     assert [order(2, 1), order(1, 2), x[0]] == [(1, 2), (1, 21), 0]
     assert order.inspect_ir().count("if ") == 1
+
+
+def test_an_unrolled_sum_of_products_keeps_its_order():
+    @sf.jit
+    def run(a, b) -> sf.f32:
+        total = 0.0
+        for k in sf.static(range(32)):
+            total += a[k] * b[k]
+        return total
+
+    assert run(np.float32([2**24, *[1] * 31]), np.ones(32, np.float32)) == 2**24

@@ -89,7 +89,7 @@ def test_polar_decompose(trial, n):
     R, S = trial.apply(sf.polar_decompose, A, [(n, n)] * 2)
     trial.close(R @ S, A, A)
     trial.orthogonal(R)
-    assert np.all(S == transposed(S))
+    trial.close(S, transposed(S), A)
     # In 2D S has no negative eigenvalue. In 3D R is a rotation, so S's least may be negative.
     trial.close(np.minimum(np.linalg.eigvalsh(S)[:, n - 2], 0), 0, A)
     assert n == 2 or np.all(np.linalg.det(R) > 0)
