@@ -62,6 +62,7 @@ class SparseMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(rows, columns)."""
         return self._arrays.shape
 
     @property
@@ -76,6 +77,7 @@ class SparseMatrix:
 
     @property
     def dtype(self) -> DataType:
+        """f32 or f64."""
         return as_dtype(self._arrays.data.dtype)
 
     @property
@@ -124,6 +126,7 @@ class SparseMatrix:
         matrix_market.write(filename, self._csr)
 
     def copy(self) -> SparseMatrix:
+        """A matrix whose entries can change without changing these."""
         return self._with_values(self._csr.data.copy())
 
     def astype(self, dtype: Any) -> SparseMatrix:
@@ -134,13 +137,16 @@ class SparseMatrix:
         return self._of(self._csr.with_values(data))
 
     def transpose(self) -> SparseMatrix:
+        """The transpose, as a new matrix."""
         return self._of(algebra(self._arrays.on_device).transpose(self._csr))
 
     @property
     def T(self) -> SparseMatrix:
+        """`transpose()`."""
         return self.transpose()
 
     def diagonal(self) -> np.ndarray:
+        """The main diagonal, as a NumPy array."""
         return move(algebra(self._arrays.on_device).diagonal(self._csr), on_device=False)
 
     def _combine(self, operation: str, other: SparseMatrix, *more: int) -> SparseMatrix:

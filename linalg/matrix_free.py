@@ -22,6 +22,7 @@ class LinearOperator:
         self._kernel = matvec_kernel
 
     def matvec(self, x: Any, Ax: Any) -> None:
+        """Write A x into `Ax`, a field of the shape of `x`."""
         if x.shape != Ax.shape:
             raise ValueError(f"x has shape {x.shape} but Ax has {Ax.shape}")
         self._kernel(x, Ax)

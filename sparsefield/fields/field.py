@@ -61,10 +61,12 @@ class Field:
 
     @property
     def snode(self) -> SNode:
+        """The node that stands for the field in its tree."""
         return self.components[0].placed()
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of cells along each axis, active or not."""
         return self.snode.shape
 
     @property
@@ -74,6 +76,7 @@ class Field:
 
     @property
     def dtype(self) -> Any:
+        """The scalar type of its entries."""
         return self.components[0].dtype
 
     def parent(self, n: int = 1) -> SNode | None:
@@ -123,9 +126,11 @@ class Field:
         return self._only_list().append(value)
 
     def length(self) -> Any:
+        """The length of a field that is one list."""
         return self._only_list().length()
 
     def deactivate(self) -> None:
+        """Empty a field that is one list."""
         self._only_list().deactivate()
 
     def fill(self, value: Any) -> None:
@@ -229,10 +234,12 @@ class ScalarField(Field):
 class MatrixField(Field):
     @property
     def n(self) -> int:
+        """The rows of an element."""
         return int(self.element_type.n)
 
     @property
     def m(self) -> int:
+        """The columns of an element; 1 for a vector."""
         return int(self.element_type.m)
 
     @property
@@ -262,9 +269,11 @@ class StructField(Field):
 
     @property
     def keys(self) -> list[str]:
+        """The members' names, in order."""
         return list(self._members)
 
     def get_member_field(self, key: str) -> Field:
+        """The field of the member of this name, which shares its cells."""
         if key not in self._members:
             raise KeyError(f"this field has no member {key!r}; its members are {', '.join(self._members)}")
         return self._members[key]

@@ -70,14 +70,17 @@ class Ndarray:
 
     @property
     def dtype(self) -> Any:
+        """The scalar type of its entries, or the struct type."""
         return self.element_type.dtype if self.element_shape else self.element_type
 
     @property
     def n(self) -> int:
+        """The rows of an element."""
         return int(self.element_type.n)
 
     @property
     def m(self) -> int:
+        """The columns of an element; 1 for a vector."""
         return int(self.element_type.m)
 
     def __getitem__(self, key: Any) -> Any:
@@ -90,6 +93,7 @@ class Ndarray:
         return np.array(_nested(rebuild(self.element_type, scalars)), self.array.dtype)
 
     def fill(self, value: Any) -> None:
+        """Set every element."""
         element = self._element(converted(value, self.element_type))
         if element.dtype.fields:
             self.from_numpy(np.broadcast_to(element, self.shape))
@@ -97,9 +101,11 @@ class Ndarray:
             self.array[...] = self._memory.xp.asarray(element)
 
     def to_numpy(self) -> np.ndarray:
+        """A copy on the host."""
         return self._memory.download(self.array)  # type: ignore[no-any-return]
 
     def from_numpy(self, array: Any) -> None:
+        """Copy in an array of the shape that `to_numpy` gives, converting its type."""
         array = np.asarray(array)
         if array.dtype.names != self.array.dtype.names or array.dtype.kind not in "biufV":
             wanted = f"records of {self.array.dtype.names}" if self.array.dtype.names else "real numbers"
@@ -109,6 +115,7 @@ class Ndarray:
         self._memory.upload(self.array, array)
 
     def copy_from(self, other: Ndarray) -> None:
+        """Copy the values of another `ndarray` of the same shape."""
         if not isinstance(other, Ndarray) or other.array.shape != self.array.shape:
             raise ValueError(f"copy_from needs an ndarray of shape {self.shape} with the same elements")
         self.array[...] = other.array

@@ -53,14 +53,17 @@ def mod(x: Any, y: Any) -> Any:
 
 
 def log2(x: Any) -> Any:
+    """The logarithm to base 2."""
     return log(x) / math.log(2)
 
 
 def degrees(x: Any) -> Any:
+    """Radians to degrees."""
     return elementwise(lambda x: x * (180 / math.pi), x)
 
 
 def radians(x: Any) -> Any:
+    """Degrees to radians."""
     return elementwise(lambda x: x * (math.pi / 180), x)
 
 

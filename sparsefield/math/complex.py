@@ -21,26 +21,31 @@ def _polar(radius: Any, angle: Any) -> Matrix:
 
 
 def cconj(z: Any) -> Matrix:
+    """The conjugate. A complex number is a 2-vector, (real, imaginary)."""
     x, y = _parts(z)
     return Vector([x, -y])
 
 
 def cmul(z1: Any, z2: Any) -> Matrix:
+    """The complex product."""
     (a, b), (c, d) = _parts(z1), _parts(z2)
     return Vector([a * c - b * d, a * d + b * c])
 
 
 def cinv(z: Any) -> Matrix:
+    """The complex reciprocal 1 / z."""
     conjugate = cconj(z)
     return conjugate / conjugate.norm_sqr()
 
 
 def cdiv(z1: Any, z2: Any) -> Matrix:
+    """The complex quotient z1 / z2."""
     conjugate = cconj(z2)
     return cmul(z1, conjugate) / conjugate.norm_sqr()
 
 
 def cexp(z: Any) -> Matrix:
+    """e to the complex power `z`."""
     x, y = _parts(z)
     return _polar(exp(x), y)
 

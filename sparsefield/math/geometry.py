@@ -10,30 +10,37 @@ from sparsefield.values.matrix import Matrix, Vector, as_matrix
 
 
 def dot(x: Any, y: Any) -> Any:
+    """The dot product of two vectors."""
     return as_matrix(x).dot(y)
 
 
 def cross(x: Any, y: Any) -> Any:
+    """x.cross(y)."""
     return as_matrix(x).cross(y)
 
 
 def length(x: Any) -> Any:
+    """The Euclidean length of a vector."""
     return as_matrix(x).norm()
 
 
 def distance(x: Any, y: Any) -> Any:
+    """The Euclidean distance between two points."""
     return (as_matrix(x) - y).norm()
 
 
 def normalize(v: Any) -> Matrix:
+    """A vector divided by its length."""
     return as_matrix(v).normalized()
 
 
 def determinant(m: Any) -> Any:
+    """The determinant of a matrix of up to 4x4."""
     return as_matrix(m).determinant()
 
 
 def inverse(mat: Any) -> Matrix:
+    """The inverse of a matrix of up to 4x4."""
     return as_matrix(mat).inverse()
 
 
@@ -60,6 +67,7 @@ def vdir(ang: Any) -> Matrix:
 
 
 def eye(n: int) -> Matrix:
+    """The n x n identity, of the default float type."""
     return Matrix.identity(float, n)
 
 

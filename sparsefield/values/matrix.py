@@ -96,14 +96,17 @@ class Matrix:
 
     @staticmethod
     def zero(dt: Any, n: int, m: int | None = None) -> Matrix:
+        """An n-vector, or an n x m matrix, of zeros."""
         return _filled(cast(0, resolve(dt)), shape_of(n, m))
 
     @staticmethod
     def one(dt: Any, n: int, m: int | None = None) -> Matrix:
+        """An n-vector, or an n x m matrix, of ones."""
         return _filled(cast(1, resolve(dt)), shape_of(n, m))
 
     @staticmethod
     def identity(dt: Any, n: int) -> Matrix:
+        """The n x n identity."""
         return Matrix.diag(n, cast(1, resolve(dt)))
 
     @staticmethod
@@ -121,6 +124,7 @@ class Matrix:
 
     @staticmethod
     def rows(rows: Any) -> Matrix:
+        """The matrix with these vectors as its rows."""
         matrix = Matrix(rows)
         if matrix.ndim != 2:
             raise TypeError("a matrix is stacked from a list of vectors; got a list of scalars")
@@ -128,6 +132,7 @@ class Matrix:
 
     @staticmethod
     def cols(cols: Any) -> Matrix:
+        """The matrix with these vectors as its columns."""
         return Matrix.rows(cols).transpose()
 
     @staticmethod
@@ -146,23 +151,28 @@ class Matrix:
 
     @staticmethod
     def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+        """An `ndarray` of n x m matrices."""
         from sparsefield.values.types import matrix
 
         return matrix(n, m, dtype).ndarray(shape)
 
     @property
     def n(self) -> int:
+        """The number of rows."""
         return self.shape[0]
 
     @property
     def m(self) -> int:
+        """The number of columns; 1 for a vector."""
         return self.shape[1] if len(self.shape) == 2 else 1
 
     @property
     def ndim(self) -> int:
+        """1 for a vector and 2 for a matrix."""
         return len(self.shape)
 
     def get_shape(self) -> Shape:
+        """(n,) for a vector, and (n, m) for a matrix."""
         return self.shape
 
     def values_read(self) -> list[Any]:
@@ -215,6 +225,7 @@ class Matrix:
                 self.entries[place] = scalar
 
     def fill(self, val: Any) -> None:
+        """Set every entry, in place."""
         self[(slice(None),) * self.ndim] = val
 
     __add__, __radd__ = _operators("add")
@@ -252,6 +263,7 @@ class Matrix:
         raise TypeError(f"{describe(self.shape)} is neither true nor false; use .any() or .all()")
 
     def cast(self, dtype: Any) -> Matrix:
+        """Each entry converted to `dtype`."""
         target = resolve(dtype)
         return self._map(lambda x: cast(x, target))
 
@@ -286,6 +298,7 @@ class Matrix:
         return self.values_read(), right.values_read()
 
     def dot(self, other: Any) -> Any:
+        """The dot product of two vectors."""
         return algebra.dot(*self._two_vectors(other, "dot"))
 
     def cross(self, other: Any) -> Any:
@@ -298,10 +311,12 @@ class Matrix:
         return Matrix.of([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], (3,))
 
     def outer_product(self, other: Any) -> Matrix:
+        """The matrix of self[i] * other[j]."""
         a, b = self._two_vectors(other, "outer_product", alike=False)
         return Matrix.of([x * y for x in a for y in b], (len(a), len(b)))
 
     def transpose(self) -> Matrix:
+        """The transpose. A vector has none."""
         if self.ndim == 1:
             raise TypeError("a vector has no transpose; use a.outer_product(b) or a.dot(b)")
         values, m = self.values_read(), self.m
@@ -315,30 +330,39 @@ class Matrix:
         return self.to_list()
 
     def trace(self) -> Any:
+        """The sum of the diagonal."""
         return algebra.fold("add", [row[i] for i, row in enumerate(self._square("trace"))])
 
     def determinant(self) -> Any:
+        """The determinant, up to 4x4."""
         return algebra.determinant(self._square("determinant", largest=4))
 
     def inverse(self) -> Matrix:
+        """The inverse, up to 4x4. A singular matrix gives infinities or NaN."""
         return Matrix.of(algebra.inverse(self._square("inverse", largest=4)), self.shape)
 
     def sum(self) -> Any:
+        """The sum of the entries."""
         return algebra.fold("add", self.values_read())
 
     def min(self) -> Any:
+        """The least entry."""
         return algebra.fold("min", self.values_read())
 
     def max(self) -> Any:
+        """The greatest entry."""
         return algebra.fold("max", self.values_read())
 
     def any(self) -> Any:
+        """Whether some entry is not zero."""
         return algebra.fold("or", [value != 0 for value in self.values_read()])
 
     def all(self) -> Any:
+        """Whether no entry is zero."""
         return algebra.fold("and", [value != 0 for value in self.values_read()])
 
     def norm_sqr(self) -> Any:
+        """The sum of the squares of the entries."""
         values = self.values_read()
         return algebra.dot(values, values)
 
@@ -356,10 +380,12 @@ class Matrix:
         return value * algebra.divide(1, _plus(value.norm(), eps))
 
     def to_list(self) -> list[Any]:
+        """The entries as a list, or as a list of rows."""
         values, m = self.values_read(), self.m
         return values if self.ndim == 1 else [values[i : i + m] for i in range(0, len(values), m)]
 
     def to_numpy(self) -> np.ndarray:
+        """A copy as an array. Not for a matrix computed in a kernel."""
         values = self.values_read()
         if any(isinstance(value, Scalar) for value in values):
             raise TypeError(

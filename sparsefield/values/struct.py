@@ -53,10 +53,12 @@ class Struct:
 
     @property
     def keys(self) -> list[str]:
+        """The members' names, in order."""
         return list(self.members)
 
     @property
     def items(self) -> list[tuple[str, Any]]:
+        """A list of (name, value) pairs."""
         return [(name, self.members[name]) for name in self.members]
 
     def to_dict(self) -> dict[str, Any]:
