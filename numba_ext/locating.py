@@ -128,7 +128,8 @@ class Locator(Writer):
     def _block(self, code: str, cell: TreeCell, allowed: Value = TRUE) -> tuple[Value, Value]:
         """The cell's block, and the part of its bounds check that finding the block does not cover.
 
-        The block's guard is made from the block's own coordinates, so that all its cells share it.
+        The block's guard is made from the block's own coordinates, so that all its cells share it. An
+        offset wraps within its block only along the axes that have several blocks.
         """
         level = cell.node.level
         holder = level.holder
@@ -140,9 +141,9 @@ class Locator(Writer):
         else:
             at = [_plain(term) for term in level.within(holder, self._terms(cell))]
             guard = self._all(self._inside(at, [constant(extent) for extent in holder.shape]))
-            rest = self._all(
-                [ok for axis, ok in zip(level.axes, cell.inside, strict=True) if axis not in holder.axes]
-            )
+            split = {axis for axis, extent in zip(holder.axes, holder.shape, strict=True) if extent > 1}
+            pairs = zip(level.axes, cell.inside, strict=True)
+            rest = self._all([ok for axis, ok in pairs if axis not in split])
         if code == "activate":
             guard = self._all([guard, rest, allowed])
         block = self.emit(code, i64, cell.tree, guard, *at, attribute=cell.node._replace(level=holder))

@@ -37,6 +37,40 @@ def test_a_store_outside_a_field_is_skipped_and_reported(index):
     assert x.to_numpy().tolist() == [1, 0, 9, 0] and not neighbour.to_numpy().any()
 
 
+@pytest.mark.parametrize("is_optimising", [True, False])
+@pytest.mark.parametrize(
+    "path",
+    [
+        [("pointer", sf.ij, (1, 1)), ("dense", sf.ij, (9, 8))],
+        [("pointer", sf.ij, (3, 1)), ("dense", sf.ij, (3, 8))],
+        [("pointer", sf.i, 3), ("bitmasked", sf.ij, (3, 8))],
+        [("dense", sf.ij, (1, 2)), ("pointer", sf.ij, (1, 2)), ("bitmasked", sf.ij, (9, 2))],
+        [("pointer", sf.ij, (1, 2)), ("pointer", sf.ij, (3, 1)), ("dense", sf.ij, (3, 4))],
+        [("pointer", sf.i, 1), ("dense", sf.i, 9), ("dynamic", sf.j, 8)],
+    ],
+)
+def test_an_index_far_outside_touches_nothing_however_the_axes_are_split(init, path, is_optimising):
+    init(out_of_bounds="zero", advanced_optimization=is_optimising)
+    x, node = sf.field(sf.i32), sf.root
+    for kind, axes, sizes in path:
+        node = getattr(node, kind)(axes, sizes)
+    node.place(x)
+    x.from_numpy(np.ones((9, 8), np.int32))
+
+    @sf.jit
+    def touch(i: int, j: int) -> int:
+        seen = x[i, j] + sf.is_active(node, [i, j])
+        for k in range(4):
+            seen += x[i, j + k] + x[i + k, j]
+        x[i, j] += 1
+        return seen
+
+    for far in (2**30 + 5, -(2**30), 2**24):
+        assert touch(far, 0) == touch(0, far) == touch(far, far) == 0
+    assert (x.to_numpy() == 1).all()
+    assert touch(0, 0) == 10
+
+
 def test_each_axis_of_an_array_is_checked_in_a_parallel_loop():
     @sf.jit
     def shifted(a, out):
