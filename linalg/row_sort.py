@@ -57,35 +57,34 @@ def _sort_by_rank(cols: Any, values: Any, start: Any, count: Any, keys: Any, spa
 def sum_few(cols: Any, values: Any, begin: Any, start: Any, stop: Any, keys: Any, spare: Any, t: Any) -> Any:
     """Sort at most `LANES` triplets into distinct entries from `begin` on; return where those end.
 
-    Ties keep their order, so duplicates are summed as they came. `LANES` columns are read in any case.
+    A key is a column and a lane, so duplicates are summed as they came. `LANES` values are read in any case.
     """
     count = i32(stop - start)
-    lanes = Vector([i32(cols[start + lane] * LANES + lane) for lane in static(range(LANES))])
-    for lane in static(range(LANES)):
-        keys[t, lane] = lanes[lane]
-    ranks = Vector.zero(i32, LANES)
-    other = 0
-    while other < count and keys[t, other] >= 0:
-        ranks += cast(lanes > keys[t, other], i32)
-        other += 1
-    for lane in static(range(LANES)):
-        keys[t, RANKS + lane] = ranks[lane]
-    # Both loops read a step early, so that no load waits for the address of the store before it.
-    coming = keys[t, RANKS]
-    for k in range(count):
-        rank = coming
-        coming = keys[t, RANKS + k + 1]
-        keys[t, rank] = cols[start + k]
-        spare[t, rank] = values[start + k]
+    ordered = Vector([i32(i32.max) for _ in static(range(LANES))])
+    lane = i32(0)
+    # No column is negative: the second test leaves LLVM the lanes to vectorise, and not this loop.
+    while lane < count and cols[start + lane] >= 0:
+        # Inserting into a sorted vector takes a shift, a maximum and a minimum.
+        key = i32(cols[start + lane] * LANES + lane)
+        shifted = Vector([i32(0)] + [ordered[k] for k in static(range(LANES - 1))])
+        ordered = min(ordered, max(shifted, key))
+        lane += 1
+    own = Vector([values[start + k] for k in static(range(LANES))])
+    for k in static(range(LANES)):
+        keys[t, k] = ordered[k]
+    for k in static(range(LANES)):
+        spare[t, k] = own[k]
     end = i64(begin)
     col = i32(-1)
+    # Each key is read a step early, so that no load waits for the address of the store before it.
     coming = keys[t, 0]
     total = cast(0, values.dtype)
     for k in range(count):
-        is_new = coming != col
-        col = coming
+        value = spare[t, coming % LANES]
+        is_new = coming // LANES != col
+        col = i32(coming // LANES)
         coming = keys[t, k + 1]
-        total = select(is_new, spare[t, k], total + spare[t, k])
+        total = select(is_new, value, total + value)
         end += i64(is_new)
         cols[end - 1] = col
         values[end - 1] = total
