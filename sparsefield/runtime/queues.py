@@ -14,8 +14,8 @@ from sparsefield.frontend.func import hot
 from sparsefield.runtime.context import QUEUES, THREADS
 
 _QUEUE, _ROW_GAP = 24, 128
-# A queue that has grown beyond this many bytes gives its memory back once it is drained.
-_KEPT = 16 << 20
+# The most bytes that one thread's queues keep once they are drained. Fresh pages cost half as much again.
+_KEPT = 128 << 20
 
 
 def table_bytes(threads: int) -> int:
@@ -54,7 +54,7 @@ def filled(_: None, context: int, sender: int, owner: int) -> int:
 def clear(_: None, context: int, sender: int, owner: int) -> int:
     queue = _queue(context, sender, owner)
     raw.store(i64, queue + NEXT, raw.load(i64, queue + START))
-    if raw.load(i64, queue + END) - raw.load(i64, queue + START) > _KEPT:
+    if raw.load(i64, queue + END) - raw.load(i64, queue + START) > _KEPT // threads(None, context):
         raw.extern("free", raw.load(i64, queue + START))
         raw.zero(queue, _QUEUE)
     return 0
