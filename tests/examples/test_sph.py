@@ -18,7 +18,7 @@ def test_water_at_rest_has_hydrostatic_pressure(example):
     water.advance(2.0)  # Until the sound waves have died down: their phase follows the threads' order.
     y, pressure = water.x.to_numpy()[:, 1], water.pressure.to_numpy()
     bulk = (0.08 < y) & (y < 0.28)
-    # At this spacing the smoothed gradient is 8% too weak, and the pressure makes up for it.
+    # At this coarse spacing the settled slope is about 8% too steep.
     assert_allclose(np.polyfit(y[bulk], pressure[bulk], 1)[0], -example.GRAVITY, rtol=0.15)
     floor = (example.SOUND_SPEED / water.spacing) ** 2 * np.maximum(water.spacing / 2 - y, 0)
     assert_allclose(floor.mean(), example.GRAVITY, rtol=0.05)
