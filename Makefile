@@ -24,6 +24,7 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy -p sparsefield
+	.venv/bin/lint-imports --no-cache
 
 # One library's failure does not stop the others. Status 5 means that ARGS left a library no case.
 bench: .venv-bench/.peers | $(RESULTS)

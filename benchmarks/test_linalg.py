@@ -131,7 +131,7 @@ def test_element_solve(library, program, measure, scale, timed):
 def forgetting(library):
     """A function after which a new solver must analyse its pattern again."""
     if library.name == "sparsefield":
-        from sparsefield.linalg.recent_patterns import forget
+        from sparsefield.linalg.direct.recent_patterns import forget
 
         return forget
     return None

@@ -1,11 +1,11 @@
 """Sparse matrices: assembly from kernels, arithmetic, and direct and iterative solvers."""
 
-from sparsefield.linalg.builder import SparseMatrixBuilder
-from sparsefield.linalg.iterative import IterativeResult, SparseCG, bicgstab, cg, minres
+from sparsefield.linalg.assembly.builder import SparseMatrixBuilder
+from sparsefield.linalg.assembly.unknowns import Unknowns
+from sparsefield.linalg.direct.solver import SparseSolver
+from sparsefield.linalg.iterative.matrix_free import LinearOperator, MatrixFreeBICGSTAB, MatrixFreeCG
+from sparsefield.linalg.iterative.solvers import IterativeResult, SparseCG, bicgstab, cg, minres
 from sparsefield.linalg.matrix import SparseMatrix, mmread
-from sparsefield.linalg.matrix_free import LinearOperator, MatrixFreeBICGSTAB, MatrixFreeCG
-from sparsefield.linalg.solver import SparseSolver
-from sparsefield.linalg.unknowns import Unknowns
 
 __all__ = [
     "IterativeResult",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import os
 import threading
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import scipy.linalg.cython_blas
 import threadpoolctl
 
+from sparsefield import platform
 from sparsefield.dtypes import i32
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
@@ -48,7 +48,7 @@ class _SingleThreaded:
         self._libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
         self._counts: list[int] = []
         self._restart()
-        os.register_at_fork(after_in_child=self._restart)
+        platform.at_fork(after_in_child=self._restart)
 
     def _restart(self) -> None:
         self._lock, self._users = threading.Lock(), 0

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import DataType, as_dtype, f32, f64
-from sparsefield.linalg import csr as storage
-from sparsefield.linalg import host_algebra, matrix_market
-from sparsefield.linalg.csr import Csr, array_module, device_is_current, float_type, move
+from sparsefield.linalg.csr import host_algebra, matrix_market
+from sparsefield.linalg.csr import storage as storage
+from sparsefield.linalg.csr.storage import Csr, array_module, device_is_current, float_type, move
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
 
 PICKLE_VERSION = 1
@@ -107,7 +107,7 @@ class SparseMatrix:
 
     def build_from_ndarray(self, triplets: Any) -> None:
         """Replace the entries by the sum of `triplets`, an array of (row, column, value)."""
-        from sparsefield.linalg.builder import SparseMatrixBuilder
+        from sparsefield.linalg.assembly.builder import SparseMatrixBuilder
 
         array = move(plain_array(triplets, "triplets"), on_device=False)
         if array.size % 3:
@@ -295,7 +295,7 @@ def mmread(filename: str | os.PathLike[str], dtype: Any = f64) -> SparseMatrix:
 def algebra(on_device: bool) -> Any:
     """The module that does arithmetic on one side."""
     if on_device:
-        from sparsefield.linalg import device_algebra
+        from sparsefield.linalg.csr import device_algebra
 
         return device_algebra
     return host_algebra

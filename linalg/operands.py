@@ -9,7 +9,7 @@ import numpy as np
 from sparsefield.dtypes import as_dtype
 from sparsefield.fields.field import Field, MatrixField
 from sparsefield.fields.ndarray import Ndarray, ndarray
-from sparsefield.linalg.csr import array_module, move
+from sparsefield.linalg.csr.storage import array_module, move
 
 
 def element_shape(field: Field) -> tuple[int, ...]:

@@ -31,6 +31,7 @@ from sparsefield.frontend.markers import (
     template,
 )
 from sparsefield.frontend.markers import hint as block_local
+from sparsefield.routines.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from sparsefield.runtime import profiler
 from sparsefield.runtime.kernel import data_oriented, jit
 from sparsefield.runtime.lifecycle import init, reset, sync
@@ -59,7 +60,6 @@ from sparsefield.types import (
     uint32,
     uint64,
 )  # fmt: skip
-from sparsefield.values.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from sparsefield.values.functions import (
     abs,
     acos,

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import platform
 import sys
 from importlib.metadata import version
 
 import sparsefield
+from sparsefield.platform import available_cores, host_features
 from sparsefield.runtime import cache
 from sparsefield.runtime.cuda import Driver
-from sparsefield.runtime.loader import host_features
-from sparsefield.settings import available_cores
 
 
 def _gpu() -> str:
@@ -42,7 +40,7 @@ def main() -> None:
     else:
         facts = {
             "sparsefield": sparsefield.__version__,
-            "python": platform.python_version(),
+            "python": sys.version.split()[0],
             **{package: version(package) for package in ("numba", "llvmlite", "numpy", "scipy")},
             "cpu": f"{host_features()[1]}, {available_cores()} cores available",
             "gpu": _gpu(),

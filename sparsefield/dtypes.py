@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
 
 class DataType:
     """A scalar type such as `f32`. Calling it casts; NumPy accepts it wherever it takes a dtype."""
+
+    # Set by `values.functions`, which knows about vectors and about tracing.
+    cast: ClassVar[Callable[[Any, DataType], Any]]
 
     def __init__(self, name: str, numpy_name: str) -> None:
         self.name = name
@@ -35,9 +39,7 @@ class DataType:
         return (int(number) - self.min) % (1 << self.bits) + self.min
 
     def __call__(self, value: Any) -> Any:
-        from sparsefield.values.functions import cast
-
-        return cast(value, self)
+        return DataType.cast(value, self)
 
     def __repr__(self) -> str:
         return self.name
@@ -53,6 +55,8 @@ f32, f64 = (DataType(f"f{bits}", f"float{bits}") for bits in (32, 64))
 
 BY_NAME = {t.name: t for t in (u1, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64)}
 BY_NUMPY = {t.dtype: t for t in BY_NAME.values()}
+# What `int` and `float` stand for. `settings.install` keeps it current.
+defaults: dict[type, DataType] = {int: i32, float: f32}
 
 
 def as_dtype(given: Any) -> DataType:
@@ -60,9 +64,7 @@ def as_dtype(given: Any) -> DataType:
     if isinstance(given, DataType):
         return given
     if given is int or given is float:
-        from sparsefield.settings import current
-
-        return current().default_ip if given is int else current().default_fp
+        return defaults[given]
     if isinstance(given, str) and given in BY_NAME:
         return BY_NAME[given]
     if isinstance(given, type | np.dtype) and np.dtype(given) in BY_NUMPY:

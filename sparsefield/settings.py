@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
-from sparsefield.dtypes import DataType, f32, i32
+from sparsefield.dtypes import DataType, defaults, f32, i32
+from sparsefield.platform import available_cores
 
-
-def available_cores() -> int:
-    """How many cores this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+# The passes that `init(disabled_passes=...)` can turn off.
+SWITCHES = (
+    "demote",
+    "forward",
+    "lookups",
+    "stencil",
+    "hoist",
+    "promote",
+    "dead_stores",
+    "reduce",
+    "version",
+    "scatter",
+)
 
 
 class Settings(NamedTuple):
@@ -43,3 +50,4 @@ def current() -> Settings:
 def install(settings: Settings) -> None:
     global _current
     _current = settings
+    defaults.update({int: settings.default_ip, float: settings.default_fp})

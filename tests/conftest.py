@@ -11,8 +11,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import sparsefield as sf
+from sparsefield.numba_ext.ir.verifier import verify
+from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))
+AFTER_EACH_PASS.append(verify)
 
 _ALWAYS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=20, **_ALWAYS)

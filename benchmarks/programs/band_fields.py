@@ -9,10 +9,13 @@ import sparsefield as sf
 class Band:
     """`blocks` holds the coordinates of the band's blocks, in a grid of `side` blocks each way."""
 
-    def __init__(self, blocks: np.ndarray, side: int) -> None:
+    def __init__(self, blocks: np.ndarray, side: int, is_hashed: bool = False) -> None:
         self.corners = blocks * 8
         self.u, self.curvature = sf.field(sf.f32), sf.field(sf.f32)
-        self.node = sf.root.pointer(sf.ijk, side // 8).pointer(sf.ijk, 8)
+        if is_hashed:
+            self.node = sf.root.hash(sf.ijk, side)
+        else:
+            self.node = sf.root.pointer(sf.ijk, side // 8).pointer(sf.ijk, 8)
         for field in self.u, self.curvature:
             self.node.dense(sf.ijk, 8).place(field)
 

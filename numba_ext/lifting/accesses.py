@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64, u1
-from sparsefield.fields.layout import ravel
+from sparsefield.numba_ext.ir.locating import Locator, TreeCell
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Slot, Statement, Structure, Value, constant
 from sparsefield.numba_ext.lifting.frame import STATUS, Exit, Failure, LiftedRegion, Prologue, Unsupported
 from sparsefield.numba_ext.lifting.operands import ArrayView, FieldView, Operands, TreeOperand
-from sparsefield.numba_ext.locating import Locator, TreeCell
-from sparsefield.numba_ext.statements import TRUE, Access, Slot, Statement, Structure, Value, constant
-from sparsefield.numba_ext.stock.types import Location
+from sparsefield.numba_ext.types.handles import Location
+from sparsefield.values.positions import ravel
 
 # The label of the outermost loop, which every early ending leaves.
 NEST = 1

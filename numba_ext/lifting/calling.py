@@ -10,17 +10,17 @@ from numba.core import cgutils, types
 from numba.extending import models, register_model
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.frontend.program import CONTEXT, SITE_BASE
-from sparsefield.numba_ext import memory
-from sparsefield.numba_ext.cpu import CpuTarget
+from sparsefield.numba_ext.codegen import memory
+from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.numba_ext.codegen.lowering import Lowering
+from sparsefield.numba_ext.codegen.module import Module, type_of
+from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.numba_ext.lifting.frame import STARRED, STATUS, Exit, Failure, LiftedRegion
-from sparsefield.numba_ext.lowering import Lowering
-from sparsefield.numba_ext.module import Module, type_of
-from sparsefield.numba_ext.statements import Statement
-from sparsefield.numba_ext.stock.emitter import VALUES, WORD, Emitter, symbol
-from sparsefield.numba_ext.stock.registry import Planned, operation
-from sparsefield.numba_ext.stock.types import FieldType
-from sparsefield.runtime import faults
+from sparsefield.numba_ext.types.emitter import VALUES, WORD, Emitter, symbol
+from sparsefield.numba_ext.types.handles import FieldType
+from sparsefield.numba_ext.types.registry import Planned, operation
+from sparsefield.routines import faults
+from sparsefield.tracing.program import CONTEXT, SITE_BASE
 
 _FAST_FLAGS = {"reassoc", "contract", "nsz", "arcp"}
 _numbers = itertools.count()

@@ -15,11 +15,11 @@ import numba
 from numba.core import analysis, ir, types
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.statements import FALSE, Statement, Value, constant
 from sparsefield.numba_ext.lifting.accesses import NEST
 from sparsefield.numba_ext.lifting.expressions import Counting
 from sparsefield.numba_ext.lifting.frame import Exit, LiftedRegion, Unsupported
 from sparsefield.numba_ext.lifting.variables import Variables, assigned_in
-from sparsefield.numba_ext.statements import FALSE, Statement, Value, constant
 
 
 class Graph:

@@ -17,12 +17,12 @@ import numpy as np
 from numba.core import ir, types
 
 from sparsefield.dtypes import DataType, i64, u1
+from sparsefield.numba_ext.ir.statements import Value, constant
 from sparsefield.numba_ext.lifting.accesses import Accesses
 from sparsefield.numba_ext.lifting.frame import STARRED, Unsupported
 from sparsefield.numba_ext.lifting.operands import ArrayView, FieldView
-from sparsefield.numba_ext.statements import Value, constant
-from sparsefield.numba_ext.stock.emitter import symbol
-from sparsefield.numba_ext.stock.types import dtype_of
+from sparsefield.numba_ext.types.emitter import symbol
+from sparsefield.numba_ext.types.handles import dtype_of
 from sparsefield.values.scalar import NUMBERS
 
 _ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}

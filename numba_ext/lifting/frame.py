@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from numba.core import types
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.frontend.program import HEADER_WORDS
-from sparsefield.numba_ext.statements import TRUE, Region, Value, Writer, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Value, Writer, constant
+from sparsefield.tracing.program import HEADER_WORDS
 
 # How the nest ended: the number of one of its endings, counted from 1, or 0 if it declined to run.
 STATUS = HEADER_WORDS

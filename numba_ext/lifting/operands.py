@@ -9,10 +9,10 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType
-from sparsefield.fields.layout import layout_of
+from sparsefield.numba_ext.ir.statements import Value, constant
 from sparsefield.numba_ext.lifting.frame import Prologue, Unsupported
-from sparsefield.numba_ext.statements import Value, constant
-from sparsefield.numba_ext.stock.types import FieldType, dtype_of
+from sparsefield.numba_ext.types.handles import FieldType, dtype_of
+from sparsefield.routines.layout import layout_of
 
 
 class Operand:

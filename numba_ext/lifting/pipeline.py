@@ -14,14 +14,10 @@ from numba.core.compiler_machinery import AnalysisPass, FunctionPass, PassManage
 from numba.core.ir_utils import build_definitions, merge_adjacent_blocks
 
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.numba_ext import extension  # noqa: F401
 from sparsefield.numba_ext.lifting.calling import RegionType, run_region
 from sparsefield.numba_ext.lifting.control import Graph, Lifter
 from sparsefield.numba_ext.lifting.frame import Exit, LiftedRegion, Unsupported
-from sparsefield.numba_ext.pipeline import add_passes
-
-# A region is used only if one of the passes' notes on it has one of these words.
-_GAINS = ("forwarded", "hoisted", "promoted", "removed", "shared", "no activation")
+from sparsefield.numba_ext.passes.pipeline import add_passes
 
 
 def _lift_nests(state: Any) -> None:
@@ -51,7 +47,7 @@ class LiftNests(AnalysisPass):
         is_checked = state.flags.boundscheck if config.BOUNDSCHECK is None else config.BOUNDSCHECK
         if is_checked or state.func_ir.is_generator:
             return False
-        with deep_recursion():
+        with deep_recursion:
             _lift_nests(state)
         return True
 
@@ -125,7 +121,7 @@ class CallRegions(FunctionPass):
         for block in list(state.func_ir.blocks.values()):
             for region in list(block.find_insts(LiftedRegion)):
                 block.remove(region)
-                if any(gain in text for _, text, _ in region.notes for gain in _GAINS):
+                if region.has_gained:
                     _Splice(state, block).replace(region)
                     used.append(region)
         state.func_ir._definitions = build_definitions(state.func_ir.blocks)

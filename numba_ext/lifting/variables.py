@@ -11,11 +11,11 @@ from typing import Any
 
 from numba.core import ir, types
 
+from sparsefield.numba_ext.ir.statements import Slot, Value
 from sparsefield.numba_ext.lifting.expressions import Expressions
 from sparsefield.numba_ext.lifting.frame import Unsupported
 from sparsefield.numba_ext.lifting.operands import ArrayView, FieldView
-from sparsefield.numba_ext.statements import Slot, Value
-from sparsefield.numba_ext.stock.types import FieldType, dtype_of
+from sparsefield.numba_ext.types.handles import FieldType, dtype_of
 
 
 def assigned_in(blocks: Iterable[ir.Block]) -> Counter[str]:

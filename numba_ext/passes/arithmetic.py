@@ -11,11 +11,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from sparsefield.dtypes import i64, u1, u64
-from sparsefield.numba_ext.effects import form_of
-from sparsefield.numba_ext.statements import Statement, Value
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.statements import Form, Statement, Value
 from sparsefield.values import numbers
 
-Form = tuple[tuple[tuple[Value, int], ...], int]
 TERM_LIMIT = 12
 _FOLDED = frozenset("add sub mul min max and or xor lt le gt ge eq ne".split())
 _DIVISIONS = frozenset(("floordiv", "mod", "raw_div", "raw_mod"))

@@ -6,7 +6,8 @@ A test on data, such as a cut-off distance, is mispredicted too often to be wort
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.statements import MATH, PURE, Region, Statement, Writer
+from sparsefield.numba_ext.ir.statements import Region, Statement, Writer
+from sparsefield.tracing.operations import MATH, PURE
 
 _CHEAP = PURE - MATH - {"truediv", "floordiv", "mod", "raw_div", "raw_mod", "sqrt"} | {"get", "set"}
 _SIZE_LIMIT = 16

@@ -8,7 +8,7 @@ the counter itself, and counters that may be negative, are left alone.
 from __future__ import annotations
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext.statements import Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
 
 _LONGEST = 1 << 61
 

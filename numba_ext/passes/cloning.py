@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.statements import PURE, Statement, Value
+from sparsefield.numba_ext.ir.statements import Statement, Value
+from sparsefield.tracing.operations import PURE
 
 
 def copy_of(statement: Statement, replaced: dict[Any, Value]) -> Statement:
     """A copy whose results are added to `replaced`. Slots and labels are shared with the original."""
     result, args = statement.result, [replaced.get(arg, arg) for arg in statement.args]
-    copy = Statement(statement.code, result and result.dtype, args, statement.attribute, statement.site)
+    copy = Statement(
+        statement.code, result.dtype if result else None, args, statement.attribute, statement.site
+    )
     copy.flag, copy.remarks = statement.flag, statement.remarks
     if result is not None:
         copy.result.is_nullable = result.is_nullable

@@ -6,11 +6,9 @@ and so does every `while`, which may not end.
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, walk
 from sparsefield.numba_ext.passes.notes import note_what_remains
-from sparsefield.numba_ext.statements import ACCESSES, PURE, Region, Slot, Statement, Value, walk
-
-_REMOVABLE = PURE | {"load", "lookup", "length", "is_active", "get", "share"}
-_ADVICE = frozenset(("owns", "given", "same", "observe"))
+from sparsefield.tracing.operations import ACCESSES, ADVICE, REMOVABLE
 
 
 class _Sweep:
@@ -21,14 +19,14 @@ class _Sweep:
 
     def _is_dead(self, statement: Statement) -> bool:
         code = statement.code
-        if code in _REMOVABLE:
+        if code in REMOVABLE:
             return statement.result not in self.used
         if code == "set":
             return self.slots_read is not None and statement.attribute not in self.slots_read
         if statement.bodies:
             statement.bodies = tuple(self.body(body) for body in statement.bodies)
             return code != "while" and not any(statement.bodies)
-        return self.is_final and code in _ADVICE
+        return self.is_final and code in ADVICE
 
     def body(self, statements: list[Statement]) -> list[Statement]:
         kept = []
@@ -39,7 +37,7 @@ class _Sweep:
                 self.slots.add(statement.attribute)
             elif statement.code in ACCESSES:
                 if statement.code == "atomic" and statement.result not in self.used:
-                    statement.result = None
+                    statement.result = None  # type: ignore[assignment]
                 if self.is_final:
                     del statement.args[3 : len(statement.args) - (statement.code != "load")]
             statement.args = [arg if arg.same is None else arg.resolved() for arg in statement.args]
@@ -52,7 +50,7 @@ def live_values(body: list[Statement]) -> set[Value]:
     """The values that something with an effect depends on."""
     live: set[Value] = set()
     for statement in reversed(list(walk(body))):
-        if statement.code not in _REMOVABLE or statement.result in live:
+        if statement.code not in REMOVABLE or statement.result in live:
             live.update(statement.args)
     return live
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.effects import cell_of, is_opaque, may_leave, summarise
-from sparsefield.numba_ext.passes.notes import note
-from sparsefield.numba_ext.statements import Region, Statement
+from sparsefield.numba_ext.ir.effects import cell_of, may_leave, summarise
+from sparsefield.numba_ext.ir.statements import Region, Statement
+from sparsefield.numba_ext.passes.notes import gain
+from sparsefield.tracing.operations import OPAQUE
 
 
 class _Sweep:
@@ -28,7 +29,7 @@ class _Sweep:
         key = (space, *cell_of(store))
         time, guard = self.overwritten.get(key, (-1, None))
         if time > max(self.barrier, self.read.get(space, 0)) and guard is store.args[2]:
-            note(self.region, store, "store to {} removed: a later store overwrites it")
+            gain(self.region, store, "store to {} removed: a later store overwrites it")
             return True
         self.overwritten[key] = self.time, store.args[2]
         added.append(key)
@@ -54,7 +55,7 @@ class _Sweep:
                 self._nested(statement)
             elif statement.code in ("load", "atomic"):
                 self.read[statement.attribute.space] = self.time
-            elif statement.code == "leave" or is_opaque(statement):
+            elif statement.code == "leave" or statement.code in OPAQUE:
                 self.barrier = self.time
             kept.append(statement)
         for key in added:

@@ -11,22 +11,13 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.dtypes import DataType, i32, i64
-from sparsefield.fields.layout import align
-from sparsefield.frontend.program import CONTEXT, SHARE_LOOP, SITE_BASE
-from sparsefield.numba_ext.effects import summarise
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Region, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.cloning import copy_of
-from sparsefield.numba_ext.statements import (
-    PURE,
-    TRUE,
-    Access,
-    Region,
-    Statement,
-    Value,
-    Writer,
-    constant,
-    walk,
-)
-from sparsefield.runtime import queues
+from sparsefield.routines import append_queues
+from sparsefield.tracing.operations import PURE
+from sparsefield.tracing.program import CONTEXT, SHARE_LOOP, SITE_BASE
+from sparsefield.values.positions import align
 
 _ENTRY = Access(("queue",), "queue", None, 0, -1, False)
 
@@ -81,7 +72,7 @@ class _Queue:
         site = writer.emit(
             "add", i64, writer.emit("parameter", i64, attribute=(SITE_BASE, None)), constant(node.subject)
         )
-        entry = self._call(writer, queues.send, site, worker, key, constant(self.size))
+        entry = self._call(writer, append_queues.send, site, worker, key, constant(self.size))
         entry.is_nullable = True
         for value, (dtype, at) in self.places.items():
             stored = value if dtype is value.dtype else writer.emit("cast", dtype, value)
@@ -100,16 +91,16 @@ class _Queue:
 
     def draining(self) -> list[Statement]:
         top, shares = Writer([], self.append.site), Writer([], self.append.site)
-        top.emit("parallel", None, constant(0), self._call(top, queues.threads))
+        top.emit("parallel", None, constant(0), self._call(top, append_queues.threads))
         top.out[-1].holding(shares.out).flag = "heavy"
         begin, end = (shares.emit("share", i64, attribute=part) for part in ("begin", "end"))
         owner, owners = self._loop(shares, begin, end, label=SHARE_LOOP)
-        sender, senders = self._loop(owners, constant(0), self._call(owners, queues.threads))
-        start = self._call(senders, queues.start, sender, owner)
+        sender, senders = self._loop(owners, constant(0), self._call(owners, append_queues.threads))
+        start = self._call(senders, append_queues.start, sender, owner)
         offset, entries = self._loop(
-            senders, constant(0), self._call(senders, queues.filled, sender, owner), self.size
+            senders, constant(0), self._call(senders, append_queues.filled, sender, owner), self.size
         )
-        self._call(senders, queues.clear, sender, owner)
+        self._call(senders, append_queues.clear, sender, owner)
         replaced = {self.append.args[1]: TRUE}
         for value, (dtype, at) in self.places.items():
             loaded = entries.emit("load", dtype, start, offset, TRUE, attribute=_ENTRY._replace(at=at))

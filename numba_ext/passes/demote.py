@@ -11,10 +11,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from sparsefield.numba_ext.effects import form_of, summarise
-from sparsefield.numba_ext.passes.arithmetic import Form, combined, span
+from sparsefield.numba_ext.ir.effects import form_of, summarise
+from sparsefield.numba_ext.ir.statements import Form, Region, Statement, Value, Writer, walk
+from sparsefield.numba_ext.passes.arithmetic import combined, span
 from sparsefield.numba_ext.passes.notes import note
-from sparsefield.numba_ext.statements import ACCESSES, PURE, Region, Statement, Value, Writer, walk
+from sparsefield.tracing.operations import ACCESSES, PURE
 
 
 def _unwrapped(index: Value) -> tuple[Form, bool]:

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from sparsefield.numba_ext.effects import Effects, cell_of
+from sparsefield.numba_ext.ir.effects import Effects, cell_of
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, constant
 from sparsefield.numba_ext.passes.tracking import Tracker
-from sparsefield.numba_ext.statements import ACCESSES, TRUE, Region, Slot, Statement, Value, Writer, constant
+from sparsefield.tracing.operations import ACCESSES
 
 # Merging costs a slot for each cell and level of nesting, so large arms are left alone.
 _MERGE_LIMIT = 64

@@ -10,8 +10,9 @@ Stores never move here.
 from __future__ import annotations
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.effects import Bar, Effects, may_leave, summarise
-from sparsefield.numba_ext.statements import LOOPS, MATH, PURE, TRUE, Region, Statement, Value, Writer
+from sparsefield.numba_ext.ir.effects import Bar, Effects, may_leave, summarise
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Remark, Statement, Value, Writer
+from sparsefield.tracing.operations import LOOPS, MATH, PURE
 
 _GUARD = {"load": 2, "lookup": 1, "length": 1, "is_active": 1, "activate": 1, "mark": 1}
 _KINDS = {"load": "load", "activate": "activation", "mark": "activation"}
@@ -20,13 +21,13 @@ _KINDS = {"load": "load", "activate": "activation", "mark": "activation"}
 def _remark(statement: Statement, obstacle: str = "") -> None:
     """Say that the statement has left a loop, or what keeps it in one."""
     subject = f"{_KINDS.get(statement.code, 'lookup')} of {{}}"
-    moved = f"{subject} hoisted out of a loop"
+    moved = Remark(f"{subject} hoisted out of a loop", is_gain=True)
     if not obstacle:
         statement.remarks = (moved,)
-    elif moved in statement.remarks:
-        statement.remarks = moved, f"{subject} stays in the outer loop: {obstacle}"
+    elif any(remark.is_gain for remark in statement.remarks):
+        statement.remarks = moved, Remark(f"{subject} stays in the outer loop: {obstacle}")
     else:
-        statement.remarks = (f"{subject} stays in its loop: {obstacle}",)
+        statement.remarks = (Remark(f"{subject} stays in its loop: {obstacle}"),)
 
 
 def _obstacle(statement: Statement, effects: Effects) -> str:

@@ -7,9 +7,10 @@ activate on that level. A struct-for's own cell counts as activated if its loop 
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.effects import Effects
+from sparsefield.numba_ext.ir.effects import Effects
+from sparsefield.numba_ext.ir.statements import Region, Statement
 from sparsefield.numba_ext.passes.tracking import Tracker
-from sparsefield.numba_ext.statements import LOOPS, Region, Statement
+from sparsefield.tracing.operations import LOOPS
 
 _NOTES = {
     "lookup": "lookup of {} shared",

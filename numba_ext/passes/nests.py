@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from sparsefield.numba_ext.effects import Bar, may_leave, summarise
-from sparsefield.numba_ext.statements import ACCESSES, LOOPS, Region, Statement, Value
+from sparsefield.numba_ext.ir.effects import Bar, may_leave, summarise
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
+from sparsefield.tracing.operations import ACCESSES, LOOPS
 
 
 class Nest:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.statements import LOOPS, Region, Statement
+from sparsefield.numba_ext.ir.statements import Region, Statement
+from sparsefield.tracing.operations import LOOPS
 
 
 def note(region: Region, statement: Statement, text: str) -> None:
@@ -11,11 +12,17 @@ def note(region: Region, statement: Statement, text: str) -> None:
         region.note(statement, text)
 
 
+def gain(region: Region, statement: Statement, text: str) -> None:
+    """Report that an access has been saved."""
+    region.has_gained |= getattr(statement.attribute, "subject", -1) >= 0
+    note(region, statement, text)
+
+
 def note_what_remains(region: Region, body: list[Statement], is_in_loop: bool = False) -> None:
     """The remarks on the statements that are left. The checked copy of a loop is only a fallback."""
     for statement in body:
         for remark in statement.remarks:
-            note(region, statement, remark)
+            (gain if remark.is_gain else note)(region, statement, remark.text)
         if is_in_loop and statement.code == "check" and statement.attribute[0] == "index":
             region.notes[statement.site, "index of {} is still checked in a loop", statement.attribute[1]] = (
                 None

@@ -11,10 +11,10 @@ from collections import defaultdict
 from typing import Any
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.effects import cell_of
+from sparsefield.numba_ext.ir.effects import cell_of
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Region, Remark, Slot, Statement, Writer, constant
 from sparsefield.numba_ext.passes.nests import Nest, for_each_nest
-from sparsefield.numba_ext.passes.notes import note
-from sparsefield.numba_ext.statements import FALSE, TRUE, Region, Slot, Statement, Writer, constant
+from sparsefield.numba_ext.passes.notes import gain
 
 
 def _model(nest: Nest, accesses: list[Statement]) -> Statement | None:
@@ -89,12 +89,12 @@ def promote(region: Region) -> None:
                     cells[cell_of(access)].append(access)
             for group in cells.values():
                 if not obstacle and (model := _model(nest, group)):
-                    note(region, model, "cell of {} promoted to a register across a loop")
+                    gain(region, model, "cell of {} promoted to a register across a loop")
                     _promote(nest, model, group)
                     continue
                 reason = obstacle or "its store may be skipped, and must activate or test it first"
                 for access in group:
                     if access.code == "store":
-                        access.remarks = (f"store to {{}} stays in its loop: {reason}",)
+                        access.remarks = (Remark(f"store to {{}} stays in its loop: {reason}"),)
 
     for_each_nest(region, visit)

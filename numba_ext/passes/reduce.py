@@ -11,8 +11,8 @@ from collections import defaultdict
 from typing import Any
 
 from sparsefield.dtypes import DataType, u1
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant
 from sparsefield.numba_ext.passes.nests import Nest, for_each_nest
-from sparsefield.numba_ext.statements import Region, Slot, Statement, Value, Writer, constant
 
 
 def only_accumulates(accesses: list[Statement]) -> bool:

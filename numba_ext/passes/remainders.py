@@ -7,9 +7,9 @@ each axis, instead of each keeping a long sum of its own in a register.
 from __future__ import annotations
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext.passes.arithmetic import Form, combined, wide_form
+from sparsefield.numba_ext.ir.statements import Form, Region, Statement, Value
+from sparsefield.numba_ext.passes.arithmetic import combined, wide_form
 from sparsefield.numba_ext.passes.simplify import Simplifier
-from sparsefield.numba_ext.statements import Region, Statement, Value
 
 
 class _Folder(Simplifier):

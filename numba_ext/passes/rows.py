@@ -7,7 +7,8 @@ plain loads and stores is kept from being unrolled, since LLVM vectorises the lo
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.statements import PURE, Region, Statement, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, constant, walk
+from sparsefield.tracing.operations import PURE
 
 _SHORT = range(8, 65)
 _PLAIN = PURE | {"load", "store", "get", "set", "if"}

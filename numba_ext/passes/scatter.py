@@ -2,7 +2,7 @@
 
 Sound where every access to the space in the loop is an atomic add with an unused result, and nothing
 may deactivate: no thread can tell when the sums arrive. Activation still happens at once, in the real
-tree. The device keeps its native atomics. See `runtime.private` for the tables.
+tree. The device keeps its native atomics. See `routines.scatter_tables` for the tables.
 """
 
 from __future__ import annotations
@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from sparsefield.numba_ext.effects import summarise
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.statements import Region, Statement, walk
 from sparsefield.numba_ext.passes.reduce import only_accumulates
-from sparsefield.numba_ext.statements import ACCESSES, Region, Statement, walk
+from sparsefield.tracing.operations import ACCESSES
 
 
 def _reason(loop: Statement, accesses: list[Statement]) -> str:

@@ -11,22 +11,23 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType, i32, i64, u1
-from sparsefield.frontend.program import SHARE_LOOP
-from sparsefield.numba_ext.effects import form_of
-from sparsefield.numba_ext.locating import SMALL_SHIFT
-from sparsefield.numba_ext.passes import arithmetic
-from sparsefield.numba_ext.passes.arithmetic import Form, combined, span, wide_form
-from sparsefield.numba_ext.statements import (
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.locating import SMALL_SHIFT
+from sparsefield.numba_ext.ir.statements import (
     FALSE,
-    PURE,
     TRUE,
     Access,
+    Form,
     Region,
     Statement,
     Structure,
     Value,
     constant,
 )
+from sparsefield.numba_ext.passes import arithmetic
+from sparsefield.numba_ext.passes.arithmetic import combined, span, wide_form
+from sparsefield.tracing.operations import PURE
+from sparsefield.tracing.program import SHARE_LOOP
 
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _FAR = 1 << 200

@@ -8,8 +8,9 @@ the inner one is left with no branch to keep it from vectorising.
 from __future__ import annotations
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.arithmetic import wide_form
-from sparsefield.numba_ext.statements import PURE, Region, Statement, Value, Writer, constant, walk
+from sparsefield.tracing.operations import PURE
 
 
 def _tests(statement: Statement, comparison: str) -> bool:

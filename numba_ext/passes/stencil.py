@@ -13,9 +13,9 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.dtypes import i64, u1
-from sparsefield.numba_ext.effects import form_of, summarise
+from sparsefield.numba_ext.ir.effects import form_of, summarise
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, constant
 from sparsefield.numba_ext.passes.cloning import recomputed
-from sparsefield.numba_ext.statements import TRUE, Region, Statement, Value, Writer, constant
 
 
 class _Resolver:
@@ -59,7 +59,7 @@ class _Resolver:
         node = lookup.attribute
         atoms = {atom: self._loop_of(atom) for value in lookup.args[2:] for atom, _ in form_of(value)[0]}
         loops = {atom: self.loops.index(loop) for atom, loop in atoms.items() if loop}
-        if node.level.kind != "pointer" or not 0 < len(loops) <= 3:
+        if not node.level.kind.has_blocks or not 0 < len(loops) <= 3:
             return
         effects = self.loops[min(loops.values())].effects
         if effects.clears(node.group) or (node.group, node.level.number) in effects.moved:

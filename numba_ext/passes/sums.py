@@ -7,7 +7,7 @@ a loop needs it to vectorise.
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.statements import Region, Value, walk
+from sparsefield.numba_ext.ir.statements import Region, Value, walk
 
 _CARRYING = frozenset(("add", "sub", "mul", "select"))
 

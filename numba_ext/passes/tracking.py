@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.effects import Effects, summarise
+from sparsefield.numba_ext.ir.effects import Effects, summarise
+from sparsefield.numba_ext.ir.statements import Region, Statement
 from sparsefield.numba_ext.passes.dead_code import live_values
-from sparsefield.numba_ext.passes.notes import note
+from sparsefield.numba_ext.passes.notes import gain
 from sparsefield.numba_ext.passes.simplify import Simplifier
-from sparsefield.numba_ext.statements import ACCESSES, LOOPS, Region, Statement
+from sparsefield.tracing.operations import ACCESSES, LOOPS
 
 EVERYTHING = "everything"
 _NO_SPOILERS = ACCESSES | {"check", "get", "set", "lookup"}
@@ -30,7 +31,7 @@ class Tracker(Simplifier):
     def report(self, statement: Statement, text: str) -> None:
         """Say why a statement goes, unless it would have gone anyway as unused."""
         if statement.code in ("activate", "mark") or statement.result in self.live:
-            note(self.region, statement, text)
+            gain(self.region, statement, text)
 
     def tick(self) -> int:
         self.time += 1

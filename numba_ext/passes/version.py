@@ -10,14 +10,16 @@ since they would usually fail the test.
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from sparsefield.dtypes import i64, u1
-from sparsefield.numba_ext.effects import form_of
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.arithmetic import span
 from sparsefield.numba_ext.passes.cloning import copy_of
 from sparsefield.numba_ext.passes.simplify import simplify
-from sparsefield.numba_ext.statements import PURE, TRUE, Region, Statement, Value, Writer, constant, walk
+from sparsefield.tracing.operations import PURE
 
 # Larger loops are not copied: their checks cost little beside the rest, and compile time would double.
 SIZE_LIMIT = 1500
@@ -64,7 +66,8 @@ class _Test:
             return begin and end and (begin[0], self._sum([(end[1], 1)], -1))
         if source.code == "floordiv" and (source.args[1].constant or 0) > 0 and value.dtype is i64:
             ends = self.interval(source.args[0])
-            return ends and tuple(self.writer.emit("floordiv", i64, end, source.args[1]) for end in ends)
+            divided = partial(self.writer.emit, "floordiv", i64)
+            return ends and (divided(ends[0], source.args[1]), divided(ends[1], source.args[1]))
         if value.form is None or max(map(abs, span(value.form))) > _SAFE:
             return None
         parts = [(ends, factor) for atom, factor in value.form[0] if (ends := self.interval(atom))]

@@ -1,1 +1,1 @@
-"""Fields: the node tree, its layout in memory, and the routines that change it."""
+"""Fields and trees as Python objects."""

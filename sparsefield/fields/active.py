@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.fields import bulk, single, sparsity, sweeps
+from sparsefield.fields import bulk, bulk_kernels, one_cell, sparsity
 from sparsefield.fields.field import Field, StructField
-from sparsefield.fields.layout import Level, ravel, unravel
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.tree import Tree
+from sparsefield.routines.kinds import KINDS
+from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
+from sparsefield.values.positions import ravel, unravel
 from sparsefield.values.scalar import tracing
 
 
 def count(tree: Tree, level: Level) -> int:
     anchor = level.anchor
-    anchors = 1 if anchor.is_root else sweeps.count(tree, anchor.number)
+    anchors = 1 if anchor.is_root else bulk_kernels.count(tree, anchor.number)
     return int(anchors * prod(level.ratios(anchor)))
 
 
@@ -28,7 +30,7 @@ def positions(tree: Tree, level: Level) -> np.ndarray:
         return np.arange(prod(level.shape), dtype=np.int64)
     with launching:
         found = np.empty(count(tree, level), np.int64)
-        sweeps.list_positions(tree, level.number, found)
+        bulk_kernels.list_positions(tree, level.number, found)
     found.sort()
     return found
 
@@ -37,7 +39,7 @@ def gather(field: Field, wanted: np.ndarray) -> Any:
     if isinstance(field, StructField):
         return {name: gather(field.get_member_field(name), wanted) for name in field.keys}
     values = np.empty((len(wanted), len(field.components)), field.dtype.dtype)
-    sweeps.gather(field, wanted, values)
+    bulk_kernels.gather(field, wanted, values)
     return values.reshape(len(wanted), *bulk.element_shape(field))
 
 
@@ -62,7 +64,7 @@ def _positions_of(field: Field, given: Any) -> np.ndarray:
         )
     wrong = ((indices < field.offset) | (indices >= np.add(field.shape, field.offset))).any(axis=1)
     if wrong.any():
-        single.checked(indices[wrong.argmax()].tolist(), field.shape, field.offset, field.name)
+        one_cell.checked(indices[wrong.argmax()].tolist(), field.shape, field.offset, field.name)
     coordinates = list((indices.astype(np.int64) - field.offset).T)
     return np.zeros(len(indices), np.int64) + ravel(coordinates, field.shape)
 
@@ -74,17 +76,17 @@ def from_sparse(whole: Field, indices: Any, values: Any) -> None:
     # The last of several values for one cell wins, whichever thread is faster.
     distinct, from_end = np.unique(given[::-1], return_index=True)
     for field, table in tables:
-        sweeps.scatter(field, distinct, table[len(given) - 1 - from_end])
+        bulk_kernels.scatter(field, distinct, table[len(given) - 1 - from_end])
 
 
 def lengths(field: Field) -> np.ndarray:
     level = field.snode.level
-    if level.kind != "dynamic":
+    if not level.kind.is_list:
         raise TypeError("only a field under a dynamic node has lengths")
     if not level.parent.shape:
         return np.array(sparsity.length(field, ()))
     result = np.zeros(level.parent.shape, np.int64)
-    sweeps.lengths(field, result)
+    bulk_kernels.lengths(field, result)
     return result
 
 
@@ -94,10 +96,10 @@ def deactivate_under(node: SNode) -> None:
         return
     if kind != "root":
         node.tree.ready()
-    if kind in ("root", "dense", "place"):
+    if kind not in KINDS or not KINDS[kind].is_sparse:
         for child in node._children():
             deactivate_under(child)
-    elif kind == "dynamic" and not node.level.parent.shape:
+    elif KINDS[kind].is_list and not node.level.parent.shape:
         sparsity.deactivate(node, ())
     else:
-        sweeps.clear(node.tree, node.level.number)
+        bulk_kernels.clear(node.tree, node.level.number)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.fields import sweeps
+from sparsefield.fields import bulk_kernels
 from sparsefield.fields.elements import converted
 from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.views import packed_view, tiled_view
@@ -69,7 +69,7 @@ def fill(field: Field, value: Any) -> None:
         scalars = [c.dtype.dtype.type(s) for c, s in zip(field.components, scalars, strict=True)]
     remaining = iter(scalars)
     for part in parts(field):
-        sweeps.fill(part, tuple(next(remaining) for _ in part.components))
+        bulk_kernels.fill(part, tuple(next(remaining) for _ in part.components))
 
 
 def copy(target: Field, source: Field) -> None:
@@ -83,10 +83,10 @@ def copy(target: Field, source: Field) -> None:
     if getattr(target, "keys", None) != getattr(source, "keys", None):
         raise ValueError(f"cannot copy {source.element_type} to {target.element_type}: their members differ")
     if len(parts(target)) == len(parts(source)) == 1:
-        sweeps.copy(target, source)
+        bulk_kernels.copy(target, source)
     else:
         for pair in zip(target._scalars, source._scalars, strict=True):
-            sweeps.copy(*pair)
+            bulk_kernels.copy(*pair)
 
 
 def _goes_by_scalars(field: Field) -> bool:
@@ -103,7 +103,7 @@ def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
         array = np.stack([to_numpy(part) for part in field._scalars], axis=-1)
     else:
         array = np.zeros((*field.shape, len(field.components)), field.dtype.dtype)
-        sweeps.to_array(field, array)
+        bulk_kernels.to_array(field, array)
     element = element_shape(field)
     if element and element[0] == len(field.components):
         element = (element[0], 1) if keep_dims else element[:1]
@@ -119,4 +119,4 @@ def from_numpy(whole: Field, given: Any) -> None:
             for entry, part in enumerate(field._scalars):
                 from_numpy(part, array[..., entry])
         else:
-            sweeps.from_array(field, array)
+            bulk_kernels.from_array(field, array)

@@ -8,7 +8,7 @@ from typing import Any
 from sparsefield.errors import NotOffered
 from sparsefield.fields.field import Component, Field, field_of
 from sparsefield.fields.nodes import AXIS_LIMIT, Axis, SNode, integers, root
-from sparsefield.values.types import MatrixType, as_element_type, leaf_dtypes
+from sparsefield.values.types import CompoundType, MatrixType, as_element_type, leaf_dtypes
 
 
 class Layout(enum.Enum):
@@ -71,6 +71,9 @@ def like(model: Field, dtype: Any = None) -> Field:
     above: Any = model.snode
     for level in reversed([above.parent(n).declaration for n in range(1, len(above.level.path))]):
         along, sizes = [Axis(axis) for axis, _ in level.split], [size for _, size in level.split]
-        node = getattr(node, level.kind)(along, sizes, *[level.chunk][: level.kind == "dynamic"])
+        node = getattr(node, level.kind)(along, sizes, *[level.chunk][: level.is_list])
     node.place(made, offset=model.offset)
     return made  # type: ignore[no-any-return]
+
+
+CompoundType.make_field = field

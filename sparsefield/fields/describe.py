@@ -6,7 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from sparsefield.dtypes import i64
-from sparsefield.fields.layout import CAPACITY, COUNT, FREE
+from sparsefield.routines.offsets import CAPACITY, COUNT, FREE
 from sparsefield.runtime.backend import launching
 
 if TYPE_CHECKING:
@@ -37,12 +37,14 @@ def stats(node: SNode) -> Stats:
         tree, level = node.tree, node.level
         tree.collect()
         blocks, in_use, spare = 0, count(tree, level.parent) * level.size, 0
-        for pool, size in (pool for inner in level.descendants() for pool in inner.pools):
+        for inner, number in ((under, k) for under in level.descendants() for k in range(len(under.pools))):
+            pool, size = inner.pools[number]
             taken, room, free = (
                 tree.memory.load(i64, tree.address + pool + at) for at in (COUNT, CAPACITY, FREE)
             )
             live = min(taken, room) - max(free, 0)
-            blocks, in_use, spare = blocks + live, in_use + live * size, spare + max(free, 0) * size
+            blocks += live * (number < inner.kind.counted_pools(inner))
+            in_use, spare = in_use + live * size, spare + max(free, 0) * size
         return Stats(prod(level.shape), count(tree, level), blocks, in_use, spare)
 
 

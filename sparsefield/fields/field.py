@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield import door
 from sparsefield.dtypes import DataType
 from sparsefield.errors import NotOffered
-from sparsefield.fields import single
+from sparsefield.fields import one_cell, references
 from sparsefield.fields.elements import PLAIN, converted, element_in
-from sparsefield.fields.layout import Place
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.tree import Tree
 from sparsefield.frontend import access
-from sparsefield.frontend.program import state
+from sparsefield.frontend.storage import Cells, FieldStorage
 from sparsefield.frontend.variables import overwrite
+from sparsefield.routines.level import Place
+from sparsefield.tracing.program import state
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
 
 _MOST_CELLS_PRINTED = 1 << 24
@@ -53,7 +55,7 @@ class Component:
         return reduce_component(self)
 
 
-class Field:
+class Field(FieldStorage):
     """Made by `field`, `Vector.field`, `Matrix.field` or `Struct.field`."""
 
     def __init__(self, element_type: Any, components: list[Component], name: str = "") -> None:
@@ -97,27 +99,30 @@ class Field:
         return [ScalarField(component.dtype, [component]) for component in self.components]
 
     def __getitem__(self, key: Any) -> Any:
-        if self.snode.parent().declaration.kind == "dynamic":  # type: ignore[union-attr]
+        if self.snode.parent().declaration.is_list:  # type: ignore[union-attr]
             index = access.flat_index(key)
             if len(index) + 1 == len(self.shape):
                 return _module("sparsity").List(self, index)
         if state.program is not None:
-            return access.subscript(self, access.flat_index(key))
-        return element_in(single.Cell(self.components, () if key is None else key), self.element_type)
+            return references.subscript(self, access.flat_index(key))
+        return element_in(one_cell.Cell(self.components, () if key is None else key), self.element_type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if state.program is not None:
             overwrite(self[key], value)
         else:
-            single.Cell(self.components, () if key is None else key).write(
+            one_cell.Cell(self.components, () if key is None else key).write(
                 0, converted(value, self.element_type)
             )
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("a field is iterated by a `for` in a kernel; from Python use to_numpy or to_sparse")
 
+    def _cells(self) -> Cells:
+        return self.snode._cells()._replace(offset=self.offset)
+
     def _only_list(self) -> Any:
-        if len(self.shape) != 1 or self.snode.level.kind != "dynamic":
+        if len(self.shape) != 1 or not self.snode.level.kind.is_list:
             raise TypeError("this field is not a single list; index it down to one list, as in x[i].length()")
         return self[()]
 
@@ -169,9 +174,7 @@ class Field:
 
     @property
     def _numba_type_(self) -> Any:
-        from sparsefield.numba_ext.extension import type_of
-
-        return type_of(self)
+        return door.compiler().numba_type(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """The field's own memory where its layout allows, and otherwise a read-only copy."""
@@ -214,19 +217,19 @@ class ScalarField(Field):
     def __getitem__(self, key: Any) -> Any:
         if state.program is None:
             try:
-                view, at = single.window(self.components[0], () if key is None else key)
+                view, at = one_cell.window(self.components[0], () if key is None else key)
                 return view[at]
-            except single.REFUSALS:
+            except one_cell.REFUSALS:
                 pass
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if type(value) in PLAIN and state.program is None:
             try:
-                view, at = single.window(self.components[0], () if key is None else key)
+                view, at = one_cell.window(self.components[0], () if key is None else key)
                 view[at] = value
                 return
-            except single.REFUSALS:
+            except one_cell.REFUSALS:
                 pass
         super().__setitem__(key, value)
 

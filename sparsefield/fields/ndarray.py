@@ -8,24 +8,22 @@ from typing import Any
 import numpy as np
 
 from sparsefield.errors import NotOffered
-from sparsefield.fields import single
+from sparsefield.fields import one_cell
 from sparsefield.fields.elements import converted, element_in
 from sparsefield.fields.nodes import integers
+from sparsefield.frontend import arrays
 from sparsefield.frontend.access import flat_index
+from sparsefield.frontend.storage import ArrayOwner, Storage
 from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import MatrixType, StructType, as_element_type, rebuild
-
-
-def record_of(element_type: Any) -> np.dtype:
-    """The NumPy dtype of one element."""
-    if isinstance(element_type, StructType):
-        return np.dtype([(name, record_of(kind)) for name, kind in element_type.members.items()], align=True)
-    if isinstance(element_type, MatrixType):
-        return np.dtype((element_type.dtype.dtype, element_type.shape))
-    return np.dtype(element_type.dtype)
+from sparsefield.values.types import (
+    CompoundType,
+    as_element_type,
+    numpy_dtype,
+    rebuild,
+)
 
 
 def _nested(value: Any) -> Any:
@@ -38,7 +36,7 @@ class _Item:
     """The scalars of one element of an array."""
 
     def __init__(self, owner: Ndarray, key: Any) -> None:
-        at = single.checked(flat_index(key), owner.shape, name="the array")
+        at = one_cell.checked(flat_index(key), owner.shape, name="the array")
         self.owner, self.view = owner, owner.array[(*at, ...)]
 
     def read(self, start: int, stop: int | None) -> list[Any]:
@@ -56,7 +54,7 @@ def _flatten(item: Any) -> list[Any]:
     return [item.item() if isinstance(item, np.generic) else item]
 
 
-class Ndarray:
+class Ndarray(ArrayOwner):
     """`array` is the NumPy or CuPy array itself. A vector's or a matrix's axes come last in it."""
 
     def __init__(self, element_type: Any, shape: Any) -> None:
@@ -64,7 +62,7 @@ class Ndarray:
         self.shape = integers(shape, "shape")
         if min(self.shape, default=0) < 0:
             raise ValueError(f"an array's shape cannot be negative, and {self.shape} is")
-        self._memory, record = memory_for(current()), record_of(self.element_type)
+        self._memory, record = memory_for(current()), numpy_dtype(self.element_type)
         self.element_shape = record.shape
         self.array = self._memory.zeros(self.shape + record.shape, record.base)
 
@@ -143,6 +141,9 @@ class Ndarray:
     def __iter__(self) -> Any:
         raise TypeError("an ndarray is iterated by a `for` in a kernel; from Python use to_numpy")
 
+    def _in_kernel(self) -> Storage:
+        return arrays.captured(self)
+
     def __repr__(self) -> str:
         return f"<ndarray of {self.element_type}, of shape {self.shape}>"
 
@@ -152,3 +153,6 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     if needs_grad:
         raise NotOffered("sparsefield does not offer automatic differentiation; remove needs_grad")
     return Ndarray(dtype, shape)
+
+
+CompoundType.make_ndarray = ndarray

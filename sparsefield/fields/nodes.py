@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from sparsefield import door
 from sparsefield.errors import NotOffered
-from sparsefield.fields.layout import BYTE_LIMIT, DEPTH_LIMIT, TOO_LARGE, Level
-from sparsefield.fields.tree import Declaration, Tree, living
+from sparsefield.fields.tree import Declaration, Tree
+from sparsefield.frontend.storage import Cells, Walkable
+from sparsefield.routines.kinds import KINDS
+from sparsefield.routines.kinds.base import Kind
+from sparsefield.routines.layout import BYTE_LIMIT, DEPTH_LIMIT, TOO_LARGE
+from sparsefield.routines.level import Level
+from sparsefield.runtime.backend import living
+from sparsefield.values.parameters import tree_operand
 
 if TYPE_CHECKING:
     from sparsefield.fields.describe import Stats
@@ -21,7 +28,6 @@ _NOT_OFFERED = {
     "lazy_grad": "automatic differentiation",
     "lazy_dual": "automatic differentiation",
     "quant_array": "quantised types",
-    "hash": "hash nodes; nest pointer nodes instead",
 }
 
 
@@ -50,7 +56,7 @@ def _numbers(along: Any, kind: str) -> list[int]:
     return [axis.number for axis in along]
 
 
-class SNode:
+class SNode(Walkable):
     """A node of a tree. Its methods add a child and return it; `place` returns the node itself."""
 
     def __init__(self, above: SNode | None, tree: Tree | None, declaration: Declaration) -> None:
@@ -62,8 +68,8 @@ class SNode:
         self._shape = tuple(extent for _, extent in sorted(self._extents.items()))
         # How many of this node's cells lie in one piece of memory.
         count = prod(size for _, size in declaration.split)
-        together = above._together * count if above else 1
-        self._together: int = {"pointer": 1, "dynamic": count // 2}.get(declaration.kind, together)
+        together = above._together if above else 1
+        self._together: int = KINDS.get(declaration.kind, KINDS["dense"]).together(count, together)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,7 +94,7 @@ class SNode:
 
     def _adopt(self, child: Declaration) -> SNode:
         kind = self.declaration.kind
-        if kind == "place" or (kind == "dynamic" and child.kind != "place"):
+        if kind == "place" or (self.declaration.is_list and child.kind != "place"):
             raise ValueError(f"a {child.kind} node cannot go under a {kind} node")
         if self.tree.is_destroyed:
             self.tree.check()
@@ -109,24 +115,11 @@ class SNode:
             raise ValueError(f"a node's sizes must be positive, not {sizes}")
         if prod(self.shape) * prod(sizes) >= _INDEX_LIMIT:
             raise ValueError("a tree of 2**62 cells or more cannot be addressed; use a smaller shape")
-        least = {"pointer": 4 * prod(sizes), "dynamic": 8}.get(kind, prod(sizes))
-        if self._together * least > BYTE_LIMIT:
+        if self._together * KINDS[kind].least_bytes(prod(sizes)) > BYTE_LIMIT:
             raise ValueError(TOO_LARGE)
         if self._depth >= DEPTH_LIMIT:
             raise ValueError(f"nodes nest at most {DEPTH_LIMIT} deep")
         return self._adopt(Declaration(kind, tuple(sorted(zip(numbers, sizes, strict=True))), chunk))
-
-    def dense(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
-        """Cells that lie side by side and are all active whenever their parent is."""
-        return self._add("dense", axes, dimensions)
-
-    def pointer(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
-        """Cells that each take memory only while they are active."""
-        return self._add("pointer", axes, dimensions)
-
-    def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
-        """Cells that lie side by side, each with a bit that says whether it is active."""
-        return self._add("bitmasked", axes, dimensions)
 
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
         """A list of up to `dimension` cells. `chunk_size` is a hint for its first allocation."""
@@ -178,12 +171,13 @@ class SNode:
     def _children(self) -> list[SNode]:
         return [SNode(self, self._tree, child) for child in self.declaration.children]
 
-    if not TYPE_CHECKING:
+    def _cells(self) -> Cells:
+        return Cells(tree_operand(self.tree)[0], self.level.number, self.shape, (0,) * len(self.shape))
 
-        def __getattr__(self, name: str) -> Any:
-            if name in _NOT_OFFERED:
-                raise NotOffered(f"{name}: sparsefield does not offer {_NOT_OFFERED[name]}")
-            return object.__getattribute__(self, name)
+    def __getattr__(self, name: str) -> Any:
+        if name in _NOT_OFFERED:
+            raise NotOffered(f"{name}: sparsefield does not offer {_NOT_OFFERED[name]}")
+        return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from sparsefield.fields.pickling import reduce_node
@@ -192,14 +186,26 @@ class SNode:
 
     @property
     def _numba_type_(self) -> Any:
-        from sparsefield.numba_ext.extension import type_of
-
-        return type_of(self)
+        return door.compiler().numba_type(self)
 
     def __repr__(self) -> str:
         from sparsefield.fields.describe import outline
 
         return outline(self)
+
+
+def _declaring(kind: Kind) -> Callable[..., SNode]:
+    def declare(self: SNode, axes: Sequence[Axis], dimensions: Any) -> SNode:
+        return self._add(kind.name, axes, dimensions)
+
+    declare.__name__, declare.__qualname__, declare.__doc__ = kind.name, f"SNode.{kind.name}", kind.__doc__
+    return declare
+
+
+# A kind that takes more than axes and sizes has a method of its own above.
+for _kind in KINDS.values():
+    if _kind.name not in vars(SNode):
+        setattr(SNode, _kind.name, _declaring(_kind))
 
 
 class Root(SNode):

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NAME
-from sparsefield.fields import active, bulk, sweeps
+from sparsefield.fields import active, bulk, bulk_kernels
 from sparsefield.fields.field import Component, Field, StructField, field_of
-from sparsefield.fields.layout import Level
 from sparsefield.fields.ndarray import Ndarray
 from sparsefield.fields.nodes import FieldsBuilder, Root, SNode, root
 from sparsefield.fields.tree import Declaration, Tree
+from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
 from sparsefield.values.types import MatrixType, StructType
 
@@ -100,13 +100,13 @@ def _declaration_from(data: tuple[Any, ...]) -> Declaration:
 
 
 def _sparse_levels(tree: Tree) -> list[Level]:
-    return [level for level in tree.ready().layout.levels if level.kind != "dense"]
+    return [level for level in tree.ready().layout.levels if level.kind.is_sparse]
 
 
 def _active_set(tree: Tree, level: Level) -> np.ndarray:
     """The cells whose activation restores a level. For a list that is its last one."""
     found = active.positions(tree, level)
-    return found[np.diff(found // level.count, append=-1) != 0] if level.kind == "dynamic" else found
+    return found[np.diff(found // level.count, append=-1) != 0] if level.kind.is_list else found
 
 
 def _is_in_use(tree: Tree) -> bool:
@@ -123,7 +123,7 @@ def _load_tree(declared: tuple[Any, ...], sets: list[np.ndarray] | None) -> Tree
     tree = Tree(_declaration_from(declared))
     if sets is not None:
         for level, positions in zip(_sparse_levels(tree), sets, strict=True):
-            sweeps.activate(tree, level.number, np.require(positions, np.int64, ["C", "A"]))
+            bulk_kernels.activate(tree, level.number, np.require(positions, np.int64, ["C", "A"]))
     return tree
 
 
@@ -191,7 +191,7 @@ def _load_field(kind: Any, name: str, components: list[Component], values: list[
         else:
             positions = active.positions(node.tree, node.level)
             ((_, table),) = bulk.tables(piece, table.reshape(-1, *element), positions.shape)
-            sweeps.scatter(piece, positions, table)
+            bulk_kernels.scatter(piece, positions, table)
     return field
 
 

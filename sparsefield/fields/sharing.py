@@ -9,7 +9,7 @@ import numpy as np
 from sparsefield.fields import bulk
 from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.views import flat_view, lie_side_by_side
-from sparsefield.runtime.buffers import watched
+from sparsefield.tracing.buffers import watched
 
 _WHEN = "only a field under dense nodes that do not tile it, with each element's entries side by side"
 

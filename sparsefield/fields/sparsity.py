@@ -7,16 +7,18 @@ from typing import Any
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.errors import CapacityError
-from sparsefield.fields import cells, elements, single
+from sparsefield.fields import elements, one_cell, references
 from sparsefield.fields.field import Field
-from sparsefield.fields.layout import Level
 from sparsefield.fields.nodes import SNode
 from sparsefield.frontend import access
-from sparsefield.frontend.parameters import tree_operand
-from sparsefield.frontend.program import active
-from sparsefield.frontend.variables import converted, overwrite, snapshot
+from sparsefield.frontend.variables import overwrite, snapshot
+from sparsefield.routines import cells
+from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
+from sparsefield.tracing.program import active
+from sparsefield.values.locals import converted
 from sparsefield.values.matrix import Matrix
+from sparsefield.values.parameters import tree_operand
 from sparsefield.values.scalar import effect, emit, resolve, tracing, typed
 from sparsefield.values.types import conform, leaves
 
@@ -30,9 +32,9 @@ def _node(given: Any) -> SNode:
 def _at(node: SNode, level: Level, index: Any, offset: tuple[int, ...] = ()) -> Any:
     """A checked cell of `level`: a located cell in a kernel, coordinates in Python."""
     if not tracing():
-        return single.checked(access.flat_index(index), level.shape, offset, "the node")
+        return one_cell.checked(access.flat_index(index), level.shape, offset, "the node")
     values = access.index_values(access.flat_index(index), len(level.shape), "this node")
-    return access.locate(node.tree, level, values, offset)
+    return references.locate(node.tree, level, values, offset)
 
 
 def _offset(given: Any) -> tuple[int, ...]:
@@ -63,21 +65,21 @@ def activate(node: Any, indices: Any) -> None:
     if tracing():
         effect("touch", at)
     else:
-        single.activating(node.tree, level, lambda tree: cells.for_writing(level, tree, tree, 0, at))
+        one_cell.activating(node.tree, level, lambda tree: cells.for_writing(level, tree, tree, 0, at))
 
 
 def deactivate(node: Any, indices: Any) -> None:
     """Deactivate a cell of a pointer or bitmasked node, or empty a list. It then reads as zeros."""
     offset, node = _offset(node), _node(node)
     level = node.level
-    if level.kind == "dense":
+    if not level.kind.is_sparse:
         raise TypeError("a dense cell cannot be deactivated; pass the pointer or bitmasked node above it")
-    if level.kind == "dynamic":
+    if level.kind.is_list:
         at = _list_at(node, indices, offset)
     else:
         at = _at(node, level, indices, offset)
     if not tracing():
-        single.deactivate(node.tree, level, at)
+        one_cell.deactivate(node.tree, level, at)
         return
     effect("deactivate", at, attribute=level.number)
     if any(inner.pools for inner in level.descendants()):
@@ -87,7 +89,7 @@ def deactivate(node: Any, indices: Any) -> None:
 def _list_at(node: SNode, indices: Any, offset: tuple[int, ...]) -> Any:
     """The cell that holds a list. An index along the list itself, if one is given, is ignored."""
     level, index = node.level, access.flat_index(indices)
-    if level.kind != "dynamic":
+    if not level.kind.is_list:
         raise TypeError(f"this needs a dynamic node, not a {level.kind} one; try field.parent()")
     return _at(node, level.parent, index[:-1] if len(index) == len(level.shape) else index, offset[:-1])
 
@@ -121,7 +123,7 @@ def _append(node: SNode, indices: Any, offset: tuple[int, ...], places: list[int
             tree.memory.store(place.dtype, cell + place.offset, value)
         return int(index) + start
 
-    return single.activating(tree, level, store)
+    return one_cell.activating(tree, level, store)
 
 
 def append(node: Any, indices: Any, val: Any) -> Any:

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from math import prod
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.fields import layout as offsets
-from sparsefield.fields.layout import Layout, Level, align, layout_of
-from sparsefield.fields.pools import open_pool, unmap_pool
 from sparsefield.frontend import raw
-from sparsefield.runtime import faults
-from sparsefield.runtime.backend import launching, memory_for
-from sparsefield.runtime.buffers import watched
+from sparsefield.routines import faults, offsets
+from sparsefield.routines.kinds import KINDS
+from sparsefield.routines.layout import Layout, layout_of
+from sparsefield.routines.level import Level
+from sparsefield.routines.pools import open_pool, unmap_pool
+from sparsefield.runtime.backend import launching, living, memory_for
 from sparsefield.runtime.memory import host
 from sparsefield.settings import current
+from sparsefield.tracing.buffers import watched
+from sparsefield.values.positions import align
 
-living: weakref.WeakSet[Tree] = weakref.WeakSet()
 _serial_numbers = itertools.count()
 # How many blocks are freed before large tables are first looked at for pages to give back.
 _FIRST_TRIM = 4096
@@ -33,6 +33,10 @@ class Declaration:
         self.name = ""
         self.children: list[Declaration] = []
         self.number = -1
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind in KINDS and KINDS[self.kind].is_list
 
     def signature(self) -> Any:
         if self.dtype is not None:
@@ -61,19 +65,11 @@ def _arenas(layout: Layout, limit: int) -> tuple[int, int]:
     """
     blocks = items = 0
     for level in layout.levels:
-        count = prod(level.parent.shape if level.chunks else level.shape)
-        blocks += sum(4 * count * (size + offsets.RECORD) + 8192 for _, size in level.pools)
-        if level.chunks:
-            runs = limit // (level.pools[0][1] + offsets.RECORD) + limit // (256 * level.cell_size)
-            items += min(count * (level.chunks + level.count // 256), runs) + 64
-        elif level.listing:
-            holder, words = level.holder, prod(level.parent.shape) * level.words
-            held = min(prod(holder.shape), limit // (holder.cell_size + offsets.RECORD) + 1)
-            items += (
-                min(4 * count, limit // (level.cell_size + offsets.RECORD))
-                if level is holder
-                else words * held // prod(holder.shape)
-            ) + 64
+        blocks += sum(
+            4 * level.kind.most_blocks(level) * (size + offsets.RECORD) + 8192 for _, size in level.pools
+        )
+        if level.kind.is_sparse:
+            items += level.kind.most_items(level, limit) + 64
     return align(min(blocks, limit), 256), align(64 * items, 256)
 
 
@@ -187,7 +183,7 @@ class Tree:
 
     def _spare_blocks(self) -> int:
         """How many of the pointers' blocks are free. On the device, where nothing is trimmed, none count."""
-        pointers = [] if self.memory.on_device else [v for v in self.layout.pooled if v.kind == "pointer"]
+        pointers = [] if self.memory.on_device else [v for v in self.layout.pooled if v.kind.has_blocks]
         return sum(max(host.load(i64, self.address + level.pool + offsets.FREE), 0) for level in pointers)
 
     def list_active(self, level: Level, site: int) -> None:
@@ -197,6 +193,11 @@ class Tree:
 
             list_active(self, level, site)
             self.listed.add(level.number)
+
+    def prepare_listing(self, number: int) -> None:
+        from sparsefield.fields.upkeep import prepare_listing
+
+        prepare_listing(self, self.layout.levels[number])
 
     def __reduce__(self) -> tuple[Any, ...]:
         from sparsefield.fields.pickling import reduce_tree

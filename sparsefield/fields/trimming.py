@@ -6,34 +6,36 @@ zeros reads the same after it is dropped, so this is safe whenever no kernel is 
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Iterator
 
 import numpy as np
 
+from sparsefield import platform
 from sparsefield.dtypes import i64
-from sparsefield.fields.layout import CAPACITY, Layout, align
-from sparsefield.fields.pools import address_of
 from sparsefield.frontend import raw
+from sparsefield.routines.layout import Layout
+from sparsefield.routines.offsets import CAPACITY
+from sparsefield.routines.pools import address_of
 from sparsefield.runtime import memory
 from sparsefield.runtime.memory import host
+from sparsefield.values.positions import align
 
 # Tables that occupy less than this are left alone: touching their pages again would cost more.
 THRESHOLD = 16 << 20
-_PAGE, _SLICE = mmap.PAGESIZE, 1 << 30
+_PAGE, _SLICE = platform.PAGE, 1 << 30
 
 
 def _tables(layout: Layout, tree: int) -> Iterator[tuple[int, int]]:
     """The address and size of each stretch of memory that holds tables of over a page."""
     top = layout.levels[0]
     for level in layout.levels:
-        if level.kind == "pointer" and level.parent.holder is top:
+        if level.kind.has_blocks and level.parent.holder is top:
             outermost = level.path[1]
             if outermost.size > _PAGE:
                 yield tree + layout.root, outermost.size
             break
     for level in layout.pooled:
-        if level.kind == "pointer" and level.holds_only_ids and level.cell_size > _PAGE:
+        if level.kind.has_blocks and level.holds_only_ids and level.cell_size > _PAGE:
             for bits in range(host.load(i64, tree + level.pool + CAPACITY).bit_length()):
                 with raw.interpreting(host):
                     start = address_of(tree + level.pool, level.cell_size, 1 << bits)
@@ -50,7 +52,7 @@ def _slices(layout: Layout, tree: int) -> Iterator[tuple[int, int]]:
 
 def _resident(first: int, count: int) -> np.ndarray:
     flags = np.zeros(count, np.uint8)
-    host.extern("mincore", first, count * _PAGE, memory.address_of(flags))
+    platform.find_resident(first, count, memory.address_of(flags))
     return np.flatnonzero(flags & 1)
 
 
@@ -63,7 +65,7 @@ def _drop_zeros(first: int, count: int, resident: np.ndarray) -> int:
     bounds = np.concatenate([[-1], kept, [count]])
     for gap in np.unique(np.searchsorted(kept, np.setdiff1d(resident, kept))).tolist():
         begin, end = int(bounds[gap]) + 1, int(bounds[gap + 1])
-        host.extern("madvise", first + begin * _PAGE, (end - begin) * _PAGE, mmap.MADV_DONTNEED)
+        platform.drop_pages(first + begin * _PAGE, end - begin)
     return len(kept)
 
 

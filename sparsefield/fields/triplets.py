@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield import door
 from sparsefield.dtypes import as_dtype, i64
 from sparsefield.errors import CapacityError
-from sparsefield.fields import lanes
 from sparsefield.frontend import raw
-from sparsefield.runtime import faults
+from sparsefield.frontend.storage import Storage, TripletOwner
+from sparsefield.routines import faults, kernel_builder, triplet_buffers
 from sparsefield.runtime.backend import backend_for, launching, memory_for, next_launch
 from sparsefield.runtime.memory import host, words_at
 from sparsefield.settings import current
 
-_TRIPLETS, _RUNS, _SEQUENCE = lanes.TRIPLETS // 8, lanes.RUNS // 8, lanes.SEQUENCE // 8
+_TRIPLETS, _RUNS, _SEQUENCE = (
+    triplet_buffers.TRIPLETS // 8,
+    triplet_buffers.RUNS // 8,
+    triplet_buffers.SEQUENCE // 8,
+)
 
 
 def _free(table: np.ndarray) -> None:
@@ -26,21 +31,29 @@ def _free(table: np.ndarray) -> None:
         host.extern("free", start)
 
 
-class Triplets:
+class Triplets(TripletOwner):
     def __init__(self, rows: int, cols: int, capacity: int, dtype: Any) -> None:
         self.shape, self.dtype = (rows, cols), as_dtype(dtype)
         self.record = np.dtype([("row", "i4"), ("col", "i4"), ("value", self.dtype.dtype)])
         self._memory = memory = memory_for(current())
         self.on_device: bool = memory.on_device
-        size = lanes.LANES + (0 if self.on_device else lanes.LANE_COUNT * lanes.LANE)
+        size = triplet_buffers.LANES + (
+            0 if self.on_device else triplet_buffers.LANE_COUNT * triplet_buffers.LANE
+        )
         self._header, self.address = memory.reserve(size, is_filled=False)
         if self.on_device:
             self._arrays = [memory.xp.empty(capacity, self.record[name]) for name in ("row", "col", "value")]
-            memory.store(i64, self.address + lanes.LIMIT, capacity)
-            for offset, array in zip((lanes.ROWS, lanes.COLUMNS, lanes.VALUES), self._arrays, strict=True):
+            memory.store(i64, self.address + triplet_buffers.LIMIT, capacity)
+            for offset, array in zip(
+                (triplet_buffers.ROWS, triplet_buffers.COLUMNS, triplet_buffers.VALUES),
+                self._arrays,
+                strict=True,
+            ):
                 memory.store(i64, self.address + offset, memory.address_of(array))
         else:
-            self._lanes = self._header[lanes.LANES :].view(np.int64).reshape(lanes.LANE_COUNT, -1)
+            self._lanes = (
+                self._header[triplet_buffers.LANES :].view(np.int64).reshape(triplet_buffers.LANE_COUNT, -1)
+            )
             weakref.finalize(self, _free, self._lanes).atexit = False
 
     def words(self) -> list[int]:
@@ -48,6 +61,9 @@ class Triplets:
         if not self.on_device:
             self.raise_fault()
         return [self.address, *self.shape]
+
+    def _in_kernel(self) -> Storage:
+        return kernel_builder.captured(self)
 
     def take_fault(self) -> Exception | None:
         if not host.load(i64, self.address):
@@ -78,7 +94,7 @@ class Triplets:
 
     def device_triplets(self) -> tuple[Any, ...]:
         """Rows, columns and values on the device. Too many triplets raise, and empty the builder."""
-        count, capacity = self._memory.load(i64, self.address + lanes.TAKEN), len(self._arrays[0])
+        count, capacity = self._memory.load(i64, self.address + triplet_buffers.TAKEN), len(self._arrays[0])
         if count > capacity:
             self.clear()
             raise CapacityError(
@@ -115,15 +131,17 @@ class Triplets:
 
     def _room(self, count: int) -> list[Any]:
         if self.on_device:
-            taken = self._memory.load(i64, self.address + lanes.TAKEN)
+            taken = self._memory.load(i64, self.address + triplet_buffers.TAKEN)
             if taken + count > len(self._arrays[0]):
                 raise CapacityError(f"this needs a builder with max_num_triplets={taken + count} or more")
-            self._memory.store(i64, self.address + lanes.TAKEN, taken + count)
+            self._memory.store(i64, self.address + triplet_buffers.TAKEN, taken + count)
             return [array[taken : taken + count] for array in self._arrays]
         raw.using(host)
         size = count * self.record.itemsize
-        lane = lanes.enter(None, self.address, self.address, 0, 0, next_launch(backend_for("cpu")) << 20, 0)
-        start = lanes.take(lane + lanes.TRIPLETS, self.address, 0, size)
+        lane = triplet_buffers.enter(
+            None, self.address, self.address, 0, 0, next_launch(backend_for("cpu")) << 20, 0
+        )
+        start = triplet_buffers.take(lane + triplet_buffers.TRIPLETS, self.address, 0, size)
         self.raise_fault()
         records = np.frombuffer(memoryview((ctypes.c_char * size).from_address(start)), self.record)
         return [records[name] for name in ("row", "col", "value")]
@@ -131,7 +149,7 @@ class Triplets:
     def clear(self) -> None:
         """Forget the triplets and keep their memory."""
         if self.on_device:
-            self._memory.zero(self.address + lanes.TAKEN, 8)
+            self._memory.zero(self.address + triplet_buffers.TAKEN, 8)
             return
         for lane in np.flatnonzero(self._lanes[:, _SEQUENCE]).tolist():
             words = self._lanes[lane]
@@ -139,6 +157,4 @@ class Triplets:
 
     @property
     def _numba_type_(self) -> Any:
-        from sparsefield.numba_ext.extension import type_of
-
-        return type_of(self)
+        return door.compiler().numba_type(self)

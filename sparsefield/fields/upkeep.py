@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from sparsefield.fields import collection, listing
-from sparsefield.fields.layout import Level
 from sparsefield.fields.tree import Tree
+from sparsefield.routines import collection, listing
+from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import backend_for
 from sparsefield.runtime.routine import Routine
 
@@ -25,3 +25,7 @@ def collect(tree: Tree) -> None:
 def list_active(tree: Tree, level: Level, site: int) -> None:
     arch = tree.settings.arch
     _LIST[arch](level, tree.address, backend_for(arch).context, site)
+
+
+def prepare_listing(tree: Tree, level: Level) -> None:
+    _LIST[tree.settings.arch].prepare(level, 0, 0, 0)

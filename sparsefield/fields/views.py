@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sparsefield.fields.layout import Place
 from sparsefield.fields.tree import Tree
+from sparsefield.routines.level import Place
 
 
 def _axes(place: Place) -> list[list[tuple[int, int]]]:

@@ -1,4 +1,4 @@
-"""Cells of fields, as references that a kernel reads and writes."""
+"""Cells of fields and arrays, as references that a kernel reads and writes."""
 
 from __future__ import annotations
 
@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.fields.layout import Level
-from sparsefield.frontend.parameters import tree_operand
-from sparsefield.frontend.program import active
-from sparsefield.frontend.variables import atomic_operand, converted
+from sparsefield.tracing.program import active
+from sparsefield.values.locals import atomic_operand, converted
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import Reference, Scalar, dtype_of, effect, emit, typed
-from sparsefield.values.types import rebuild
 
 
 class Cell(Reference):
@@ -58,29 +55,3 @@ def index_values(index: Sequence[Any], count: int, what: str) -> list[Scalar]:
     if any(dtype_of(entry).is_float for entry in index):
         raise TypeError(f"{what} needs integer indices; write int(...) round the index")
     return [typed(entry) if isinstance(entry, Scalar) else typed(entry, i64) for entry in index]
-
-
-def locate(tree: Any, level: Level, index: Sequence[Scalar], offset: tuple[int, ...] = ()) -> Scalar:
-    """A cell of a level, checked against its shape."""
-    program = active()
-    operand, _ = tree_operand(tree)
-    frozen = tuple(above.number for above in level.path if (operand, above.number) in program.no_activate)
-    attribute = operand, level.number, offset, program.subject(detail=offset), frozen
-    return emit("cell", i64, *index, attribute=attribute)
-
-
-def cells_of(field: Any, cells: dict[Any, Scalar], index: Sequence[Scalar] = ()) -> Any:
-    """A field's element as references. Components that share a node share one located cell."""
-    references = []
-    for component in field.components:
-        tree, place = component.resolve()
-        key = place.level, tree, component.offset
-        if key not in cells:
-            cells[key] = locate(tree, place.level, index, component.offset)
-        operand, number = tree_operand(tree)[0], component.node.declaration.number
-        references.append(Cell(cells[key], operand, place.dtype, number, place.offset))
-    return rebuild(field.element_type, references)
-
-
-def subscript(field: Any, index: list[Any]) -> Any:
-    return cells_of(field, {}, index_values(index, len(field.shape), "this field"))

@@ -8,15 +8,16 @@ import numpy as np
 
 from sparsefield.dtypes import BY_NUMPY, DataType, i32, i64
 from sparsefield.frontend.access import Cell, flat_index, index_values
-from sparsefield.frontend.parameters import add_operand, next_word
-from sparsefield.frontend.program import active
-from sparsefield.runtime.buffers import Buffer
+from sparsefield.frontend.storage import Storage
+from sparsefield.tracing.buffers import Buffer, buffer_of, watched
+from sparsefield.tracing.program import active
 from sparsefield.values.matrix import Matrix
+from sparsefield.values.parameters import add_operand, next_word
 from sparsefield.values.scalar import binary, emit, resolve, typed
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuild
 
 
-class Array:
+class Array(Storage):
     """`element_type` takes up the last axes of the data where it is a vector or a matrix."""
 
     def __init__(self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False) -> None:
@@ -84,13 +85,11 @@ def _offsets(record: np.dtype) -> list[int]:
 
 def captured(source: Any) -> Array:
     """An `sf.ndarray` that a kernel names, or a copy of a NumPy array that it indexes at run time."""
-    from sparsefield.runtime.backend import memory_for
-    from sparsefield.runtime.buffers import buffer_of, watched
 
     program = active()
     if id(source) not in program.handles:
         if isinstance(source, np.ndarray):
-            buffer = buffer_of(memory_for(program.settings).xp.array(source, order="C"), "a captured array")
+            buffer = buffer_of(program.copy_to_target(source), "a captured array")
             buffer.is_writable, element_type = False, None
         else:
             buffer, element_type = buffer_of(source.array, "a captured ndarray"), source.element_type

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield import door
 from sparsefield.dtypes import BY_NUMPY, u1
-from sparsefield.fields.field import Field
-from sparsefield.fields.ndarray import Ndarray
-from sparsefield.fields.triplets import Triplets
-from sparsefield.frontend import arrays, assembly, printing
-from sparsefield.frontend.program import active
+from sparsefield.frontend import arrays, printing
+from sparsefield.frontend.storage import Capturable, FieldStorage, Storage
+from sparsefield.tracing.program import active
 from sparsefield.values import functions
 from sparsefield.values.matrix import Matrix, elementwise
 from sparsefield.values.scalar import NUMBERS, Scalar, binary, read, select, typed, unary
@@ -41,15 +40,13 @@ class Range:
 
 def in_kernel(thing: Any) -> Any:
     """How a kernel sees a Python object that it names."""
-    if isinstance(thing, Ndarray):
-        return arrays.captured(thing)
-    return assembly.captured(thing) if isinstance(thing, Triplets) else thing
+    return thing._in_kernel() if isinstance(thing, Capturable) else thing
 
 
 def is_run_time(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_run_time, value))
-    return isinstance(value, Scalar | Matrix | Field | arrays.Array | assembly.Builder)
+    return isinstance(value, Scalar | Matrix | Storage)
 
 
 def _range(*bounds: Any) -> Any:
@@ -128,7 +125,7 @@ _RUN_TIME: dict[Any, Callable[..., Any]] = {
     divmod: lambda a, b: (a // b, a % b),
     all: partial(_every, "logical_and"),
     any: partial(_every, "logical_or"),
-    len: lambda x: x.shape[0] if isinstance(x, arrays.Array | Field) else len(x),
+    len: lambda x: x.shape[0] if isinstance(x, arrays.Array | FieldStorage) else len(x),
 }
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     builtins.print: printing.print_,
@@ -168,7 +165,5 @@ def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
             (number,) = arguments
             return typed(number, BY_NUMPY[np.dtype(function)])
     if is_compiled or (home.split(".")[0] in ("numpy", "math") and is_run_time(arguments)):
-        from sparsefield.frontend.foreign import call_foreign
-
-        return call_foreign(function, arguments, keywords)
+        return door.compiler().call_foreign(function, arguments, keywords)
     return function(*arguments, **keywords)

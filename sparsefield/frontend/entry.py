@@ -4,38 +4,51 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from sparsefield.dtypes import f64, i64
 from sparsefield.frontend.func import Outlined
 from sparsefield.frontend.inlining import execute
 from sparsefield.frontend.loops import collect_garbage
-from sparsefield.frontend.parameters import next_word
-from sparsefield.frontend.program import Program, writing
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import declare
 from sparsefield.settings import Settings
+from sparsefield.tracing.program import Program, writing
+from sparsefield.values.parameters import next_word
 from sparsefield.values.scalar import effect, typed
 from sparsefield.values.types import leaves, rebuild
 
 
-@contextmanager
-def deep_recursion() -> Iterator[None]:
+class _DeepRecursion:
     """Room for long `elif` chains and deeply nested funcs, which the compiler follows by recursion.
 
-    Garbage collection is paused too: the many small objects made meanwhile all stay alive.
+    Garbage collection is paused too: the many small objects made meanwhile all stay alive. Both settings
+    belong to the process, so the last thread to finish puts them back.
     """
-    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-    gc.disable()
-    sys.setrecursionlimit(max(limit, 50_000))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-        if was_collecting:
-            gc.enable()
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.RLock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit, self.was_collecting = sys.getrecursionlimit(), gc.isenabled()
+                gc.disable()
+                sys.setrecursionlimit(max(self.limit, 50_000))
+            self.users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                sys.setrecursionlimit(self.limit)
+                if self.was_collecting:
+                    gc.enable()
+
+
+deep_recursion = _DeepRecursion()
 
 
 def routine_settings(arch: str, reassociate: bool = False) -> Settings:
@@ -54,7 +67,7 @@ def _emit_result(value: Any, dtypes: list[Any]) -> Any:
 
 def trace(program: Program, source: Source, arguments: Callable[[], dict[str, Any]]) -> None:
     """Fill `program`. `arguments` makes the parameters' values once tracing has begun."""
-    with writing(program), deep_recursion():
+    with writing(program), deep_recursion:
         program.prepared["start"] = program.gap()
         result = execute(source, arguments())
         dtypes: list[Any] = []

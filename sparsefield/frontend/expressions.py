@@ -16,13 +16,14 @@ import numpy as np
 from sparsefield.dtypes import u1
 from sparsefield.frontend import arrays, calls, printing
 from sparsefield.frontend.access import flat_index
-from sparsefield.frontend.control import branch
 from sparsefield.frontend.diagnosis import unsupported
-from sparsefield.frontend.program import LINE_BITS, Function, Region, active
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import Meeting, snapshot
+from sparsefield.tracing.program import LINE_BITS, Function, Region, active
+from sparsefield.values.control import branch
 from sparsefield.values.matrix import Matrix, elementwise
-from sparsefield.values.scalar import NUMBERS, SCALARS, Scalar, binary, dtype_of, pick, select, truth, unary
+from sparsefield.values.picking import pick
+from sparsefield.values.scalar import NUMBERS, SCALARS, Scalar, binary, dtype_of, select, truth, unary
 
 UNROLL_LIMIT = 1_000_000
 OPERATORS = {

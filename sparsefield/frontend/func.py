@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from sparsefield.dtypes import i64
-from sparsefield.frontend.program import state
 from sparsefield.frontend.source import Source
+from sparsefield.tracing.program import state
 from sparsefield.values.scalar import emit, typed
 
 F = TypeVar("F", bound=Callable[..., Any])

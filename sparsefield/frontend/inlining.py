@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.frontend.markers import ArrayAnnotation, template
-from sparsefield.frontend.program import active
 from sparsefield.frontend.results import returned
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.statements import Statements
 from sparsefield.frontend.variables import declare, snapshot
+from sparsefield.tracing.program import active
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType, conform

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from sparsefield.frontend.program import active, state
+from sparsefield.tracing.program import active, state
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import Scalar, read
 

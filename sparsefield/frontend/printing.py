@@ -9,9 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType, f64, i64
-from sparsefield.frontend.parameters import context, site_of
-from sparsefield.frontend.program import active
+from sparsefield.frontend.output import send
+from sparsefield.tracing.program import active
 from sparsefield.values.matrix import Matrix
+from sparsefield.values.parameters import context, site_of
 from sparsefield.values.scalar import SCALARS, Scalar, bit_cast, dtype_of, effect, truth, typed
 from sparsefield.values.struct import Struct
 
@@ -123,8 +124,6 @@ def _as_field(match: Any) -> str:
 
 
 def print_(*values: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
-    from sparsefield.runtime.output import send
-
     program = active()
     text = Text([*[part for value in values for part in (sep, value)][1:], end])
     send(None, context(), site_of(program.subject("", text.parts)), *text.words())

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.frontend.program import active, state, writing
+from sparsefield.tracing.program import active, state, writing
 from sparsefield.values.scalar import binary, effect, emit, tracing, typed
 
 

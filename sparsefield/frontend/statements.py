@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from sparsefield.frontend import loops, printing
-from sparsefield.frontend.assembly import Entry
-from sparsefield.frontend.control import Exit, branch, labelled, leave, when
 from sparsefield.frontend.diagnosis import located
 from sparsefield.frontend.expressions import OPERATORS, Expressions, combine
 from sparsefield.frontend.markers import grouped, static
 from sparsefield.frontend.results import require_result, returned, zeros_like
 from sparsefield.frontend.source import Source
+from sparsefield.frontend.storage import Accumulator
 from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
+from sparsefield.values.control import Exit, branch, labelled, leave, when
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, dtype_of, report, unary
 from sparsefield.values.struct import Struct
@@ -160,7 +160,7 @@ class Statements(Expressions):
 
     def _target(self, node: Any) -> Any:
         target = self.evaluate(node)
-        if isinstance(target, Entry):
+        if isinstance(target, Accumulator):
             raise TypeError("a matrix builder only takes `A[i, j] += value` and `A[i, j] -= value`")
         return target
 
@@ -168,7 +168,7 @@ class Statements(Expressions):
         name, target = OPERATORS[type(node.op)], self.evaluate(node.target)
         value = self.value(node.value)
         self.at(node)
-        if isinstance(target, Entry):
+        if isinstance(target, Accumulator):
             target.augment(name, value)
         elif name not in ATOMIC_OPERATORS or (name == "mul" and _is_float(value) and not _is_float(target)):
             overwrite(target, combine(name, snapshot(target), value))
@@ -292,6 +292,5 @@ class Statements(Expressions):
         else:
             if value is not None:
                 self.returns.add(value)
-            loops.release_snapshots(self.exit.snapshots)
             self.exit.jump()
         return RETURN

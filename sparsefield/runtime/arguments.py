@@ -14,21 +14,27 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NUMPY, DataType, f64, i64, u1
-from sparsefield.fields.field import Field
-from sparsefield.fields.ndarray import Ndarray, record_of
-from sparsefield.fields.triplets import Triplets
 from sparsefield.frontend.arrays import Array
-from sparsefield.frontend.assembly import Builder
 from sparsefield.frontend.calls import in_kernel
 from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, template
-from sparsefield.frontend.parameters import next_word
 from sparsefield.frontend.results import value_type
+from sparsefield.frontend.storage import ArrayOwner, FieldStorage, TripletOwner
 from sparsefield.frontend.variables import declare
-from sparsefield.runtime.buffers import Buffer, buffer_of, is_array, require_scalar_items, resembles_array
+from sparsefield.routines.kernel_builder import Builder
+from sparsefield.tracing.buffers import Buffer, buffer_of, is_array, require_scalar_items, resembles_array
 from sparsefield.values.matrix import Matrix
+from sparsefield.values.parameters import next_word
 from sparsefield.values.scalar import NUMBERS
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import MatrixType, as_element_type, conform, leaf_dtypes, leaves, rebuild
+from sparsefield.values.types import (
+    MatrixType,
+    as_element_type,
+    conform,
+    leaf_dtypes,
+    leaves,
+    numpy_dtype,
+    rebuild,
+)
 
 
 def _remade(like: Any, items: list[Any]) -> Any:
@@ -71,7 +77,7 @@ class Outline:
             return weakref.WeakMethod(value)
         if id(value) in identities:
             return weakref.ref(value) if type(value).__weakrefoffset__ else value
-        if isinstance(value, Ndarray | Triplets):
+        if isinstance(value, ArrayOwner | TripletOwner):
             shell = object.__new__(type(value))
             vars(shell).update(
                 {name: item for name, item in vars(value).items() if name in ("element_type", "dtype")}
@@ -170,9 +176,9 @@ class ArrayParameter(Parameter):
     def bind(self, value: Any, call: Call) -> Any:
         element_type = None
         if type(value) is not np.ndarray:
-            if isinstance(value, Field):
+            if isinstance(value, FieldStorage):
                 raise TypeError(f"{self.name} is a field; annotate it with sf.template()")
-            if isinstance(value, Ndarray):
+            if isinstance(value, ArrayOwner):
                 value, element_type = value.array, value.element_type
         buffer = buffer_of(value, self.name)
         words, shape = call.words, buffer.shape
@@ -191,8 +197,8 @@ class ArrayParameter(Parameter):
         )
 
     def _element_type(self, value: Any, buffer: Buffer) -> Any:
-        given = value.element_type if isinstance(value, Ndarray) else None
-        if given is None and not (self.element_type and buffer.dtype == record_of(self.element_type)):
+        given = value.element_type if isinstance(value, ArrayOwner) else None
+        if given is None and not (self.element_type and buffer.dtype == numpy_dtype(self.element_type)):
             require_scalar_items(buffer)
             given = BY_NUMPY[buffer.dtype]
             if 0 < self.element_axes <= len(buffer.shape):
@@ -215,7 +221,7 @@ class ArrayParameter(Parameter):
 
 class BuilderParameter(Parameter):
     def bind(self, value: Any, call: Call) -> Any:
-        if not isinstance(value, Triplets):
+        if not isinstance(value, TripletOwner):
             raise TypeError(f"{self.name} must be a SparseMatrixBuilder, not {type(value).__name__}")
         call.words += value.words()
         return value.dtype, value.on_device
@@ -266,11 +272,11 @@ class InferredParameter(Parameter):
             return None
         if isinstance(value, list):
             raise TypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
-        if isinstance(value, Triplets):
+        if isinstance(value, TripletOwner):
             return self.builder
         # Data that merely resembles an array must be refused as one, not frozen as a constant.
         is_data = is_array(value) or resembles_array(value)
-        return self.array if is_data and not isinstance(value, Field) else self.template
+        return self.array if is_data and not isinstance(value, FieldStorage) else self.template
 
     def bind(self, value: Any, call: Call) -> Any:
         if type(value) is np.ndarray:

@@ -5,26 +5,32 @@ from __future__ import annotations
 import ast
 import hashlib
 import itertools
-import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sparsefield.frontend.program import Program
-from sparsefield.runtime import faults
-from sparsefield.runtime.context import SUBJECT_BITS
+from sparsefield import door, platform
+from sparsefield.routines import faults
 from sparsefield.runtime.memory import host
 from sparsefield.settings import Settings, current
+from sparsefield.tracing.context import SUBJECT_BITS
+from sparsefield.tracing.program import Program
 
-# One kernel runs at a time, on all cores and with the GIL released. Compiling holds the lock too.
+# One kernel runs at a time, on all cores and with the GIL released.
 launching = threading.RLock()
-os.register_at_fork(
-    before=launching.acquire,
-    after_in_parent=launching.release,
-    after_in_child=launching._at_fork_reinit,  # type: ignore[attr-defined]
-)
+# A thread that holds this never asks for `launching`, so others launch while it compiles.
+compiling = threading.RLock()
+for _lock in (compiling, launching):
+    platform.at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+# Every tree of fields that exists.
+living: weakref.WeakSet[Any] = weakref.WeakSet()
 backends: dict[str, Any] = {}
 _PATIENCE = 3.0
 
@@ -59,9 +65,7 @@ class Backend:
         self.launches = itertools.count(1)
 
     def compile(self, program: Program) -> dict[str, Any]:
-        from sparsefield.numba_ext.compiler import Compilation
-
-        return Compilation(program).entry()
+        return door.compiler().compilation(program).entry()
 
     def load(self, entry: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -74,7 +78,7 @@ class Backend:
         if key not in self.loaded:
             entry = cache.read(key) if current().offline_cache else None
             if entry is None:
-                with _announced(program.name):
+                with compiling, _announced(program.name):
                     entry = self.compile(program)
                 if current().offline_cache:
                     cache.write(key, entry)

@@ -18,22 +18,19 @@ from typing import Any
 
 import llvmlite
 
-from sparsefield.runtime.loader import processor
+from sparsefield import platform
 from sparsefield.settings import current
 
 SIZE_LIMIT = 512 << 20
 _SUFFIX = ".kernel"
 _CHECKSUM = 32
-_COMPILER = ("fields", "frontend", "runtime", "values", "numba_ext")
 
 
 def folder() -> Path:
     chosen = current().cache_path or os.environ.get("SPARSEFIELD_CACHE_DIR")
     if chosen:
         return Path(os.path.expanduser(chosen))
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    # For a user without a home, `~` stays as it is. That must not become a folder in the working directory.
-    return Path("/", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "sparsefield")
+    return platform.cache_home() / "sparsefield"
 
 
 def _location(package: str) -> Path:
@@ -41,20 +38,28 @@ def _location(package: str) -> Path:
     return Path(spec.submodule_search_locations[0])
 
 
+def _sources() -> list[str]:
+    """Every source file of the package. Two of its folders lie elsewhere in a checkout."""
+    found: set[str] = set()
+    for package in ("sparsefield", "sparsefield.numba_ext", "sparsefield.linalg"):
+        for parent, folders, names in os.walk(_location(package).resolve()):
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            found.update(os.path.join(parent, name) for name in names if name.endswith(".py"))
+    return sorted(found)
+
+
 @cache
-def _environment() -> bytes:
-    """A digest of the compiler's source, the libraries' versions and the processor."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], processor())).encode())
-    sources = [_location("numba") / "_version.py", *sorted(_location("sparsefield").glob("*.py"))]
-    for part in _COMPILER:
-        sources += sorted(_location(f"sparsefield.{part}").rglob("*.py"))
-    for path in sources:
-        digest.update(path.read_bytes())
+def compiler_digest() -> bytes:
+    """Of all that can change generated code: our source, the libraries' versions and the processor."""
+    digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], platform.processor())).encode())
+    for path in [str(_location("numba") / "_version.py"), *_sources()]:
+        with open(path, "rb", buffering=0) as source:
+            digest.update(source.read())
     return digest.digest()
 
 
 def _path(key: bytes) -> Path:
-    return folder() / (hashlib.sha256(_environment() + key).hexdigest()[:40] + _SUFFIX)
+    return folder() / (hashlib.sha256(compiler_digest() + key).hexdigest()[:40] + _SUFFIX)
 
 
 def read(key: bytes) -> dict[str, Any] | None:

@@ -6,21 +6,22 @@ Launches do not wait. Printed lines and faults stay on the device until somethin
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 import warnings
 from typing import Any
 
 import numpy as np
 
+from sparsefield import platform
 from sparsefield.dtypes import DataType, i64
 from sparsefield.frontend.printing import render
-from sparsefield.frontend.program import Program
-from sparsefield.runtime import context, faults
-from sparsefield.runtime.backend import Backend, fault_in, launching, subject_of
-from sparsefield.runtime.buffers import Buffer, overlap_groups
-from sparsefield.runtime.context import SUBJECT_BITS
+from sparsefield.routines import faults
+from sparsefield.runtime.backend import Backend, fault_in, launching, living, subject_of
 from sparsefield.settings import Settings
+from sparsefield.tracing import context
+from sparsefield.tracing.buffers import Buffer, overlap_groups
+from sparsefield.tracing.context import SUBJECT_BITS
+from sparsefield.tracing.program import Program
 
 BLOCK = 128
 LINES_ROOM = 8 << 20
@@ -136,7 +137,7 @@ class CudaBackend(Backend):
         self.memory.store(i64, self.context + context.LINES, self.context + context.SIZE)
         self.memory.store(i64, self.context + context.LINES_ROOM, LINES_ROOM)
         atexit.register(self.wait)
-        os.register_at_fork(after_in_child=self.pending.clear)
+        platform.at_fork(after_in_child=self.pending.clear)
 
     def load(self, entry: dict[str, Any]) -> dict[str, Any]:
         names = [stage[1] for stage in entry["stages"] if stage[0] == "run"]
@@ -224,8 +225,6 @@ class CudaBackend(Backend):
             )
 
     def _raise(self, program: Program, words: list[int]) -> None:
-        from sparsefield.fields.tree import living
-
         self.memory.zero(self.context, 8)
         for tree in list(living) if faults.KINDS[words[0]] == "memory" else ():
             if tree.address and tree.memory is self.memory and not tree.is_destroyed:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from typing import Any
 
+from sparsefield import platform
 from sparsefield.dtypes import i64
 from sparsefield.frontend.printing import render
-from sparsefield.frontend.program import HEADER_WORDS, Program
-from sparsefield.runtime import context, faults, loader
+from sparsefield.routines import faults
+from sparsefield.runtime import loader
 from sparsefield.runtime.backend import Backend, fault_in, subject_of
 from sparsefield.runtime.memory import address_of, host, words_at
 from sparsefield.settings import current
+from sparsefield.tracing import context
+from sparsefield.tracing.program import HEADER_WORDS, Program
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -37,7 +39,7 @@ class HostBackend(Backend):
         self._pipe: tuple[int, ...] = ()
         self._tables: Any = None
         self._queues: dict[int, int] = {}
-        os.register_at_fork(after_in_child=self._forget_workers)
+        platform.at_fork(after_in_child=self._forget_workers)
 
     def _print(self, line: int) -> None:
         site, count = words_at(line, 2)
@@ -58,12 +60,12 @@ class HostBackend(Backend):
     def _forget_workers(self) -> None:
         """A forked child has none of its parent's threads, and must not keep their pipe open."""
         for end in self._pipe:
-            os.close(end)
+            platform.close_pipe_end(end)
         self._pipe, self.threads = (), 0
         host.store(i64, self.context + context.POOL, 0)
 
     def _start_workers(self, count: int) -> None:
-        from sparsefield.runtime import threads
+        from sparsefield.routines import threads
         from sparsefield.runtime.routine import Routine
 
         # Closing its writing end dismisses the old workers. They still read the other end, so that stays.
@@ -71,7 +73,7 @@ class HostBackend(Backend):
         self._forget_workers()
         if count > 1:
             entry = ctypes.cast(Routine(threads.pool_main).entry_point(0, 0), ctypes.c_void_p).value or 0
-            self._pipe, pool = os.pipe(), _forever(threads.pool_bytes(count) // 8)
+            self._pipe, pool = platform.open_pipe(), _forever(threads.pool_bytes(count) // 8)
             places = threads.ENTRY, threads.THREADS, threads.READ_END, threads.WRITE_END
             for place, value in zip(places, (entry, count, *self._pipe), strict=True):
                 host.store(i64, pool + place, value)
@@ -80,15 +82,15 @@ class HostBackend(Backend):
                 for word, value in ((0, self.context), (HEADER_WORDS, pool), (HEADER_WORDS + 1, worker)):
                     host.store(i64, frame + 8 * word, value)
                 # A worker that cannot be started is not missed: the others take its part.
-                if worker and not host.extern("pthread_create", frame + 64, 0, entry, frame) & 0xFFFFFFFF:
-                    host.extern("pthread_detach", host.load(i64, frame + 64))
+                if worker:
+                    platform.start_thread(entry, frame)
             host.store(i64, self.context + context.POOL, pool)
         self._provide_queues(count)
         self.threads = count
 
     def _provide_queues(self, count: int) -> None:
         """Queues are empty between launches, so a thread count that comes back finds its own again."""
-        from sparsefield.runtime.queues import table_bytes
+        from sparsefield.routines.append_queues import table_bytes
 
         if count not in self._queues:
             self._queues[count] = _forever(table_bytes(count) // 8)
@@ -100,7 +102,7 @@ class HostBackend(Backend):
         if self.threads != count:
             self._start_workers(count)
         if "tables" in needs and self.table_count < count > 1:
-            from sparsefield.runtime.private import TABLE
+            from sparsefield.routines.scatter_tables import TABLE
 
             self._tables, address = host.reserve(TABLE * count, is_filled=False)
             host.store(i64, self.context + context.TABLES, address)

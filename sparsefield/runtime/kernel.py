@@ -10,17 +10,18 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from sparsefield import door
 from sparsefield.errors import CompileError, CompileWarning
 from sparsefield.frontend.entry import trace
 from sparsefield.frontend.inlining import inline
-from sparsefield.frontend.program import Program, state
 from sparsefield.frontend.source import Source
 from sparsefield.runtime import profiler
 from sparsefield.runtime.arguments import Call, Outline, Parameter, parameter_for
-from sparsefield.runtime.backend import backend_for, launching
-from sparsefield.runtime.buffers import overlap_groups, watched
+from sparsefield.runtime.backend import backend_for, compiling, launching, memory_for
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.settings import Settings, current
+from sparsefield.tracing.buffers import overlap_groups, watched
+from sparsefield.tracing.program import Program, state
 
 kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
 
@@ -93,20 +94,21 @@ class Kernel:
 
     def _trace(self, call: Call, arguments: Any, settings: Settings) -> Program:
         program = Program(self.source.function.__qualname__, settings, self.is_routine)
+        program.copy_to_target = lambda array: memory_for(settings).xp.array(array, order="C")
         call.begin_tracing()
         triples = zip(self.source.signature.parameters, self._parameters or (), arguments, strict=True)
         trace(program, self.source, lambda: {name: kind.trace(value, call) for name, kind, value in triples})
         return program
 
     def _specialise(self, key: Any, call: Call, arguments: Any) -> Launch:
-        settings = self.settings()
+        settings, table = self.settings(), self._launches
         program = self._trace(call, arguments, settings)
         for site, text in () if self.source.is_library else program.warnings:
             warnings.warn_explicit(text, CompileWarning, *program.locate(site))
         launch = Launch(program, call, backend_for(settings.arch), self.is_upkeep)
         launch.record = program, launch.entry, Outline(call, arguments)
-        table = self._launches
-        table[key] = launch
+        if (first := table.setdefault(key, launch)) is not launch:
+            return first
         for thing in call.identities:
             # The key holds an object's id, so it must go before that id can be used again.
             has_weak_references = type(thing).__weakrefoffset__
@@ -118,12 +120,12 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if state.program is not None:
             return inline(self.source, arguments, keywords)
+        key, call, arguments = self._bind(arguments, keywords)
+        try:
+            launch = self._launches.get(key) or self._specialise(key, call, arguments)
+        except CompileError as error:
+            raise error.with_traceback(None) from None
         with launching:
-            key, call, arguments = self._bind(arguments, keywords)
-            try:
-                launch = self._launches.get(key) or self._specialise(key, call, arguments)
-            except CompileError as error:
-                raise error.with_traceback(None) from None
             self._latest = launch.record
             if not launch.program.settings.kernel_profiler:
                 return launch.backend.call(launch, call.words, call.buffers)
@@ -146,10 +148,8 @@ class Kernel:
         return explanation(*self._last())
 
     def _compilation(self, program: Program) -> Any:
-        from sparsefield.numba_ext.compiler import Compilation
-
-        with launching:
-            return Compilation(program)
+        with compiling:
+            return door.compiler().compilation(program)
 
     def inspect_ir(self) -> str:
         """The statements that the passes left, for the latest call."""

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.fields.tree import Tree
-from sparsefield.frontend.program import HEADER_WORDS, Program
 from sparsefield.runtime.arguments import Call, word_format
-from sparsefield.runtime.buffers import Buffer, overlap_groups
-from sparsefield.runtime.context import SUBJECT_BITS
+from sparsefield.tracing.buffers import Buffer, overlap_groups
+from sparsefield.tracing.context import SUBJECT_BITS
+from sparsefield.tracing.program import HEADER_WORDS, Program
 from sparsefield.values.types import rebuild
 
 _numbers = itertools.count(1)
@@ -47,13 +46,16 @@ class Launch:
         self.written = [program.owners.index(buffer) in program.written for buffer in call.buffers]
         # A tree that is itself the key of this launch must not be kept alive by it.
         keys = set(map(id, call.identities))
-        self.owners = [
+        self.owners: list[Any] = [
             None if owner in call.buffers else weakref.proxy(owner) if id(owner) in keys else owner
             for owner in program.owners
         ]
-        self.trees = [owner for owner in self.owners if isinstance(owner, Tree)]
+        self.trees = [o for o, about in zip(self.owners, program.operands, strict=True) if about[0] == "tree"]
         program.owners = []
         self.stages = [(stage, functions.get(stage[1])) for stage in self.entry["stages"]]
+        for stage in self.entry["stages"]:
+            if stage[0] == "list":
+                self.owners[stage[1]].prepare_listing(stage[2])
         self.frame = np.zeros(self.entry["frame_words"], np.int64)
         backend.prepare(self)
         self.frame[:HEADER_WORDS] = backend.context, 0, self.number << SUBJECT_BITS

@@ -8,25 +8,13 @@ import warnings
 from typing import Any
 
 from sparsefield.dtypes import DataType, as_dtype, f32, f64, i32, i64
-from sparsefield.fields.tree import living
+from sparsefield.platform import available_cores
+from sparsefield.routines.threads import THREAD_LIMIT
 from sparsefield.runtime import profiler
-from sparsefield.runtime.backend import backend_for, backends, launching
+from sparsefield.runtime.backend import backend_for, backends, launching, living
 from sparsefield.runtime.kernel import kernels
-from sparsefield.runtime.threads import THREAD_LIMIT
-from sparsefield.settings import Settings, available_cores, install
+from sparsefield.settings import SWITCHES, Settings, install
 
-SWITCHES = (
-    "demote",
-    "forward",
-    "lookups",
-    "stencil",
-    "hoist",
-    "promote",
-    "dead_stores",
-    "reduce",
-    "version",
-    "scatter",
-)
 _MODES = ("raise", "zero", "unchecked")
 _IGNORED = frozenset(
     """

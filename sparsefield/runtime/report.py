@@ -6,8 +6,8 @@ import linecache
 from collections import defaultdict
 from typing import Any
 
-from sparsefield.frontend.program import Program
 from sparsefield.runtime.backend import name_of
+from sparsefield.tracing.program import Program
 
 
 def explanation(program: Program, entry: dict[str, Any]) -> str:

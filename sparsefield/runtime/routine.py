@@ -37,11 +37,17 @@ class Routine(Kernel):
 
     def steps(self, count: int, *arguments: Any) -> None:
         """Call with each of `range(count)` before these arguments, which are bound only once."""
+        key, call, arguments = self._bind((0, *arguments), {})
+        launch = self._launches.get(key) or self._specialise(key, call, arguments)
         with launching:
-            key, call, arguments = self._bind((0, *arguments), {})
-            launch = self._launches.get(key) or self._specialise(key, call, arguments)
             for call.words[0] in range(count):
                 launch.run(call.words)
+
+    def prepare(self, *arguments: Any) -> None:
+        """Compile for arguments like these, so that a launch which calls it holds no other thread up."""
+        key, call, arguments = self._bind(arguments, {})
+        if key not in self._launches:
+            self._specialise(key, call, arguments)
 
     def entry_point(self, *arguments: Any) -> Any:
         """The compiled function for arguments like these, for a routine of one stage."""

@@ -31,6 +31,11 @@ def dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
     return fold("add", [x * y for x, y in zip(a, b, strict=True)])
 
 
+def product(a: Sequence[Any], b: Sequence[Any], inner: int, columns: int) -> list[Any]:
+    """The row-major entries of a matrix product."""
+    return [dot(a[i : i + inner], b[j::columns]) for i in range(0, len(a), inner) for j in range(columns)]
+
+
 def cofactor(rows: Rows, i: int, j: int) -> Any:
     n = len(rows)
     if n == 1:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from sparsefield.dtypes import f32, i32, u32, u64
-from sparsefield.values import algebra, scalar
+from sparsefield.dtypes import DataType, f32, i32, u32, u64
+from sparsefield.values import algebra, randomness, scalar
 from sparsefield.values.entries import as_scalar
 from sparsefield.values.matrix import elementwise
 from sparsefield.values.scalar import Reference, Scalar, binary, dtype_of, resolve, unary
@@ -120,6 +120,9 @@ def cast(obj: Any, dtype: Any) -> Any:
     return elementwise(lambda entry: scalar.cast(entry, target), obj)
 
 
+DataType.cast = cast
+
+
 def bit_cast(obj: Any, dtype: Any) -> Any:
     """The bits of `obj` read as `dtype`, which must have the same size."""
     target = resolve(dtype)
@@ -152,7 +155,7 @@ def _constant_like(x: Any, number: int) -> Any:
 
 def random(dtype: Any = float) -> Any:
     """A uniform random number: in [0, 1) for a float type, over the whole range for an integer type."""
-    return scalar.random(resolve(dtype))
+    return randomness.random(resolve(dtype))
 
 
 def randn(dt: Any = None) -> Any:

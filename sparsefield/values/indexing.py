@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from sparsefield.values.scalar import Scalar, pick, read, tracing
+from sparsefield.values.picking import pick
+from sparsefield.values.scalar import Scalar, read, tracing
 
 Shape = tuple[int, ...]
 # What one subscript selects along its axis: a position, several positions, or a run-time position.

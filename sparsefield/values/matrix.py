@@ -281,7 +281,7 @@ class Matrix:
                 f"the inner sizes, {inner} and {right.n}, must be equal"
             )
         a, b, m = self.values_read(), right.values_read(), right.m
-        product = [algebra.dot(a[i : i + inner], b[j::m]) for i in range(0, len(a), inner) for j in range(m)]
+        product = algebra.product(a, b, inner, m)
         shape = self.shape[:-1] + right.shape[1:]
         return Matrix.of(product, shape) if shape else product[0]
 

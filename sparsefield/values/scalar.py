@@ -7,15 +7,14 @@ the type of the result.
 
 from __future__ import annotations
 
-import random as python_random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import DataType, as_dtype, i32, i64, promote, u1
-from sparsefield.frontend.program import active, state
+from sparsefield.dtypes import DataType, as_dtype, i64, promote, u1
 from sparsefield.settings import current
+from sparsefield.tracing.program import active, state
 from sparsefield.values import numbers
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
@@ -120,6 +119,8 @@ class Reference(Scalar):
 
 
 SCALARS = (Scalar, *NUMBERS)
+# An integer that is known at compile time, or only at run time.
+Index = int | Scalar
 
 
 def tracing() -> bool:
@@ -325,68 +326,3 @@ def bounded(x: Any, lowest: int, highest: int) -> Any:
     if not isinstance(x, Scalar):
         return x
     return emit("bounded", x.dtype, x.read(), attribute=(lowest, max(lowest, highest)))
-
-
-class _Picked(Reference):
-    """One of several scalars, chosen at run time by comparing the index with each position."""
-
-    __slots__ = ("entries", "index")
-
-    def __init__(self, entries: Sequence[Any], index: Scalar) -> None:
-        self.entries, self.index, self.value = entries, index, None
-        self.dtype = dtype_of(entries[0])
-        for entry in entries:
-            self.dtype = promote(self.dtype, dtype_of(entry))
-
-    def read(self) -> Scalar:
-        chosen = typed(0, self.dtype)
-        for position, entry in enumerate(self.entries):
-            chosen = select(self.index == position, typed(entry, self.dtype), chosen)
-        return chosen
-
-    def store(self, value: Any) -> None:
-        from sparsefield.frontend.control import when
-
-        value = read(value)
-        for position, entry in enumerate(self.entries):
-            with when(self.index == position):
-                assign(entry, value)
-
-    def atomic(self, operator: str, value: Any) -> Scalar:
-        from sparsefield.frontend.control import when
-        from sparsefield.frontend.variables import declare
-
-        value, old = read(value), declare(typed(0, self.dtype))
-        for position, entry in enumerate(self.entries):
-            with when(self.index == position):
-                if not isinstance(entry, Reference):
-                    assign(entry, value)
-                old.store(entry.atomic(operator, value))
-        return old.read()
-
-
-def pick(entries: Sequence[Any], index: Any) -> Any:
-    """The entry at an index that may be known only at run time."""
-    index = read(index)
-    if dtype_of(index).is_float:
-        raise TypeError("an index must be an integer; write int(index)")
-    if not isinstance(index, Scalar):
-        return entries[index]
-    if index.value is not None and 0 <= index.value < len(entries):
-        return entries[int(index.value)]
-    if index.dtype.bits < 32:
-        index = typed(index, i32)
-    if active().settings.out_of_bounds == "raise":
-        report(inside(index, len(entries)), "entry", "", index, len(entries))
-    direct = entries[0].pick(entries, index) if isinstance(entries[0], Reference) else None
-    return _Picked(list(entries), index) if direct is None else direct
-
-
-def random(dtype: Any) -> Any:
-    """Uniform on [0, 1) for a float type, and over every value of an integer type."""
-    dtype = resolve(dtype)
-    if not tracing():
-        return python_random.random() if dtype.is_float else python_random.randint(dtype.min, dtype.max)
-    from sparsefield.frontend.randomness import draw
-
-    return draw(dtype)

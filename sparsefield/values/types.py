@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from sparsefield.dtypes import DataType
 from sparsefield.values.entries import flatten
@@ -18,18 +20,18 @@ from sparsefield.values.struct import Struct, check_member_names
 class CompoundType:
     """What matrix and struct types share: each can be the element of a field or an array."""
 
-    def field(self, shape: Any = None, *positional: Any, **options: Any) -> Any:
-        from sparsefield.fields.declare import field
+    # Set by `fields`, the layer above.
+    make_field: ClassVar[Callable[..., Any]]
+    make_ndarray: ClassVar[Callable[..., Any]]
 
+    def field(self, shape: Any = None, *positional: Any, **options: Any) -> Any:
         names = ("order", "name", "offset", "needs_grad", "needs_dual", "layout")
         if len(positional) > len(names):
             raise TypeError(f"after its shape a field takes only {', '.join(names)}")
-        return field(self, shape, **dict(zip(names, positional, strict=False)), **options)
+        return CompoundType.make_field(self, shape, **dict(zip(names, positional, strict=False)), **options)
 
     def ndarray(self, shape: Any) -> Any:
-        from sparsefield.fields.ndarray import ndarray
-
-        return ndarray(self, shape)
+        return CompoundType.make_ndarray(self, shape)
 
 
 class MatrixType(CompoundType):
@@ -225,3 +227,14 @@ def _by_member(value: Any, names: list[str]) -> Any:
 def convert(value: Any, element_type: ElementType) -> Any:
     """`value` shaped and cast as `element_type`."""
     return rebuild(element_type, map(cast, conform(value, element_type), leaf_dtypes(element_type)))
+
+
+def numpy_dtype(element_type: Any) -> np.dtype:
+    """The NumPy dtype of one element."""
+    if isinstance(element_type, StructType):
+        return np.dtype(
+            [(name, numpy_dtype(kind)) for name, kind in element_type.members.items()], align=True
+        )
+    if isinstance(element_type, MatrixType):
+        return np.dtype((element_type.dtype.dtype, element_type.shape))
+    return np.dtype(element_type.dtype)

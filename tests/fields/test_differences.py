@@ -215,7 +215,7 @@ def test_from_numpy_activates_the_cells_that_hold_data():
 
 
 def test_a_second_field_of_one_layout_reuses_the_code(monkeypatch):
-    from sparsefield.numba_ext import compiler
+    from sparsefield.numba_ext.codegen import compiler
 
     x, y = placed(BLOCKS), placed(BLOCKS)
     store(x, 1, 2)

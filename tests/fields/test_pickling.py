@@ -137,3 +137,13 @@ def test_a_pickle_loads_after_init_with_its_own_types(init):
     data, before = pickle.dumps(x), x.to_numpy().tobytes()
     init(default_fp=sf.f64)
     assert pickle.loads(data).to_numpy().tobytes() == before
+
+
+def test_everything_that_release_f0183eb_wrote_loads():
+    kept = pickle.loads((Path(__file__).parent / "release_f0183eb.pickle").read_bytes())
+    assert (kept["x"][-8, 7], list(kept["v"][1, 2]), kept["bits"][5, 3]) == (1.5, [3, 4], 9)
+    assert list(kept["items"][1, 2]) == [k * k for k in range(11)]
+    assert (kept["block"].stats().active, kept["records"][1].mass, kept["array"][1, 2]) == (4, 2.5, -7)
+    assert kept["matrix"].to_scipy().toarray().tolist() == [[2, 0], [1, 3]]
+    assert (kept["dtype"], list(kept["vector"]), kept["struct"].b) == (sf.f64, [1, 2], 2.0)
+    assert (kept["kind"](mass=2).mass, list(kept["vec3"](1))) == (2, [1, 1, 1])

@@ -26,7 +26,7 @@ def chains(draw):
         letters = draw(st.sampled_from(["i", "j", "ij", "k", "ik"]))
         sizes = tuple(draw(st.sampled_from([2, 3, 1, 4, 5, 9])) for _ in letters)
         if (cells := cells * np.prod(sizes)) <= 400:
-            chain.append((draw(st.sampled_from(["pointer", "bitmasked", "dense"])), letters, sizes))
+            chain.append((draw(st.sampled_from(["pointer", "hash", "bitmasked", "dense"])), letters, sizes))
     return chain + [("dynamic", "l", draw(st.integers(1, 9)))] * draw(st.booleans())
 
 

@@ -18,7 +18,7 @@ def cupy():
 
 @pytest.fixture
 def device_direct(cupy):
-    from sparsefield.linalg import device_direct
+    from sparsefield.linalg.direct import device_direct
 
     return device_direct
 

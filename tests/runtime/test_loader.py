@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import sparsefield as sf
-from sparsefield.runtime import loader
+from sparsefield import platform
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("as_image", {False, loader.USES_IMAGES})
+@pytest.mark.parametrize("as_image", {False, platform.USES_IMAGES})
 def test_code_that_uses_constants_libraries_and_threads_loads_either_way(init, monkeypatch, as_image):
     init(offline_cache=False)
-    monkeypatch.setattr(loader, "USES_IMAGES", as_image)
+    monkeypatch.setattr(platform, "USES_IMAGES", as_image)
     x = sf.field(sf.f64)
     sf.root.pointer(sf.i, 100).dense(sf.i, 100).place(x)
 

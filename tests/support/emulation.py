@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext import memory
-from sparsefield.numba_ext.compiler import Compilation
-from sparsefield.numba_ext.cpu import CpuTarget
-from sparsefield.numba_ext.ptx import PtxTarget
+from sparsefield.numba_ext.codegen import memory
+from sparsefield.numba_ext.codegen.compiler import Compilation
+from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.numba_ext.codegen.ptx import PtxTarget
 from sparsefield.runtime import loader
 from sparsefield.runtime.backend import backends
 from sparsefield.runtime.cuda import CudaBackend

@@ -40,6 +40,9 @@ TREES = [
     Tree((("pointer", (3,)), ("bitmasked", (5,))), (2,), forks=True),
     Tree((("pointer", (2, 2)), ("bitmasked", (3, 3))), (0, 0)),
     Tree((("bitmasked", (3,)), ("pointer", (2,)), ("dense", (3,))), (0,)),
+    Tree((("hash", (7,)), ("dense", (3,))), (-2,), forks=True),
+    Tree((("pointer", (2, 1)), ("hash", (3, 3)), ("bitmasked", (2, 2))), (0, 0)),
+    Tree((("hash", (5,)), ("dynamic", (9,))), (0, 0)),
     Tree((("dynamic", (37,)),), (0,)),
     Tree((("dense", (7,)), ("dynamic", (11,))), (0, 0)),
     Tree((("pointer", (3,)), ("dense", (2,)), ("dynamic", (9,))), (0, 0)),
@@ -87,7 +90,7 @@ class Scene:
         for depth, level in enumerate(tree.path):
             parent, node = node, grow(node, *level)
             self.names[f"n{number}_{depth}"] = node
-            if level[0] == "pointer":
+            if level[0] in ("pointer", "hash"):
                 self.nodes[f"n{number}_{depth}"] = tree.shape(depth)
         fork = grow(parent, *tree.path[-1]) if tree.forks else node
         zeros = {"x": np.int32(0), "v": np.zeros(2, np.int32), "y": np.float32(0)}

@@ -133,7 +133,7 @@ class KernelWriter(Terms):
             node = fields[0].name if tree.path[-1][0] == "bitmasked" else None
         else:
             at = ", ".join(self.coordinate(scope, 0, extent) for extent in tree.shape(depth))
-            node = f"n{number}_{depth}" if tree.path[depth][0] in ("pointer", "bitmasked") else None
+            node = f"n{number}_{depth}" if tree.path[depth][0] in ("pointer", "hash", "bitmasked") else None
         if node is None:
             return None
         if role == READ or self.chance(0.4):

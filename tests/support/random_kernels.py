@@ -16,9 +16,9 @@ from kernel_terms import PARAMETER_RANGE
 from kernel_writer import KernelWriter
 
 import sparsefield as sf
-
-SWITCHES = ("demote", "forward", "lookups", "stencil", "hoist", "promote", "dead_stores", "reduce", "version")
-SWITCHES += ("scatter",)
+from sparsefield.numba_ext.ir.verifier import verify
+from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
+from sparsefield.settings import SWITCHES
 
 
 @sf.func
@@ -124,6 +124,7 @@ def check(seed, init=sf.init):
 
 def main(first, count):
     failures = 0
+    AFTER_EACH_PASS.append(verify)
     for seed in range(first, first + count):
         try:
             check(seed)

@@ -1,0 +1,75 @@
+"""The collector of triplets that kernels fill."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from sparsefield.dtypes import f32
+from sparsefield.fields.triplets import Triplets
+from sparsefield.linalg.assembly import compress, device_compress
+from sparsefield.linalg.csr.storage import array_module, checked_shape, float_type, move
+from sparsefield.linalg.matrix import SparseMatrix, check_storage_format
+from sparsefield.linalg.operands import plain_array
+
+
+class SparseMatrixBuilder(Triplets):
+    """Collects `A[i, j] += v`, `A[i, j] -= v` and `A.add_block(i, j, matrix)` from kernels.
+
+    `max_num_triplets` is a hint on the CPU, where the builder grows, and a limit on CUDA.
+    """
+
+    def __init__(
+        self,
+        num_rows: int,
+        num_cols: int | None = None,
+        max_num_triplets: int = 0,
+        dtype: Any = f32,
+        storage_format: str = "col_major",
+    ) -> None:
+        check_storage_format(storage_format)
+        if max_num_triplets < 0:
+            raise ValueError(f"max_num_triplets cannot be negative, and is {max_num_triplets}")
+        self.num_rows, self.num_cols = checked_shape(num_rows, num_cols)
+        self.max_num_triplets = int(max_num_triplets)
+        super().__init__(self.num_rows, self.num_cols, self.max_num_triplets, float_type(dtype))
+        self._scratch = compress.Scratch()
+
+    def add_triplets(self, rows: Any, cols: Any, values: Any) -> None:
+        """`A[rows[k], cols[k]] += values[k]` for every k. The three arrays are broadcast together."""
+        parts = zip((rows, cols, values), ("rows", "cols", "values"), strict=True)
+        arrays = [move(plain_array(part, name), self.on_device) for part, name in parts]
+        arrays = array_module(self.on_device).broadcast_arrays(*arrays)
+        self.extend(*(array.ravel() for array in arrays))
+
+    def build(self, dtype: Any = None) -> SparseMatrix:
+        """The matrix of the triplets, with duplicates summed. The builder is empty afterwards."""
+        wanted = self.dtype if dtype is None else float_type(dtype)
+        if self.on_device:
+            rows, cols, values = self.device_triplets()
+            csr = device_compress.compress(array_module(True), rows, cols, values, self.shape)
+        else:
+            csr = compress.compress(self.runs(), self.shape, self.record, self._scratch)
+        matrix = SparseMatrix._of(csr.astype(wanted.dtype))
+        self.clear()
+        return matrix
+
+    def print_triplets(self) -> None:
+        """Print the triplets in the order that `build` sums them, and keep them."""
+        rows, cols, values = self._host_triplets()
+        print(f"n={self.num_rows}, m={self.num_cols}, num_triplets={len(rows)} (max={self.max_num_triplets})")
+        for row, col, value in zip(rows, cols, values, strict=True):
+            print(f"[{row}, {col}] = {value!s}")
+
+    def _host_triplets(self) -> tuple[Any, ...]:
+        if self.on_device:
+            return tuple(move(part, on_device=False) for part in self.device_triplets())
+        size = self.record.itemsize
+        content = b"".join(ctypes.string_at(address, count * size) for address, count in self.runs().tolist())
+        records = np.frombuffer(content, self.record)
+        return records["row"], records["col"], records["value"]
+
+    def __repr__(self) -> str:
+        return f"<SparseMatrixBuilder {self.num_rows} x {self.num_cols}, {self.dtype}>"

@@ -1,0 +1,1 @@
+"""Compressed sparse rows, and arithmetic on them."""

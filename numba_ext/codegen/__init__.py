@@ -1,0 +1,1 @@
+"""From statements to LLVM IR, and on to machine code or PTX."""

@@ -1,0 +1,102 @@
+"""The CPU target: self-contained code whose entry points are `int64 stage(void *frame)`."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from sparsefield import platform
+from sparsefield.dtypes import DataType
+from sparsefield.numba_ext.codegen import image, memory
+from sparsefield.numba_ext.codegen.module import Text, type_of
+from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
+from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.tracing.program import CONTEXT
+
+_INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
+# LLVM's switches that we turn away from their defaults. They are global, so they are put back for Numba.
+_SWITCHES = {
+    # It turns `if i != j` in an inner loop into a search that costs ten times the loop.
+    "enable-early-exit-vectorization": False,
+    # Without it a sum of 3-vectors is taken apart and gathered across its terms, lane by lane.
+    "slp-vectorize-non-power-of-2": True,
+}
+
+
+@cache
+def _machine() -> Any:
+    triple, name, features = platform.host_features()
+    target = llvm.Target.from_triple(triple)
+    if triple.startswith("x86"):
+        # LLVM would reach for these on interleaved fields, where they are slower than scalar code.
+        features += ",+prefer-no-gather,+prefer-no-scatter"
+    return target.create_target_machine(name, features, opt=3, reloc="pic", codemodel="small")
+
+
+def _set_switches(ours: bool) -> None:
+    for name, value in _SWITCHES.items():
+        llvm.set_option("sparsefield", f"-{name}={int(value == ours)}")
+
+
+def optimised(text: str, machine: Any, *libraries: Any) -> Any:
+    module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
+    module.triple = machine.triple
+    for link in libraries:
+        link(module)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.slp_vectorization = not libraries
+    builder = llvm.create_pass_builder(machine, options)
+    manager = builder.getModulePassManager()
+    _set_switches(ours=True)
+    manager.run(module, builder)
+    _set_switches(ours=False)
+    return module
+
+
+class CpuTarget:
+    arch, pointer, scope = "cpu", "ptr", ""
+
+    def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
+        return memory.read(text, dtype, text.frame_word(word))
+
+    def entry_point(self, plan: Plan, name: str, body: list[Statement]) -> None:
+        """It returns the first word of the fault record."""
+        text = TaskLowering(plan, name)
+        text.body(body)
+        text.do(f"ret i64 {text.put(f'load volatile i64, ptr {memory.pointer(text, text.word(CONTEXT))}')}")
+        text.finish(f"i64 @{name}(ptr %frame) nounwind")
+
+    def math(self, text: Text, name: str, dtype: DataType, arguments: list[tuple[str, str]]) -> str:
+        callee = f"llvm.{name}.f{dtype.bits}" if name in _INTRINSICS else name + "f" * (dtype.bits == 32)
+        return text.call(callee, type_of(dtype), *arguments)
+
+    def zero(self, text: Text, statement: Statement, address: str, size: str) -> None:
+        arguments = ("ptr", memory.pointer(text, address)), ("i8", "0"), ("i64", size), ("i1", "false")
+        text.call("llvm.memset.p0.i64", "void", *arguments)
+
+    def pause(self, text: Text, statement: Statement) -> None:
+        text.call(platform.YIELD, "i32")
+
+    def prefetch(self, text: Text, statement: Statement, address: str) -> None:
+        for_reading, kept_close, is_data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        text.call(
+            "llvm.prefetch.p0",
+            "void",
+            ("ptr", memory.pointer(text, address)),
+            for_reading,
+            kept_close,
+            is_data,
+        )
+
+    def optimise(self, text: str) -> Any:
+        return optimised(text, _machine())
+
+    def assembly(self, module: Any) -> str:
+        return str(_machine().emit_assembly(module))
+
+    def emit(self, module: Any) -> Any:
+        code = _machine().emit_object(module)
+        return image.link(code) if platform.USES_IMAGES else code

@@ -1,0 +1,290 @@
+"""Lowering one function's statements to LLVM: control flow, slots and calls of outlined routines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from sparsefield.dtypes import DataType, i64
+from sparsefield.frontend.entry import trace_outlined
+from sparsefield.frontend.func import Outlined
+from sparsefield.numba_ext.codegen import memory, scalars
+from sparsefield.numba_ext.codegen.module import Module, Text, literal, type_of
+from sparsefield.numba_ext.codegen.scatter_adds import PrivateAdds
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.reading import read_program
+from sparsefield.numba_ext.ir.statements import TRUE, Slot, Statement, Value, walk
+from sparsefield.numba_ext.passes.dead_code import finish
+from sparsefield.numba_ext.passes.schedule import schedule_loops
+from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.routines import cells, faults
+from sparsefield.tracing.operations import MATH, PURE, LoweredBy
+from sparsefield.tracing.program import CONTEXT, SITE_BASE
+
+# LLVM's loop vectoriser takes time quadratic in the statements of a body.
+_VECTORISE_LIMIT = 1200
+# Two adders with a latency of four cycles need eight sums in flight, and LLVM keeps at most four.
+_PARTIAL_SUMS, _LONG_LOOP, _SHORT_BODY = 8, 256, 16
+_ROUTINES = {
+    "lookup": cells.find,
+    "activate": cells.activate,
+    "mark": cells.mark,
+    "append": cells.append,
+    "length": cells.length,
+    "is_active": cells.is_active,
+    "deactivate": cells.deactivate,
+}
+
+
+def _is_latency_bound(loop: Statement) -> bool:
+    """Whether a loop may be long, and does little but add what it reads in sequence to one float."""
+    body = loop.bodies[0]
+    if len(body) > _SHORT_BODY or loop.args[1].high - loop.args[0].low < _LONG_LOOP or loop.flag == "rolled":
+        return False
+    loads = [s for s in body if s.code == "load"]
+    others = [s for s in body if s.code in MATH or (s.code not in PURE and s.code not in ("load", "get"))]
+    return (
+        [s.code for s in others] == ["set"]
+        and others[0].args[0].dtype.is_float
+        and all(
+            s.args[2] is TRUE and (loop.result, s.result.dtype.size) in form_of(s.args[1])[0] for s in loads
+        )
+    )
+
+
+class Lowering(Text):
+    """Subclasses say where parameters come from, and what to do with values from outside."""
+
+    # Raw memory in the runtime's own routines is the structure of trees and builders, never a cell.
+    raw_space: str | None = None
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.target = module.target
+        self.names: dict[Value, str] = {}
+        self.once: dict[Any, str] = {}
+        self.exits: dict[int, str] = {}
+        self.adds = PrivateAdds(self)
+
+    def parameter(self, word: int, dtype: DataType = i64) -> str:
+        raise NotImplementedError
+
+    def foreign_value(self, value: Value) -> str:
+        raise AssertionError(f"{value.source!r} is used where it is not visible")
+
+    def defined(self, value: Value, name: str) -> None:
+        self.names[value] = name
+
+    def is_exported(self, value: Value) -> bool:
+        """Whether another function of the kernel uses the value."""
+        return False
+
+    def use(self, value: Value) -> str:
+        if value.constant is not None:
+            return literal(value)
+        return self.names.get(value) or self.foreign_value(value)
+
+    def at_entry(self, key: Any, make: Callable[[], str]) -> str:
+        """A value computed once, without branches, when the function starts."""
+        if key not in self.once:
+            lines, self.lines = self.lines, self.entry
+            self.once[key] = make()
+            self.lines = lines
+        return self.once[key]
+
+    def word(self, number: int) -> str:
+        return self.at_entry(("word", number), lambda: self.parameter(number))
+
+    def slot(self, slot: Slot) -> str:
+        return self.at_entry(slot, lambda: self.allocate(type_of(slot.dtype), "zeroinitializer"))
+
+    def faulted(self) -> str:
+        return self.at_entry("faulted", lambda: self.allocate("i1", "false"))
+
+    def guarded(
+        self, guard: str, kind: str, action: Callable[[], Any], otherwise: str = "zeroinitializer"
+    ) -> str:
+        """Run `action` only where the guard holds. Without a `kind` there is no result."""
+        if guard == "-1":
+            return action() or ""
+        before, then, after = self.block, self.name("b"), self.name("b")
+        self.do(f"br i1 {guard}, label %{then}, label %{after}{self.module.likely()}")
+        self.begin(then)
+        value, last = action(), self.block
+        self.fall_into(after)
+        return self.put(f"phi {kind} [{value}, %{last}], [{otherwise}, %{before}]") if kind else ""
+
+    def routine(self, routine: Outlined, static: Any, *arguments: str) -> str:
+        name = define_outlined(self.module, routine, static, len(arguments))
+        return self.put(f"call i64 {name}({', '.join('i64 ' + argument for argument in arguments)})")
+
+    def site(self, subject: int) -> str:
+        return self.put(f"add i64 {self.word(SITE_BASE)}, {subject}")
+
+    def body(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            if statement.bodies or statement.code == "leave":
+                self.adds.emit()
+            self.lower(statement)
+        self.adds.emit()
+
+    def lower(self, statement: Statement) -> None:
+        code, names = statement.code, [self.use(arg) for arg in statement.args]
+        match statement.operation.lowering:
+            case LoweredBy.SCALAR:
+                name = scalars.pure(self, statement, names)
+            case LoweredBy.MEMORY:
+                name = memory.lower(self, statement, names)
+            case LoweredBy.STRUCTURE:
+                name = self._structural(statement, *names)
+            case LoweredBy.TARGET:
+                name = getattr(self.target, code)(self, statement, *names)
+            case _:
+                name = getattr(self, "_" + code)(statement, *names)
+        if statement.result is not None and code != "for":
+            self.defined(statement.result, name)
+
+    def _parameter(self, statement: Statement) -> str:
+        return self.at_entry(
+            statement, lambda: self.parameter(statement.attribute[0], statement.result.dtype)
+        )
+
+    def _stack(self, statement: Statement) -> str:
+        return self.at_entry(statement.attribute, lambda: self.allocate(f"[{statement.attribute[1]} x i8]"))
+
+    def _item(self, statement: Statement, address: str, ok: str) -> str:
+        safe = self.put(f"select i1 {ok}, i64 {address}, i64 {self.word(CONTEXT)}")
+        word = self.put(
+            f"load i64, ptr {memory.pointer(self, safe)}, align 8{self.module.alias_tag('structure')}"
+        )
+        return self.put(f"select i1 {ok}, i64 {word}, i64 0")
+
+    def _get(self, statement: Statement) -> str:
+        return self.put(f"load {type_of(statement.result.dtype)}, ptr {self.slot(statement.attribute)}")
+
+    def _set(self, statement: Statement, value: str) -> None:
+        self.do(f"store {type_of(statement.attribute.dtype)} {value}, ptr {self.slot(statement.attribute)}")
+
+    def _if(self, statement: Statement, condition: str) -> None:
+        arms, after = (self.name("b"), self.name("b")), self.name("b")
+        weights = self.module.likely() if statement.attribute == "versions" else ""
+        self.do(f"br i1 {condition}, label %{arms[0]}, label %{arms[1]}{weights}")
+        for label, body in zip(arms, statement.bodies, strict=True):
+            self.begin(label)
+            self.body(body)
+            self.do(f"br label %{after}")
+        self.begin(after)
+
+    def _for(self, statement: Statement, begin: str, end: str, step: str) -> None:
+        before, loop, latch, after = self.block, self.name("b"), self.name("b"), self.name("b")
+        self.exits[statement.attribute] = after
+        self.names[statement.result] = counter = self.name()
+        self.do(f"br i1 {self.put(f'icmp slt i64 {begin}, {end}')}, label %{loop}, label %{after}")
+        self.begin(loop)
+        self.do(f"{counter} = phi i64 [{begin}, %{before}], [{counter}.next, %{latch}]")
+        self.body(statement.bodies[0])
+        self.fall_into(latch)
+        self.do(f"{counter}.next = add nsw i64 {counter}, {step}")
+        hint = self._hints(statement)
+        self.do(
+            f"br i1 {self.put(f'icmp slt i64 {counter}.next, {end}')}, label %{loop}, label %{after}{hint}"
+        )
+        self.begin(after)
+
+    def _hints(self, loop: Statement) -> str:
+        hints = ['!"llvm.loop.unroll.disable"'] * (loop.flag == "rolled")
+        if next(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT, None), None):
+            hints.append('!"llvm.loop.vectorize.enable", i1 false')
+        elif self.target.arch == "cpu" and _is_latency_bound(loop):
+            hints.append(f'!"llvm.loop.interleave.count", i32 {_PARTIAL_SUMS}')
+        return (
+            ", !llvm.loop " + self.module.node(", ".join(["{self}", *map(self.module.node, hints)]))
+            if hints
+            else ""
+        )
+
+    def _while(self, statement: Statement) -> None:
+        loop, after = self.name("b"), self.name("b")
+        self.exits[statement.attribute] = after
+        self.fall_into(loop)
+        self.body(statement.bodies[0])
+        has_faulted = self.put(f"load i1, ptr {self.faulted()}") if statement.flag == "watchful" else "false"
+        self.do(f"br i1 {has_faulted}, label %{after}, label %{loop}")
+        self.begin(after)
+
+    def _block(self, statement: Statement) -> None:
+        self.exits[statement.attribute] = after = self.name("b")
+        self.body(statement.bodies[0])
+        self.fall_into(after)
+
+    def _leave(self, statement: Statement) -> None:
+        self.do(f"br label %{self.exits[statement.attribute]}")
+        self.begin(self.name("b"))
+
+    def _check(self, statement: Statement, ok: str, *values: str) -> None:
+        (kind, subject), failed, after = statement.attribute, self.name("b"), self.name("b")
+        self.do(f"br i1 {ok}, label %{after}, label %{failed}{self.module.likely()}")
+        self.begin(failed)
+        self.routine(
+            faults.record,
+            None,
+            self.word(CONTEXT),
+            str(faults.KINDS.index(kind)),
+            self.site(subject),
+            *values,
+        )
+        self.do(f"store i1 true, ptr {self.faulted()}")
+        self.fall_into(after)
+
+    def _call(self, statement: Statement, *arguments: str) -> str:
+        return self.routine(*statement.attribute, *arguments)
+
+    def is_alone(self) -> str:
+        """1 where no other thread is running the loop."""
+        return "0"
+
+    def _structural(self, statement: Statement, tree: str, guard: str, *at: str) -> str:
+        code, level = statement.code, statement.attribute.level
+        extra = (
+            [self.word(CONTEXT), self.site(statement.attribute.subject)]
+            if code in ("activate", "append")
+            else []
+        )
+        if code == "append":
+            extra.append("1" if statement.flag == "alone" else self.is_alone())
+        is_zeros = code == "lookup" and level.kind.has_blocks
+        otherwise = self.put(f"add i64 {tree}, {level.layout.zeros}") if is_zeros else "0"
+        return self.guarded(
+            guard, "i64", lambda: self.routine(_ROUTINES[code], level, tree, *extra, *at), otherwise
+        )
+
+
+class _OutlinedLowering(Lowering):
+    raw_space = "structure"
+    value = "0"
+
+    def parameter(self, word: int, dtype: DataType = i64) -> str:
+        return f"%a{word}"
+
+    def _result(self, statement: Statement, value: str) -> None:
+        self.value = scalars.convert(self, value, statement.args[0].dtype, i64)
+
+
+def define_outlined(module: Module, routine: Outlined, static: Any, count: int, name: str = "") -> str:
+    """Add a routine to the module if it is not there, and return its name. One given a name is exported."""
+    key = routine.key, static and static.key, count
+    if key not in module.definitions:
+        module.definitions[key] = "@" + (name or f"{routine.key[1]}.{len(module.definitions)}")
+        region = read_program(trace_outlined(routine, static, count, module.target.arch))
+        schedule_loops(region)
+        simplify(region)
+        finish(region)
+        lowering = _OutlinedLowering(module)
+        lowering.body(region.body)
+        lowering.do(f"ret i64 {lowering.value}")
+        parameters = ", ".join(f"i64 %a{word}" for word in range(count))
+        manner = "cold noinline optsize" if routine.is_cold else "alwaysinline"
+        linkage = "linkonce_odr" if name else "internal"
+        lowering.finish(f"{linkage} i64 {module.definitions[key]}({parameters}) nounwind {manner}")
+    return module.definitions[key]

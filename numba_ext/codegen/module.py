@@ -1,0 +1,112 @@
+"""An LLVM module, written as text. Text is several times faster to make than `llvmlite.ir` objects."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from sparsefield.dtypes import DataType
+from sparsefield.numba_ext.ir.statements import Value
+
+
+def type_of(dtype: DataType) -> str:
+    return ("float" if dtype.bits == 32 else "double") if dtype.is_float else f"i{dtype.bits}"
+
+
+def memory_type(dtype: DataType) -> str:
+    return "i8" if dtype.bits == 1 else type_of(dtype)
+
+
+def literal(value: Value) -> str:
+    if value.dtype.is_float:
+        return "0x" + struct.pack(">d", value.constant).hex()
+    half = 1 << value.dtype.bits - 1
+    return str((value.constant + half) % (2 * half) - half)
+
+
+class Module:
+    def __init__(self, target: Any, fast_math: bool) -> None:
+        self.target, self.fast_math = target, fast_math
+        self.definitions: dict[Any, str] = {}
+        self.functions: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.metadata: list[str] = []
+        self._nodes: dict[Any, str] = {}
+
+    def declare(self, name: str, result: str, parameters: list[str]) -> str:
+        self.declarations.setdefault(name, f"declare {result} @{name}({', '.join(parameters)})")
+        return f"@{name}"
+
+    def node(self, text: str) -> str:
+        """A metadata node. `{self}` in it stands for the node, and makes it distinct."""
+        if text not in self._nodes or "{self}" in text:
+            self._nodes[text] = name = f"!{len(self.metadata)}"
+            self.metadata.append(
+                f"{name} = {'distinct ' * ('{self}' in text)}!{{{text.replace('{self}', name)}}}"
+            )
+        return self._nodes[text]
+
+    def alias_tag(self, space: Any) -> str:
+        """Tells LLVM that accesses to different spaces never overlap."""
+        if ("tag", space) not in self._nodes:
+            kind = self.node(f'!"{space}", {self.node(_ROOT)}, i64 0')
+            self._nodes["tag", space] = ", !tbaa " + self.node(f"{kind}, {kind}, i64 0")
+        return self._nodes["tag", space]
+
+    def likely(self) -> str:
+        return ", !prof " + self.node('!"branch_weights", i32 2000, i32 1')
+
+    def __str__(self) -> str:
+        return "\n".join([*self.declarations.values(), *self.functions, *self.metadata, ""])
+
+
+_ROOT = '!"sparsefield"'
+
+
+class Text:
+    """The instructions of one function. What goes to `entry` runs before all the rest."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.entry: list[str] = []
+        self.lines: list[str] = ["start:"]
+        self.block, self.count = "start", 0
+
+    def name(self, prefix: str = "%t") -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def put(self, instruction: str) -> str:
+        self.count += 1
+        self.lines.append(f"%t{self.count} = {instruction}")
+        return f"%t{self.count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def begin(self, label: str) -> None:
+        self.lines.append(label + ":")
+        self.block = label
+
+    def fall_into(self, label: str) -> None:
+        self.do(f"br label %{label}")
+        self.begin(label)
+
+    def allocate(self, kind: str, initial: str = "") -> str:
+        name = self.name("%s")
+        self.entry.append(f"{name} = alloca {kind}, align 8")
+        if initial:
+            self.entry.append(f"store {kind} {initial}, ptr {name}")
+        return name
+
+    def call(self, name: str, result: str, *arguments: tuple[str, str], flags: str = "") -> str:
+        """Call a function that is declared here, not defined."""
+        callee = self.module.declare(name, result, [kind for kind, _ in arguments])
+        text = f"call {flags} {result} {callee}({', '.join(' '.join(argument) for argument in arguments)})"
+        return self.put(text) if result != "void" else self.do(text) or ""  # type: ignore[func-returns-value]
+
+    def finish(self, header: str) -> None:
+        body = "\n".join([*self.entry, "br label %start", *self.lines])
+        # An estimated reciprocal root would make 1 / sqrt(0) NaN.
+        header += ' "reciprocal-estimates"="none"'
+        self.module.functions.append(f"define {header} {{\nentry:\n{body}\n}}")

@@ -1,0 +1,122 @@
+"""Lowering a very long body as a chain of functions, because LLVM's time grows faster than a function.
+
+This happens after the passes, so the cuts stop no forwarding or hoisting. A part takes what it uses
+from its caller as arguments, and returns the values that later statements use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sparsefield.numba_ext.codegen.lowering import Lowering
+from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
+
+PART_SIZE = 1500
+# A body is cut only above this size, so that ordinary kernels keep everything in registers.
+WHOLE_LIMIT = 3 * PART_SIZE
+
+
+def _kind(value: Value) -> str:
+    return "ptr" if value.source is not None and value.source.code == "stack" else type_of(value.dtype)
+
+
+class _Part(Lowering):
+    def __init__(self, caller: Any) -> None:
+        super().__init__(caller.module)
+        self.caller = caller
+        self.arguments: dict[Any, tuple[str, str, str]] = {}
+        self.copies: list[tuple[str, str, str]] = []
+
+    def _borrow(self, key: Any, kind: str, fetch: Callable[[], str]) -> str:
+        if key not in self.arguments:
+            self.arguments[key] = kind, fetch(), self.name("%p")
+        return self.arguments[key][2]
+
+    def foreign_value(self, value: Value) -> str:
+        return self._borrow(value, _kind(value), lambda: self.caller.use(value))
+
+    def word(self, number: int) -> str:
+        return self._borrow(number, "i64", lambda: self.caller.word(number))
+
+    def faulted(self) -> str:
+        return self._borrow("faulted", "ptr", self.caller.faulted)
+
+    def is_alone(self) -> str:
+        return self._borrow("alone", "i64", self.caller.is_alone)
+
+    def private_table(self) -> tuple[str, ...]:
+        return tuple(self._borrow(name, "i64", name.__str__) for name in self.caller.private_table())
+
+    def slot(self, slot: Slot) -> str:
+        """A copy of the caller's, which can stay in a register until the part ends."""
+
+        def copy() -> str:
+            kind, original = type_of(slot.dtype), self._borrow(slot, "ptr", lambda: self.caller.slot(slot))
+            local = self.allocate(kind, self.put(f"load {kind}, ptr {original}"))
+            self.copies.append((kind, local, original))
+            return local
+
+        return self.at_entry(slot, copy)
+
+    def _parameter(self, statement: Statement) -> str:
+        method = getattr(self.caller, "_" + statement.code)
+        return self._borrow(statement, _kind(statement.result), lambda: method(statement))
+
+    _stack = _frame = _share = _parameter
+
+    def call_from_caller(self, statements: list[Statement], results: list[Value]) -> None:
+        self.body(statements)
+        for kind, local, original in self.copies:
+            self.do(f"store {kind} {self.put(f'load {kind}, ptr {local}')}, ptr {original}")
+        record, packed = "{" + ", ".join(map(_kind, results)) + "}", "zeroinitializer"
+        for position, value in enumerate(results):
+            packed = self.put(f"insertvalue {record} {packed}, {_kind(value)} {self.use(value)}, {position}")
+        record = record if results else "void"
+        self.do(f"ret {record} {packed if results else ''}")
+        name, arguments = f"@part{len(self.module.functions)}", self.arguments.values()
+        self.finish(
+            f"internal {record} {name}({', '.join(f'{k} {inner}' for k, _, inner in arguments)}) noinline"
+        )
+        call = f"call {record} {name}({', '.join(f'{kind} {outer}' for kind, outer, _ in arguments)})"
+        returned = self.caller.put(call) if results else self.caller.do(call)
+        for position, value in enumerate(results):
+            self.caller.defined(value, self.caller.put(f"extractvalue {record} {returned}, {position}"))
+
+
+def _runs(nests: list[list[Statement]]) -> Iterator[tuple[bool, int, int]]:
+    """Stretches of a body, and whether each can be a part: it must be small and not jump out."""
+    start = size = 0
+    for position, nest in enumerate(nests):
+        labels = {statement.attribute for statement in nest if statement.bodies}
+        is_bound = any(
+            s.code in ("parallel", "result") or (s.code == "leave" and s.attribute not in labels)
+            for s in nest
+        )
+        stays = is_bound or len(nest) > PART_SIZE
+        if stays or size + len(nest) > PART_SIZE:
+            yield size > PART_SIZE // 10, start, position
+            start, size = position, 0
+        if stays:
+            yield False, position, position + 1
+            start = position + 1
+        else:
+            size += len(nest)
+    yield size > PART_SIZE // 10, start, len(nests)
+
+
+def lower_in_parts(text: Lowering, statements: list[Statement]) -> None:
+    nests = [list(walk([statement])) for statement in statements]
+    if sum(map(len, nests)) <= WHOLE_LIMIT:
+        return Lowering.body(text, statements)
+    last_use = {arg: position for position, nest in enumerate(nests) for s in nest for arg in s.args}
+    for is_part, start, end in _runs(nests):
+        run = statements[start:end]
+        if is_part:
+            results = [
+                s.result for s in run if last_use.get(s.result, -1) >= end or text.is_exported(s.result)
+            ]
+            _Part(text).call_from_caller(run, results)
+        else:
+            Lowering.body(text, run)

@@ -1,0 +1,186 @@
+"""Cutting a kernel into the functions that run it, and the stages that the runtime steps through.
+
+A value that one function makes and another uses is recomputed from the parameters where that is
+cheap, and otherwise passes through a word of the launch's frame.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.dtypes import DataType, i64
+from sparsefield.numba_ext.codegen import memory
+from sparsefield.numba_ext.codegen.lowering import Lowering
+from sparsefield.numba_ext.codegen.module import Module
+from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.routines import scatter_tables, threads
+from sparsefield.tracing.operations import ACTIVATIONS, MATH, PURE
+from sparsefield.tracing.program import CONTEXT, SHARE_LOOP
+
+# Rough cost, in simple operations, of a share that is worth handing to another thread.
+_SHARE_COST = 12_000
+_RECOMPUTE_LIMIT = 24
+
+
+def _cost(body: list[Statement]) -> int:
+    """Of one iteration. A loop of unknown length makes it heavy."""
+    total = 0
+    for statement in body:
+        inner = max(map(_cost, statement.bodies), default=0)
+        if statement.code == "while":
+            inner = _SHARE_COST
+        elif statement.code == "for" and statement.attribute != SHARE_LOOP:
+            inner *= min(max(statement.args[1].high - statement.args[0].low, 0), _SHARE_COST)
+        total += inner + statement.operation.cost
+    return total
+
+
+class Plan:
+    """The kernel's top level, as groups of statements that each become one entry point or host step."""
+
+    def __init__(self, region: Region, module: Module) -> None:
+        self.region, self.module = region, module
+        self.recomputed: dict[Value, int] = {}
+        self.spills: dict[Value, int] = {}
+        self.groups: list[list[Statement]] = [[]]
+        for statement in region.body:
+            if self._is_cheap(statement):
+                continue
+            stands_alone = statement.code in ("list", "collect") or (
+                region.on_device and statement.code == "parallel"
+            )
+            self.groups += [[statement], []] if stands_alone else []
+            self.groups[-1] += [] if stands_alone else [statement]
+        self.groups = [group for group in self.groups if group]
+        self._find_spills()
+
+    def _is_cheap(self, statement: Statement) -> bool:
+        if statement.code not in PURE or statement.code in MATH:
+            return False
+        size = 1 + sum(
+            self.recomputed.get(arg, _RECOMPUTE_LIMIT) for arg in statement.args if arg.constant is None
+        )
+        if size <= _RECOMPUTE_LIMIT:
+            self.recomputed[statement.result] = size
+        return size <= _RECOMPUTE_LIMIT
+
+    def _find_spills(self) -> None:
+        home = {statement.result: number for number, group in enumerate(self.groups) for statement in group}
+        for number, group in enumerate(self.groups):
+            for top in group:
+                for statement in walk([top]):
+                    is_apart = top.code == "parallel" and statement is not top
+                    for arg in statement.args:
+                        if arg in home and (is_apart or home[arg] != number) and arg not in self.spills:
+                            self.spills[arg] = self.region.frame_words
+                            self.region.frame_words += 1
+
+    def lower(self) -> list[tuple[Any, ...]]:
+        """Write the functions. A stage is `("list" | "collect", operand, ...)` or `("run", name, ...)`."""
+        stages: list[tuple[Any, ...]] = []
+        for group in self.groups:
+            first = group[0]
+            if first.code in ("list", "collect"):
+                stages.append(
+                    (
+                        first.code,
+                        first.attribute.operand,
+                        first.attribute.level.number,
+                        first.attribute.subject,
+                    )
+                )
+                continue
+            name, inner = f"stage{len(stages)}", list(walk(group))
+            changed = sorted(
+                {s.attribute.operand for s in inner if s.code in ACTIVATIONS or s.code == "deactivate"}
+            )
+            needs = {"threads"} if any(s.code == "parallel" for s in group) else set()
+            needs |= {"tables" for s in inner if s.code == "atomic" and s.attribute.method == "private"}
+            count = first.args[1].high - first.args[0].low if first.code == "parallel" else 0
+            is_known = all(arg.constant is not None for arg in first.args)
+            self.module.target.entry_point(self, name, group)
+            stages.append(("run", name, changed, sorted(needs), max(count, 0), is_known))
+        return stages
+
+
+class TaskLowering(Lowering):
+    """A function that has the frame as `%frame`. `share` names the parts of a thread's share."""
+
+    def __init__(self, plan: Plan, name: str) -> None:
+        super().__init__(plan.module)
+        self.plan, self.function = plan, name
+        self.share: dict[str, str] = {}
+
+    def frame_word(self, word: int) -> str:
+        return "ptr " + self.put(f"getelementptr i64, ptr %frame, i64 {word}")
+
+    def parameter(self, word: int, dtype: DataType = i64) -> str:
+        return self.target.parameter(self, word, dtype)  # type: ignore[no-any-return]
+
+    def foreign_value(self, value: Value) -> str:
+        def fetch() -> str:
+            if value in self.plan.recomputed:
+                self.lower(value.source)
+                return self.names[value]
+            return memory.read(self, value.dtype, self.frame_word(self.plan.spills[value]))
+
+        self.names[value] = self.at_entry(value, fetch)
+        return self.names[value]
+
+    def defined(self, value: Value, name: str) -> None:
+        self.names[value] = name
+        if value in self.plan.spills:
+            memory.write(self, value.dtype, self.frame_word(self.plan.spills[value]), name)
+
+    def is_exported(self, value: Value) -> bool:
+        return value in self.plan.spills
+
+    def body(self, statements: list[Statement]) -> None:
+        lower_in_parts(self, statements)
+
+    def is_alone(self) -> str:
+        return self.share.get("alone", "0")
+
+    def private_table(self) -> tuple[str, str]:
+        """This thread's table, and somewhere harmless for adds whose guard is false."""
+        arguments = self.word(CONTEXT), self.share["worker"], self.share["alone"]
+        spare = self.at_entry(
+            "spare",
+            lambda: self.put(
+                f"ptrtoint ptr {self.allocate(f'[{scatter_tables.WINDOW} x i8]', 'zeroinitializer')} to i64"
+            ),
+        )
+        return self.at_entry("table", lambda: self.routine(scatter_tables.table_of, None, *arguments)), spare
+
+    def _frame(self, statement: Statement) -> str:
+        return self.put(f"ptrtoint {self.frame_word(statement.attribute)} to i64")
+
+    def _share(self, statement: Statement) -> str:
+        return self.share[statement.attribute]
+
+    def _result(self, statement: Statement, value: str) -> None:
+        memory.write(self, statement.args[0].dtype, self.frame_word(statement.attribute), value)
+
+    def _parallel(self, statement: Statement, begin: str, end: str) -> None:
+        """On the host: outline the body, and hand it to the thread pool."""
+        body = TaskLowering(self.plan, self.name(self.function + ".loop"))
+        body.share = {part: f"%{part}" for part in ("begin", "end", "worker", "alone")} | {"step": "1"}
+        # It is called with integers. Were it to take a pointer, LLVM would think that it writes nothing.
+        body.entry.append("%frame = inttoptr i64 %address to ptr")
+        body.body(statement.bodies[0])
+        body.do("ret void")
+        parameters = "i64 %address, i64 %begin, i64 %end, i64 %worker, i64 %alone"
+        body.finish(f"internal void @{body.function}({parameters}) nounwind noinline")
+        grain = 1 if statement.flag == "heavy" else max(1, _SHARE_COST // max(_cost(statement.bodies[0]), 1))
+        addresses = [self.put(f"ptrtoint ptr {name} to i64") for name in (f"@{body.function}", "%frame")]
+        self.routine(
+            threads.run,
+            None,
+            self.word(CONTEXT),
+            *addresses,
+            begin,
+            end,
+            str(grain),
+            str(int("table" in body.once)),
+        )

@@ -1,0 +1,1 @@
+"""The statements that the passes work on, their effects, and the verifier."""

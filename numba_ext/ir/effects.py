@@ -1,0 +1,124 @@
+"""What a body may read and write: the one effect and alias model that every pass uses.
+
+Activation changes where a cell is but never its value, which is 0 before and after. So it spoils
+lookups of the levels on its path, and no load. Deactivation writes every cell in its group, and an
+opaque statement reads and writes everything.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+from sparsefield.numba_ext.ir.statements import Form, Slot, Statement, Value
+from sparsefield.tracing.operations import ACTIVATIONS, OPAQUE, PURE, Effect, having
+
+_READS, _WRITES, _SETS, _JUMPS = map(having, (Effect.READS, Effect.WRITES, Effect.SETS, Effect.JUMPS))
+_OBSERVES, _DEACTIVATES = having(Effect.OBSERVES), having(Effect.DEACTIVATES)
+
+
+def changed_levels(statement: Statement) -> list[tuple[Any, int]]:
+    """The levels whose lookups an activation may change."""
+    if statement.code == "mark":
+        return []
+    path = statement.attribute.level.path[: -1 if statement.code == "append" else None]
+    return [(statement.attribute.group, level.number) for level in path if level.pools]
+
+
+class Effects:
+    def __init__(self) -> None:
+        self.reads: set[Any] = set()
+        self.writes: set[Any] = set()
+        self.moved: set[tuple[Any, int]] = set()
+        self.activates: set[Any] = set()
+        self.deactivates: set[Any] = set()
+        self.observes: set[Any] = set()
+        self.leaves: set[int] = set()
+        self.sets: set[Slot] = set()
+        self.is_opaque = self.has_while = False
+
+    def include(self, other: Effects) -> None:
+        for name in ("reads", "writes", "moved", "activates", "deactivates", "observes", "leaves", "sets"):
+            getattr(self, name).update(getattr(other, name))
+        self.is_opaque |= other.is_opaque
+        self.has_while |= other.has_while
+
+    def add(self, statement: Statement) -> None:
+        code, attribute = statement.code, statement.attribute
+        if code in _READS:
+            self.reads.add(attribute.space)
+        if code in _WRITES:
+            self.writes.add(attribute.space)
+        if code in ACTIVATIONS:
+            self.activates.add(attribute.group)
+            self.moved.update(changed_levels(statement))
+        if code in _OBSERVES:
+            self.observes.add(attribute.group)
+        elif code in _DEACTIVATES:
+            self.deactivates.add(attribute.group)
+        elif code in _JUMPS:
+            self.leaves.add(attribute)
+        elif code in _SETS:
+            self.sets.add(attribute)
+        elif code in OPAQUE:
+            self.is_opaque = True
+
+    def clears(self, group: Any) -> bool:
+        """Whether anything at all in the group may change."""
+        return self.is_opaque or group in self.deactivates
+
+
+def summarise(body: list[Statement]) -> Effects:
+    """The effects of a body. Each statement with bodies gets its own in `effects`, less its own label."""
+    effects = Effects()
+    for statement in body:
+        if statement.bodies:
+            statement.effects = inner = summarise(statement.bodies[0])
+            for other in statement.bodies[1:]:
+                inner.include(summarise(other))
+            inner.leaves.discard(statement.attribute)
+            inner.has_while |= statement.code == "while"
+            effects.include(inner)
+        elif statement.code not in PURE:
+            effects.add(statement)
+    return effects
+
+
+def may_leave(statement: Statement) -> bool:
+    """Whether what follows this statement may be skipped."""
+    return statement.code == "leave" or bool(statement.bodies and statement.effects.leaves)
+
+
+class Bar(IntEnum):
+    """Which accesses may have lost their guards to the `if`s that they are in or come after."""
+
+    NONE, SETTLED, ALL = range(3)
+
+    def inside(self, statement: Statement) -> Bar:
+        if statement.flag != "barrier":
+            return self
+        return Bar.ALL if statement.attribute == "versions" else max(self, Bar.SETTLED)
+
+    def after(self, statement: Statement) -> Bar:
+        return self.inside(statement) if may_leave(statement) else self
+
+    def allows(self, access: Statement) -> bool:
+        """Whether the access's own guard makes it safe to run where the program would not."""
+        about = access.attribute
+        return bool(about.is_checked) and self < (Bar.SETTLED if about.is_settled else Bar.ALL)
+
+
+def form_of(value: Value) -> Form:
+    return value.form or (((value, 1),), 0)  # type: ignore[no-any-return]
+
+
+def cell_of(access: Statement) -> tuple[Any, tuple[int, ...]]:
+    """A cell as `(family, position)`. Two cells of one family are the same exactly if their positions are."""
+    if access.attribute.identity is None:
+        return access, ()
+    forms = [form_of(value) for value in access.index]
+    family = access.attribute.identity, *[terms for terms, _ in forms]
+    if access.attribute.space[0] == "variable":
+        # A matrix entry that is outside its row has the position of another entry, under a false guard.
+        family += (access.args[2],)
+    return family, tuple([shift for _, shift in forms])

@@ -1,0 +1,237 @@
+"""The steps of one access: check the index, look up or activate the block, then load or store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sparsefield.dtypes import DataType, i32, i64, u1
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Structure, Value, Writer, constant
+from sparsefield.routines.level import Level
+
+# An index `v + c` with a constant up to this size is computed without wrapping. It differs from the
+# wrapped index only where both are far outside an axis that stays this far within 32 bits.
+SMALL_SHIFT = 1 << 16
+
+
+class _Term:
+    """A value with operators, so that `Level`'s address arithmetic can write statements."""
+
+    def __init__(self, writer: Writer, value: Value) -> None:
+        self.writer, self.value = writer, value
+
+    def _apply(self, code: str, other: Any) -> _Term:
+        return _Term(self.writer, self.writer.emit(code, i64, self.value, _plain(other)))
+
+    def __add__(self, other: Any) -> _Term:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Any) -> _Term:
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Any) -> _Term:
+        return self._apply("mul", other)
+
+    def __floordiv__(self, other: Any) -> _Term:
+        return self._apply("floordiv", other)
+
+    __radd__ = __add__
+
+
+def _plain(term: Any) -> Value:
+    return term.value if isinstance(term, _Term) else constant(term)
+
+
+class TreeCell(NamedTuple):
+    tree: Value
+    node: Structure
+    at: list[Value]
+    inside: list[Value]
+    ok: Value
+    given: list[Value]
+    frozen: tuple[int, ...]
+    is_sole: bool
+
+
+class ArrayCell(NamedTuple):
+    data: Value
+    offset: Value
+    ok: Value
+    at: list[Value]
+    strides: list[Value]
+    access: Access
+    is_sole: bool
+
+
+class Locator(Writer):
+    def __init__(self, mode: str) -> None:
+        super().__init__([])
+        self.mode = mode
+
+    def _all(self, conditions: Sequence[Value]) -> Value:
+        ok = TRUE
+        for condition in conditions:
+            ok = self.both(ok, condition)
+        return ok
+
+    def _inside(self, index: Sequence[Value], shape: Sequence[Value]) -> list[Value]:
+        if self.mode == "unchecked":
+            return [TRUE] * len(index)
+        return [self.emit("inside", u1, *pair) for pair in zip(index, shape, strict=False)]
+
+    def _check(self, ok: Value, subject: int, index: Sequence[Value], shape: Sequence[Value]) -> None:
+        if self.mode == "raise" and ok is not TRUE:
+            self.emit("check", None, ok, *index, *shape[: len(index)], attribute=("index", subject))
+
+    def array_cell(
+        self, data: Value, shape: list[Value], strides: list[Value], size: int, given: list[Value],
+        access: Access, is_sole: bool,
+    ) -> ArrayCell:  # fmt: skip
+        """Without `strides` the array is in C order. Axes past the given index are an element's own."""
+        index = [self.emit("index", i64, value, attribute=True) for value in given]
+        ok = self._all(self._inside(index, shape))
+        self._check(ok, access.subject, index, shape)
+        if not strides:
+            strides = [constant(size)]
+            for extent in reversed(shape[1:]):
+                strides.insert(0, self.emit("mul", i64, strides[0], extent))
+        return self._stepped(ArrayCell(data, constant(0), ok, [], strides, access, is_sole), index)
+
+    def _stepped(self, cell: ArrayCell, steps: Sequence[Value]) -> ArrayCell:
+        offset = cell.offset
+        for step, stride in zip(steps, cell.strides[len(cell.at) :], strict=False):
+            offset = self.emit("add", i64, offset, self.emit("mul", i64, step, stride))
+        return cell._replace(offset=offset, at=[*cell.at, *steps])
+
+    def entry_of(self, cell: ArrayCell, inner: Sequence[int]) -> ArrayCell:
+        return self._stepped(cell, [constant(step) for step in inner])
+
+    def tree_cell(
+        self, tree: Value, node: Structure, given: list[Value], offset: tuple[int, ...],
+        frozen: tuple[int, ...], is_sole: bool,
+    ) -> TreeCell:  # fmt: skip
+        shape, offset = node.level.shape, offset or (0,) * len(given)
+        wide, index = [], []
+        for value, start, extent in zip(given, offset, shape, strict=True):
+            is_small = max(-start, start + extent) < i32.max - SMALL_SHIFT
+            wide.append(self.emit("index", i64, value, attribute=is_small))
+            index.append(self.emit("sub", i64, wide[-1], constant(start)) if start else wide[-1])
+        extents = [constant(extent) for extent in shape]
+        inside = self._inside(index, extents)
+        ok = self._all(inside)
+        self._check(ok, node.subject, wide, extents)
+        return TreeCell(tree, node, index, inside, ok, wide, frozen, is_sole)
+
+    def _terms(self, cell: TreeCell) -> list[_Term]:
+        return [_Term(self, value) for value in cell.at]
+
+    def _block(self, code: str, cell: TreeCell, allowed: Value = TRUE) -> tuple[Value, Value]:
+        """The cell's block, and the part of its bounds check that finding the block does not cover.
+
+        The block's guard is made from the block's own coordinates, so that all its cells share it. An
+        offset wraps within its block only along the axes that have several blocks.
+        """
+        level = cell.node.level
+        holder = level.holder
+        if holder.is_root:
+            return cell.tree, cell.ok
+        if holder.kind.is_list:
+            at = [*cell.at[:-1], self.emit("chunk", i64, cell.at[-1], attribute=holder.chunk)]
+            guard, rest = cell.ok, TRUE
+        else:
+            at = [_plain(term) for term in level.within(holder, self._terms(cell))]
+            guard = self._all(self._inside(at, [constant(extent) for extent in holder.shape]))
+            split = {axis for axis, extent in zip(holder.axes, holder.shape, strict=True) if extent > 1}
+            pairs = zip(level.axes, cell.inside, strict=True)
+            rest = self._all([ok for axis, ok in pairs if axis not in split])
+        if code == "activate":
+            guard = self._all([guard, rest, allowed])
+        block = self.emit(code, i64, cell.tree, guard, *at, attribute=cell.node._replace(level=holder))
+        block.is_nullable = code == "activate" or holder.kind.is_list
+        return block, rest
+
+    def on(self, code: str, dtype: DataType | None, cell: TreeCell, level: Level) -> Any:
+        """A structural statement on `level` at the cell's index."""
+        return self.emit(code, dtype, cell.tree, cell.ok, *cell.at, attribute=cell.node._replace(level=level))
+
+    def open(self, cell: TreeCell) -> tuple[Value, Value]:
+        """The block of a cell that is about to be written, and the guard for the write."""
+        level = cell.node.level
+        allowed = (
+            self._require_active(cell, level.layout.levels[cell.frozen[-1]].anchor) if cell.frozen else TRUE
+        )
+        block, _ = self._block("activate", cell, allowed)
+        ok = self.both(cell.ok, allowed)
+        if level.anchor.kind.marks_cells:
+            exists = TRUE if block is cell.tree else self.emit("ne", u1, block, constant(0))
+            self.on("mark", None, cell._replace(ok=self.both(ok, exists)), level)
+        return block, ok
+
+    def _require_active(self, cell: TreeCell, anchor: Level) -> Value:
+        above = cell._replace(at=[_plain(term) for term in cell.node.level.within(anchor, self._terms(cell))])
+        is_active = self.emit("ne", u1, self.on("is_active", i64, above, anchor), constant(0))
+        is_fine = self.emit("or", u1, is_active, self.negate(cell.ok))
+        self.emit("check", None, is_fine, *cell.given, attribute=("inactive", cell.node.subject))
+        return is_active  # type: ignore[no-any-return]
+
+    def access(
+        self, code: str, cell: Any, dtype: Any, place: int, at: int, operator: str = "", value: Any = None
+    ) -> Any:
+        if isinstance(cell, ArrayCell):
+            block, offset, guard, access = cell.data, cell.offset, cell.ok, cell.access
+        else:
+            node = cell.node
+            block, guard = self._block("lookup", cell) if code == "load" else self.open(cell)
+            offset = _plain(node.level.offset_in_block(self._terms(cell)))
+            is_frozen = bool(cell.frozen) and code != "load"
+            access = Access(
+                (node.group,),
+                node.group,
+                None if is_frozen else node.operand,
+                0,
+                node.subject,
+                node.is_checked,
+            )
+        return self._touch_memory(
+            code, dtype, [block, offset, guard, *cell.at], access, cell.is_sole, place, at, operator, value
+        )
+
+    def _touch_memory(
+        self, code: str, dtype: Any, args: list[Value], access: Access, is_sole: bool, place: int, at: int,
+        operator: str, value: Any,
+    ) -> Any:  # fmt: skip
+        identity = None if access.identity is None else (access.identity, place)
+        space = (access.group, place) if is_sole else access.space
+        access = access._replace(space=space, identity=identity, at=at, operator=operator)
+        return self.emit(code, dtype, *args, *[value] * (value is not None), attribute=access)
+
+    def append(self, above: TreeCell, level: Level, places: Sequence[int], values: Sequence[Value]) -> Value:
+        """The new element's index, or the list's capacity if nothing could be appended."""
+        node = above.node._replace(level=level)
+        index = self.on("append", i64, above, level)
+        has_room = self.emit("ne", u1, index, constant(-1))
+        self.emit(
+            "check", None, has_room, constant(level.count), *above.given, attribute=("full", node.subject)
+        )
+        ok = self.both(above.ok, self.emit("ge", u1, index, constant(0)))
+        cell = above._replace(node=node, at=[*above.at, index], ok=ok)
+        block, _ = self._block("activate", cell)
+        offset = self.emit("mul", i64, index, constant(level.cell_size))
+        access = Access((node.group,), node.group, None, 0, node.subject, node.is_checked)
+        for number, value in zip(places, values, strict=True):
+            at = level.layout.places[number].offset
+            self._touch_memory(
+                "store", None, [block, offset, ok, *cell.at], access, cell.is_sole, number, at, "", value
+            )
+        return self.emit("select", i64, ok, index, constant(level.count))  # type: ignore[no-any-return]
+
+    def given_active(self, tree: Value, node: Structure, args: list[Value]) -> None:
+        """State that a struct-for found this cell active. For a list, the start of its run comes last."""
+        level = node.level
+        index = args[: len(level.shape)]
+        cell = TreeCell(tree, node, index, [TRUE] * len(index), TRUE, index, (), True)
+        if level.kind.is_list:
+            chunks = [self.emit("chunk", i64, value, attribute=level.chunk) for value in args[-2:]]
+            self.emit("same", None, *chunks)
+        block = tree if level.holder.is_root else self._block("lookup", cell)[0]
+        self.emit("given", None, block, *index, attribute=node)

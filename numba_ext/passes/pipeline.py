@@ -1,0 +1,97 @@
+"""The pipeline, as one list of Numba passes. `init(disabled_passes=...)` switches optimisations off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pass
+
+from sparsefield.numba_ext.ir.statements import Region
+from sparsefield.numba_ext.passes.branches import flatten_branches
+from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
+from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
+from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
+from sparsefield.numba_ext.passes.defer import defer_appends
+from sparsefield.numba_ext.passes.demote import demote_atomics
+from sparsefield.numba_ext.passes.forward import forward
+from sparsefield.numba_ext.passes.hoist import hoist
+from sparsefield.numba_ext.passes.lookups import share_lookups
+from sparsefield.numba_ext.passes.promote import promote
+from sparsefield.numba_ext.passes.reduce import reduce
+from sparsefield.numba_ext.passes.remainders import fold_remainders
+from sparsefield.numba_ext.passes.rows import shape_rows
+from sparsefield.numba_ext.passes.scatter import privatise_scatters
+from sparsefield.numba_ext.passes.schedule import schedule_loops
+from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.numba_ext.passes.skip import split_round_skips
+from sparsefield.numba_ext.passes.stencil import resolve_stencils
+from sparsefield.numba_ext.passes.sums import keep_order_of_sums
+from sparsefield.numba_ext.passes.version import version_loops
+
+# Each step: the switch that it answers to (None: it always runs), and the pass.
+PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
+    (None, schedule_loops),
+    (None, simplify),
+    ("demote", demote_atomics),
+    ("forward", forward),
+    ("lookups", share_lookups),
+    ("lookups", walk_lists_by_chunk),
+    ("stencil", resolve_stencils),
+    (None, simplify),
+    ("hoist", hoist),
+    ("version", split_round_skips),
+    ("hoist", simplify),
+    ("lookups", share_lookups),
+    ("promote", promote),
+    ("forward", forward),
+    ("dead_stores", remove_dead_stores),
+    (None, remove_dead_code),
+    ("scatter", defer_appends),
+    ("reduce", reduce),
+    (None, simplify),
+    ("version", version_loops),
+    ("hoist", hoist),
+    ("scatter", privatise_scatters),
+    ("lookups", fold_remainders),
+    (None, finish),
+    ("stencil", shape_rows),
+    ("version", flatten_branches),
+    ("reduce", keep_order_of_sums),
+]
+# The tests put `ir.verifier.verify` here.
+AFTER_EACH_PASS: list[Callable[[Region], None]] = []
+
+
+def _registered(transform: Callable[[Region], None]) -> type:
+    """A Numba pass that applies `transform` to each of our regions in a function.
+
+    Numba's analysis passes are those that keep the function's blocks as they are, as these do.
+    """
+
+    class RegionPass(AnalysisPass):
+        _name = f"sparsefield_{transform.__name__}"
+
+        def __init__(self) -> None:
+            AnalysisPass.__init__(self)
+
+        def run_pass(self, state: Any) -> bool:
+            regions = [
+                s for block in state.func_ir.blocks.values() for s in block.body if isinstance(s, Region)
+            ]
+            for region in regions:
+                transform(region)
+                for check in AFTER_EACH_PASS:
+                    check(region)
+            return bool(regions)
+
+    return register_pass(mutates_CFG=False, analysis_only=False)(RegionPass)  # type: ignore[no-any-return]
+
+
+_NUMBA_PASSES = {transform: _registered(transform) for transform in dict.fromkeys(t for _, t in PASSES)}
+
+
+def add_passes(manager: PassManager, is_optimising: bool = True, disabled: Collection[str] = ()) -> None:
+    for switch, transform in PASSES:
+        if switch is None or (is_optimising and switch not in disabled):
+            manager.add_pass(_NUMBA_PASSES[transform], transform.__name__)

@@ -1,0 +1,1 @@
+"""Our objects as Numba types, and calls from kernels to what Numba compiles."""

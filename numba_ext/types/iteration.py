@@ -1,0 +1,132 @@
+"""Walking over active cells: `for i, j in x`, and `fill`.
+
+A cursor steps through a listing that Numba's runtime owns, so leaving the loop early frees it. `rest` is
+what remains of the current item, as bits or as a count, and `inner` numbers the dense cells under it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+
+from sparsefield.numba_ext.types import routines
+from sparsefield.numba_ext.types.elements import assigned, require_assignable, storing, visit_element
+from sparsefield.numba_ext.types.emitter import BYTE, WORD, Emitter
+from sparsefield.numba_ext.types.handles import Cells, CursorType, FieldType
+from sparsefield.numba_ext.types.registry import Planned, method
+from sparsefield.routines import listing
+from sparsefield.routines.level import Level
+from sparsefield.routines.offsets import ITEM
+
+
+def _start(code: Emitter, kind: CursorType, tree: Any, level: Level) -> Any:
+    builder, cursor = code.builder, code.struct(kind)
+    cursor.item, cursor.key = code.variable(0), code.variable(0)
+    cursor.rest = code.variable(2 if level.anchor.is_root else 0)
+    cursor.inner = code.variable(prod(routines.dense_steps(level)) - 1)
+    if level.anchor.is_root:
+        return cursor
+    address = code.call(listing.snapshot, level.anchor, tree, tree, 0)
+    with code.allocated(address, tree):
+        items = builder.inttoptr(address, WORD.as_pointer())
+        size = builder.mul(builder.add(builder.load(items), WORD(1)), WORD(ITEM))
+        cursor.owner = code.context.nrt.meminfo_alloc(builder, size)
+        cursor.items = builder.bitcast(code.context.nrt.meminfo_data(builder, cursor.owner), items.type)
+        cgutils.raw_memcpy(builder, cursor.items, items, size, 1)
+        free = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, free, "free"),
+            [builder.bitcast(items, free.args[0])],
+        )
+    return cursor
+
+
+def _next_item(code: Emitter, cursor: Any, anchor: Level) -> None:
+    builder = code.builder
+    with builder.if_then(cgutils.is_not_null(builder, cursor.items)):
+        item = builder.add(builder.load(cursor.item), WORD(1))
+        with builder.if_then(builder.icmp_signed("<=", item, builder.load(cursor.items))):
+            first = builder.gep(cursor.items, [builder.mul(item, WORD(ITEM // 8))])
+            builder.store(item, cursor.item)
+            builder.store(builder.load(first), cursor.key)
+            extra = builder.load(builder.gep(first, [WORD(1)]))
+            builder.store(code.call(routines.start_of_item, anchor, extra), cursor.rest)
+
+
+def _advance(code: Emitter, cursor: Any, level: Level) -> Any:
+    """Move to the next cell, and say whether there is one."""
+    builder, anchor = code.builder, level.anchor
+    inner = builder.add(builder.load(cursor.inner), WORD(1))
+    builder.store(inner, cursor.inner)
+    with builder.if_then(builder.icmp_signed("==", inner, WORD(prod(routines.dense_steps(level))))):
+        builder.store(WORD(0), cursor.inner)
+        state = builder.load(cursor.key), builder.load(cursor.rest)
+        key, rest = (code.call(routines.next_in_item, anchor, *state, part) for part in range(2))
+        builder.store(key, cursor.key)
+        builder.store(rest, cursor.rest)
+        if not anchor.is_root:
+            with builder.if_then(code.is_zero(rest)):
+                _next_item(code, cursor, anchor)
+    return builder.not_(code.is_zero(builder.load(cursor.rest)))
+
+
+def _index(code: Emitter, cursor: Any, level: Level, offset: tuple[int, ...]) -> list[Any]:
+    state = [code.builder.load(place) for place in (cursor.key, cursor.rest, cursor.inner)]
+    return [
+        code.builder.add(code.call(routines.coordinate, level, *state, axis), WORD(start))
+        for axis, start in enumerate(offset)
+    ]
+
+
+@contextmanager
+def each_active(
+    code: Emitter, source: Cells, tree: Any, level: Level, offset: tuple[int, ...]
+) -> Iterator[list[Any]]:
+    """A loop whose body is given the index of each active cell of one of the source's levels."""
+    builder, kind = code.builder, CursorType(source)
+    cursor = _start(code, kind, tree, level)
+    test, body, done = (builder.append_basic_block(name) for name in ("cells", "cell", "cells.end"))
+    builder.branch(test)
+    builder.position_at_end(test)
+    builder.cbranch(_advance(code, cursor, level), body, done)
+    builder.position_at_end(body)
+    yield _index(code, cursor, level, offset)
+    builder.branch(test)
+    builder.position_at_end(done)
+    code.context.nrt.decref(builder, kind, cursor._getvalue())
+
+
+@lower_builtin("getiter", Cells)
+def _getiter(context: Any, builder: Any, typed: Any, values: Any) -> Any:
+    code, (source,) = Emitter(context, builder), typed.args
+    tree = code.words(source, values[0])[source.node.tree]
+    return _start(code, typed.return_type, tree, source.level)._getvalue()
+
+
+@lower_builtin("iternext", CursorType)
+@iternext_impl(RefType.UNTRACKED)
+def _iternext(context: Any, builder: Any, typed: Any, values: Any, result: Any) -> None:
+    code, (kind,) = Emitter(context, builder), typed.args
+    cursor, level = code.struct(kind, values[0]), kind.source.level
+    is_valid = _advance(code, cursor, level)
+    result.set_valid(is_valid)
+    with builder.if_then(is_valid):
+        result.yield_(code.pack(kind.yield_type, iter(_index(code, cursor, level, kind.source.node.offset))))
+
+
+@method("fill", FieldType)
+def _fill(field: FieldType, given: Any) -> Planned:
+    require_assignable(given, field.element)
+
+    def fill(code: Emitter, handle: Any, value: Any) -> None:
+        trees, store = code.words(field, handle), storing(code, assigned(code, given, value, field.element))
+        with each_active(code, field, trees[field.node.tree], field.level, field.node.offset) as index:
+            visit_element(code, field, trees, index, True, store)
+
+    return types.none, fill

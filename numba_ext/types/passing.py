@@ -1,0 +1,151 @@
+"""Passing fields, nodes and builders between Python and Numba."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.core.imputils import lower_constant
+from numba.extending import NativeValue, box, unbox
+
+from sparsefield.dtypes import i64
+from sparsefield.fields.field import Field
+from sparsefield.fields.nodes import SNode
+from sparsefield.fields.tree import Tree
+from sparsefield.fields.triplets import Triplets
+from sparsefield.numba_ext.types.handles import (
+    BuilderType,
+    FieldType,
+    Handle,
+    Location,
+    NodeType,
+    Part,
+    scalar_type,
+    value_type,
+)
+from sparsefield.routines import triplet_buffers
+from sparsefield.runtime.backend import backend_for, next_launch
+from sparsefield.runtime.memory import host
+
+_types: weakref.WeakKeyDictionary[Any, Handle] = weakref.WeakKeyDictionary()
+
+
+def trees_of(thing: Field | SNode) -> list[Tree]:
+    if isinstance(thing, SNode):
+        return [thing.tree]
+    return list(dict.fromkeys(component.placed().tree for component in thing.components))
+
+
+def _describe(thing: Field | SNode | Triplets) -> Handle:
+    if isinstance(thing, Triplets):
+        return BuilderType(scalar_type(thing.dtype))
+    # Numba's dispatcher swallows what typing raises, so a waiting fault must be left for `Loan` to find.
+    trees = [tree if tree.address else tree.ready() for tree in trees_of(thing)]
+    signatures, mode = tuple(tree.layout.signature for tree in trees), trees[0].settings.out_of_bounds
+    if isinstance(thing, SNode):
+        number = thing.declaration.number
+        if thing.declaration.dtype is None:
+            return NodeType(signatures, mode, 0, number, None)
+        return NodeType(signatures, mode, 0, trees[0].layout.places[number].level.number, number)
+    parts = []
+    for component in thing.components:
+        tree, place = component.node.tree, component.node.declaration.number
+        level = tree.layout.places[place].level.number
+        parts.append(Part(Location(trees.index(tree), level, component.offset), place))
+    return FieldType(signatures, mode, tuple(parts), value_type(thing.element_type))
+
+
+def type_of(thing: Field | SNode | Triplets) -> Handle:
+    """The Numba type of a field, a node or a builder."""
+    kind = _types.get(thing)
+    if kind is None:
+        kind = _types[thing] = _describe(thing)
+    return kind
+
+
+def expose(tree: Tree) -> None:
+    """Get a tree ready for code that changes it without telling the runtime."""
+    tree.check()
+    if tree.memory.on_device:
+        raise TypeError("numba.njit runs on the CPU, and this field is on the GPU; use sf.jit, or to_numpy()")
+    tree.is_exposed = tree.needs_attention = True
+    tree.collect()
+
+
+class Loan:
+    """An object while Numba has it. Its memory outlasts `destroy` until the loan ends."""
+
+    def __init__(self, thing: Field | SNode | Triplets) -> None:
+        self.thing = thing
+        if isinstance(thing, Triplets):
+            if thing.on_device:
+                raise TypeError("numba.njit runs on the CPU, and this builder is on the GPU; use sf.jit")
+            self.words = tuple(thing.words())
+            host.store(
+                i64, thing.address + triplet_buffers.NUMBA_SEQUENCE, next_launch(backend_for("cpu")) << 20
+            )
+            return
+        trees = trees_of(thing)
+        for tree in trees:
+            expose(tree)
+            tree.borrowers.add(self)
+        self.words = tuple(tree.address for tree in trees)
+
+    def follow(self, *path: Any) -> Any:
+        """The object, or the member or node of it that compiled code went on to."""
+        thing: Any = self.thing
+        for name, arguments in path:
+            thing = getattr(thing, name) if arguments is None else getattr(thing, name)(*arguments)
+        return thing
+
+
+def _constant(python: Any, thing: Any) -> Any:
+    return python.unserialize(python.serialize_object(thing))
+
+
+@unbox(Handle)
+def _unbox(kind: Handle, thing: Any, c: Any) -> NativeValue:
+    python, builder = c.pyapi, c.builder
+    value = cgutils.create_struct_proxy(kind)(c.context, builder)
+    lend = _constant(python, Loan)
+    loan = python.call_function_objargs(lend, [thing])
+    python.decref(lend)
+    has_failed = cgutils.is_null(builder, loan)
+    with builder.if_then(builder.not_(has_failed), likely=True):
+        words = python.object_getattr_string(loan, "words")
+        numbers = [python.long_as_longlong(python.tuple_getitem(words, k)) for k in range(kind.words)]
+        value.words = cgutils.pack_array(builder, numbers, ir.IntType(64))
+        address = builder.bitcast(loan, cgutils.voidptr_t)
+        value.owner = python.nrt_meminfo_new_from_pyobject(address, address)
+        python.decref(words)
+        python.decref(loan)
+    return NativeValue(value._getvalue(), is_error=has_failed)
+
+
+@box(FieldType)
+@box(NodeType)
+@box(BuilderType)
+def _box(kind: Handle, value: Any, c: Any) -> Any:
+    python, builder = c.pyapi, c.builder
+    owner = cgutils.create_struct_proxy(kind)(c.context, builder, value=value).owner
+    result = cgutils.alloca_once_value(builder, python.get_null_object())
+    with builder.if_else(cgutils.is_null(builder, owner)) as (from_kernel, from_python):
+        with from_kernel:
+            python.err_set_string("PyExc_TypeError", "what a kernel passes cannot go on to object mode")
+        with from_python:
+            loan = builder.bitcast(c.context.nrt.meminfo_data(builder, owner), python.pyobj)
+            path = _constant(python, kind.path)
+            builder.store(python.call_method(loan, "follow", [path]), result)
+            python.decref(path)
+    c.context.nrt.decref(builder, kind, value)
+    return builder.load(result)
+
+
+@lower_constant(Handle)
+def _refuse_capture(context: Any, builder: Any, kind: Handle, thing: Any) -> None:
+    raise TypingError(
+        f"numba.njit cannot capture {thing!r}, because the code would outlive it; pass it as an argument"
+    )

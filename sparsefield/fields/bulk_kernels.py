@@ -1,0 +1,118 @@
+"""The kernels behind the methods that take a whole field or node.
+
+A *position* is a cell's row-major number in its node's shape. Arrays of values list an element's
+scalars along their last axis.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield.dtypes import i64
+from sparsefield.fields import sparsity
+from sparsefield.fields.nodes import node_at
+from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import grouped, ndrange, static, template
+from sparsefield.runtime.kernel import jit
+from sparsefield.values.functions import atomic_add
+from sparsefield.values.positions import ravel, unravel
+from sparsefield.values.types import leaves, rebuild
+
+Constant: Any = template
+Count: Any = i64
+
+
+def _cell(field: Any, coordinates: Any) -> list[Any]:
+    """The scalars of the element at its node's coordinates."""
+    return leaves(field[[i64(c) + start for c, start in zip(coordinates, field.offset, strict=True)]])
+
+
+def _entries(field: Any, array: Any, row: Any) -> list[Any]:
+    return [array[(*row, entry)] for entry in range(len(field.components))]
+
+
+def _assign(targets: list[Any], values: list[Any]) -> None:
+    for target, value in zip(targets, values, strict=True):
+        target.store(target.dtype(value))
+
+
+@func
+def _fill(field: Any, value: Any) -> None:
+    for index in grouped(field):
+        field[index] = value
+
+
+@jit
+def fill(field: Any, scalars: Any) -> None:
+    _fill(field, rebuild(field.element_type, scalars))
+
+
+@jit
+def copy(target: Any, source: Any) -> None:
+    if static(not source.snode.level.anchor.is_root):
+        for at in grouped(target.snode):
+            _assign(_cell(target, at), _cell(source, at))
+    for at in grouped(source.snode):
+        _assign(_cell(target, at), _cell(source, at))
+
+
+@jit
+def to_array(field: Any, array: Any) -> None:
+    for at in grouped(field.snode):
+        _assign(_entries(field, array, at), _cell(field, at))
+
+
+@jit
+def from_array(field: Any, array: Any) -> None:
+    _fill(field, 0)
+    for at in grouped(ndrange(*field.shape)):
+        values = _entries(field, array, at)
+        if any([value != 0 for value in values]):
+            _assign(_cell(field, at), values)
+
+
+@jit
+def count(tree: Constant, number: Constant) -> Count:
+    total = i64(0)
+    for _ in grouped(node_at(tree, number)):
+        total += 1
+    return total
+
+
+@jit
+def list_positions(tree: Constant, number: Constant, positions: Any) -> None:
+    node, total = static(node_at(tree, number)), i64(0)
+    for at in grouped(node):
+        positions[atomic_add(total, 1)] = ravel([i64(c) for c in at], node.shape)
+
+
+@jit
+def activate(tree: Constant, number: Constant, positions: Any) -> None:
+    node = static(node_at(tree, number))
+    for row in positions:
+        sparsity.activate(node, unravel(positions[row], node.shape))
+
+
+@jit
+def gather(field: Any, positions: Any, values: Any) -> None:
+    for row in positions:
+        _assign(_entries(field, values, [row]), _cell(field, unravel(positions[row], field.shape)))
+
+
+@jit
+def scatter(field: Any, positions: Any, values: Any) -> None:
+    for row in positions:
+        _assign(_cell(field, unravel(positions[row], field.shape)), _entries(field, values, [row]))
+
+
+@jit
+def lengths(field: Any, array: Any) -> None:
+    for at in grouped(field.parent(2)):
+        array[at] = sparsity.length(field.snode, at)
+
+
+@jit
+def clear(tree: Constant, number: Constant) -> None:
+    node = static(node_at(tree, number))
+    for at in grouped(node.parent() if node.level.kind.is_list else node):
+        sparsity.deactivate(node, at)

@@ -1,0 +1,59 @@
+"""All that the front end and the runtime know of fields, arrays and builders, which derive from these."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from sparsefield.dtypes import DataType
+
+
+class Storage:
+    """Its contents are known only when a kernel runs."""
+
+
+class Cells(NamedTuple):
+    """What a struct-for visits: the active cells of one level of an operand."""
+
+    operand: int
+    level: int
+    shape: tuple[int, ...]
+    offset: tuple[int, ...]
+
+
+class Walkable:
+    """A field or a node."""
+
+    def _cells(self) -> Cells:
+        raise NotImplementedError
+
+
+class FieldStorage(Storage, Walkable):
+    shape: Any
+
+
+class Capturable:
+    """A Python object that a kernel sees as another."""
+
+    def _in_kernel(self) -> Storage:
+        raise NotImplementedError
+
+
+class ArrayOwner(Capturable):
+    array: Any
+    element_type: Any
+
+
+class TripletOwner(Capturable):
+    dtype: DataType
+    on_device: bool
+
+    def words(self) -> list[int]:
+        """What a kernel is passed."""
+        raise NotImplementedError
+
+
+class Accumulator:
+    """A place that only `+=` and `-=` can change."""
+
+    def augment(self, operator: str, value: Any) -> None:
+        raise NotImplementedError

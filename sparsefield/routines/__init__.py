@@ -1,0 +1,1 @@
+"""Layouts, node kinds and the runtime's own code, written in the kernel language."""

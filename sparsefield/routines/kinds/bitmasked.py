@@ -1,0 +1,99 @@
+"""The container is one bit for each cell, and then the cells.
+
+An item of a listing is a container's position times its words plus a word's number, and that word's bits.
+"""
+
+from __future__ import annotations
+
+import operator
+from math import prod
+from typing import Any
+
+from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
+from sparsefield.frontend.func import func
+from sparsefield.frontend.variables import declare
+from sparsefield.routines.cells import container_of
+from sparsefield.routines.kinds.base import Enter, Kind, cell_at, put_item
+from sparsefield.routines.level import Level
+from sparsefield.routines.offsets import RECORD
+from sparsefield.values.control import counting, when
+from sparsefield.values.scalar import unary
+
+
+def _lowest(bits: Any) -> Any:
+    return unary("popcnt", (bits & -bits) - 1)
+
+
+class Bitmasked(Kind):
+    """Cells that lie side by side, each with a bit that says whether it is active."""
+
+    name = "bitmasked"
+    is_sparse = marks_cells = True
+
+    def parts(self, level: Level) -> int:
+        return -(-level.count // 64)
+
+    def container(self, level: Level) -> tuple[int, int, int]:
+        header = 8 * self.parts(level)
+        return header, header + level.count * level.cell_size, 8
+
+    def most_items(self, level: Level, limit: int) -> int:
+        holder, words = level.holder, prod(level.parent.shape) * self.parts(level)
+        held = min(prod(holder.shape), limit // (holder.cell_size + RECORD) + 1)
+        return words * held // prod(holder.shape)
+
+    def is_active(self, level: Level, tree: Any, at: Any) -> Any:
+        position = level.position(at)
+        return raw.load(i64, container_of(level, tree, at) + position // 64 * 8) >> position % 64 & 1
+
+    @func
+    def mark(self, level: Level, tree: int, at: Any) -> None:
+        position = level.position(at)
+        word, bit = container_of(level, tree, at) + position // 64 * 8, i64(1 << position % 64)
+        if raw.load(i64, word) & bit == 0:
+            raw.fetch("or", i64, word, bit)
+
+    def clear(self, level: Level, tree: Any, at: Any) -> None:
+        container, position = container_of(level, tree, at), level.position(at)
+        raw.zero(container + level.header + position * level.cell_size, level.cell_size)
+        raw.fetch("and", i64, container + position // 64 * 8, ~i64(1 << position % 64))
+
+    @func
+    def list_part(
+        self, level: Level, container: int, position: int, part: int, items: int, count: int
+    ) -> int:
+        bits = raw.load(i64, container + part * 8)
+        if bits != 0:
+            put_item(items, count, position * self.parts(level) + part, bits)
+            count += 1
+        return count
+
+    def item_width(self, level: Level) -> int:
+        return min(64, level.count)
+
+    def _cell(self, level: Level, key: Any, bit: Any) -> list[Any]:
+        words = self.parts(level)
+        corner = level.first_in(level.parent, cell_at(key // words, level.parent.shape))
+        return list(map(operator.add, corner, cell_at(key % words * 64 + bit, level.sizes)))
+
+    def walk_item(
+        self, level: Level, enter: Enter, key: Any, extra: Any, thread: Any
+    ) -> tuple[list[Any], list[Any]]:
+        if thread is not None:
+            enter(when(extra >> thread & 1))
+            return self._cell(level, key, thread), []
+        rest = declare(extra)
+        enter(counting(0, unary("popcnt", extra)))
+        bit = _lowest(rest)
+        rest.store(rest & rest - 1)
+        return self._cell(level, key, bit), []
+
+    def start_of_item(self, extra: Any) -> Any:
+        return extra
+
+    def next_in_item(self, key: Any, rest: Any) -> tuple[Any, Any]:
+        return key, rest & rest - 1
+
+    def cell_in_item(self, level: Level, key: Any, rest: Any) -> list[Any]:
+        return self._cell(level, key, _lowest(rest))

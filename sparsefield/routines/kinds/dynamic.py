@@ -1,0 +1,141 @@
+"""The container is a length, and then a 32-bit id for each chunk. Chunk sizes go c, c, 2c, 4c, ...
+
+An item of a listing is the position of a run of elements within one chunk, and how many there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
+from sparsefield.frontend.func import func
+from sparsefield.routines import cells
+from sparsefield.routines.cells import container_in, open_container, unlinked
+from sparsefield.routines.kinds.base import Enter, Kind, cell_at, put_item
+from sparsefield.routines.level import Level
+from sparsefield.routines.offsets import POOL, RECORD
+from sparsefield.routines.pools import address_of, fill_slot
+from sparsefield.values.control import counting
+from sparsefield.values.positions import ravel, unravel
+from sparsefield.values.scalar import binary, bounded
+
+_WARP = 32
+
+
+def _chunks(level: Level) -> int:
+    return ((level.count - 1) // level.chunk).bit_length() + 1
+
+
+def _chunk_of(level: Level, index: Any) -> Any:
+    return 64 - raw.leading_zeros(index // level.chunk)
+
+
+def _chunk_start(level: Level, chunk: Any) -> Any:
+    return ((1 << chunk) >> 1) * level.chunk
+
+
+def _chunk_bytes(level: Level, chunk: Any) -> Any:
+    return binary("max", _chunk_start(level, chunk), level.chunk) * level.cell_size
+
+
+def _longest_run() -> int:
+    """The most elements in one item: a thread's share on the host, a warp's on the device."""
+    return 256 if raw.on_device() else 4096
+
+
+class Dynamic(Kind):
+    """A list."""
+
+    name = "dynamic"
+    is_sparse = is_list = marks_cells = True
+
+    def container(self, level: Level) -> tuple[int, int, int]:
+        return 0, 8 + 4 * _chunks(level), 8
+
+    def least_bytes(self, count: int) -> int:
+        return 8
+
+    def together(self, count: int, above: int) -> int:
+        return count // 2
+
+    def block_sizes(self, level: Level) -> tuple[int, ...]:
+        return tuple((level.chunk << max(k - 1, 0)) * level.cell_size for k in range(_chunks(level)))
+
+    def most_blocks(self, level: Level) -> int:
+        return prod(level.parent.shape)
+
+    def most_items(self, level: Level, limit: int) -> int:
+        runs = limit // (level.block_sizes[0] + RECORD) + limit // (256 * level.cell_size)
+        return min(self.most_blocks(level) * (_chunks(level) + level.count // 256), runs)
+
+    def block_coordinates(self, inner: Level, at: Sequence[Any]) -> list[Any]:
+        return [*at[:-1], _chunk_of(inner, at[-1])]
+
+    def slot_of(self, level: Level, tree: Any, at: Any) -> Any:
+        return container_in(level, tree, at[:-1]) + 8 + 4 * at[-1]
+
+    def block_at(self, level: Level, tree: Any, at: Any, block: Any) -> Any:
+        chunk = address_of(tree + level.pool + at[-1] * POOL, _chunk_bytes(level, at[-1]), block)
+        return chunk - _chunk_start(level, at[-1]) * level.cell_size
+
+    @func
+    def fill(self, level: Level, tree: int, context: int, site: int, at: Any) -> int:
+        """Give a list every chunk up to this one, so that none is missing below its length."""
+        header = open_container(level, tree, context, site, at[:-1])
+        if header == 0:
+            return 0
+        key, address = ravel(at[:-1], level.parent.shape), 0
+        for chunk in range(at[-1] + 1):
+            slot, pool = header + 8 + 4 * chunk, tree + level.pool + chunk * POOL
+            address = fill_slot(None, tree, context, site, slot, key, pool, _chunk_bytes(level, chunk), 1)
+            if address == 0:
+                return 0
+        return address - _chunk_start(level, at[-1]) * level.cell_size
+
+    def coordinates_of(self, level: Level, key: Any, pool: Any) -> list[Any]:
+        return [*unravel(key, level.parent.shape), pool]
+
+    def is_active(self, level: Level, tree: Any, at: Any) -> Any:
+        return at[-1] < cells.length(level, tree, *at[:-1])
+
+    @func
+    def mark(self, level: Level, tree: int, at: Any) -> None:
+        header = container_in(level, tree, at[:-1])
+        if raw.load(i64, header) <= at[-1]:
+            raw.fetch("max", i64, header, at[-1] + 1)
+
+    @func
+    def clear(self, level: Level, tree: int, at: Any) -> None:
+        header = container_in(level, tree, at)
+        if raw.load(i64, header) != 0:
+            raw.zero(header, level.size)
+            unlinked(tree)
+
+    @func
+    def list_part(
+        self, level: Level, container: int, position: int, part: int, items: int, count: int
+    ) -> int:
+        begin, length = 0, min(raw.load(i64, container), level.count)
+        while begin < length:
+            end = min(length, begin + _longest_run(), _chunk_start(level, _chunk_of(level, begin) + 1))
+            put_item(items, count, position * level.count + begin, end - begin)
+            count += 1
+            begin = end
+        return count
+
+    def item_width(self, level: Level) -> int:
+        return _WARP
+
+    def walk_item(
+        self, level: Level, enter: Enter, key: Any, extra: Any, thread: Any
+    ) -> tuple[list[Any], list[Any]]:
+        *above, first = cell_at(key, level.shape)
+        end = bounded(first + extra, 0, level.count)
+        index = enter(counting(first, end) if thread is None else counting(first + thread, end, _WARP))
+        return [*above, index], [first]
+
+    def start_of_item(self, extra: Any) -> Any:
+        return extra

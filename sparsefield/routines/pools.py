@@ -1,0 +1,195 @@
+"""Pools of equal blocks, addressed by 32-bit ids. These routines run in kernels and in Python.
+
+A pool grows by segments that double and never move. While a loop runs, blocks only leave the free
+stack, so one counter guards it; `collection` refills it between loops. A thread that finds a slot
+empty first claims it with BUSY and only then takes a block, so that losers take nothing.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield import platform
+from sparsefield.dtypes import i32, i64, u32
+from sparsefield.frontend import raw
+from sparsefield.frontend.func import cold, func
+from sparsefield.frontend.markers import static
+from sparsefield.routines import faults
+from sparsefield.routines.offsets import (
+    BLOCK_ARENA,
+    BLOCKS,
+    CAPACITY,
+    COUNT,
+    DIRTY,
+    FAILED,
+    FREE,
+    KEY,
+    LOCK,
+    RECORD,
+    RECORDS,
+    SLOT,
+    SPARE,
+)
+from sparsefield.values.scalar import binary
+
+BUSY = 1 << 31
+ID_LIMIT = (1 << 31) - 1
+MEMORY = faults.KINDS.index("memory")
+
+
+def entry_of(block: Any) -> Any:
+    """The byte offset of an id's segment in a pool's tables, which go by the id's leading zeros."""
+    return 8 * (raw.leading_zeros(block) - 32)
+
+
+def _margin(size: Any) -> Any:
+    """The host reads up to a block past either end of a block in a stencil, and discards what it gets."""
+    return 0 if raw.on_device() else (size + 63) // 64 * 64
+
+
+def _records_start(blocks: Any, size: Any) -> Any:
+    return (blocks * size + 63) // 64 * 64 + 2 * _margin(size)
+
+
+def id_in(slot: Any) -> Any:
+    """The id in a slot. BUSY has a segment of its own, which like that of 0 is the block of zeros."""
+    return i64(raw.load(u32, slot))
+
+
+def is_set(block: Any) -> Any:
+    return i32(block) > 0
+
+
+def record_of(pool: Any, block: Any) -> Any:
+    return raw.load(i64, pool + RECORDS + entry_of(block)) + block * RECORD
+
+
+def open_pool(pool: int, size: int, zeros: int) -> None:
+    for block in (0, BUSY):
+        raw.store(i64, pool + BLOCKS + entry_of(block), zeros - block * size)
+
+
+def unmap_pool(pool: int, size: int) -> None:
+    for bits in range(raw.load(i64, pool + CAPACITY).bit_length()):
+        start = address_of(pool, size, 1 << bits) - _margin(size)
+        platform.unmap_pages(raw.extern, start, _records_start(1 << bits, size) + (RECORD << bits))
+
+
+def used(pool: Any) -> Any:
+    """The highest id that has been handed out."""
+    return binary("min", raw.load(i64, pool + COUNT), raw.load(i64, pool + CAPACITY))
+
+
+@func
+def address_of(pool: int, size: int, block: int) -> int:
+    entry = pool + BLOCKS + entry_of(block)
+    base = raw.load(i64, entry)
+    if static(raw.on_device()):
+        # A multiprocessor may have cached the table before another one added this segment.
+        if base == 0:
+            base = raw.load(i64, entry, "acquire")
+    return base + block * size
+
+
+@func
+def carve(arena: int, size: int) -> int:
+    """Zeroed device memory that lives as long as the tree, or 0."""
+    rounded = (size + 127) // 128 * 128
+    while True:
+        start = raw.load(i64, arena, "monotonic")
+        if start + rounded > raw.load(i64, arena + 8):
+            return 0
+        if raw.swap_if(i64, arena, start, start + rounded) == start:
+            return start
+    return 0
+
+
+@func
+def _reserve(tree: int, size: int, is_filled: int) -> int:
+    if static(raw.on_device()):
+        return carve(tree + BLOCK_ARENA, size)
+    start = max(platform.map_pages(raw.extern, size), 0)
+    if start != 0 and size >= platform.HUGE_FROM:
+        platform.advise_pages(raw.extern, start, size, is_filled)
+    return start
+
+
+@func
+def _grow(tree: int, pool: int, size: int, is_filled: int) -> None:
+    first = raw.load(i64, pool + CAPACITY, "acquire") + 1
+    start, records = 0, _records_start(first, size)
+    if first < ID_LIMIT:
+        start = _reserve(tree, records + first * RECORD, is_filled)
+    if start == 0:
+        raw.store(i64, tree + DIRTY, 1)
+        raw.store(i64, pool + FAILED, records + first * RECORD, "release")
+    else:
+        raw.store(i64, pool + BLOCKS + entry_of(first), start + _margin(size) - first * size)
+        raw.store(i64, pool + RECORDS + entry_of(first), start + records - first * RECORD)
+        raw.store(i64, pool + CAPACITY, 2 * first - 1, "release")
+
+
+@func
+def _lacks(pool: int, block: int) -> Any:
+    return block > raw.load(i64, pool + CAPACITY, "acquire") and raw.load(i64, pool + FAILED, "acquire") == 0
+
+
+@func
+def _take(tree: int, pool: int, size: int, holds_data: int) -> int:
+    """The id of a block of zeros, or 0 if memory has run out."""
+    block = 0
+    top = raw.fetch("add", i64, pool + FREE, -1)
+    if top > 0:
+        block = raw.load(i64, record_of(pool, top) + SPARE)
+        # The host clears a block just before it is written, while the device has done so already.
+        if static(not raw.on_device()):
+            raw.zero(address_of(pool, size, block), size * holds_data)
+    if block == 0:
+        block = raw.fetch("add", i64, pool + COUNT, 1) + 1
+        while _lacks(pool, block):
+            if raw.load(i64, pool + LOCK, "monotonic") == 0 and raw.swap_if(i64, pool + LOCK, 0, 1) == 0:
+                if _lacks(pool, block):
+                    _grow(tree, pool, size, holds_data)
+                raw.store(i64, pool + LOCK, 0, "release")
+            else:
+                raw.pause()
+        if block > raw.load(i64, pool + CAPACITY, "acquire"):
+            block = 0
+    return block
+
+
+@cold
+def fill_slot(
+    _: None,
+    tree: int,
+    context: int,
+    site: int,
+    slot: int,
+    key: int,
+    pool: int,
+    size: int,
+    holds_data: int,
+    stamp: int = 0,
+) -> int:
+    """The address of the block in `slot`, which is given one if it is empty. 0 if memory has run out.
+
+    A new block starts with the word `stamp`, which is there before any other thread can see the block.
+    """
+    block = i64(raw.load(i32, slot, "acquire"))
+    while block <= 0:
+        if block == 0 and raw.swap_if(i32, slot, 0, BUSY) == 0:
+            block = _take(tree, pool, size, holds_data)
+            if block != 0:
+                raw.store(i64, record_of(pool, block) + SLOT, slot)
+                raw.store(i64, record_of(pool, block) + KEY, key)
+                if stamp != 0:
+                    raw.store(i64, address_of(pool, size, block), stamp)
+            raw.store(i32, slot, block, "release")
+            if block == 0:
+                refused = raw.load(i64, pool + FAILED, "acquire")
+                faults.record(None, context, MEMORY, site, refused, raw.on_device())
+                return 0
+        else:
+            raw.pause()
+            block = i64(raw.load(i32, slot, "acquire"))
+    return address_of(pool, size, block)

@@ -1,0 +1,1 @@
+"""The program being recorded, and the table of operations."""

@@ -1,0 +1,209 @@
+"""The front end's output: typed scalar operations in nested lists.
+
+An operation is `(code, result, arguments, attribute, site)`, with a code from `operations`. Results and
+arguments are numbers of values, and a site is a function's number and a line relative to its start. Only
+`fingerprint()` decides which code is generated; names, files and instances are kept beside it.
+"""
+
+from __future__ import annotations
+
+import copy
+import marshal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from sparsefield.dtypes import DataType
+from sparsefield.settings import Settings
+from sparsefield.tracing.operations import OPERATIONS, unknown
+
+LINE_BITS = 24
+# The label of the loops that walk through one thread's share of a parallel loop.
+SHARE_LOOP = -1
+# Every launch passes these words before its arguments.
+CONTEXT, LAUNCH, SITE_BASE, HEADER_WORDS = 0, 1, 2, 3
+Traced = tuple[str, int, tuple[int, ...], Any, int]
+
+
+class Function(NamedTuple):
+    """Where a traced function stands in the user's files."""
+
+    name: str
+    filename: str
+    first_line: int
+
+
+class Subject(NamedTuple):
+    """Something that may fault. `name` is text or syntax; `detail` a field's offset or an assert's format."""
+
+    site: int
+    name: Any
+    detail: Any = ()
+
+
+class Region:
+    """A list of operations being written. A value made in it is usable while it is open."""
+
+    def __init__(self, parent: Region | None, is_loop: bool = False) -> None:
+        self.operations: list[Traced] = []
+        self.parent = parent
+        self.open = True
+        self.loop: Region = self if is_loop or parent is None else parent.loop
+
+
+class Iteration:
+    """One iteration of the parallel loop being traced, with what has been set up at its start."""
+
+    def __init__(self, start: Region, worker: Any, position: Callable[[], Any]) -> None:
+        self.start, self.worker, self.position = start, worker, position
+        self.prepared: dict[Any, Any] = {}
+
+
+class Program:
+    """One kernel or routine, specialised to its arguments."""
+
+    def __init__(self, name: str, settings: Settings, is_routine: bool = False) -> None:
+        self.name, self.settings, self.is_routine = name, settings, is_routine
+        self.types: list[str] = []
+        self.constants: dict[tuple[str, str], tuple[int, int | float]] = {}
+        self.variables: list[tuple[str, int]] = []
+        self.words = HEADER_WORDS
+        self.captured: list[tuple[int, int]] = []
+        self.operands: list[tuple[Any, ...]] = []
+        self.groups: tuple[int, ...] = ()
+        self.statics: list[Any] = []
+        self.prologue = Region(None)
+        self.top = self.region = Region(None)
+        self.prepared: dict[Any, Any] = {}
+
+        self.owners: list[Any] = []
+        self.handles: dict[int, Any] = {}
+        self.written: set[int] = set()
+        self.functions: list[Function] = []
+        self.subjects: list[Subject] = []
+        self.notes: list[tuple[int, str]] = []
+        self.warnings: list[tuple[int, str]] = []
+        self.result: Any = None
+        self.copy_to_target: Callable[[Any], Any] = copy.copy
+
+        self.site = 0
+        self.naming: Any = "the field"
+        self.unrolled = 1
+        self.labels = 0
+        self.tasks = 0
+        self.epoch = 0
+        self.call_depth = 0
+        self.may_have_left = 0
+        self.iteration: Iteration | None = None
+        self.serialize_next = False
+        self.no_activate: set[Any] = set()
+        self.deactivated: set[int] = set()
+
+    def emit(self, code: str, dtype: DataType | None, arguments: tuple[int, ...], attribute: Any) -> int:
+        """Append an operation and return the number of its result, or -1."""
+        result = -1
+        if code not in OPERATIONS:
+            raise unknown(code)
+        if dtype is not None:
+            result = len(self.types)
+            self.types.append(dtype.name)
+        self.region.operations.append((code, result, arguments, attribute, self.site))
+        return result
+
+    def constant(self, number: int | float, dtype: DataType) -> int:
+        key = dtype.name, repr(number)
+        if key not in self.constants:
+            self.constants[key] = len(self.types), number
+            self.types.append(dtype.name)
+        return self.constants[key][0]
+
+    def new_label(self) -> int:
+        self.labels += 1
+        return self.labels
+
+    def subject(self, name: Any = None, detail: Any = ()) -> int:
+        self.subjects.append(Subject(self.site, self.naming if name is None else name, detail))
+        return len(self.subjects) - 1
+
+    def static(self, thing: Any) -> int:
+        """The number of a compile-time object. Its `key` stands for it in the fingerprint."""
+        if thing not in self.statics:
+            self.statics.append(thing)
+        return self.statics.index(thing)
+
+    def note(self, text: str) -> None:
+        self.notes.append((self.site, text))
+
+    def warn(self, text: str) -> None:
+        if (self.site, text) not in self.warnings:
+            self.warnings.append((self.site, text))
+
+    def locate(self, site: int) -> tuple[str, int]:
+        """The file and line of a site."""
+        function = self.functions[site >> LINE_BITS]
+        return function.filename, function.first_line + (site & (1 << LINE_BITS) - 1)
+
+    @property
+    def at_top(self) -> bool:
+        """Whether what comes next runs exactly once, so that a loop here may be parallel."""
+        return self.region is self.top and not self.may_have_left
+
+    @property
+    def on_device(self) -> bool:
+        return self.settings.arch == "cuda"
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        """Write into a nested region, and close it."""
+        outer, self.region = self.region, region
+        try:
+            yield region
+        finally:
+            region.open = False
+            self.region = outer
+
+    def gap(self) -> Region:
+        """Leave room here for operations that are written later, through `inside`."""
+        room = Region(self.region)
+        self.emit("group", None, (), room.operations)
+        return room
+
+    def fingerprint(self) -> bytes:
+        settings = self.settings
+        options = settings.arch, settings.fast_math, settings.out_of_bounds, self.is_routine
+        passes = settings.advanced_optimization, settings.disabled_passes
+        tables = (
+            self.types,
+            list(self.constants.values()),
+            self.words,
+            self.variables,
+            self.operands,
+            self.groups,
+        )
+        code = self.prologue.operations, self.top.operations, [thing.key for thing in self.statics]
+        # Version 2 writes no back-references, so equal programs give equal bytes.
+        return marshal.dumps((options, passes, tables, code), 2)
+
+
+class _Tracing(threading.local):
+    program: Program | None = None
+
+
+state = _Tracing()
+
+
+def active() -> Program:
+    """The program being traced on this thread."""
+    if state.program is None:
+        raise RuntimeError("this can only be used inside a kernel or a func that a kernel calls")
+    return state.program
+
+
+@contextmanager
+def writing(program: Program | None) -> Iterator[None]:
+    outer, state.program = state.program, program
+    try:
+        yield
+    finally:
+        state.program = outer
