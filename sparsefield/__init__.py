@@ -109,6 +109,7 @@ pyfunc = func
 block_dim = cache_read_only = block_local
 cpu = x64 = x86_64 = arm64 = "cpu"
 cuda, gpu = "cuda", "gpu"
+vulkan, metal, opengl, gles, dx11, dx12, amdgpu = "vulkan metal opengl gles dx11 dx12 amdgpu".split()
 # So that `init(log_level=...)` in a ported program gets as far as its warning.
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
 
@@ -127,22 +128,26 @@ __all__ = [
     "f64", "field", "float32", "float64", "floor", "frexp", "func", "gpu", "grouped", "i", "i8", "i16",
     "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il", "init", "int8", "int16", "int32",
     "int64", "is_active", "j", "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "length", "linalg",
-    "log", "loop_config", "math", "max", "min", "ndarray", "ndrange", "no_activate", "one", "plot",
+    "log", "loop_config", "math", "max", "min", "ndarray", "ndrange", "no_activate", "one",
     "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod",
     "rescale_index", "reset", "root", "round", "rsqrt", "select", "sin", "solve", "sqrt", "static",
     "static_assert", "static_print", "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1",
     "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "x64", "x86_64", "zero",
 ]  # fmt: skip
 
-_LAZY = ("linalg", "math", "numba_ext", "plot")
+_LAZY = ("ad", "gui", "linalg", "math", "numba_ext", "plot", "tools", "ui")
+_LAZY_MEMBERS = {
+    "GUI": "gui",
+    "hex_to_rgb": "gui",
+    "rgb_to_hex": "gui",
+    "stop_grad": "ad",
+    "njit": "numba_ext",
+}
 _NOT_OFFERED = {
-    "windows or a GUI; draw to_numpy() with sf.plot or Matplotlib": "GUI ui tools rgb_to_hex hex_to_rgb",
-    "automatic differentiation": "ad stop_grad",
     "quantised or half-precision types": "BitpackedFields f16 float16 quant",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "textures": "Texture Format",
     "ahead-of-time modules or graphs": "aot graph",
-    "back ends other than sf.cpu and sf.cuda; use sf.gpu": "vulkan metal opengl gles dx11 dx12 amdgpu",
     "functions that are not inlined; use sf.func or numba.njit": "real_func experimental ref",
     "Taichi's exception classes; catch sf.CompileError or Python's own": "TaichiAssertionError "
     "TaichiCompilationError TaichiNameError TaichiRuntimeError TaichiRuntimeTypeError TaichiSyntaxError "
@@ -156,6 +161,8 @@ _NOT_OFFERED = {
 def __getattr__(name: str) -> _Any:
     if name in _LAZY:
         return _import_module(f"sparsefield.{name}")
+    if name in _LAZY_MEMBERS:
+        return getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
     if name == "cfg":
         return _current()
     raise _absent(__name__, name, _NOT_OFFERED)
