@@ -21,6 +21,7 @@ from sparsefield.frontend.results import value_type
 from sparsefield.frontend.storage import ArrayOwner, FieldStorage, TripletOwner
 from sparsefield.frontend.variables import declare
 from sparsefield.routines.kernel_builder import Builder
+from sparsefield.runtime.method import Method
 from sparsefield.tracing.buffers import Buffer, buffer_of, is_array, require_scalar_items, resembles_array
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.parameters import next_word
@@ -73,8 +74,8 @@ class Outline:
     def _hollow(self, value: Any, identities: set[int]) -> Any:
         if isinstance(value, tuple | list):
             return _remade(value, [self._hollow(item, identities) for item in value])
-        if isinstance(value, MethodType):
-            return weakref.WeakMethod(value)
+        if isinstance(value, MethodType | Method):
+            return weakref.WeakMethod(MethodType(value.__func__, value.__self__))
         if id(value) in identities:
             return weakref.ref(value) if type(value).__weakrefoffset__ else value
         if isinstance(value, ArrayOwner | TripletOwner):
@@ -243,7 +244,7 @@ class TemplateParameter(Parameter):
             return repr(value), *map(repr, leaves(value))
         if isinstance(value, np.ndarray):
             raise TypeError(f"{self.name} is a NumPy array; annotate it with sf.types.ndarray()")
-        if isinstance(value, MethodType):
+        if isinstance(value, MethodType | Method):
             return value.__func__, self.bind(value.__self__, call)
         call.identities.append(value)
         return id(value)

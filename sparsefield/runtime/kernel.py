@@ -7,18 +7,18 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable
-from types import MethodType
-from typing import Any
+from typing import Any, ClassVar
 
 from sparsefield import door
 from sparsefield.errors import CompileError, CompileWarning
 from sparsefield.frontend.entry import trace
 from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
-from sparsefield.runtime import profiler
+from sparsefield.runtime import profiler, recording
 from sparsefield.runtime.arguments import Call, Outline, Parameter, parameter_for
 from sparsefield.runtime.backend import backend_for, compiling, launching, memory_for
 from sparsefield.runtime.launch import Launch, settle_operands
+from sparsefield.runtime.method import Method
 from sparsefield.settings import Settings, current
 from sparsefield.tracing.buffers import overlap_groups, watched
 from sparsefield.tracing.program import Program, state
@@ -42,10 +42,16 @@ def _aliasing(call: Call) -> Any:
     return (groups[:count], shared) if shared or groups[:count] != tuple(range(count)) else None
 
 
+def _no_gradients(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> Any:
+    raise RuntimeError("no field was declared with needs_grad=True, so there is nothing to differentiate")
+
+
 class Kernel:
     """Compiled at its first call with each kind of arguments. Captured values freeze then."""
 
     is_routine = is_upkeep = False
+    # What `grad` calls. The layer that knows gradients sets it.
+    differentiate: ClassVar[Callable[[Kernel, Any, dict[str, Any]], Any]] = _no_gradients
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
@@ -60,7 +66,12 @@ class Kernel:
         self._latest: Any = None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        method = Method(self, instance)
+        # So that its name, module and docstring are the function's.
+        method.__dict__ = self.__dict__
+        return method
 
     def __reduce__(self) -> str:
         return self.source.function.__qualname__
@@ -120,6 +131,16 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if state.program is not None:
             return inline(self.source, arguments, keywords)
+        if recording.recorder is not None and not self.is_routine:
+            return recording.recorder.call(self, arguments, keywords)
+        return self.launch(arguments, keywords)
+
+    def grad(self, *arguments: Any, **keywords: Any) -> Any:
+        """Run backwards: add to the gradients of what the kernel reads, from those of what it writes."""
+        return Kernel.differentiate(self, arguments, keywords)
+
+    def launch(self, arguments: Any, keywords: dict[str, Any]) -> Any:
+        """Run with these arguments, whether or not calls are being recorded."""
         key, call, arguments = self._bind(arguments, keywords)
         try:
             launch = self._launches.get(key) or self._specialise(key, call, arguments)
