@@ -24,3 +24,10 @@ def call_foreign(function: Any, arguments: list[Any], keywords: dict[str, Any]) 
     from sparsefield.numba_ext.types import foreign
 
     return foreign.call_foreign(function, arguments, keywords)
+
+
+def exported(routine: Any) -> Any:
+    """Loadable code in which an outlined routine is a C function."""
+    from sparsefield.numba_ext.codegen.exported import code_of
+
+    return code_of(routine)
