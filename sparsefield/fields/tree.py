@@ -136,8 +136,8 @@ class Tree:
         if self.memory.on_device and not layout.is_dense:
             arena, lists = _arenas(layout, self.memory.arena_limit(self.settings))
         # Equal indices of different fields should not compete for the same cache sets.
-        self.start = -layout.root % 256 + 256 * (self.serial * 5 % 16)
-        end = align(self.start + layout.size, 256)
+        self.start = offsets.MARGIN + -layout.root % 256 + 256 * (self.serial * 5 % 16)
+        end = align(self.start + layout.size + offsets.MARGIN, 256)
         self.bytes, base = self.memory.reserve(end + arena + lists, is_filled=not layout.pooled)
         address = base + self.start
         for level in layout.pooled:

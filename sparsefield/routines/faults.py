@@ -16,7 +16,7 @@ from sparsefield.frontend.markers import static
 
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
-KINDS = ("", *"index entry inactive division step full memory triplet assert foreign".split())
+KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent".split())
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
 
@@ -51,6 +51,9 @@ def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where
         text = f"index {values[0]} is outside a vector or matrix axis of length {values[1]}. {_MODES}"
     elif kind == "triplet":
         text = outside(f"the matrix {name}", *_halves(values))
+    elif kind == "absent":
+        text = f"the matrix {name} stores no entry at {list(values)}"
+        text += "; a kernel can only change entries of its pattern"
     elif kind == "inactive":
         text = f"cell {list(values)} of {name} is inactive, and no_activate forbids activating it"
     elif kind == "division":

@@ -13,5 +13,7 @@ SLOT, KEY, SPARE, RECORD = 0, 8, 16, 24
 # Byte offsets in a level's listing of active cells.
 ITEMS, ROOM, SEEN, LISTING = 0, 8, 16, 64
 
+# Readable bytes on either side of a tree's own cells, which vector loads may stray into.
+MARGIN = 4096
 # The bytes of one item of a listing.
 ITEM = 16

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import weakref
+from collections import deque
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -18,7 +19,7 @@ from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.calls import in_kernel
 from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, template
 from sparsefield.frontend.results import value_type
-from sparsefield.frontend.storage import ArrayOwner, FieldStorage, TripletOwner
+from sparsefield.frontend.storage import ArrayOwner, Capturable, FieldStorage, TripletOwner
 from sparsefield.frontend.variables import declare
 from sparsefield.routines.kernel_builder import Builder
 from sparsefield.runtime.method import Method
@@ -41,6 +42,19 @@ from sparsefield.values.types import (
 def _remade(like: Any, items: list[Any]) -> Any:
     """A list, tuple or named tuple of the same kind as `like`."""
     return items if isinstance(like, list) else getattr(like, "_make", tuple)(items)
+
+
+def _form(value: Any) -> Any:
+    """All that tells two vectors, matrices or structs apart, but for their scalars."""
+    if isinstance(value, Struct):
+        members = [(name, _form(value[name])) for name in value.members]
+        return value.struct_type, getattr(value.struct_type, "__name__", ""), *members
+    return value.shape if isinstance(value, Matrix) else ()
+
+
+def _is_data(value: Any) -> bool:
+    """What merely resembles an array counts too: it must be refused as one, not frozen as a constant."""
+    return not isinstance(value, (type, *NUMBERS)) and (is_array(value) or resembles_array(value))
 
 
 class Call:
@@ -234,16 +248,21 @@ class BuilderParameter(Parameter):
 
 class TemplateParameter(Parameter):
     def bind(self, value: Any, call: Call) -> Any:
-        if isinstance(value, (*NUMBERS, str, DataType)) or value is None:
-            return type(value), repr(value)
+        if isinstance(value, (*NUMBERS, str, bytes, range, DataType)) or value is None:
+            # An instance of a subclass may carry attributes, or print like another.
+            if isinstance(value, DataType) or type(value).__module__ in ("builtins", "numpy"):
+                return type(value), repr(value)
+        if isinstance(value, set | frozenset | deque):
+            return type(value), self.bind(list(value), call)
         if isinstance(value, tuple | list):
             return type(value), *[self.bind(item, call) for item in value]
         if isinstance(value, dict):
             return type(value), self.bind(list(value.items()), call)
         if isinstance(value, Matrix | Struct):
-            return repr(value), *map(repr, leaves(value))
-        if isinstance(value, np.ndarray):
-            raise TypeError(f"{self.name} is a NumPy array; annotate it with sf.types.ndarray()")
+            return _form(value), *[self.bind(leaf, call) for leaf in leaves(value)]
+        if not isinstance(value, Capturable | FieldStorage) and _is_data(value):
+            kind = "a NumPy array" if isinstance(value, np.ndarray) else f"an array ({type(value).__name__})"
+            raise TypeError(f"{self.name} is {kind}; annotate it with sf.types.ndarray()")
         if isinstance(value, MethodType | Method):
             return value.__func__, self.bind(value.__self__, call)
         call.identities.append(value)
@@ -275,9 +294,7 @@ class InferredParameter(Parameter):
             raise TypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
         if isinstance(value, TripletOwner):
             return self.builder
-        # Data that merely resembles an array must be refused as one, not frozen as a constant.
-        is_data = is_array(value) or resembles_array(value)
-        return self.array if is_data and not isinstance(value, FieldStorage) else self.template
+        return self.array if not isinstance(value, FieldStorage) and _is_data(value) else self.template
 
     def bind(self, value: Any, call: Call) -> Any:
         if type(value) is np.ndarray:
@@ -286,9 +303,7 @@ class InferredParameter(Parameter):
             return kind, kind.bind(value, call)
         if isinstance(value, tuple):
             return type(value), *[self.bind(part, call) for part in value]
-        parts = leaves(value)
-        outline = repr(rebuild(value, [0] * len(parts))), getattr(value, "struct_type", None)
-        return outline, *[self.bind(part, call) for part in parts]
+        return _form(value), *[self.bind(part, call) for part in leaves(value)]
 
     def trace(self, value: Any, call: Call) -> Any:
         if kind := self._kind(value):

@@ -76,6 +76,10 @@ class Kernel:
     def __reduce__(self) -> str:
         return self.source.function.__qualname__
 
+    @property
+    def _numba_type_(self) -> Any:
+        return door.compiler().numba_type(self)
+
     def settings(self) -> Settings:
         return current()
 

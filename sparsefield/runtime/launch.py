@@ -62,7 +62,13 @@ class Launch:
         for word, value in program.captured:
             self.frame[word] = value
         self.memory = self.frame.data
-        self.pack = struct.Struct("=" + "".join(call.formats)).pack_into
+        # Tracing a template may capture words of its own, which then lie among those of the arguments.
+        captured = dict(program.captured)
+        self.places = [word for word in range(HEADER_WORDS, program.words) if word not in captured]
+        formats = dict(zip(self.places, call.formats, strict=False))
+        words = range(HEADER_WORDS, max(formats, default=0) + 1)
+        self.among = [(word, captured[word]) for word in words if word in captured]
+        self.pack = struct.Struct("=" + "".join(formats.get(word, "8x") for word in words)).pack_into
         self.unpack = (
             program.result and struct.Struct("=" + "".join(map(word_format, program.result[1]))).unpack_from
         )
@@ -76,6 +82,8 @@ class Launch:
                 tree.check()
                 tree.collect()
         self.pack(self.memory, 8 * HEADER_WORDS, *words)
+        for word, value in self.among:
+            self.memory[word] = value
         if not self.program.is_routine:
             self.memory[1] = next(backend.launches)
         for stage, function in self.stages:

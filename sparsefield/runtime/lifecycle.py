@@ -12,10 +12,14 @@ from sparsefield.platform import available_cores
 from sparsefield.routines.threads import THREAD_LIMIT
 from sparsefield.runtime import profiler
 from sparsefield.runtime.backend import backend_for, backends, launching, living
+from sparsefield.runtime.environment import option
 from sparsefield.runtime.kernel import kernels
 from sparsefield.settings import SWITCHES, Settings, install
 
 _MODES = ("raise", "zero", "unchecked")
+_OTHER_GPUS = ("vulkan", "metal", "opengl", "gles", "dx11", "dx12", "amdgpu")
+_MEANINGS = {"cuda": "cuda", "gpu": "gpu"} | dict.fromkeys(("cpu", "x64", "x86_64", "arm64"), "cpu")
+_MEANINGS |= dict.fromkeys(_OTHER_GPUS, "gpu")
 _IGNORED = frozenset(
     """
     ad_stack_size allow_nv_shader_extension auto_mesh_local_default_occupacy cache_loop_invariant_global_vars
@@ -39,8 +43,12 @@ _IGNORED = frozenset(
 def _choose_arch(arch: Any, enable_fallback: bool) -> str:
     """The first of the wanted targets that works here."""
     wanted = ["cpu"] if arch is None else list(arch) if isinstance(arch, list | tuple) else [arch]
-    if not wanted or not all(name in ("cpu", "cuda", "gpu") for name in wanted):
-        raise ValueError(f"arch must be sf.cpu, sf.cuda or sf.gpu, not {arch!r}")
+    if not wanted or not all(isinstance(name, str) and name in _MEANINGS for name in wanted):
+        raise ValueError(f"arch (or SPARSEFIELD_ARCH) must be sf.cpu, sf.cuda or sf.gpu, not {arch!r}")
+    if wanted[0] in _OTHER_GPUS:
+        notice = f"there is no {wanted[0]} back end; it means sf.gpu: CUDA if there is a device, else the CPU"
+        warnings.warn(notice, UserWarning, stacklevel=3)
+    wanted = [_MEANINGS[name] for name in wanted]
     if wanted[0] == "cpu":
         return "cpu"
     try:
@@ -84,43 +92,46 @@ def init(
     default_fp: Any = None,
     default_ip: Any = None,
     *,
-    debug: bool = False,
-    fast_math: bool = True,
+    debug: bool | None = None,
+    fast_math: bool | None = None,
     cpu_max_num_threads: int | None = None,
-    offline_cache: bool = True,
+    offline_cache: bool | None = None,
     offline_cache_file_path: str | os.PathLike[str] | None = None,
-    advanced_optimization: bool = True,
+    advanced_optimization: bool | None = None,
     disabled_passes: Any = (),
-    out_of_bounds: str = "raise",
-    kernel_profiler: bool = False,
-    random_seed: int = 0,
-    device_memory_GB: float = 1.0,
-    device_memory_fraction: float = 0.0,
+    out_of_bounds: str | None = None,
+    kernel_profiler: bool | None = None,
+    random_seed: int | None = None,
+    device_memory_GB: float | None = None,
+    device_memory_fraction: float | None = None,
     enable_fallback: bool = True,
     **others: Any,
 ) -> None:
-    """Choose the target and the options. Fields made before are destroyed, and kernels compile afresh."""
-    passes = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
+    """Choose the target and the options. Fields made before are destroyed, and kernels compile afresh.
+
+    An option that is left out is taken from `SPARSEFIELD_` and its name in capitals, if that variable is
+    set. `SPARSEFIELD_ARCH` wins even over an `arch` that is given.
+    """
+    passes, usual = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes, Settings()
+    folder = option("offline_cache_file_path", offline_cache_file_path)
+
+    def chosen(convert: Any, **given: Any) -> dict[str, Any]:
+        return {name: convert(option(name, value, getattr(usual, name))) for name, value in given.items()}
+
     settings = Settings(
-        default_fp=_default_type(default_fp, f32, float),
-        default_ip=_default_type(default_ip, i32, int),
-        debug=bool(debug),
-        fast_math=bool(fast_math),
-        threads=_default_threads() if cpu_max_num_threads is None else operator.index(cpu_max_num_threads),
-        offline_cache=bool(offline_cache),
-        cache_path=os.path.abspath(os.path.expanduser(offline_cache_file_path))
-        if offline_cache_file_path
-        else None,
-        advanced_optimization=bool(advanced_optimization),
+        default_fp=_default_type(option("default_fp", default_fp), f32, float),
+        default_ip=_default_type(option("default_ip", default_ip), i32, int),
+        threads=operator.index(option("cpu_max_num_threads", cpu_max_num_threads, _default_threads())),
+        cache_path=os.path.abspath(os.path.expanduser(folder)) if folder else None,
         disabled_passes=tuple(sorted(passes)),
-        out_of_bounds=out_of_bounds,
-        kernel_profiler=bool(kernel_profiler),
-        random_seed=operator.index(random_seed),
-        device_memory_GB=device_memory_GB,
-        device_memory_fraction=device_memory_fraction,
+        **chosen(bool, debug=debug, fast_math=fast_math, offline_cache=offline_cache),
+        **chosen(bool, advanced_optimization=advanced_optimization, kernel_profiler=kernel_profiler),
+        **chosen(str, out_of_bounds=out_of_bounds),
+        **chosen(operator.index, random_seed=random_seed),
+        **chosen(float, device_memory_GB=device_memory_GB, device_memory_fraction=device_memory_fraction),
     )
     _validate(settings, others)
-    _restart(settings._replace(arch=_choose_arch(arch, enable_fallback)))
+    _restart(settings._replace(arch=_choose_arch(option("arch", None, arch), enable_fallback)))
 
 
 def _restart(settings: Settings) -> None:

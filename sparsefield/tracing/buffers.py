@@ -95,7 +95,7 @@ def _as_array(value: Any, name: str) -> Any:
     try:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
             return np.from_dlpack(value)
-    except BufferError as error:
+    except (BufferError, RuntimeError) as error:
         raise TypeError(f"{name} cannot be shared through DLPack ({error}); pass a NumPy array") from None
     import cupy
 
@@ -104,11 +104,15 @@ def _as_array(value: Any, name: str) -> Any:
 
 def buffer_of(value: Any, name: str) -> Buffer:
     """Describe an array without copying it."""
+    if type(value) is not np.ndarray and getattr(value, "requires_grad", False):
+        value = value.detach()
     source: Any = value if type(value) is np.ndarray else _as_array(value, name)
     flags = source.flags
     strides = () if flags.c_contiguous else source.strides
     if type(source) is not np.ndarray:
-        return Buffer(source, name, source.data.ptr, strides, True, True)
+        # CuPy's own arrays have no read-only flag, so it is lost in the conversion.
+        interface = None if source is value else getattr(value, "__cuda_array_interface__", None)
+        return Buffer(source, name, source.data.ptr, strides, not (interface and interface["data"][1]), True)
     if not flags.aligned:
         raise TypeError(f"{name} is not aligned to its items; pass a copy of it")
     address = _pointer_at(id(source) + _DATA_MEMBER).value

@@ -114,3 +114,24 @@ def test_the_profiler_counts_calls_of_each_kernel(init, capsys):
     assert (row.split()[0], row.split()[-1]) == ("3", "third")
     sf.profiler.clear_kernel_profiler_info()
     assert sf.profiler.query_kernel_profiler_info("third").counter == 0
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["vulkan", "metal", "opengl", "dx11"])
+def test_other_back_ends_mean_gpu_with_one_notice(monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.delitem(backends, "cuda", raising=False)
+    with pytest.warns(UserWarning, match=f"no {name} back end") as caught:
+        sf.init(arch=getattr(sf, name))
+    assert ([warning.filename for warning in caught], sf.cfg.arch) == ([__file__], sf.cpu)
+
+
+@pytest.mark.cpu_only
+def test_the_environment_fills_in_options_and_overrides_the_arch(monkeypatch):
+    for name, text in {"ARCH": "x64", "DEFAULT_FP": "64", "DEBUG": "1", "CPU_MAX_NUM_THREADS": "3"}.items():
+        monkeypatch.setenv("SPARSEFIELD_" + name, text)
+    sf.init(arch=sf.cuda, enable_fallback=False, debug=False)
+    assert (sf.cfg.arch, sf.cfg.default_fp, sf.cfg.debug, sf.cfg.threads) == (sf.cpu, sf.f64, False, 3)
+    monkeypatch.setenv("SPARSEFIELD_FAST_MATH", "perhaps")
+    with pytest.raises(ValueError, match="SPARSEFIELD_FAST_MATH must be 0 or 1"):
+        sf.init()
