@@ -14,7 +14,7 @@ from sparsefield.dtypes import DataType, i32, i64
 from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.calls import Range
 from sparsefield.frontend.markers import grouped, ndrange, parallel
-from sparsefield.frontend.storage import Cells, Walkable
+from sparsefield.frontend.storage import Cells, Sequenced, Walkable
 from sparsefield.tracing.program import Iteration, Region, active
 from sparsefield.values.control import counting
 from sparsefield.values.locals import converted
@@ -34,7 +34,7 @@ from sparsefield.values.scalar import (
 
 
 def runs_at_run_time(source: Any) -> bool:
-    return isinstance(source, range | Range | ndrange | grouped | parallel | Array | Walkable)
+    return isinstance(source, range | Range | ndrange | grouped | parallel | Array | Walkable | Sequenced)
 
 
 def _bound(given: Any) -> Any:
@@ -120,6 +120,8 @@ class _Loop:
             return self.ranges([(0, source.count)], is_heavy=True)
         if isinstance(source, Array):
             return self.ranges([(0, extent) for extent in source.shape])
+        if isinstance(source, Sequenced):
+            return source._at(*self.ranges([source.bounds]))
         if isinstance(source, Walkable):
             return self.cells(source._cells())
         raise TypeError(f"grouped takes a field, an array or an ndrange, not {type(source).__name__}")

@@ -52,6 +52,28 @@ class TripletOwner(Capturable):
         raise NotImplementedError
 
 
+class Bundle:
+    """An argument that a kernel is passed as several arrays and numbers."""
+
+    def _parts(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    @staticmethod
+    def _assembled(*parts: Any) -> Storage:
+        """What the kernel sees, made of the parts as it sees them."""
+        raise NotImplementedError
+
+
+class Sequenced:
+    """What a run-time `for` visits by position, such as the entries of a matrix's row."""
+
+    bounds: tuple[Any, Any]
+
+    def _at(self, position: Any) -> list[Any]:
+        """The values of the loop's variables."""
+        raise NotImplementedError
+
+
 class Accumulator:
     """A place that only `+=` and `-=` can change."""
 
