@@ -9,19 +9,23 @@ import threading
 from typing import Any
 
 import numpy as np
+import scipy.linalg.blas
 import scipy.linalg.cython_blas
 import threadpoolctl
 
 from sparsefield import platform
-from sparsefield.dtypes import i32
+from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import static
 
 # The table that routines take: two entry points, the addresses of three constants, a value's bytes.
 GEMM, TRSM, ONE, ZERO, MINUS_ONE, ITEM = range(6)
 PLAIN, TRANSPOSED, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 # Fortran takes its integers by reference: each thread needs this many bytes to hold them.
 CALL_BYTES = 128
+# Address space for OpenBLAS: a wheel's build maps 32 MB for each calling thread, and others up to 128 MB.
+ROOM_EACH, ROOM_SPARE = 40 << 20, 96 << 20
 
 _CONSTANTS = {np.dtype(t): np.array([1, 0, -1], t) for t in (np.float32, np.float64)}
 
@@ -41,8 +45,32 @@ def _address(name: str) -> int:
     return get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
 
 
+def require_room(callers: int) -> None:
+    """Raise unless BLAS could map its buffers for so many threads. Refused one, OpenBLAS retries for ever."""
+    size = ROOM_EACH * callers + ROOM_SPARE
+    try:
+        platform.mapping(size).close()
+    except OSError:
+        raise MemoryError(
+            f"BLAS needs up to {size >> 20} MB of address space for its buffers, which the system refuses; "
+            "raise the limit (ulimit -v), or use sf.linalg.cg, which needs none"
+        ) from None
+
+
+@functools.cache
+def _take_first_buffers() -> None:
+    """NumPy's BLAS and SciPy's each keep a buffer, once they have needed one."""
+    require_room(2)
+    np.linalg.solve(np.eye(2), np.ones(2))
+    scipy.linalg.blas.dtrsm(1.0, np.eye(2), np.eye(2))
+
+
 class _SingleThreaded:
-    """Holds BLAS to one thread while any solver is inside. Its idle threads spin, against ours."""
+    """Holds BLAS to one thread while any solver is inside. Its idle threads spin, against ours.
+
+    Ctrl-C may cut either method short. So nothing is counted, and the libraries' own numbers are forgotten
+    only once they are back in place: the next exit finishes what was left undone.
+    """
 
     def __init__(self) -> None:
         self._libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
@@ -51,22 +79,23 @@ class _SingleThreaded:
         platform.at_fork(after_in_child=self._restart)
 
     def _restart(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock, self._inside = threading.RLock(), set[int]()
 
     def __enter__(self) -> None:
+        _take_first_buffers()
         with self._lock:
-            if self._users == 0:
-                self._counts = [library.get_num_threads() for library in self._libraries]
-                for library in self._libraries:
-                    library.set_num_threads(1)
-            self._users += 1
+            self._counts = self._counts or [library.get_num_threads() for library in self._libraries]
+            self._inside.add(threading.get_ident())
+            for library in self._libraries:
+                library.set_num_threads(1)
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                for library, count in zip(self._libraries, self._counts, strict=True):
+            self._inside.discard(threading.get_ident())
+            if not self._inside:
+                for library, count in zip(self._libraries, self._counts, strict=False):
                     library.set_num_threads(count)
+                self._counts = []
 
 
 single_threaded = _SingleThreaded()
@@ -74,7 +103,19 @@ single_threaded = _SingleThreaded()
 
 def threads_for(side: int) -> contextlib.AbstractContextManager[None]:
     """BLAS's own threads for a dense matrix large enough to pay for them, and otherwise one."""
-    return contextlib.nullcontext() if side > 1000 else single_threaded
+    if side <= 1000:
+        return single_threaded
+    _take_first_buffers()
+    require_room(platform.available_cores())
+    return contextlib.nullcontext()
+
+
+@func
+def _by_reference(call: Any, numbers: Any) -> None:
+    """Store eight bytes each. Our processors are little-endian, so BLAS may read one, four or all eight:
+    this serves a SciPy with 64-bit BLAS integers as well as one with 32."""
+    for position, number in static(enumerate(numbers)):
+        raw.store(i64, call + 8 * position, number)
 
 
 @func
@@ -83,32 +124,18 @@ def gemm(
     a: Any, lda: Any, b: Any, ldb: Any, beta: Any, c: Any, ldc: Any,
 ) -> None:  # fmt: skip
     """C = beta C - A op(B), column-major, with C m x n. Matrices are addresses; `beta` is ONE or ZERO."""
-    raw.store(i32, call, PLAIN)
-    raw.store(i32, call + 4, b_form)
-    raw.store(i32, call + 8, m)
-    raw.store(i32, call + 12, n)
-    raw.store(i32, call + 16, k)
-    raw.store(i32, call + 20, lda)
-    raw.store(i32, call + 24, ldb)
-    raw.store(i32, call + 28, ldc)
+    _by_reference(call, (PLAIN, b_form, m, n, k, lda, ldb, ldc))
     raw.call(
-        blas[GEMM], call, call + 4, call + 8, call + 12, call + 16,
-        blas[MINUS_ONE], a, call + 20, b, call + 24, blas[beta], c, call + 28,
+        blas[GEMM], call, call + 8, call + 16, call + 24, call + 32,
+        blas[MINUS_ONE], a, call + 40, b, call + 48, blas[beta], c, call + 56,
     )  # fmt: skip
 
 
 @func
 def trsm(blas: Any, call: Any, l_form: Any, m: Any, n: Any, l: Any, ldl: Any, b: Any, ldb: Any) -> None:
     """B = B op(L)^-1, column-major, with B m x n and L lower triangular."""
-    raw.store(i32, call, RIGHT)
-    raw.store(i32, call + 4, LOWER)
-    raw.store(i32, call + 8, l_form)
-    raw.store(i32, call + 12, PLAIN)
-    raw.store(i32, call + 16, m)
-    raw.store(i32, call + 20, n)
-    raw.store(i32, call + 24, ldl)
-    raw.store(i32, call + 28, ldb)
+    _by_reference(call, (RIGHT, LOWER, l_form, PLAIN, m, n, ldl, ldb))
     raw.call(
-        blas[TRSM], call, call + 4, call + 8, call + 12, call + 16, call + 20,
-        blas[ONE], l, call + 24, b, call + 28,
+        blas[TRSM], call, call + 8, call + 16, call + 24, call + 32, call + 40,
+        blas[ONE], l, call + 48, b, call + 56,
     )  # fmt: skip

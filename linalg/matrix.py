@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield import door
 from sparsefield.dtypes import DataType, as_dtype, f32, f64
 from sparsefield.linalg.csr import host_algebra, matrix_market
 from sparsefield.linalg.csr import storage as storage
@@ -261,6 +262,10 @@ class SparseMatrix:
             for old, new in ((csr.indices, col), (csr.data, value))
         )
         self._adopt(Csr(csr.shape, indptr, indices, data))
+
+    @property
+    def _numba_type_(self) -> Any:
+        return door.compiler().numba_type(self)
 
     def __repr__(self) -> str:
         place = "CUDA" if self._arrays.on_device else "the CPU"

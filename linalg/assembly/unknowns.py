@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield import door
 from sparsefield.dtypes import i32
 from sparsefield.fields.field import MatrixField, ScalarField
 from sparsefield.frontend.func import func
@@ -67,6 +68,10 @@ class Unknowns:
                 f"but the unknowns have {self._numbers.shape} and {self._numbers.offset}"
             )
         return element_shape(field)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return door.compiler().numba_type(self)
 
     def __repr__(self) -> str:
         return f"<Unknowns: {len(self)} cells of {self._numbers.shape}>"

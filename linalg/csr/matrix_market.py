@@ -77,7 +77,8 @@ def _check_entries(text: str, layout: str, field: str) -> None:
     if layout == "array":
         entry, form = number, f"one {field} value"
     elif field == "pattern":
-        entry, form = _INDEX, "a row and a column"
+        # Some published files carry a third column all the same. As in SciPy, it is ignored.
+        entry, form = rf"{_INDEX}(?:[ \t]++{number})?+", "a row and a column"
     else:
         entry, form = rf"{_INDEX}[ \t]++{number}", f"a row, a column and one {field} value"
     header = r"(?:[ \t]*+(?:%.*+)?+\n)*+.*+\n?+"

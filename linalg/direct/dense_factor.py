@@ -10,6 +10,13 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from sparsefield.linalg.blas import threads_for
 
 BLOCK = 64
+DENSE_SIDE = 512
+DENSE_SHARE = 0.2
+
+
+def is_dense(a: Any) -> bool:
+    """Whether a CSR matrix, ours or SciPy's, is left to LAPACK."""
+    return bool(a.shape[0] <= DENSE_SIDE or len(a.data) >= DENSE_SHARE * a.shape[0] ** 2)
 
 
 class DenseFactor:
@@ -49,6 +56,10 @@ class DenseFactor:
         self.signs[columns] = 0
         if columns[0] < len(self.signs) - 1:
             self._factorize_with_signs()
+
+    def release(self, columns: np.ndarray) -> None:
+        self.signs[columns] = 1
+        self._factorize_with_signs()
 
     def forward(self, b: np.ndarray) -> np.ndarray:
         return self._divide(b, transposed=0)

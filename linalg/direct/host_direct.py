@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from sparsefield.linalg.csr.storage import Csr
 from sparsefield.linalg.direct.dense_factor import DenseFactor
+from sparsefield.linalg.direct.dense_factor import is_dense as is_dense
 from sparsefield.linalg.direct.recent_patterns import Analysed, analysed
 from sparsefield.linalg.direct.supernodal import SupernodalFactor
-from sparsefield.linalg.direct.symmetric import SignedFactor, not_definite, pin_free_unknowns, unsolved_row
+from sparsefield.linalg.direct.symmetric import (
+    SignedFactor,
+    clear_signs,
+    not_definite,
+    pin_free_unknowns,
+    unsolved_row,
+)
 from sparsefield.linalg.direct.symmetry import check_symmetric, mirrored
 
-DENSE_SIDE = 512
-DENSE_SHARE = 0.2
-
-
-def is_dense(a: Csr) -> bool:
-    return a.shape[0] <= DENSE_SIDE or len(a.data) >= DENSE_SHARE * a.shape[0] ** 2
+# Without pivoting, an entry this many times √|aᵢᵢaⱼⱼ| would make the factor's entries grow too much.
+GROWTH = 100
 
 
 class HostDirect:
@@ -28,17 +32,35 @@ class HostDirect:
         self._solver_type, self._ordering = solver_type, ordering
         self._analysed: Analysed | None = None
 
+    @functools.cached_property
+    def _pivoting(self) -> Any:
+        from sparsefield.linalg.direct.pivoting import Pivoting
+
+        return Pivoting(self._ordering, is_symmetric=self._solver_type != "LU")
+
     def analyse(self, a: Csr) -> None:
-        """How LU orders a matrix depends on its values, so only LLT and LDLT have work to do here."""
-        if self._solver_type != "LU" and not is_dense(a):
+        """With pivoting the order depends on the values, and is found by the first factorization."""
+        if self._solver_type != "LU" and not is_dense(a) and not self._needs_pivoting(a):
             self._analysis(a)
 
     def _analysis(self, a: Csr) -> Any:
         self._analysed = analysed(a, self._ordering, self._analysed)
         return self._analysed.analysis
 
+    def _needs_pivoting(self, a: Csr) -> bool:
+        if self._solver_type != "LDLT":
+            return False
+        diagonal = a.to_scipy().diagonal()
+        if (diagonal > 0).all():
+            return False
+        roots = np.sqrt(abs(diagonal))
+        return bool((abs(a.data) / GROWTH > np.repeat(roots, np.diff(a.indptr)) * roots[a.indices]).any())
+
     def factorize(self, a: Csr) -> tuple[Any, list[int]]:
-        """An object with `solve(b)`, and the pinned unknowns. Raises LinAlgError where there is none."""
+        """An object with `solve(b)`, and the pinned unknowns. Raises LinAlgError where there is none.
+
+        For LU, `solve(b, transposed=True)` solves with the transpose.
+        """
         finite = np.isfinite(a.data)
         if not finite.all():
             at = int(finite.argmin())
@@ -47,17 +69,58 @@ class HostDirect:
             )
         matrix = a.to_scipy()
         if self._solver_type == "LU":
-            return self._lu(matrix, is_dense(a)), []
+            return self._pivoting.regular(matrix), []
+        if self._needs_pivoting(a):
+            check_symmetric(matrix, matrix.diagonal())
+        elif found := self._without_pivoting(a, matrix):
+            return found
+        return self._pivoting.pinned(mirrored(matrix))
+
+    def _without_pivoting(self, a: Csr, matrix: Any) -> tuple[Any, list[int]] | None:
+        """None for an indefinite matrix that cannot do without."""
         factor = self._signed_factor(a, matrix)
-        pin_free_unknowns(factor, definite=self._solver_type == "LLT")
-        row = unsolved_row(factor, matrix)
-        if row is None:
-            return factor, sorted(factor.order[factor.signs == 0].tolist())
-        if self._solver_type == "LLT":
-            raise not_definite(row)
-        # This indefinite matrix cannot do without pivoting.
-        del factor
-        return self._lu(mirrored(matrix), is_dense(a)), []
+        signs = clear_signs(factor)
+        if (signs == 1).all():
+            return factor, []
+        if self._solver_type == "LDLT" and signs.all():
+            return (factor, []) if unsolved_row(factor, matrix, _eps(a)) is None else None
+        if self._solver_type == "LDLT" and factor.diagonal.min() < 0 < factor.diagonal.max():
+            return None
+        if a.data.dtype == np.float32:
+            del factor
+            wide = a.astype(np.float64)
+            factor = self._signed_factor(wide, wide.to_scipy())
+        return self._settle_doubts(a, matrix, factor)
+
+    def _settle_doubts(self, a: Csr, matrix: Any, factor: SignedFactor) -> tuple[Any, list[int]] | None:
+        """Pin what is free, in an f64 factor of a matrix that may be singular."""
+        from sparsefield.linalg.direct.free_unknowns import Pinned, supported
+
+        definite, full = self._solver_type == "LLT", mirrored(matrix)
+        pin_free_unknowns(factor, definite, _eps(a))
+        if not definite and factor.signs.min() < 0 < factor.signs.max():
+            return None
+        if (row := unsolved_row(factor, matrix, _eps(a))) is not None:
+            if definite:
+                raise not_definite(row)
+            return None
+        columns = np.flatnonzero(factor.signs == 0)
+        held = columns[supported(full, factor, factor.order[columns], definite)] if len(columns) else columns
+        if len(held) and a.data.dtype == np.float64:
+            raise np.linalg.LinAlgError(
+                f"the matrix is too ill-conditioned for float64 at row {factor.order[held[0]]}, though it is "
+                "not singular; stiffen its softest support, or remove that to have the unknown pinned"
+            )
+        if len(held):
+            factor.release(held)
+            pin_free_unknowns(factor, definite, float(np.finfo(np.float64).eps))
+        pinned = np.sort(factor.order[factor.signs == 0])
+        if not len(pinned):
+            return _Widened(factor), []
+        if a.data.dtype == np.float64:
+            return Pinned(full, factor, pinned), pinned.tolist()
+        unpinned = functools.cache(functools.partial(_if_definite, self._ordering, a.astype(np.float64)))
+        return Pinned(full, factor, pinned, unpinned), pinned.tolist()
 
     def _signed_factor(self, a: Csr, matrix: Any) -> SignedFactor:
         if is_dense(a):
@@ -69,7 +132,21 @@ class HostDirect:
         check_symmetric(matrix, diagonal)
         return SupernodalFactor(a, diagonal, self._analysis(a))
 
-    def _lu(self, matrix: Any, dense: bool) -> Any:
-        from sparsefield.linalg.direct.lu import LUFactor
 
-        return LUFactor(matrix, self._ordering, dense)
+def _eps(a: Csr) -> float:
+    return float(np.finfo(a.data.dtype).eps)
+
+
+def _if_definite(ordering: str, a: Csr) -> SignedFactor | None:
+    factor = HostDirect("LLT", ordering)._signed_factor(a, a.to_scipy())
+    return factor if abs(clear_signs(factor).sum()) == a.shape[0] else None
+
+
+class _Widened:
+    """An f64 factor, for right-hand sides of either precision."""
+
+    def __init__(self, factor: SignedFactor) -> None:
+        self._factor = factor
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self._factor.solve(b.astype(np.float64, copy=False)), b.dtype)

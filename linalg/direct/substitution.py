@@ -1,4 +1,4 @@
-"""x = Pᵀ L⁻ᵀ S L⁻¹ P b for several right-hand sides. They go through BLAS, each thread with some of them."""
+"""x = Pᵀ U⁻¹ S L⁻¹ P b. Several right-hand sides go through BLAS, each thread with some of them."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ from sparsefield.linalg.blas import (
     ZERO,
     entry_points,
     gemm,
+    require_room,
     single_threaded,
     trsm,
 )
 from sparsefield.linalg.direct.symbolic import FIRST, HEIGHT, ROWS, VALUES, WIDTH, Analysis
+from sparsefield.linalg.direct.turns import Triangle, turn
+from sparsefield.linalg.direct.vector_solve import VectorSolve
 from sparsefield.runtime.routine import parallel, routine
 from sparsefield.settings import current
 
@@ -29,27 +32,36 @@ MIN_COLUMNS = 8  # right-hand sides for one thread
 NARROW = 2  # the widest panel for which loops beat two calls to BLAS
 
 
-def solve(analysis: Analysis, values: np.ndarray, signs: np.ndarray, b: np.ndarray) -> np.ndarray:
-    x = np.empty_like(b)
-    y = forward(analysis, values, b.take(analysis.order, axis=0))
-    y *= signs[:, None]
-    x[analysis.order] = _sweep(analysis, values, y, backward=True)
-    return x
+class Substitution:
+    """Solves with the factors of one analysis."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._vector_solve: VectorSolve | None = None
+
+    def __call__(self, lower: Triangle, signs: np.ndarray, upper: Triangle, b: np.ndarray) -> np.ndarray:
+        analysis = self._analysis
+        if b.size == len(b):
+            if self._vector_solve is None or self._vector_solve.threads != current().threads:
+                self._vector_solve = VectorSolve(analysis, current().threads)
+            return self._vector_solve(lower, signs, upper, b.ravel()).reshape(b.shape)
+        x = np.empty(b.shape, b.dtype)
+        y = sweep(analysis, lower, np.ascontiguousarray(b.take(analysis.order, axis=0)), backward=False)
+        y *= signs[:, None]
+        x[analysis.order] = sweep(analysis, upper, y, backward=True)
+        return x
 
 
-def forward(analysis: Analysis, values: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """L⁻¹ b in place, for a contiguous 2-D array in the factor's order."""
-    return _sweep(analysis, values, b, backward=False)
-
-
-def _sweep(analysis: Analysis, values: np.ndarray, x: np.ndarray, backward: bool) -> np.ndarray:
+def sweep(analysis: Analysis, triangle: Triangle, x: np.ndarray, backward: bool) -> np.ndarray:
+    """L⁻¹ x, or `backward` L⁻ᵀ x, in place, for a contiguous 2-D array in the factor's order."""
     threads = max(1, min(current().threads, x.shape[1] // MIN_COLUMNS))
     share = -(-x.shape[1] // threads)
     buffer = np.empty((threads, share * analysis.panels[:, HEIGHT].max()), x.dtype)
     calls = np.empty((threads, CALL_BYTES), np.uint8)
+    require_room(threads)
     with single_threaded:
         _sweep_columns(
-            analysis.panels, analysis.rows, values, x, int(backward), buffer, calls, entry_points(x.dtype)
+            analysis.panels, analysis.rows, *triangle, x, int(backward), buffer, calls, entry_points(x.dtype)
         )
     return x
 
@@ -111,9 +123,16 @@ def _sweep_panel(
                 x[rows[others + i], low + k] += buffer[t, i * count + k]
 
 
+@func
+def _turn_rows(panels: Any, turns: Any, x: Any, backward: Any, s: Any, low: Any, count: Any) -> None:
+    if len(turns) > 0:
+        own = raw.address(x) + (panels[s, FIRST] * x.shape[1] + low) * x.dtype.size
+        turn(turns, panels[s, FIRST], panels[s, WIDTH], backward, own, x.shape[1], count)
+
+
 @routine
 def _sweep_columns(
-    panels: Any, rows: Any, values: Any, x: Any, backward: int, buffer: Any, calls: Any, blas: Any
+    panels: Any, rows: Any, values: Any, turns: Any, x: Any, backward: int, buffer: Any, calls: Any, blas: Any
 ) -> None:
     threads = i64(buffer.shape[0])
     last = i64(panels.shape[0]) - 2
@@ -124,7 +143,11 @@ def _sweep_columns(
         call = raw.address(calls) + t * CALL_BYTES
         for step in range(last + 1):
             s = last - step if backward != 0 else step
+            if backward == 0:
+                _turn_rows(panels, turns, x, False, s, low, count)
             if panels[s, WIDTH] <= NARROW:
                 _sweep_narrow_panel(panels, rows, values, x, backward != 0, s, low, count)
             else:
                 _sweep_panel(panels, rows, values, x, backward != 0, buffer, blas, call, t, s, low, count)
+            if backward != 0:
+                _turn_rows(panels, turns, x, True, s, low, count)

@@ -15,7 +15,7 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend.func import func
 from sparsefield.linalg.csr.storage import Csr
 from sparsefield.linalg.direct.elimination_tree import Tree, elimination_tree
-from sparsefield.linalg.ordering.choice import fill_reducing_order
+from sparsefield.linalg.ordering.choice import fill_reducing_order, order_in_pairs
 from sparsefield.linalg.ordering.graph import Graph, lower_graph
 from sparsefield.platform import physical_memory
 from sparsefield.runtime.routine import routine
@@ -46,10 +46,17 @@ class Analysis(NamedTuple):
         return sum(array.nbytes for array in self)
 
 
-def analyse(a: Csr, ordering: str) -> Analysis:
+def analyse(a: Csr, ordering: str, mates: np.ndarray | None = None) -> Analysis:
+    """An unknown shares a panel with its entry in `mates`: a neighbour, whose mate it is, or itself."""
     graph = lower_graph(a)
-    tree = elimination_tree(graph, fill_reducing_order(graph, ordering))
-    panels = _lay_out(tree)
+    if mates is None:
+        tree = elimination_tree(graph, fill_reducing_order(graph, ordering))
+    else:
+        tree = elimination_tree(graph, order_in_pairs(graph, ordering, mates))
+    is_joined = np.zeros(graph.size + 1, np.int8)
+    if mates is not None:
+        is_joined[1:-1] = mates[tree.order[1:]] == tree.order[:-1]
+    panels = _lay_out(tree, is_joined)
     check_fits(int(panels[-1, VALUES]) * a.data.itemsize)
     count, n = len(panels) - 1, graph.size
     panel_of = np.repeat(np.arange(count + 1, dtype=np.int32), np.append(panels[:-1, WIDTH], 1))
@@ -75,9 +82,9 @@ def too_large(nbytes: int) -> MemoryError:
     )
 
 
-def _lay_out(tree: Tree) -> np.ndarray:
+def _lay_out(tree: Tree, is_joined: np.ndarray) -> np.ndarray:
     firsts = np.zeros(len(tree.order) + 1, np.int64)
-    count = _cut_panels(tree.parent, tree.counts, firsts)
+    count = _cut_panels(tree.parent, tree.counts, is_joined, firsts)
     panels = np.zeros((count + 1, 7), np.int64)
     panels[:, FIRST] = firsts = firsts[: count + 1]
     panels[:-1, WIDTH] = widths = np.diff(firsts)
@@ -100,8 +107,11 @@ def _worth_merging(width: Any, zeros: Any, stored: Any) -> Any:
 
 
 @routine
-def _cut_panels(parent: Any, counts: Any, firsts: Any) -> int:
-    """Put each panel's first column in `firsts`, and n after them. Returns the number of panels."""
+def _cut_panels(parent: Any, counts: Any, is_joined: Any, firsts: Any) -> int:
+    """Put each panel's first column in `firsts`, and n after them. Returns the number of panels.
+
+    No panel begins at a column that `is_joined` to the one before.
+    """
     n = i64(len(parent))
     panels = 0
     begin = 0
@@ -112,19 +122,22 @@ def _cut_panels(parent: Any, counts: Any, firsts: Any) -> int:
             # Consider the next run of columns that share their rows exactly.
             stop = end + 1
             more = i64(counts[end])
-            while stop < n and parent[stop - 1] == stop and counts[stop - 1] == counts[stop] + 1:
+            while stop < n and parent[stop - 1] == stop:
+                if counts[stop - 1] != counts[stop] + 1 and is_joined[stop] == 0:
+                    break
                 more += counts[stop]
                 stop += 1
             width = stop - begin
             stored = width * (width - 1) // 2 + width * counts[stop - 1]
-            if not _worth_merging(width, stored - needed - more, stored):
+            if end > begin and not _worth_merging(width, stored - needed - more, stored):
                 break
             needed += more
             end = stop
-        pieces = (end - begin + MAX_WIDTH - 1) // MAX_WIDTH
+        pieces = (end - begin + MAX_WIDTH - 2) // (MAX_WIDTH - 1)
         for piece in range(pieces):
             panels += 1
-            firsts[panels] = begin + (end - begin) * (piece + 1) // pieces
+            cut = begin + (end - begin) * (piece + 1) // pieces
+            firsts[panels] = cut - is_joined[cut]
         begin = end
     return panels
 

@@ -18,6 +18,7 @@ from sparsefield.linalg.direct.symmetry import mirrored
 PROBES = 8
 # A pivot within this many blurs of zero is null. A negative one has less claim to be honest.
 NULL_IF_POSITIVE, NULL_IF_NEGATIVE = 2, 16
+CLEAR = 8  # a positive pivot of more blurs than this has a correct digit
 STABLE = 256  # the backward error, in units of eps, up to which an indefinite factor is kept
 
 
@@ -31,6 +32,9 @@ class SignedFactor(Protocol):
     def pin(self, columns: np.ndarray) -> None:
         """Hold these unknowns at zero and drop their equations."""
 
+    def release(self, columns: np.ndarray) -> None:
+        """Undo `pin`."""
+
     def forward(self, b: np.ndarray) -> np.ndarray:
         """L⁻¹ b for a 2-D array, which it may overwrite."""
 
@@ -38,20 +42,26 @@ class SignedFactor(Protocol):
         """A⁻¹ b, in the matrix's own order."""
 
 
-def null_pivots(forward: Any, diagonal: Any, signs: Any, z: Any) -> Any:
-    """A mask of the pivots that rounding alone could explain. `z` is `probes` on NumPy or CuPy."""
-    z *= (abs(diagonal) ** 0.5)[:, None]
+def blurs(factor: SignedFactor, eps: float) -> np.ndarray:
+    """How far relative errors of `eps` could move each pivot, as a multiple of it."""
+    z = probes((len(factor.signs), PROBES), factor.signs.dtype)
+    z *= (abs(factor.diagonal) ** 0.5)[:, None]
     with np.errstate(all="ignore"):
-        y = forward(z)
-        blur = np.einsum("ij,ij->i", y, y) * (np.finfo(z.dtype).eps / z.shape[1])
-        return (blur * NULL_IF_POSITIVE > signs) & (blur * NULL_IF_NEGATIVE > -signs) & (signs != 0)
+        y = factor.forward(z)
+        return np.einsum("ij,ij->i", y, y) * (eps / PROBES)
 
 
-def pin_free_unknowns(factor: SignedFactor, definite: bool) -> None:
+def clear_signs(factor: SignedFactor) -> np.ndarray:
+    """The factor's signs, with 0 for each that its own rounding leaves in doubt."""
+    limits = np.where(factor.signs > 0, 1 / CLEAR, 1 / NULL_IF_NEGATIVE)
+    return factor.signs * (blurs(factor, float(np.finfo(factor.signs.dtype).eps)) < limits)
+
+
+def pin_free_unknowns(factor: SignedFactor, definite: bool, eps: float) -> None:
     """Pin the null pivots. Where the matrix is to be `definite`, raise at an honest negative one."""
     while True:
-        z = probes((len(factor.signs), PROBES), factor.signs.dtype)
-        null = np.flatnonzero(null_pivots(factor.forward, factor.diagonal, factor.signs, z))
+        limits = np.where(factor.signs > 0, 1 / NULL_IF_POSITIVE, 1 / NULL_IF_NEGATIVE)
+        null = np.flatnonzero((blurs(factor, eps) > limits) & (factor.signs != 0))
         if definite:
             # What follows a null pivot is judged again once that is pinned.
             negative = np.flatnonzero(factor.signs[: null[0] if len(null) else None] < 0)
@@ -62,11 +72,12 @@ def pin_free_unknowns(factor: SignedFactor, definite: bool) -> None:
         factor.pin(null)
 
 
-def unsolved_row(factor: SignedFactor, matrix: Any) -> int | None:
+def unsolved_row(factor: SignedFactor, matrix: Any, eps: float) -> int | None:
     """A row in which the factor fails to solve a consistent system, if there is one.
 
     Only a factor with a negative or a pinned pivot can have one: elimination without pivoting may have
-    been unstable, or a pivot may have vanished while the rest of its column did not.
+    been unstable, or a pivot may have vanished while the rest of its column did not. `eps` is that of
+    the matrix's entries.
     """
     if (factor.signs == 1).all():
         return None
@@ -74,7 +85,6 @@ def unsolved_row(factor: SignedFactor, matrix: Any) -> int | None:
     scale = np.sqrt(abs(full.diagonal()))
     z = probes((n, PROBES // 2), dtype) / np.where(scale > 0, scale, 1)[:, None]
     b = full @ z
-    eps = np.finfo(dtype).eps
     limit = np.full(n, STABLE * eps if (factor.signs < 0).any() else np.inf)
     limit[factor.order[factor.signs == 0]] = min(0.05, (eps * n) ** 0.5)
     with np.errstate(all="ignore"):

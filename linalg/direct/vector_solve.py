@@ -1,4 +1,4 @@
-"""x = Pᵀ L⁻ᵀ S L⁻¹ P b for one right-hand side. Memory bounds it, so it takes plain loops.
+"""x = Pᵀ U⁻¹ S L⁻¹ P b for one right-hand side. Memory bounds it, so it takes plain loops.
 
 Each thread sweeps whole subtrees. Going forward it keeps what it subtracts from later rows in a vector of
 its own. A large panel above the subtrees is shared: by rows going forward, and by columns going back.
@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
 from sparsefield.linalg.direct.schedule import split_tree
 from sparsefield.linalg.direct.symbolic import FIRST, HEIGHT, ROWS, VALUES, WIDTH, Analysis
+from sparsefield.linalg.direct.turns import Triangle, turn
 from sparsefield.runtime.routine import parallel, routine
 from sparsefield.values.matrix import Vector
 
@@ -56,13 +58,13 @@ class VectorSolve:
         self._tasks[self._starts[2 + len(top)] :, 4] |= BACKWARD
         self._height = int(analysis.panels[:, HEIGHT].max())
 
-    def __call__(self, values: np.ndarray, signs: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def __call__(self, lower: Triangle, signs: np.ndarray, upper: Triangle, b: np.ndarray) -> np.ndarray:
         analysis, x = self._analysis, np.empty_like(b)
         y = b.take(analysis.order)
         pending, front = (np.empty((self._parts, length), b.dtype) for length in (len(b), self._height))
         _run_round.steps(
             len(self._starts) - 1, self._starts, self._tasks, self._sequence, analysis.panels, analysis.rows,
-            values, signs, y, pending, front,
+            *lower, signs, *upper, y, pending, front,
         )  # fmt: skip
         x[analysis.order] = y
         return x
@@ -155,10 +157,16 @@ def _backward_triangle(panels: Any, values: Any, y: Any, s: Any) -> None:
         y[first + j] = (y[first + j] - total) / values[column + j]
 
 
+@func
+def _turn_panel(panels: Any, turns: Any, y: Any, backward: Any, s: Any) -> None:
+    first = panels[s, FIRST]
+    turn(turns, first, panels[s, WIDTH], backward, raw.address(y) + first * y.dtype.size, 1, 1)
+
+
 @routine(reassociate=True)
 def _run_round(
     number: int, starts: Any, tasks: Any, sequence: Any, panels: Any, rows: Any,
-    values: Any, signs: Any, y: Any, pending: Any, front: Any,
+    lower: Any, turns: Any, signs: Any, upper: Any, turns_back: Any, y: Any, pending: Any, front: Any,
 ) -> None:  # fmt: skip
     for task in parallel(starts[number + 1] - starts[number]):
         t = i64(task)
@@ -168,21 +176,28 @@ def _run_round(
         for position in range(begin, end):
             s = sequence[begin + end - 1 - position if (steps & BACKWARD) != 0 else position]
             is_narrow = (steps & WHOLE) == WHOLE and panels[s, WIDTH] < TOGETHER
+            if (steps & (TRIANGLE | BACKWARD)) == TRIANGLE and len(turns) > 0:
+                for i in range(panels[s, FIRST], panels[s + 1, FIRST]):
+                    y[i] -= pending[t, i]
+                    pending[t, i] = 0
+                _turn_panel(panels, turns, y, False, s)
             if (steps & MERGE) != 0:
                 for other in range(1, pending.shape[0]):
                     for i in range(panels[s, FIRST], panels[s + 1, FIRST]):
                         pending[0, i] += pending[other, i]
             elif (steps & BACKWARD) == 0 and is_narrow:
-                _forward_narrow(panels, rows, values, y, pending, t, s)
+                _forward_narrow(panels, rows, lower, y, pending, t, s)
             elif is_narrow:
-                _backward_narrow(panels, rows, values, signs, y, s)
+                _backward_narrow(panels, rows, upper, signs, y, s)
             elif (steps & BACKWARD) == 0:
                 if (steps & TRIANGLE) != 0:
-                    _forward_triangle(panels, values, y, pending, t, s)
+                    _forward_triangle(panels, lower, y, pending, t, s)
                 if (steps & BELOW) != 0:
-                    _forward_below(panels, rows, values, y, pending, front, t, t - part, s, part, parts)
+                    _forward_below(panels, rows, lower, y, pending, front, t, t - part, s, part, parts)
             else:
                 if (steps & BELOW) != 0:
-                    _backward_below(panels, rows, values, signs, y, front, t, s, part, parts)
+                    _backward_below(panels, rows, upper, signs, y, front, t, s, part, parts)
                 if (steps & TRIANGLE) != 0:
-                    _backward_triangle(panels, values, y, s)
+                    _backward_triangle(panels, upper, y, s)
+            if (steps & (TRIANGLE | BACKWARD)) == TRIANGLE | BACKWARD and len(turns_back) > 0:
+                _turn_panel(panels, turns_back, y, True, s)

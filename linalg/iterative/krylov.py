@@ -126,7 +126,7 @@ def run(
 
     norm, aim = true_residual(), goal
     while goal < norm < math.inf and iterations < maxiter:
-        taken, square = space.iterate(method(space, A, M, x, r), aim * aim, maxiter - iterations)
+        taken, square = space.run(method, A, M, x, r, aim * aim, maxiter - iterations)
         iterations += taken
         if not verify:
             return iterations, math.sqrt(square)

@@ -15,7 +15,7 @@ from sparsefield.linalg.matrix import algebra
 def named(name: str, a: Csr, positive: bool) -> Operator:
     """`positive` says that the method needs a positive definite preconditioner, whatever the matrix."""
     if name == "jacobi":
-        return _jacobi(a, positive)
+        return Jacobi(a, positive)
     if name not in ("ichol", "amg"):
         raise ValueError(f'M is "jacobi", "ichol", "amg", a matrix or an operator, not {name!r}')
     host = a.moved(on_device=False)
@@ -31,12 +31,15 @@ def named(name: str, a: Csr, positive: bool) -> Operator:
     return through_host
 
 
-def _jacobi(a: Csr, positive: bool) -> Operator:
-    xp = array_module(a.on_device)
-    diagonal = algebra(a.on_device).diagonal(a)
-    diagonal[diagonal == 0] = 1
-    inverse = 1 / (abs(diagonal) if positive else diagonal)
-    return lambda r, out: xp.multiply(inverse, r, out=out)
+class Jacobi:
+    def __init__(self, a: Csr, positive: bool) -> None:
+        self._xp = array_module(a.on_device)
+        diagonal = algebra(a.on_device).diagonal(a)
+        diagonal[diagonal == 0] = 1
+        self.inverse_diagonal = 1 / (abs(diagonal) if positive else diagonal)
+
+    def __call__(self, r: Any, out: Any) -> Any:
+        return self._xp.multiply(self.inverse_diagonal, r, out=out)
 
 
 def _multigrid(a: Csr) -> Operator:

@@ -87,6 +87,10 @@ class Space:
         """out = a x + b y. The vectors need not be distinct."""
         raise NotImplementedError
 
+    def run(self, method: Any, A: Any, M: Any, x: Any, r: Any, goal: float, limit: int) -> tuple[int, float]:
+        """Iterate a method of `krylov`; see `iterate`."""
+        return self.iterate(method(self, A, M, x, r), goal, limit)
+
     def advance(self, x: Any, a: Any, p: Any) -> None:
         """x += a p for the solution, unless it has converged."""
         self.combine(x, 1.0, x, self._step_size(a), p)

@@ -17,6 +17,24 @@ def fill_reducing_order(graph: Graph, ordering: str) -> np.ndarray:
     return amd(graph)
 
 
+def order_in_pairs(graph: Graph, ordering: str, mates: np.ndarray) -> np.ndarray:
+    """The same, with each vertex next to its mate: the order of the graph in which pairs are merged."""
+    import scipy.sparse
+
+    vertices = np.arange(graph.size)
+    is_first = vertices <= mates
+    pair = (np.cumsum(is_first, dtype=np.int32) - 1)[np.minimum(vertices, mates)]
+    ends = np.repeat(pair, np.diff(graph.indptr)), pair[graph.neighbours]
+    kept, count = ends[0] != ends[1], int(is_first.sum())
+    edges = scipy.sparse.csr_array((kept[kept], (ends[0][kept], ends[1][kept])), shape=(count, count))
+    neighbours = edges.indices.astype(np.int32)
+    rank = np.empty(count, np.int64)
+    rank[fill_reducing_order(Graph(edges.indptr.astype(np.int64), neighbours, neighbours), ordering)] = (
+        np.arange(count)
+    )
+    return np.argsort(rank[pair], kind="stable").astype(np.int32)
+
+
 def _nested_dissection(graph: Graph) -> np.ndarray:
     try:
         import pymetis

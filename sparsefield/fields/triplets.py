@@ -42,6 +42,7 @@ class Triplets(TripletOwner):
         )
         self._header, self.address = memory.reserve(size, is_filled=False)
         if self.on_device:
+            self.capacity = capacity
             self._arrays = [memory.xp.empty(capacity, self.record[name]) for name in ("row", "col", "value")]
             memory.store(i64, self.address + triplet_buffers.LIMIT, capacity)
             for offset, array in zip(
@@ -92,13 +93,14 @@ class Triplets(TripletOwner):
         table = table[table[:, 3] > 0]
         return np.ascontiguousarray(table[np.lexsort((table[:, 1], table[:, 0])), 2:])
 
-    def device_triplets(self) -> tuple[Any, ...]:
+    def device_triplets(self, count: int | None = None) -> tuple[Any, ...]:
         """Rows, columns and values on the device. Too many triplets raise, and empty the builder."""
-        count, capacity = self._memory.load(i64, self.address + triplet_buffers.TAKEN), len(self._arrays[0])
-        if count > capacity:
+        if count is None:
+            count = self._memory.load(i64, self.address + triplet_buffers.TAKEN)
+        if count > self.capacity:
             self.clear()
             raise CapacityError(
-                f"{count} triplets were added to a builder with room for {capacity}; "
+                f"{count} triplets were added to a builder with room for {self.capacity}; "
                 f"make one with max_num_triplets={count} or more, and fill it again"
             )
         return tuple(array[:count] for array in self._arrays)
