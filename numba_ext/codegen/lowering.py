@@ -222,6 +222,9 @@ class Lowering(Text):
         self.do(f"br label %{self.exits[statement.attribute]}")
         self.begin(self.name("b"))
 
+    def _fence(self, statement: Statement) -> None:
+        self.do(f"fence {self.target.scope} acq_rel")
+
     def _check(self, statement: Statement, ok: str, *values: str) -> None:
         (kind, subject), failed, after = statement.attribute, self.name("b"), self.name("b")
         self.do(f"br i1 {ok}, label %{after}, label %{failed}{self.module.likely()}")

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sparsefield.dtypes import DataType
-from sparsefield.numba_ext.ir.statements import Value
+from sparsefield.dtypes import DataType, u1
+from sparsefield.numba_ext.ir.statements import Value, constant
+
+_FLOATS = {16: "half", 32: "float", 64: "double"}
 
 
-def type_of(dtype: DataType) -> str:
-    return ("float" if dtype.bits == 32 else "double") if dtype.is_float else f"i{dtype.bits}"
+def type_of(dtype: DataType, width: int = 0) -> str:
+    """With a `width`, a vector of that many."""
+    scalar = _FLOATS[dtype.bits] if dtype.is_float else f"i{dtype.bits}"
+    return f"<{width} x {scalar}>" if width else scalar
 
 
 def memory_type(dtype: DataType) -> str:
@@ -66,6 +72,9 @@ _ROOT = '!"sparsefield"'
 class Text:
     """The instructions of one function. What goes to `entry` runs before all the rest."""
 
+    # While this is set, arithmetic is written for vectors of so many lanes.
+    width = 0
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self.entry: list[str] = []
@@ -75,6 +84,27 @@ class Text:
     def name(self, prefix: str = "%t") -> str:
         self.count += 1
         return f"{prefix}{self.count}"
+
+    def kind(self, dtype: DataType) -> str:
+        return type_of(dtype, self.width)
+
+    def number(self, number: float, dtype: DataType) -> str:
+        scalar = literal(constant(number, dtype))
+        return f"splat ({type_of(dtype)} {scalar})" if self.width else scalar
+
+    def select(self, condition: str, dtype: DataType, a: str, b: str) -> str:
+        return self.put(f"select {self.kind(u1)} {condition}, {self.kind(dtype)} {a}, {self.kind(dtype)} {b}")
+
+    def intrinsic(self, name: str, dtype: DataType, *arguments: tuple[str, str], flags: str = "") -> str:
+        """One that is overloaded on its result."""
+        suffix = f"v{self.width}" * bool(self.width) + f"{'f' if dtype.is_float else 'i'}{dtype.bits}"
+        return self.call(f"llvm.{name}.{suffix}", self.kind(dtype), *arguments, flags=flags)
+
+    @contextmanager
+    def widened(self, width: int) -> Iterator[None]:
+        outer, self.width = self.width, width
+        yield
+        self.width = outer
 
     def put(self, instruction: str) -> str:
         self.count += 1
@@ -92,11 +122,11 @@ class Text:
         self.do(f"br label %{label}")
         self.begin(label)
 
-    def allocate(self, kind: str, initial: str = "") -> str:
+    def allocate(self, kind: str, initial: str = "", alignment: int = 8) -> str:
         name = self.name("%s")
-        self.entry.append(f"{name} = alloca {kind}, align 8")
+        self.entry.append(f"{name} = alloca {kind}, align {alignment}")
         if initial:
-            self.entry.append(f"store {kind} {initial}, ptr {name}")
+            self.entry.append(f"store {kind} {initial}, ptr {name}, align {alignment}")
         return name
 
     def call(self, name: str, result: str, *arguments: tuple[str, str], flags: str = "") -> str:

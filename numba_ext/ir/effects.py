@@ -17,6 +17,10 @@ _READS, _WRITES, _SETS, _JUMPS = map(having, (Effect.READS, Effect.WRITES, Effec
 _OBSERVES, _DEACTIVATES = having(Effect.OBSERVES), having(Effect.DEACTIVATES)
 
 
+_FENCES = having(Effect.FENCES)
+_SETS_OF_EFFECTS = "reads writes fenced moved activates deactivates observes leaves sets".split()
+
+
 def changed_levels(statement: Statement) -> list[tuple[Any, int]]:
     """The levels whose lookups an activation may change."""
     if statement.code == "mark":
@@ -29,6 +33,7 @@ class Effects:
     def __init__(self) -> None:
         self.reads: set[Any] = set()
         self.writes: set[Any] = set()
+        self.fenced: set[Any] = set()
         self.moved: set[tuple[Any, int]] = set()
         self.activates: set[Any] = set()
         self.deactivates: set[Any] = set()
@@ -38,7 +43,7 @@ class Effects:
         self.is_opaque = self.has_while = False
 
     def include(self, other: Effects) -> None:
-        for name in ("reads", "writes", "moved", "activates", "deactivates", "observes", "leaves", "sets"):
+        for name in _SETS_OF_EFFECTS:
             getattr(self, name).update(getattr(other, name))
         self.is_opaque |= other.is_opaque
         self.has_while |= other.has_while
@@ -60,6 +65,9 @@ class Effects:
             self.leaves.add(attribute)
         elif code in _SETS:
             self.sets.add(attribute)
+        elif code in _FENCES:
+            for spaces in (self.reads, self.writes, self.fenced):
+                spaces.update(attribute)
         elif code in OPAQUE:
             self.is_opaque = True
 

@@ -235,6 +235,9 @@ class Region(ir.Stmt):
     body: list[Statement]
     on_device: bool = False
     frame_words: int = 0
+    # Whether float sums may be reordered, and the bits in a vector register; without any there are no lanes.
+    fast_math: bool = False
+    vector_bits: int = 0
     # Whether a pass has saved a load, a store, a lookup or an activation.
     has_gained: bool = False
     notes: dict[tuple[int, str, int], None] = field(default_factory=dict)

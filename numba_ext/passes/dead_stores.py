@@ -1,7 +1,8 @@
 """Remove a store that a later store overwrites before anything can read it.
 
 The later store must be certain to follow: it is in the same body or one that encloses it through
-`if`s alone, with no `leave`, loop that reads, load from that space or opaque statement between.
+`if`s alone, with no `leave`, loop that reads, load from that space, fence or opaque statement
+between, and no end of a stage, where a fault stops the kernel.
 The earlier store's check and activation are statements of their own, and stay.
 """
 
@@ -12,7 +13,9 @@ from typing import Any
 from sparsefield.numba_ext.ir.effects import cell_of, may_leave, summarise
 from sparsefield.numba_ext.ir.statements import Region, Statement
 from sparsefield.numba_ext.passes.notes import gain
-from sparsefield.tracing.operations import OPAQUE
+from sparsefield.tracing.operations import Effect, having
+
+_BARRIERS = having(Effect.JUMPS | Effect.OPAQUE | Effect.FENCES | Effect.ENDS_STAGE)
 
 
 class _Sweep:
@@ -43,7 +46,11 @@ class _Sweep:
             self.barrier = self.barrier if is_branch else self.time
             bodies.append(self.body(body))
         statement.bodies = tuple(bodies)
-        self.barrier = self.time if may_leave(statement) or statement.effects.is_opaque else outer
+        self.barrier = (
+            self.time
+            if may_leave(statement) or statement.effects.is_opaque or statement.effects.fenced
+            else outer
+        )
 
     def body(self, statements: list[Statement]) -> list[Statement]:
         kept, added = [], list[Any]()
@@ -55,7 +62,7 @@ class _Sweep:
                 self._nested(statement)
             elif statement.code in ("load", "atomic"):
                 self.read[statement.attribute.space] = self.time
-            elif statement.code == "leave" or statement.code in OPAQUE:
+            elif statement.code in _BARRIERS:
                 self.barrier = self.time
             kept.append(statement)
         for key in added:

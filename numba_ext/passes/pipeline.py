@@ -10,10 +10,12 @@ from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pa
 from sparsefield.numba_ext.ir.statements import Region
 from sparsefield.numba_ext.passes.branches import flatten_branches
 from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
+from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
 from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.defer import defer_appends
 from sparsefield.numba_ext.passes.demote import demote_atomics
+from sparsefield.numba_ext.passes.fences import place_fences
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
 from sparsefield.numba_ext.passes.lookups import share_lookups
@@ -33,7 +35,9 @@ from sparsefield.numba_ext.passes.version import version_loops
 PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, schedule_loops),
     (None, simplify),
+    ("forward", nest_conjunctions),
     ("demote", demote_atomics),
+    (None, place_fences),
     ("forward", forward),
     ("lookups", share_lookups),
     ("lookups", walk_lists_by_chunk),

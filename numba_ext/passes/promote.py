@@ -69,6 +69,8 @@ def _obstacle(nest: Nest, accesses: list[Statement]) -> str:
         return "the loop calls code that may read or write anything"
     if effects.clears(accesses[0].attribute.group):
         return "the loop may deactivate it"
+    if accesses[0].attribute.space in effects.fenced:
+        return "an atomic in the loop may be a lock or a flag"
     if effects.leaves:
         return "a jump may skip the end of the loop"
     if any(access.code == "atomic" for access in accesses):

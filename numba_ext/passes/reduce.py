@@ -64,6 +64,8 @@ def reduce(region: Region) -> None:
         for accesses in () if nest.loop.effects.leaves else nest.spaces.values():
             if not only_accumulates(accesses) or nest.loop.effects.clears(accesses[0].attribute.group):
                 continue
+            if accesses[0].attribute.space in nest.loop.effects.fenced:
+                continue
             cells = defaultdict(list)
             for access in accesses:
                 if nest.is_fixed(access.args[:-1]):

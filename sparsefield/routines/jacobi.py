@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.frontend.func import func
-from sparsefield.values.functions import rsqrt, select, sqrt
+from sparsefield.values.functions import rsqrt, select, sqrt, zero
 from sparsefield.values.matrix import Vector
 
 # Convergence is quadratic and takes under 20 steps. The cap only guarantees an end.
@@ -58,14 +58,14 @@ def diagonalise(diagonal: Any, couplings: Any, basis: Any, eps: Any) -> Any:
     d0, d1, d2 = diagonal
     a01, a12, a20 = couplings
     v0, v1, v2 = basis
-    zero = a01 - a01
+    nothing = zero(a01)
     settled, steps = 0, 0
     while settled < 3 and steps < MAX_STEPS:
         settled, steps = settled + 1, steps + 1
         if 16 * abs(a01) > eps:
             c, s = rotation(d0, d1, a01)
             shift = a01 * s / c
-            d0, d1, a01 = d0 - shift, d1 + shift, zero
+            d0, d1, a01 = d0 - shift, d1 + shift, nothing
             a20, a12 = rotated(a20, a12, c, s)
             v0, v1 = rotated(v0, v1, c, s)
             settled = 1

@@ -21,6 +21,8 @@ class Effect(IntFlag):
     OBSERVES = auto()  # depends on what is active
     ACTIVATES, DEACTIVATES = auto(), auto()
     OPAQUE = auto()  # may read and write anything
+    FENCES = auto()  # other threads may read and write the spaces that it lists
+    ENDS_STAGE = auto()  # after a fault, nothing from here on runs
     FAULTS = auto()
     JUMPS = auto()
     NESTS, REPEATS = auto(), auto()  # holds bodies; and may run them many times
@@ -113,6 +115,7 @@ define("item", "word truth -> word", E.NONE, L.CONTROL, W.BY_LANE)
 define("load", "word word truth *word -> any", E.READS, L.MEMORY, W.SPECIAL, **_SMOOTH)
 define("store", "word word truth *word any", E.WRITES, L.MEMORY, W.SPECIAL, **_SMOOTH)
 define("atomic", "word word truth *word T -> T?", E.READS | E.WRITES, L.MEMORY, W.BY_LANE, cost=20, **_SMOOTH)
+define("fence", "", E.FENCES, L.CONTROL, W.NEVER)
 _expanded("cell element", "*any -> word", E.FAULTS)
 _expanded("entry", "word -> word", E.NONE)
 
@@ -124,8 +127,8 @@ define("activate", f"{_AT} -> word", E.ACTIVATES, L.STRUCTURE, W.BY_LANE, cost=1
 define("mark", _AT, E.ACTIVATES, L.STRUCTURE, W.BY_LANE)
 define("append", f"{_AT} -> word", E.ACTIVATES | E.OBSERVES, L.STRUCTURE, W.BY_LANE, cost=30)
 define("deactivate", _AT, E.DEACTIVATES, L.STRUCTURE, W.BY_LANE)
-define("list", "", E.OBSERVES | E.RUNS, L.CONTROL, W.NEVER)
-define("collect", "", E.DEACTIVATES, L.CONTROL, W.NEVER)
+define("list", "", E.OBSERVES | E.ENDS_STAGE, L.CONTROL, W.NEVER)
+define("collect", "", E.DEACTIVATES | E.ENDS_STAGE, L.CONTROL, W.NEVER)
 define("release", "word", E.RUNS, L.MEMORY, W.NEVER)
 _expanded("touch", "word", E.ACTIVATES)
 
@@ -145,7 +148,8 @@ define("while", "", E.NESTS | E.REPEATS, L.CONTROL, W.SPECIAL)
 define("leave", "", E.JUMPS, L.CONTROL, W.SPECIAL)
 define("parallel", "word word", E.NESTS, L.CONTROL, W.NEVER)
 define("share", "-> word", E.PLACED, L.CONTROL, W.SPECIAL)
-define("check", "truth *word", E.FAULTS, L.CONTROL, W.BY_LANE)
+define("lane", "-> word", E.PLACED, L.CONTROL, W.SPECIAL)
+define("check", "truth *word", E.FAULTS, L.CONTROL, W.SPECIAL)
 define("result", "any", E.RUNS, L.CONTROL, W.NEVER)
 _expanded("group hole", "*word", E.NESTS)
 _expanded("input", "-> any", E.PLACED)
@@ -155,7 +159,7 @@ _expanded("box cells", "*word", E.NESTS | E.REPEATS)
 _expanded("coordinate worker", "-> word", E.PLACED)
 
 # What only the passes read.
-_expanded("owns given same", "*word", E.ADVISES)
+_expanded("owns given same fresh", "*word", E.ADVISES)
 _expanded("observe", "", E.OBSERVES | E.ADVISES)
 
 # Calls, and the raw memory of routines.
@@ -190,6 +194,7 @@ ACCESSES = having(E.READS | E.WRITES)
 ACTIVATIONS = having(E.ACTIVATES)
 OPAQUE = having(E.OPAQUE)
 LOOPS = having(E.REPEATS)
+STAGES = having(E.ENDS_STAGE)
 ADVICE = having(E.ADVISES)
 # These can go when nothing uses their result.
 REMOVABLE = frozenset(OPERATIONS) - having(~(E.READS | E.GETS | E.LOOKS_UP | E.OBSERVES | E.PLACED))
