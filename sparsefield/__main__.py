@@ -1,18 +1,21 @@
-"""`python -m sparsefield`: what is installed, what it can run on, and the state of the cache."""
+"""`python -m sparsefield`: run a Taichi program unchanged, or describe this installation."""
 
 from __future__ import annotations
 
 import argparse
+import runpy
 import sys
-from importlib.metadata import version
+from pathlib import Path
 
 import sparsefield
+from sparsefield import stand_in
 from sparsefield.platform import available_cores, host_features
 from sparsefield.runtime import cache
-from sparsefield.runtime.cuda import Driver
 
 
 def _gpu() -> str:
+    from sparsefield.runtime.cuda import Driver
+
     try:
         driver = Driver()
     except RuntimeError as error:
@@ -28,25 +31,54 @@ def _cache() -> str:
     return f"{cache.folder()} ({len(sizes)} kernels, {used})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m sparsefield", description="Describe this installation.")
+def _installation() -> dict[str, str]:
+    from importlib.metadata import version
+
+    return {
+        "sparsefield": sparsefield.__version__,
+        "python": sys.version.split()[0],
+        **{package: version(package) for package in ("numba", "llvmlite", "numpy", "scipy")},
+        "cpu": f"{host_features()[1]}, {available_cores()} cores available",
+        "gpu": _gpu(),
+        "cache": _cache(),
+    }
+
+
+def _run(script: str, arguments: list[str]) -> None:
+    """Run a program as `python script` would, except that `taichi` is answered by sparsefield."""
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(script).resolve().parent)
+    sys.path.insert(0, str(Path(stand_in.__file__).parent))
+    sys.argv = [script, *arguments]
+    runpy.run_path(str(Path(script).absolute()), run_name="__main__")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m sparsefield",
+        description="Run a Taichi program on sparsefield. With no arguments, describe this installation.",
+    )
     parser.add_argument("--clear-cache", action="store_true", help="delete the compiled kernels on disk")
-    if parser.parse_args().clear_cache:
+    parser.add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="script.py ...", help="a program, and its own arguments"
+    )
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.program and not Path(options.program[0]).exists():
+        parser.error(f"there is no file {options.program[0]!r}")
+    if options.clear_cache:
         try:
             cache.evict(0)
         except OSError as error:
             sys.exit(f"the cache cannot be cleared: {error}")
-        facts = {"cache": _cache()}
-    else:
-        facts = {
-            "sparsefield": sparsefield.__version__,
-            "python": sys.version.split()[0],
-            **{package: version(package) for package in ("numba", "llvmlite", "numpy", "scipy")},
-            "cpu": f"{host_features()[1]}, {available_cores()} cores available",
-            "gpu": _gpu(),
-            "cache": _cache(),
-        }
-    for label, fact in facts.items():
+    if options.program:
+        _run(options.program[0], options.program[1:])
+        return
+    for label, fact in ({"cache": _cache()} if options.clear_cache else _installation()).items():
         print(f"{label:12}{fact}")
 
 
