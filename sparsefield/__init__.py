@@ -33,6 +33,7 @@ from sparsefield.frontend.markers import (
 from sparsefield.frontend.markers import hint as block_local
 from sparsefield.routines.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from sparsefield.runtime import profiler
+from sparsefield.runtime import reloading as _reloading  # noqa: F401
 from sparsefield.runtime.kernel import data_oriented, jit
 from sparsefield.runtime.lifecycle import init, reset, sync
 from sparsefield.settings import current as _current

@@ -41,6 +41,10 @@ class DataType:
     def __call__(self, value: Any) -> Any:
         return DataType.cast(value, self)
 
+    def to_string(self) -> str:
+        """The type's name, such as "f32"."""
+        return self.name
+
     def __repr__(self) -> str:
         return self.name
 

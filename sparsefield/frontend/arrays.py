@@ -11,7 +11,7 @@ from sparsefield.frontend.access import Cell, flat_index, index_values
 from sparsefield.frontend.storage import Storage
 from sparsefield.tracing.buffers import Buffer, buffer_of, watched
 from sparsefield.tracing.program import active
-from sparsefield.values.matrix import Matrix
+from sparsefield.values.matrix import Clamped, Matrix
 from sparsefield.values.parameters import add_operand, next_word
 from sparsefield.values.scalar import binary, emit, resolve, typed
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuild
@@ -70,7 +70,8 @@ class Array(Storage):
         if not self.element_shape:
             return Cell(cell, self.operand, self.dtype, 0, 0)
         entries = [emit("entry", i64, cell, attribute=inner) for inner in np.ndindex(*self.element_shape)]
-        return Matrix.of([Cell(e, self.operand, self.dtype, 0, 0) for e in entries], self.element_shape)
+        cells = [Cell(entry, self.operand, self.dtype, 0, 0) for entry in entries]
+        return Matrix.of(Clamped(cells) if self.clamps else cells, self.element_shape)
 
     def __iter__(self) -> Any:
         raise TypeError("an array cannot be unrolled or unpacked; loop over it with `for i in array`")

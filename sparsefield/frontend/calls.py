@@ -13,34 +13,26 @@ import numpy as np
 from sparsefield import door
 from sparsefield.dtypes import BY_NUMPY, u1
 from sparsefield.frontend import arrays, printing
+from sparsefield.frontend.ranges import Range
 from sparsefield.frontend.storage import Capturable, FieldStorage, Storage
-from sparsefield.tracing.program import active
+from sparsefield.tracing.program import active, require_python
 from sparsefield.values import functions
 from sparsefield.values.matrix import Matrix, elementwise
-from sparsefield.values.scalar import NUMBERS, Scalar, binary, read, select, typed, unary
-
-
-class Range:
-    """`range` with a bound that is known only at run time."""
-
-    def __init__(self, *bounds: Any) -> None:
-        if not 1 <= len(bounds) <= 3:
-            raise TypeError("range takes one to three arguments")
-        given = [read(bound) for bound in bounds]
-        self.start, self.stop, self.step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
-
-    def __iter__(self) -> Any:
-        raise TypeError("this loop is unrolled, so its bounds must be known at compile time")
-
-    def __reversed__(self) -> Any:
-        if isinstance(self.step, Scalar) or abs(self.step) != 1:
-            raise TypeError("only a range of step 1 or -1 can be reversed; give it a negative step instead")
-        return Range(self.stop - self.step, self.start - self.step, -self.step)
+from sparsefield.values.scalar import NUMBERS, Scalar, binary, select, typed, unary
+from sparsefield.values.struct import Struct
 
 
 def in_kernel(thing: Any) -> Any:
     """How a kernel sees a Python object that it names."""
-    return thing._in_kernel() if isinstance(thing, Capturable) else thing
+    if isinstance(thing, Capturable):
+        return thing._in_kernel()
+    if isinstance(thing, Matrix | Struct):
+        if hasattr(thing.entries if isinstance(thing, Matrix) else thing.members, "stored"):
+            active().warn(
+                "this element of a field or an array was taken in Python, so the kernel keeps the value that "
+                "it has now; index the field in the kernel"
+            )
+    return thing
 
 
 def is_run_time(value: Any) -> bool:
@@ -138,7 +130,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
 _PYTHON_ONLY = frozenset(
     """
     build copy_from deactivate_all_snodes field from_numpy from_sparse init lengths ndarray place reset
-    to_numpy to_sparse
+    to_numpy to_sparse to_torch from_torch
     """.split()
 )
 
@@ -150,7 +142,7 @@ def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if home.startswith("sparsefield"):
         name = getattr(function, "__name__", "")
         if name in _PYTHON_ONLY and not isinstance(getattr(function, "__self__", None), Matrix):
-            raise TypeError(f"{name} cannot be used in a kernel; call it from Python, before or after")
+            require_python(name)
         return function(*arguments, **keywords)
     if home.startswith("numba.") and getattr(function, "__name__", "") == "prange":
         return _range(*arguments)

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,22 @@ from sparsefield.dtypes import u1
 from sparsefield.frontend import arrays, calls, printing
 from sparsefield.frontend.access import flat_index
 from sparsefield.frontend.diagnosis import unsupported
+from sparsefield.frontend.markers import static
+from sparsefield.frontend.order import InOrder
+from sparsefield.frontend.side_effects import is_plain, watching
 from sparsefield.frontend.source import Source
+from sparsefield.frontend.storage import Capturable
 from sparsefield.frontend.variables import Meeting, snapshot
 from sparsefield.tracing.program import LINE_BITS, Function, Region, active
-from sparsefield.values.control import branch
+from sparsefield.values.control import branch, labelled, leave, when
 from sparsefield.values.matrix import Matrix, elementwise
 from sparsefield.values.picking import pick
 from sparsefield.values.scalar import NUMBERS, SCALARS, Scalar, binary, dtype_of, select, truth, unary
+from sparsefield.values.struct import Inherited, Struct
 
 UNROLL_LIMIT = 1_000_000
+# A chain of conditions with more arms than this is written flat.
+NESTED_ARMS = 12
 OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "shl", ast.RShift: "shr", ast.BitAnd: "and",
@@ -41,7 +48,7 @@ _PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda a, b: a in b,
     "not_in": lambda a, b: a not in b,
 }
-_CHANGES = frozenset("append clear extend insert pop remove reverse setdefault sort update".split())
+_CHANGES = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
 # Operations that cost little and cannot fault, so that both sides of a choice may be computed.
 _CHEAP = frozenset("add sub mul neg abs min max and or xor lt le gt ge eq ne cast select get".split())
 
@@ -104,10 +111,10 @@ class Expressions:
         self.source, self.program = source, active()
         self.globals, self.captures = source.function.__globals__, source.captures()
         self.scopes = [Scope(self.program.region)]
-        self.line = source.code.co_firstlineno
+        self.line = source.first_line
         self.site_base = None
         if not source.is_library or not self.program.functions:
-            function = Function(source.code.co_name, source.code.co_filename, self.line)
+            function = Function(source.code.co_name, source.filename, self.line)
             if function not in self.program.functions:
                 self.program.functions.append(function)
             self.site_base = (self.program.functions.index(function) << LINE_BITS) - self.line
@@ -136,14 +143,18 @@ class Expressions:
     def value(self, node: Any) -> Any:
         return snapshot(self.evaluate(node))
 
-    def each(self, nodes: list[Any]) -> list[Any]:
-        items: list[Any] = []
+    def _in_order(self, nodes: list[Any]) -> InOrder:
+        items = InOrder()
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items.extend(self.evaluate(node.value))
+                for item in self.evaluate(node.value):
+                    items.add(calls.in_kernel(item))
             else:
-                items.append(self.evaluate(node))
+                items.add(self.evaluate(node))
         return items
+
+    def each(self, nodes: list[Any]) -> list[Any]:
+        return list(self._in_order(nodes).settled().values())
 
     def unroll(self, iterable: Any) -> Iterator[Any]:
         """The items of a compile-time loop, unless it and the loops around it have too many."""
@@ -163,7 +174,7 @@ class Expressions:
     def bind(self, target: Any, value: Any) -> None:
         """Name `value`, or its parts, in the innermost scope."""
         if isinstance(target, ast.Name):
-            self.scopes[-1][target.id] = value
+            self.scopes[-1][target.id] = calls.in_kernel(value)
         else:
             for part, item in self.unpack(target, value):
                 self.bind(part, item)
@@ -190,7 +201,8 @@ class Expressions:
         name = node.id
         for scope in reversed(self.scopes):
             if name in scope:
-                return scope[name]
+                value = scope[name]
+                return value._in_kernel() if isinstance(value, Capturable) else value
         for names in (self.captures, self.globals, vars(builtins)):
             if name in names:
                 return calls.in_kernel(names[name])
@@ -231,7 +243,10 @@ class Expressions:
         return self.each(node.elts)
 
     def Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        return dict(zip(self.each(node.keys), map(self.value, node.values), strict=True))
+        items: dict[Any, Any] = {}
+        for key, value in zip(node.keys, node.values, strict=True):
+            items |= {self.evaluate(key): self.value(value)} if key else self.evaluate(value)
+        return items
 
     def _comprehend(self, generators: list[ast.comprehension], emit_item: Callable[[], None]) -> None:
         if not generators:
@@ -309,13 +324,38 @@ class Expressions:
             result = self._logical(isinstance(node.op, ast.And), result, lambda n=operand: self.value(n))  # type: ignore[misc]
         return result
 
+    def _long_choice(self, links: list[Any]) -> Any:
+        """`a if p else b if q else ...` as one flat block, since nesting it would be slow to compile."""
+        meeting, label = Meeting(), self.program.new_label()
+        with labelled("block", label):
+            for link in links:
+                test = self.value(link.test)
+                if isinstance(test, Matrix):
+                    meeting.add(elementwise(select, test, self.value(link.body), self.value(link.orelse)))
+                    break
+                if isinstance(test, Scalar):
+                    with when(test):
+                        meeting.add(self.value(link.body))
+                        leave(label)
+                elif test:
+                    meeting.add(self.value(link.body))
+                    break
+            else:
+                meeting.add(self.value(links[-1].orelse))
+        return meeting.result()
+
     def IfExp(self, node: ast.IfExp) -> Any:
         test = self.value(node.test)
         if isinstance(test, Matrix):
             return elementwise(select, test, self.value(node.body), self.value(node.orelse))
         if not isinstance(test, Scalar):
             return self.evaluate(node.body if test else node.orelse)
-        return choose(truth(test), lambda: self.value(node.body), lambda: self.value(node.orelse))
+        links = [node]
+        while isinstance(links[-1].orelse, ast.IfExp):
+            links.append(links[-1].orelse)
+        if len(links) <= NESTED_ARMS:
+            return choose(truth(test), lambda: self.value(node.body), lambda: self.value(node.orelse))
+        return choose(truth(test), lambda: self.value(node.body), lambda: self._long_choice(links[1:]))
 
     def _require_unconditional(self, method: Any) -> None:
         """A list changes while it is traced, so it must change exactly as often when the kernel runs."""
@@ -329,21 +369,36 @@ class Expressions:
                 "use static(...), or a field under a dynamic node"
             )
 
-    def Call(self, node: ast.Call) -> Any:
-        function = self.evaluate(node.func)
-        naming = self.program.naming
-        arguments = self.each(node.args)
-        keywords: dict[str, Any] = {}
+    def _arguments(self, node: ast.Call, function: Any) -> tuple[list[Any], dict[str, Any]]:
+        self.program.static_depth += function is static
+        items = self._in_order(node.args)
         for keyword in node.keywords:
             given = self.evaluate(keyword.value)
-            keywords |= {keyword.arg: given} if keyword.arg else given
+            for name, value in ({keyword.arg: given} if keyword.arg else given).items():
+                items.add(value, name)
+        self.program.static_depth -= function is static
+        settled = items.settled(function).items()
+        return [v for k, v in settled if isinstance(k, int)], {k: v for k, v in settled if isinstance(k, str)}
+
+    def _super(self) -> Any:
+        owner, receiver = self.captures["__class__"], self.scopes[0][self.source.code.co_varnames[0]]
+        return Inherited(owner, receiver) if isinstance(receiver, Struct) else super(owner, receiver)
+
+    def Call(self, node: ast.Call) -> Any:
+        function = self.evaluate(node.func)
+        naming, receiver = self.program.naming, getattr(function, "__self__", None)
+        if isinstance(receiver, Matrix) and function.__name__ in ("dot", "cross", "outer_product"):
+            function = getattr(snapshot(receiver), function.__name__)
+        arguments, keywords = self._arguments(node, function)
         self.at(node)
         self.program.naming = naming
         if function is super and not arguments:
-            arguments = [self.captures["__class__"], self.scopes[0][self.source.code.co_varnames[0]]]
-        elif isinstance(getattr(function, "__self__", None), list | dict) and function.__name__ in _CHANGES:
+            return self._super()
+        is_watched = not self.source.is_library and not self.program.static_depth and is_plain(function)
+        if isinstance(receiver, list | dict) and function.__name__ in _CHANGES:
             self._require_unconditional(node.func)
-            arguments = snapshot(arguments)
-        result = calls.call(function, arguments, keywords)
+            arguments, is_watched = snapshot(arguments), False
+        with watching(function, arguments) if is_watched else nullcontext():
+            result = calls.call(function, arguments, keywords)
         self.at(node)
-        return result
+        return calls.in_kernel(result)

@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from sparsefield.dtypes import DataType, i32, i64
+from sparsefield.dtypes import DataType, i32, i64, u64
 from sparsefield.frontend.arrays import Array
-from sparsefield.frontend.calls import Range
 from sparsefield.frontend.markers import grouped, ndrange, parallel
+from sparsefield.frontend.ranges import Range, Reversed, bound
 from sparsefield.frontend.storage import Cells, Sequenced, Walkable
 from sparsefield.tracing.program import Iteration, Region, active
 from sparsefield.values.control import counting
-from sparsefield.values.locals import converted
 from sparsefield.values.positions import quotient, ravel
 from sparsefield.values.scalar import (
     Index,
@@ -34,13 +33,9 @@ from sparsefield.values.scalar import (
 
 
 def runs_at_run_time(source: Any) -> bool:
-    return isinstance(source, range | Range | ndrange | grouped | parallel | Array | Walkable | Sequenced)
-
-
-def _bound(given: Any) -> Any:
-    if not isinstance(given, Scalar):
-        return int(converted(given, i64).value or 0)
-    return given if given.dtype in (i32, i64) else converted(given, i64 if given.dtype.bits == 64 else i32)
+    return isinstance(
+        source, (range, Range, Reversed, ndrange, grouped, parallel, Array, Walkable, Sequenced)
+    )
 
 
 def _index_type(*bounds: Any) -> DataType:
@@ -48,8 +43,31 @@ def _index_type(*bounds: Any) -> DataType:
     return i64 if is_wide else resolve(int)
 
 
-def _wide(bound: Index) -> Index:
-    return typed(bound, i64) if isinstance(bound, Scalar) else bound
+def _wide(end: Index) -> Index:
+    return typed(end, i64) if isinstance(end, Scalar) else end
+
+
+def _count(start: Any, stop: Any, step: Any, is_wide: bool) -> Index:
+    """The length of a range. The distance between 64-bit bounds needs all 64 bits, so it is unsigned."""
+    if not any(isinstance(part, Scalar) for part in (start, stop, step)):
+        return max(0, -((start - stop) // step))  # type: ignore[no-any-return]
+    if not is_wide:
+        span = select(step > 0, stop - start, start - stop)
+        return quotient(binary("max", span + abs(step) - 1, 0), abs(step))  # type: ignore[no-any-return]
+    start, stop, step = typed(start, i64), typed(stop, i64), typed(step, i64)
+    is_rising = step > 0 if step.value is None else step.value > 0
+    low, high = select(is_rising, start, stop), select(is_rising, stop, start)
+    stride = typed(abs(step if step.value is None else step.value), u64)
+    count = emit("raw_div", u64, typed(high, u64) - typed(low, u64) - 1, stride) + 1
+    return select((low < high) & (step != 0), typed(binary("min", count, i64.max), i64), 0)  # type: ignore[no-any-return]
+
+
+def _ordered(begin: Index, end: Index) -> tuple[Index, Index]:
+    """64-bit bounds whose difference cannot wrap round from an empty range to a full one."""
+    is_wide = any(isinstance(part, Scalar) and part.dtype is i64 for part in (begin, end))
+    if is_wide and (isinstance(begin, Scalar) or begin != 0) and not active().is_routine:
+        return _wide(begin), binary("max", typed(begin, i64), typed(end, i64))
+    return _wide(begin), _wide(end)
 
 
 def _limits(begin: Index, end: Index) -> tuple[int, int]:
@@ -82,26 +100,28 @@ class _Loop:
         return ravel(steps, [binary("max", end - begin, 0) for begin, end in self.bounds])
 
     def ranges(self, bounds: list[tuple[Any, Any]], is_heavy: bool = False) -> list[Scalar]:
-        pairs = [(_bound(begin), _bound(end)) for begin, end in bounds]
+        pairs = [(bound(begin), bound(end)) for begin, end in bounds]
         self.bounds = [(_wide(begin), _wide(end)) for begin, end in pairs]
         if len(pairs) == 1 and not self.is_parallel:
             self.coordinates = [self.enter(counting(*self.bounds[0], label=self.label))]
         else:
-            ends = [typed(bound, i64) for pair in self.bounds for bound in pair]
+            self.bounds = [_ordered(*pair) for pair in pairs]
+            ends = [typed(end, i64) for pair in self.bounds for end in pair]
             self._open("box", ends, is_heavy, tuple(_limits(*pair) for pair in pairs))
         return [typed(index, _index_type(*pair)) for index, pair in zip(self.coordinates, pairs, strict=True)]
 
-    def stepping(self, source: range | Range) -> list[Scalar]:
-        start, stop, step = map(_bound, (source.start, source.stop, source.step))
-        if not isinstance(step, Scalar) and step == 1:
+    def stepping(self, source: range | Range, is_reversed: bool = False) -> list[Scalar]:
+        start, stop, step = map(bound, (source.start, source.stop, source.step))
+        if not isinstance(step, Scalar) and step == 1 and not is_reversed:
             return self.ranges([(start, stop)])
         dtype, start, stop = _index_type(start, stop, step), _wide(start), _wide(stop)
         if isinstance(step, Scalar) or step == 0:
             report(step != 0, "step", "")
             step = typed(step, i64)
-        span = select(step > 0, stop - start, start - stop)
-        self.ranges([(0, quotient(binary("max", span + abs(step) - 1, 0), abs(step)))])
-        return [typed(bounded(self.coordinates[0] * step + start, dtype.min, dtype.max), dtype)]
+        count = _count(start, stop, step, is_wide=dtype is i64 and not active().is_routine)
+        self.ranges([(0, count)])
+        steps = count - 1 - self.coordinates[0] if is_reversed else self.coordinates[0]
+        return [typed(bounded(steps * step + start, dtype.min, dtype.max), dtype)]
 
     def cells(self, source: Cells) -> list[Scalar]:
         self.bounds, offset = [(0, extent) for extent in source.shape], source.offset
@@ -114,6 +134,8 @@ class _Loop:
     def over(self, source: Any) -> list[Scalar]:
         if isinstance(source, range | Range):
             return self.stepping(source)
+        if isinstance(source, Reversed):
+            return self.stepping(source.forwards, is_reversed=True)
         if isinstance(source, ndrange):
             return self.ranges(source.bounds)
         if isinstance(source, parallel):

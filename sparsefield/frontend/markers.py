@@ -98,8 +98,8 @@ def loop_config(
     bit_vectorize: bool = False,
 ) -> None:
     """Configure the next loop. `serialize=True` or `parallelize=1` runs it in order; the rest are hints."""
-    if state.program is not None:
-        active().serialize_next = bool(serialize) or parallelize == 1
+    if state.program is not None and (serialize or parallelize == 1):
+        active().serialize_next = True
 
 
 def hint(*arguments: Any) -> None:

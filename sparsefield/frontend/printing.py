@@ -86,6 +86,13 @@ def _number(number: int | float, specification: str) -> str:
         specification = specification[:-1] + "d"
     elif isinstance(number, float) and not kind.isalpha() and kind != "%":
         specification += "f"
+    if isinstance(number, int) and (
+        digits := re.fullmatch(r"([<>^]?)([-+ ]?)0?(\d*)\.(\d+)([dxXo]?)", specification)
+    ):
+        # As in C, an integer's precision is its least number of digits.
+        alignment, sign, width, precision, kind = digits.groups()
+        has_sign = number < 0 or sign in ("+", " ")
+        return format(format(number, f"{sign}0{int(precision) + has_sign}{kind}"), (alignment or ">") + width)
     return format(number, specification)
 
 

@@ -4,30 +4,22 @@ from __future__ import annotations
 
 import ast
 import inspect
-import linecache
+import itertools
+import os
 import sys
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from sparsefield.errors import CompileError
 from sparsefield.frontend.diagnosis import located, place
+from sparsefield.frontend.texts import Origin, Text
 
-_parsed: dict[str, tuple[list[str], dict[int, ast.FunctionDef]]] = {}
-
-
-def _definitions(filename: str, lines: list[str]) -> dict[int, ast.FunctionDef]:
-    """A file's functions by first line, decorators included."""
-    if filename not in _parsed or _parsed[filename][0] is not lines:
-        found, pending = {}, list[Any](ast.parse("".join(lines), filename).body)
-        while pending:
-            node = pending.pop()
-            if isinstance(node, ast.FunctionDef):
-                found[min([node.lineno, *(d.lineno for d in node.decorator_list)])] = node
-            for name in ("body", "orelse", "finalbody", "handlers", "cases"):
-                pending += getattr(node, name, ())
-        _parsed[filename] = lines, found
-    return _parsed[filename][1]
+# The user's functions, and what to call as each is decorated, for `runtime.reloading`.
+sources: weakref.WeakSet[Source] = weakref.WeakSet()
+on_definition: list[Callable[[], None]] = []
+_serials = itertools.count()
 
 
 class Source:
@@ -39,9 +31,15 @@ class Source:
         self.function, self.code = function, function.__code__
         self.is_library = function.__globals__.get("__name__", "").startswith("sparsefield.")
         self.enclosing: dict[str, Any] = {}
+        self.filename, self.serial = self.code.co_filename, next(_serials)
+        self.origin = Origin(function, self.is_library)
         if not self.is_library:
-            linecache.checkcache(self.code.co_filename)
-            self.lines  # noqa: B018
+            if os.path.dirname(self.filename) == os.path.dirname(__file__):
+                # `%autoreload` compiles an edited func under the file name of its wrapper.
+                self.filename = function.__globals__.get("__file__", self.filename)
+            sources.add(self)
+            for hook in on_definition:
+                hook()
             self._keep_annotation_names()
 
     def _keep_annotation_names(self) -> None:
@@ -58,18 +56,27 @@ class Source:
             frame = frame.f_back
 
     @cached_property
-    def lines(self) -> list[str]:
-        return linecache.getlines(self.code.co_filename, self.function.__globals__)
+    def _found(self) -> tuple[Text, int]:
+        if found := self.origin.find():
+            return found
+        name = self.code.co_name
+        if name != "<lambda>" and os.path.isfile(self.filename):
+            raise CompileError(
+                f"{self.filename} has changed since {name} was imported from it, and no longer matches the "
+                "running code; restart the program, or reload the module"
+            )
+        raise CompileError(
+            f"the source of {name} cannot be read from {self.filename}; define it with `def` in a file, in a "
+            "notebook cell or at the prompt of Python 3.13 or later, not under exec or on standard input"
+        )
+
+    @property
+    def first_line(self) -> int:
+        return self._found[1]
 
     @cached_property
     def definition(self) -> ast.FunctionDef:
-        node = _definitions(self.code.co_filename, self.lines).get(self.code.co_firstlineno)
-        if node is None or node.name != self.code.co_name:
-            raise CompileError(
-                f"the source of {self.code.co_name} cannot be read from {self.code.co_filename}; "
-                "define it with `def` in a file or a notebook cell, not under exec, %%time or standard input"
-            )
-        return node
+        return self._found[0].definitions[self.first_line]
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -105,4 +112,4 @@ class Source:
         return name
 
     def describe(self, line: int) -> str:
-        return place(self.code.co_filename, line, self.code.co_name, self.lines[line - 1])
+        return place(self.filename, line, self.code.co_name, self._found[0].lines[line - 1])

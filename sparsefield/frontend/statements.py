@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from sparsefield.frontend import loops, printing
 from sparsefield.frontend.diagnosis import located
-from sparsefield.frontend.expressions import OPERATORS, Expressions, combine
+from sparsefield.frontend.expressions import NESTED_ARMS, OPERATORS, Expressions, combine
 from sparsefield.frontend.markers import grouped, static
-from sparsefield.frontend.results import require_result, returned, zeros_like
+from sparsefield.frontend.results import as_declared, names_values, require_result, returned, zeros_like
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Accumulator
 from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
@@ -19,7 +19,7 @@ from sparsefield.values.control import Exit, branch, labelled, leave, when
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, dtype_of, report, unary
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import CompoundType, as_element_type, conform, convert, leaves
+from sparsefield.values.types import as_element_type, conform, leaves
 
 ATOMIC_OPERATORS = ("add", "sub", "mul", "and", "or", "xor")
 # What a statement returns when the rest of its block is skipped.
@@ -63,12 +63,25 @@ class Statements(Expressions):
         self.outside: set[str] = set()
 
     def run(self) -> Any:
+        # What `loop_config` asks for belongs to the function that it stands in.
+        callers_request, self.program.serialize_next = self.program.serialize_next, False
         if self.block(self.source.definition.body) != RETURN and self.returns.arrivals:
             self._return_nothing()
+        if not self.source.is_library:
+            self._warn_of_unkept_promises()
+        self.program.serialize_next = callers_request
         self.exit.arrive()
         self.scopes.clear()
         self.captures.clear()
         return self.returns.result() if self.exit.label else self.result
+
+    def _warn_of_unkept_promises(self) -> None:
+        name, declared = self.source.code.co_name, self.source.annotations.get("return")
+        self.at(self.source.definition)
+        if self.program.serialize_next:
+            self.program.warn(f"no loop follows loop_config in {name}; put it directly above its loop")
+        if False not in self.kinds_returned and names_values(declared):
+            self.program.warn(f"{name} is annotated to return {declared}, and returns nothing")
 
     def _return_nothing(self) -> None:
         """Other paths return a value. Whether this one can be taken is known only at run time."""
@@ -128,7 +141,15 @@ class Statements(Expressions):
 
     def AnnAssign(self, node: ast.AnnAssign) -> None:
         element_type = as_element_type(self.evaluate(node.annotation))
-        self._assign(node.target, convert(self.value(node.value) if node.value else 0, element_type))
+        value = returned(self.value(node.value) if node.value else 0, element_type)
+        self._assign(node.target, value)
+        if isinstance(node.target, ast.Name):
+            held = [dtype_of(leaf) for leaf in leaves(self.evaluate(node.target))]
+            if held != [dtype_of(leaf) for leaf in leaves(value)]:
+                self.program.warn(
+                    f"`{node.target.id}` keeps the type it was first given, and does not become "
+                    f"{element_type}; use another name"
+                )
 
     def NamedExpr(self, node: ast.NamedExpr) -> Any:
         self._assign(node.target, self.value(node.value))
@@ -181,13 +202,45 @@ class Statements(Expressions):
 
     def Assert(self, node: ast.Assert) -> None:
         if self.program.settings.debug:
-            message = self.value(node.msg) if node.msg else ast.unparse(node.test)
-            printing.assert_(self._condition(node.test), message)
+            test = self._condition(node.test)
+            has_calls = node.msg and any(isinstance(part, ast.Call) for part in ast.walk(node.msg))
+            with when(unary("not", test)) if has_calls else nullcontext():
+                printing.assert_(test, self.value(node.msg) if node.msg else ast.unparse(node.test))
+
+    def _chain(self, node: ast.If) -> list[ast.If]:
+        """An `if` and the `elif`s after it, up to the first that is static."""
+        links = [node]
+        while len(rest := links[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            if self._is_marked_static(rest[0].test):
+                break
+            links.append(rest[0])
+        return links
+
+    def _long_if(self, links: list[ast.If]) -> str | None:
+        """One block that each arm leaves, since nesting the arms would be slow to compile."""
+        label, outcomes, last = self.program.new_label(), set(), links[-1].orelse
+        with labelled("block", label), self.scope():
+            for link in links:
+                self.at(link)
+                test = self._condition(link.test)
+                if isinstance(test, Scalar):
+                    with self.scope(branch(test)[0]):
+                        outcomes.add(outcome := self.block(link.body))
+                        if outcome is None:
+                            leave(label)
+                elif test:
+                    last = link.body
+                    break
+            with self.scope():
+                outcomes.add(self.block(last))
+        return RETURN if outcomes == {RETURN} else None
 
     def If(self, node: ast.If) -> str | None:
         if self._is_marked_static(node.test):
             with self.scope():
                 return self.block(node.body if self.evaluate(node.test) else node.orelse)
+        if len(links := self._chain(node)) > NESTED_ARMS:
+            return self._long_if(links)
         test = self._condition(node.test)
         arms = [node.body, node.orelse] if isinstance(test, Scalar) else [node.body if test else node.orelse]
         outcomes = set()
@@ -247,8 +300,10 @@ class Statements(Expressions):
 
     def _unrolled(self, node: ast.For, source: Any) -> str | None:
         jumps, outcome = _jumps_at_run_time(node.body), None
+        is_serialized = self.program.serialize_next
         with self._landing(jumps) as on_break:
             for item in self.unroll(source):
+                self.program.serialize_next |= is_serialized
                 with self._landing(jumps) as on_continue, self.scope():
                     self.bind(node.target, item)
                     self.loops.append(Loop(on_break, on_continue))
@@ -278,10 +333,8 @@ class Statements(Expressions):
                 "cannot `return` from a parallel loop; put sf.loop_config(serialize=True) before it"
             )
         value = self.value(node.value) if node.value else None
-        annotation = self.source.annotations.get("return")
-        # On a func, a vector, matrix or struct annotation documents the result and converts nothing.
-        if value is not None and not (self.program.call_depth > 1 and isinstance(annotation, CompoundType)):
-            value = returned(value, annotation)
+        if value is not None and "return" in self.source.annotations:
+            value = as_declared(value, self.source.annotations["return"], self.program.call_depth == 1)
         if value is not None and self.program.call_depth == 1:
             require_result(value)
         self.kinds_returned.add(value is None)

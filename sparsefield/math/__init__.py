@@ -2,7 +2,6 @@
 
 from math import e, inf, nan, pi
 
-from sparsefield.dtypes import u32
 from sparsefield.math.common import (
     clamp,
     clz,
@@ -58,11 +57,12 @@ from sparsefield.values.functions import (
     tanh,
 )
 from sparsefield.values.types import matrix as _matrix
+from sparsefield.values.types import unsigned as _unsigned
 from sparsefield.values.types import vector as _vector
 
 vec2, vec3, vec4 = (_vector(n, float) for n in (2, 3, 4))
 ivec2, ivec3, ivec4 = (_vector(n, int) for n in (2, 3, 4))
-uvec2, uvec3, uvec4 = (_vector(n, u32) for n in (2, 3, 4))
+uvec2, uvec3, uvec4 = (_vector(n, _unsigned) for n in (2, 3, 4))
 mat2, mat3, mat4 = (_matrix(n, n, float) for n in (2, 3, 4))
 
 __all__ = [

@@ -9,7 +9,7 @@ from sparsefield.dtypes import i32
 from sparsefield.values.algebra import divide
 from sparsefield.values.functions import cast, floor, log, max, min
 from sparsefield.values.matrix import elementwise
-from sparsefield.values.scalar import unary
+from sparsefield.values.scalar import Scalar, dtype_of, unary
 
 
 def clamp(x: Any, xmin: Any, xmax: Any) -> Any:
@@ -48,8 +48,14 @@ def fract(x: Any) -> Any:
 
 
 def mod(x: Any, y: Any) -> Any:
-    """x - y * floor(x / y), a float with the sign of `y`."""
-    return elementwise(lambda x, y: x - y * floor(divide(x, y)), x, y)
+    """x % y, as a float. It has the sign of `y`."""
+
+    def rest(x: Any, y: Any) -> Any:
+        if not dtype_of(x).is_float and not dtype_of(y).is_float:
+            x = cast(x, float)
+        return math.nan if not isinstance(y, Scalar) and y == 0 else x % y
+
+    return elementwise(rest, x, y)
 
 
 def log2(x: Any) -> Any:

@@ -15,8 +15,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType
+from sparsefield.errors import CompileError
 from sparsefield.settings import Settings
-from sparsefield.tracing.operations import OPERATIONS, unknown
+from sparsefield.tracing.operations import OPERATIONS, Effect, having, unknown
 
 LINE_BITS = 24
 # The label of the loops that walk through one thread's share of a parallel loop.
@@ -24,6 +25,8 @@ SHARE_LOOP = -1
 # Every launch passes these words before its arguments.
 CONTEXT, LAUNCH, SITE_BASE, HEADER_WORDS = 0, 1, 2, 3
 Traced = tuple[str, int, tuple[int, ...], Any, int]
+_SETS = having(Effect.SETS) - {"declare"}
+_CHANGES = _SETS | having(Effect.WRITES | Effect.ACTIVATES | Effect.DEACTIVATES | Effect.OPAQUE) | {"numba"}
 
 
 class Function(NamedTuple):
@@ -93,7 +96,11 @@ class Program:
         self.labels = 0
         self.tasks = 0
         self.epoch = 0
+        # A count of the changes so far, and its reading at the last one to each variable, or to any cell.
+        self.clock = 0
+        self.changed: dict[int | None, int] = {}
         self.call_depth = 0
+        self.static_depth = 0
         self.may_have_left = 0
         self.iteration: Iteration | None = None
         self.serialize_next = False
@@ -105,6 +112,9 @@ class Program:
         result = -1
         if code not in OPERATIONS:
             raise unknown(code)
+        if code in _CHANGES:
+            self.clock += 1
+            self.changed[attribute[0] if code in _SETS else None] = self.clock
         if dtype is not None:
             result = len(self.types)
             self.types.append(dtype.name)
@@ -182,8 +192,16 @@ class Program:
             self.groups,
         )
         code = self.prologue.operations, self.top.operations, [thing.key for thing in self.statics]
-        # Version 2 writes no back-references, so equal programs give equal bytes.
-        return marshal.dumps((options, passes, tables, code), 2)
+        try:
+            # Version 2 writes no back-references, so equal programs give equal bytes.
+            return marshal.dumps((options, passes, tables, code), 2)
+        except ValueError as error:
+            if "deeply nested" not in str(error):
+                raise
+            raise CompileError(
+                f"with its funcs inlined, {self.name} in {self.functions[0].filename} nests hundreds of "
+                "branches inside each other; use a loop, `elif`, or a table in a field"
+            ) from None
 
 
 class _Tracing(threading.local):
@@ -198,6 +216,12 @@ def active() -> Program:
     if state.program is None:
         raise RuntimeError("this can only be used inside a kernel or a func that a kernel calls")
     return state.program
+
+
+def require_python(name: str) -> None:
+    """Refuse what would act once, while a kernel is compiled."""
+    if state.program is not None:
+        raise TypeError(f"{name} cannot be used in a kernel; call it from Python, before or after")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from sparsefield.values.picking import pick
-from sparsefield.values.scalar import Scalar, read, tracing
+from sparsefield.values.scalar import SCALARS, Scalar, binary, read, tracing
 
 Shape = tuple[int, ...]
 # What one subscript selects along its axis: a position, several positions, or a run-time position.
@@ -39,6 +39,15 @@ def choose(subscripts: tuple[Any, ...], shape: Shape) -> list[Choice]:
         form = "one index, as in v[i]" if len(shape) == 1 else "two indices, as in m[i, j] or m[i, :]"
         raise IndexError(f"{describe(shape)} takes {form}; got {len(subscripts)}")
     return [_choice(subscript, extent, shape) for subscript, extent in zip(subscripts, shape, strict=True)]
+
+
+def clamped(subscripts: tuple[Any, ...], shape: Shape) -> tuple[Any, ...]:
+    """The subscripts, with each integer brought into its axis."""
+    inside = [
+        binary("max", binary("min", index, extent - 1), 0) if isinstance(index, SCALARS) else index
+        for index, extent in zip(subscripts, shape, strict=False)
+    ]
+    return *inside, *subscripts[len(shape) :]
 
 
 def _choice(subscript: Any, extent: int, shape: Shape) -> Choice:

@@ -69,6 +69,29 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any
     return _operator(name), _operator(name, reflected=True)
 
 
+class _Compared(list[Any]):
+    """The entries of `a == b` or `a != b`, which `holds` reduces to one truth value in Python."""
+
+    holds: Callable[[Any], bool]
+
+
+class Clamped(list[Any]):
+    """Entries whose run-time indices are clamped into range."""
+
+
+def _equality(name: str, holds: Callable[[Any], bool]) -> Callable[[Any, Any], Any]:
+    compare = _operator(name)
+
+    def method(self: Matrix, other: Any) -> Any:
+        outcome = compare(self, other)
+        if outcome is not NotImplemented:
+            outcome.entries = _Compared(outcome.entries)
+            outcome.entries.holds = holds
+        return outcome
+
+    return method
+
+
 class Matrix:
     """A vector or matrix whose shape is fixed at compile time. `*` is elementwise and `@` is the product.
 
@@ -187,6 +210,8 @@ class Matrix:
 
     def _choose(self, key: Any) -> list[indexing.Choice]:
         subscripts = tuple(key) if isinstance(key, tuple | list | Matrix) else (key,)
+        if type(self.entries) is Clamped:
+            subscripts = indexing.clamped(subscripts, self.shape)
         return indexing.choose(subscripts, self.shape)
 
     def __getitem__(self, key: Any) -> Any:
@@ -241,7 +266,7 @@ class Matrix:
     __lshift__, __rlshift__ = _operators("shl")
     __rshift__, __rrshift__ = _operators("shr")
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
-    __eq__, __ne__ = _operator("eq"), _operator("ne")
+    __eq__, __ne__ = _equality("eq", all), _equality("ne", any)
     __hash__ = object.__hash__
 
     def _map(self, function: Callable[[Any], Any]) -> Matrix:
@@ -260,6 +285,8 @@ class Matrix:
         return self._map(lambda x: unary("invert", x))
 
     def __bool__(self) -> bool:
+        if isinstance(self.entries, _Compared):
+            return self.entries.holds(self.entries)
         raise TypeError(f"{describe(self.shape)} is neither true nor false; use .any() or .all()")
 
     def cast(self, dtype: Any) -> Matrix:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import DataType, as_dtype, i64, promote, u1
+from sparsefield.dtypes import DataType, as_dtype, f32, i64, promote, u1
 from sparsefield.settings import current
 from sparsefield.tracing.program import active, state
 from sparsefield.values import numbers
@@ -235,6 +235,8 @@ def unary(name: str, x: Any) -> Any:
         return binary("eq", x, typed(0, dtype))
     if name in _REAL:
         x = x if dtype.is_float else typed(x, resolve(float))
+        if x.dtype.bits == 16:
+            return typed(unary(name, typed(x, f32)), x.dtype)
         return 1 / emit("sqrt", x.dtype, x) if name == "rsqrt" else emit(name, x.dtype, x)
     if name == "isnan":
         return binary("ne", x, x)
@@ -273,11 +275,12 @@ def binary(name: str, a: Any, b: Any) -> Any:
     b = typed(b, dtype)
     if name in COMPARISONS:
         return emit(name, u1, a, b)
-    if name == "floordiv":
-        # Multiplying by a rounded reciprocal would make 41.0 // 41.0 zero.
-        return emit("floor", dtype, emit("truediv", dtype, a, b, attribute="exact"))
-    if name == "mod":
-        return a - b * (a // b)
+    if dtype.bits == 16 and name in ("floordiv", "mod", "raw_mod", "pow", "atan2", "hypot"):
+        return typed(binary(name, typed(a, f32), typed(b, f32)), dtype)
+    if name in ("floordiv", "mod"):
+        from sparsefield.values.remainders import floored
+
+        return floored(name, a, b)
     return emit("truediv" if name == "raw_div" else name, dtype, a, b)
 
 

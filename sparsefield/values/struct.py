@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,8 @@ class Struct:
         if given is not None and not isinstance(given, Mapping):
             raise TypeError(f"Struct takes keywords or one dict, not {type(given).__name__}")
         members = {**(given or {}), **named}
+        if not members:
+            raise ValueError("a struct needs at least one member")
         check_member_names(members)
         self.members = {name: _member(value) for name, value in members.items()}
         self.struct_type = None
@@ -60,6 +62,16 @@ class Struct:
     def items(self) -> list[tuple[str, Any]]:
         """A list of (name, value) pairs."""
         return [(name, self.members[name]) for name in self.members]
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        """The members by name."""
+        return self.members  # type: ignore[no-any-return]
+
+    @property
+    def methods(self) -> dict[str, Any]:
+        """The methods of its type by name."""
+        return self.struct_type.methods if self.struct_type else {}
 
     def to_dict(self) -> dict[str, Any]:
         """The members as nested dicts and lists."""
@@ -119,24 +131,38 @@ class Struct:
         return repr(Struct.to_dict(self))
 
 
+class Inherited:
+    """What `super()` is in a struct's method."""
+
+    def __init__(self, owner: type, value: Struct) -> None:
+        self._bases, self._value = owner.__mro__[1:], value
+
+    def __getattr__(self, name: str) -> Any:
+        for base in self._bases:
+            if name in vars(base):
+                return _bind(vars(base)[name], self._value)
+        raise AttributeError(f"no base of this struct has a method `{name}`")
+
+
 def dataclass(cls: type) -> StructType:
-    """A struct type from a class: annotations become members, and functions become methods."""
+    """A struct type from a class and its bases: annotations become members, and functions become methods."""
     from sparsefield.values.types import StructType
 
-    members = inspect.get_annotations(cls, eval_str=True)
+    members: dict[str, Any] = {}
+    methods: dict[str, Any] = {}
+    for owner in reversed(cls.__mro__):
+        members |= inspect.get_annotations(owner, eval_str=True)
+        methods |= {name: value for name, value in vars(owner).items() if not name.startswith("__")}
     for name in members:
-        if name in vars(cls):
+        if name in methods:
             raise TypeError(
                 f"member `{name}` of {cls.__name__} has a default; members start at zero, "
                 "so pass the value to the constructor"
             )
-    methods = {name: value for name, value in vars(cls).items() if not name.startswith("__")}
     return StructType(members, methods, cls.__name__)
 
 
-def check_member_names(members: Mapping[str, Any]) -> None:
-    if not members:
-        raise ValueError("a struct needs at least one member")
+def check_member_names(members: Iterable[str]) -> None:
     for name in members:
         if not isinstance(name, str) or name in Struct.__slots__ or name.startswith("__"):
             raise ValueError(f"{name!r} cannot name a struct member; choose another name")

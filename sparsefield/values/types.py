@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
 from typing import Any, ClassVar
 
 import numpy as np
 
-from sparsefield.dtypes import DataType
+from sparsefield.dtypes import DataType, u32, u64
 from sparsefield.values.entries import flatten
 from sparsefield.values.indexing import Shape, describe
 from sparsefield.values.matrix import Matrix, broadcast, shape_of
-from sparsefield.values.scalar import cast, resolve
+from sparsefield.values.scalar import SCALARS, cast, resolve
 from sparsefield.values.struct import Struct, check_member_names
+
+
+class unsigned:
+    """Stands for the unsigned type that is as wide as `default_ip`."""
 
 
 class CompoundType:
@@ -40,13 +45,20 @@ class MatrixType(CompoundType):
     def __init__(self, shape: Shape, dtype: Any) -> None:
         self.shape, self.ndim = shape, len(shape)
         self.n, self.m = (*shape, 1)[:2]
-        self._dtype = _declared(dtype)
+        self._dtype = dtype if dtype is unsigned else _declared(dtype)
         if isinstance(self._dtype, CompoundType):
             raise TypeError(f"the entries of a vector or matrix are scalars, not {dtype!r}")
 
     @property
     def dtype(self) -> DataType:
+        if self._dtype is unsigned:
+            return u64 if resolve(int).bits == 64 else u32
         return resolve(self._dtype)
+
+    def to_string(self) -> str:
+        """The type's name, as Taichi spells it."""
+        kind = "VectorType" if self.ndim == 1 else "MatrixType"
+        return f"{kind}[{','.join(map(str, self.shape))}, {self.dtype}]"
 
     def get_shape(self) -> Shape:
         return self.shape
@@ -58,8 +70,6 @@ class MatrixType(CompoundType):
             return Matrix.of([cast(entries[0], dtype)] * size, self.shape)
         if len(entries) != size:
             raise TypeError(f"{describe(self.shape)} takes {size} numbers or one scalar; got {len(entries)}")
-        if len(parts) == 1 and len(parts[0][1]) == self.ndim and parts[0][1] != self.shape:
-            raise TypeError(f"cannot make {describe(self.shape)} from {describe(parts[0][1])}; transpose it")
         return Matrix.of([cast(entry, dtype) for entry in entries], self.shape)
 
     def __eq__(self, other: object) -> bool:
@@ -72,6 +82,17 @@ class MatrixType(CompoundType):
         return f"{'vector' if self.ndim == 1 else 'matrix'}({', '.join(map(str, self.shape))}, {self.dtype})"
 
 
+class _Members(UserDict[str, Any]):
+    """A struct type's members. Changing this changes the type, for what is made of it afterwards."""
+
+    def __getitem__(self, name: str) -> ElementType:
+        return as_element_type(self.data[name])
+
+    def __setitem__(self, name: str, given: Any) -> None:
+        check_member_names([name])
+        self.data[name] = _declared(given)
+
+
 class StructType(CompoundType):
     """The type of a struct. Call it with members in order or by name; those left out are zero."""
 
@@ -82,14 +103,22 @@ class StructType(CompoundType):
             raise TypeError(
                 f"a struct's members are a dict from names to types, not {type(members).__name__}"
             )
+        if not members and not methods:
+            raise ValueError("a struct needs at least one member or method")
         check_member_names(members)
         self._members = {member: _declared(given) for member, given in members.items()}
         self.methods = dict(methods or {})
         self.__name__ = name
 
     @property
-    def members(self) -> dict[str, ElementType]:
-        return {name: as_element_type(given) for name, given in self._members.items()}
+    def members(self) -> Mapping[str, ElementType]:
+        members = object.__new__(_Members)
+        members.data = self._members
+        return members
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+        """Lets a dataclass derive from this."""
+        return (type(self.__name__, (), {"__annotations__": dict(self._members), **self.methods}),)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Struct:
         members = self.members
@@ -101,7 +130,14 @@ class StructType(CompoundType):
                 problem = "got two values for" if name in given else "has no member"
                 raise TypeError(f"{self!r} {problem} `{name}`")
         given |= named
+        for name, kind in members.items():
+            if isinstance(kind, StructType) and kind.members and isinstance(given.get(name), SCALARS):
+                given[name] = kind(given[name])
         return Struct.of({name: convert(given.get(name, 0), kind) for name, kind in members.items()}, self)
+
+    def filled_with_scalar(self, value: Any) -> Struct:
+        """A struct with `value` in every member."""
+        return convert(value, self)  # type: ignore[no-any-return]
 
     def cast(self, value: Any) -> Struct:
         return convert(value, self)
@@ -124,7 +160,7 @@ class StructType(CompoundType):
         return list(self.members.items()) == list(other.members.items()) and self.methods == other.methods
 
     def __hash__(self) -> int:
-        return hash(tuple(self._members))
+        return hash(next(iter(self._members), ""))
 
     def __repr__(self) -> str:
         return f"{self.__name__}({', '.join(f'{name}={kind}' for name, kind in self.members.items())})"

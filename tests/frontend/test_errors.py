@@ -145,7 +145,7 @@ def test_long_elif_chains_and_expressions(define):
 
 @pytest.mark.parametrize(
     "path",
-    "GUI ui.Window ad.Tape f16 Mesh Texture aot vulkan real_func types.quant types.texture types.f16".split(),
+    "f16 Mesh Texture aot real_func types.quant types.texture types.f16".split(),
 )
 def test_what_is_not_offered_says_so(path):
     with pytest.raises(NotImplementedError, match="does not offer"):
@@ -153,7 +153,7 @@ def test_what_is_not_offered_says_so(path):
 
 
 def test_an_unknown_name_is_an_attribute_error():
-    assert not hasattr(sf, "GUI")
+    assert not hasattr(sf, "feild")
     with pytest.raises(AttributeError, match="no attribute 'feild'"):
         sf.feild  # noqa: B018
 

@@ -186,7 +186,7 @@ def test_dividing_by_zero_in_python_gives_what_a_kernel_gives():
         (lambda v, m: v.z, AttributeError, "x, y"),
         (lambda v, m: v.xg, AttributeError, "no attribute"),
         (lambda v, m: setattr(v, "xy", [1, 2, 3]), TypeError, "3-vector to a 2-vector"),
-        (lambda v, m: bool(v == v), TypeError, "any"),
+        (lambda v, m: bool(v < v), TypeError, "any"),
     ],
 )
 def test_bad_input_says_what_is_wrong(action, error, message):

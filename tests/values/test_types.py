@@ -130,7 +130,6 @@ def with_a_default():
     [
         (lambda: vec3(1, 2), TypeError, "takes 3 numbers"),
         (lambda: vec3(), TypeError, "got 0"),
-        (lambda: sf.types.matrix(2, 3, int)(np.zeros((3, 2))), TypeError, "transpose"),
         (lambda: sf.types.vector(2, vec2), TypeError, "scalars"),
         (lambda: sf.types.vector(0, float), ValueError, "at least one"),
         (lambda: sf.types.struct(a=str), TypeError, "not a scalar type"),

@@ -1,0 +1,127 @@
+"""Noticing that a plain Python call does something that a kernel cannot repeat.
+
+Such a call runs once, while the kernel is traced. That is right for a function that only computes. One that
+reads a clock or a random generator, or writes to a stream, gets a warning. So does one that changes a
+Python object from under a run-time condition or loop, which is found by comparing what it can reach.
+"""
+
+from __future__ import annotations
+
+import builtins
+import io
+import itertools
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from sparsefield.tracing.program import active
+
+_REACH, _ITEMS, _BYTES = 2000, 64, 1 << 16
+_LIBRARIES = frozenset(("sparsefield", "numba", "numpy", "scipy", *sys.stdlib_module_names))
+_UNREPEATABLE = ("random.", "_random.", "numpy.random.", "secrets.", "uuid.", "time.", "logging.")
+_ACTING = (print, input, open)
+
+
+def _home(thing: Any) -> str:
+    if isinstance(thing, ModuleType):
+        return thing.__name__
+    if type(thing) is FunctionType:
+        return str(thing.__globals__.get("__name__"))
+    is_named = isinstance(thing, BuiltinMethodType | type)
+    return str(thing.__module__ if is_named else type(thing).__module__)
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [
+        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
+    ]
+    return [*code.co_names, *inner]
+
+
+def _captures(function: FunctionType) -> Iterator[Any]:
+    """What a function names outside itself, with the attributes that it may take from modules."""
+    names = _names(function.__code__)
+    scopes = [function.__globals__, vars(builtins)]
+    for cell in function.__closure__ or ():
+        try:
+            scopes.append({"": cell.cell_contents})
+        except ValueError:
+            continue
+    for scope in scopes:
+        for value in [scope[name] for name in ("", *names) if name in scope]:
+            if not isinstance(value, ModuleType):
+                yield value
+            elif not any(vars(value) is known for known in scopes):
+                scopes.append(vars(value))
+    yield from function.__defaults__ or ()
+
+
+def _parts(thing: Any, names: set[str]) -> list[Any]:
+    """What can be reached from `thing` in one step. Attributes count only if some function names them."""
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, BuiltinMethodType):
+        return [] if isinstance(thing.__self__, ModuleType) else [thing.__self__]
+    if isinstance(thing, list | tuple | set | deque | dict):
+        items = thing.values() if isinstance(thing, dict) else thing
+        return [len(thing), *itertools.islice(items, _ITEMS)]
+    if isinstance(thing, np.ndarray):
+        return [thing.tobytes()] if thing.nbytes <= _BYTES else []
+    if _home(thing).partition(".")[0] in _LIBRARIES and not isinstance(thing, SimpleNamespace):
+        return []
+    if isinstance(thing, FunctionType):
+        names.update(_names(thing.__code__))
+        return list(_captures(thing))
+    scopes = [getattr(owner, "__dict__", {}) for owner in (thing, *type(thing).__mro__[:-1])]
+    return [value for scope in scopes for name, value in scope.items() if name in names]
+
+
+def _reach(function: Any, arguments: list[Any]) -> list[Any]:
+    found, seen, names = [function, *arguments], set(), {"__call__"}
+    for thing in found:
+        if len(found) < _REACH and (id(thing), len(names)) not in seen:
+            seen.add((id(thing), len(names)))
+            found += _parts(thing, names)
+    return found
+
+
+def _is_unrepeatable(thing: Any) -> bool:
+    if isinstance(thing, io.IOBase) or any(thing is function for function in _ACTING):
+        return True
+    return (_home(thing) + ".").startswith(_UNREPEATABLE)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in (int, bytes) and a == b)
+
+
+def is_plain(function: Any) -> bool:
+    """Whether calling this runs Python, as opposed to a part of the kernel language."""
+    function = getattr(function, "__func__", function)
+    if function is print or isinstance(function, type) and function.__module__ == "builtins":
+        return False
+    return _home(function).partition(".")[0] not in ("sparsefield", "numba", "math")
+
+
+@contextmanager
+def watching(function: Any, arguments: list[Any]) -> Iterator[None]:
+    program, name = active(), getattr(function, "__name__", "this call")
+    before = _reach(function, arguments)
+    yield
+    if any(map(_is_unrepeatable, before)):
+        program.warn(
+            f"{name} runs once, in Python, while the kernel compiles, and not when it is called; use "
+            "sf.random or @sf.func, pass the value as an argument, or write sf.static(...) if that is meant"
+        )
+    elif not program.at_top:
+        after = _reach(function, arguments)
+        if function is next or len(before) != len(after) or not all(map(_is_same, before, after)):
+            program.warn(
+                f"{name} changes a Python object once, while the kernel compiles, however often this line "
+                "runs; keep what changes in a field, or write sf.static(...) if that is meant"
+            )
