@@ -1,4 +1,4 @@
-"""Arithmetic on CSR matrices on the device, through cuSPARSE. It mirrors `host_algebra`."""
+"""Arithmetic on CSR matrices on the device, mostly through cuSPARSE. It mirrors `host_algebra`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,12 @@ import cupy
 import cupyx.scipy.sparse
 import numpy as np
 
+from sparsefield.frontend.markers import parallel
 from sparsefield.linalg.csr.storage import Csr, check_entry_count, empty
+from sparsefield.runtime.device_routine import device_routine
+
+# A matrix with a longer row is left to cuSPARSE, which shares a row among threads.
+_LONGEST_ROW = 128
 
 
 def to_cupy(a: Csr) -> Any:
@@ -26,17 +31,36 @@ def _from_cupy(matrix: Any) -> Csr:
     return Csr(rows.shape, indptr, indices, rows.data)
 
 
+@device_routine
+def _row_sums(indptr: Any, indices: Any, data: Any, x: Any, y: Any) -> None:
+    for row in parallel(len(y)):
+        total = y.dtype(0)
+        for k in range(indptr[row], indptr[row + 1]):
+            total += data[k] * x[indices[k]]
+        y[row] = total
+
+
 class Multiplier:
-    """`y = A x` for contiguous vectors or 2-D arrays of the matrix's dtype, without a wait."""
+    """`y = A x` for contiguous vectors or 2-D arrays of the matrix's dtype, without a wait.
+
+    A vector times a matrix of short rows is one launch, straight into `out`.
+    """
 
     def __init__(self, a: Csr) -> None:
-        self._rows = a.shape[0]
-        self._matrix = to_cupy(a) if len(a.data) else None
+        self._a = a
+        self._has_short_rows = not len(a.data) or int(cupy.diff(a.indptr).max()) <= _LONGEST_ROW
+        self._matrix: Any = None
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        if self._matrix is None or x.size == 0:
-            y = cupy.zeros((self._rows, *x.shape[1:]), x.dtype)
+        a = self._a
+        if x.ndim == 1 and self._has_short_rows and out is not x:
+            out = cupy.empty(a.shape[0], x.dtype) if out is None else out
+            _row_sums(a.indptr, a.indices, a.data, x, out)
+            return out
+        if len(a.data) == 0 or x.size == 0:
+            y = cupy.zeros((a.shape[0], *x.shape[1:]), x.dtype)
         else:
+            self._matrix = to_cupy(a) if self._matrix is None else self._matrix
             y = cupy.ascontiguousarray(self._matrix @ x)
         if out is None:
             return y

@@ -7,7 +7,7 @@ names the row at fault or pins the free unknowns, so that both targets behave al
 from __future__ import annotations
 
 import functools
-import importlib.util
+import importlib
 import warnings
 from typing import Any
 
@@ -70,8 +70,17 @@ def _goes_dense(a: Csr) -> bool:
     return a.shape[0] <= DENSE_SIDE or is_dense(a)
 
 
+@functools.cache
 def has_cudss() -> bool:
-    return importlib.util.find_spec("nvmath") is not None
+    """nvmath can be installed without cuDSS, and looks for it only at the first call."""
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        importlib.import_module("nvmath.sparse.advanced")
+        load_nvidia_dynamic_lib("cudss")
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
 
 
 @functools.cache

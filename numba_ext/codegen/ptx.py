@@ -1,17 +1,19 @@
 """The CUDA target: PTX with one kernel for each serial part and each parallel loop.
 
-A kernel takes the frame's address in device memory, and the launch's words by value. A parallel loop
-strides by the size of the grid, so any grid gives the same result. Nothing here needs a device.
+A kernel takes the frame's address in device memory, and the launch's words by value as far as they fit.
+A parallel loop strides by the size of the grid, so any number of blocks gives the same result. Nothing here
+needs a device.
 """
 
 from __future__ import annotations
 
-from functools import cache
-from pathlib import Path
+import re
+from functools import cache, reduce
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from sparsefield import libdevice
 from sparsefield.dtypes import DataType, i64
 from sparsefield.errors import CompileError
 from sparsefield.numba_ext.codegen import memory, scalars
@@ -19,10 +21,13 @@ from sparsefield.numba_ext.codegen.cpu import optimised
 from sparsefield.numba_ext.codegen.module import Text, type_of
 from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
 from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.routines.device_limits import BLOCK, MOST_WORDS, STRIDE_SHIFT, WARP
 
 # The oldest architecture that schedules a warp's threads independently and that CUDA 13 still supports.
 # The driver compiles the PTX for whichever device it has.
 ARCHITECTURE = "sm_75"
+_SHARED = "ptr addrspace(3)"
+_ORDERED_UPDATE = re.compile(r'^.* atomicrmw .* (syncscope\("device"\)) (acquire|release|acq_rel|seq_cst)\b.*$', re.M)
 
 
 @cache
@@ -34,9 +39,10 @@ def _machine() -> Any:
 
 @cache
 def _libdevice() -> bytes:
-    from cuda.pathfinder import find_bitcode_lib
-
-    return Path(find_bitcode_lib("device")).read_bytes()
+    try:
+        return libdevice.find().read_bytes()
+    except RuntimeError as error:
+        raise CompileError(str(error)) from None
 
 
 def _link_libdevice(module: Any) -> None:
@@ -47,6 +53,14 @@ def _link_libdevice(module: Any) -> None:
         for function in module.functions:
             if not function.is_declaration and not function.name.startswith("stage"):
                 function.linkage = "internal"
+
+
+def _fenced(update: re.Match[str]) -> str:
+    """LLVM's PTX back end drops the ordering of an atomic update, so fences have to supply it."""
+    scope, ordering = update.groups()
+    before = [f"fence {scope} {ordering}"] * (ordering != "acquire")
+    after = [f"fence {scope} acquire"] * (ordering != "release")
+    return "\n".join([*before, update[0].replace(f"{scope} {ordering}", f"{scope} monotonic"), *after])
 
 
 def _register(text: Text, name: str) -> str:
@@ -66,13 +80,19 @@ def _shuffle(text: Text, direction: str, mask: str, dtype: DataType, value: str,
     return text.put(f"bitcast {halves} {moved} to {kind}")
 
 
+def _barrier(text: Text) -> None:
+    text.call("llvm.nvvm.barrier.cta.sync.aligned.all", "void", ("i32", "0"))
+
+
 class PtxTarget:
     arch, pointer, scope = "cuda", "ptr addrspace(1)", 'syncscope("device")'
 
     def __init__(self, words: int) -> None:
-        self.words = f"[{words} x i64]"
+        self.words = f"[{min(words, MOST_WORDS)} x i64]"
 
     def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
+        if word >= MOST_WORDS:
+            return memory.read(text, dtype, text.frame_word(word))
         value = text.put(f"extractvalue {self.words} %words, {word}")
         bits = value if dtype.bits == 64 else text.put(f"trunc i64 {value} to i{dtype.bits}")
         return text.put(f"bitcast i{dtype.bits} {bits} to {type_of(dtype)}")
@@ -129,7 +149,11 @@ class PtxTarget:
         text.call("llvm.nvvm.nanosleep", "void", ("i32", "100"))
 
     def claim(self, text: Any, statement: Statement, address: str) -> str:
-        """The lowest of the lanes that claim from one counter adds for them all."""
+        """The lowest of the lanes that claim from one counter adds for them all.
+
+        With a count as its attribute, each lane gets that many places, interleaved with the other lanes'.
+        The result then has the stride between them in its top bits.
+        """
         active = text.call("llvm.nvvm.activemask", "i32")
         peers = text.call("llvm.nvvm.match.any.sync.i64", "i32", ("i32", active), ("i64", address))
         below = text.put(f"and i32 {peers}, {text.call('llvm.nvvm.read.ptx.sreg.lanemask.lt', 'i32')}")
@@ -137,29 +161,45 @@ class PtxTarget:
             text.put(f"zext i32 {text.call('llvm.ctpop.i32', 'i32', ('i32', x))} to i64")
             for x in (below, peers)
         )
+        total = text.put(f"mul i64 {count}, {statement.attribute or 1}")
         place = f"{self.pointer} " + text.put(f"inttoptr i64 {address} to {self.pointer}")
         first = text.guarded(
-            text.put(f"icmp eq i32 {below}, 0"), "i64", lambda: memory.update(text, "add", i64, place, count)
+            text.put(f"icmp eq i32 {below}, 0"), "i64", lambda: memory.update(text, "add", i64, place, total)
         )
         leader = text.call("llvm.cttz.i32", "i32", ("i32", peers), ("i1", "true"))
-        return text.put(f"add i64 {_shuffle(text, 'idx', peers, i64, first, leader)}, {rank}")  # type: ignore[no-any-return]
+        own = text.put(f"add i64 {_shuffle(text, 'idx', peers, i64, first, leader)}, {rank}")
+        stride = text.put(f"shl i64 {count}, {STRIDE_SHIFT}") if statement.attribute else "0"
+        return str(text.put(f"or i64 {own}, {stride}"))
 
-    def across_warp(self, text: Text, statement: Statement, value: str, neutral: str) -> str:
-        """The warp's total in lane 0, and the neutral element in the others. Every lane arrives here."""
-        dtype = statement.result.dtype
+    def across_block(self, text: Any, statement: Statement, value: str, neutral: str) -> str:
+        """The block's total in its first thread, and the neutral element in the others. All arrive here."""
+        dtype, kind = statement.result.dtype, type_of(statement.result.dtype)
+
+        def combined(a: str, b: str) -> str:
+            return scalars.arithmetic(text, statement.attribute, dtype, [a, b])
+
+        def total_of(warp: Any) -> str:
+            return f"{_SHARED} " + str(text.put(f"getelementptr i64, {_SHARED} @totals, i64 {warp}"))
+
+        declaration = f"@totals = internal addrspace(3) global [{BLOCK // WARP} x i64] undef, align 8"
+        text.module.declarations["totals"] = declaration
         for distance in (16, 8, 4, 2, 1):
-            other = _shuffle(text, "down", "-1", dtype, value, str(distance))
-            value = scalars.arithmetic(text, statement.attribute, dtype, [value, other])
-        is_first = text.put(f"icmp eq i64 {_register(text, 'laneid')}, 0")
-        return text.put(f"select i1 {is_first}, {type_of(dtype)} {value}, {type_of(dtype)} {neutral}")
+            value = combined(value, _shuffle(text, "down", "-1", dtype, value, str(distance)))
+        thread = _register(text, "tid.x")
+        own = total_of(text.put(f"udiv i64 {thread}, {WARP}"))
+        leads_warp = text.put(f"icmp eq i64 {_register(text, 'laneid')}, 0")
+        text.guarded(leads_warp, "", lambda: memory.write(text, dtype, own, value))
+        _barrier(text)
+        total = reduce(combined, [memory.read(text, dtype, total_of(warp)) for warp in range(BLOCK // WARP)])
+        # The next reduction reuses the shared memory.
+        _barrier(text)
+        is_first = text.put(f"icmp eq i64 {thread}, 0")
+        return str(text.put(f"select i1 {is_first}, {kind} {total}, {kind} {neutral}"))
+
+    across_warp = across_block
 
     def optimise(self, text: str) -> Any:
-        try:
-            return optimised(text, _machine(), _link_libdevice)
-        except ImportError as error:
-            raise CompileError(
-                "CUDA's math functions need libdevice; install the cuda12 or cuda13 extra"
-            ) from error
+        return optimised(_ORDERED_UPDATE.sub(_fenced, text), _machine(), _link_libdevice)
 
     def assembly(self, module: Any) -> str:
         return str(_machine().emit_assembly(module))

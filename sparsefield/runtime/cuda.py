@@ -16,66 +16,19 @@ from sparsefield import platform
 from sparsefield.dtypes import DataType, i64
 from sparsefield.frontend.printing import render
 from sparsefield.routines import faults
+from sparsefield.routines.device_limits import BLOCK, MOST_WORDS
 from sparsefield.runtime.backend import Backend, fault_in, launching, living, subject_of
+from sparsefield.runtime.device_driver import Driver
+from sparsefield.runtime.device_heap import Heap
 from sparsefield.settings import Settings
 from sparsefield.tracing import context
 from sparsefield.tracing.buffers import Buffer, overlap_groups
 from sparsefield.tracing.context import SUBJECT_BITS
 from sparsefield.tracing.program import Program
 
-BLOCK = 128
 LINES_ROOM = 8 << 20
 # A loop whose length is unknown to the host gets this many blocks for each multiprocessor.
 _BLOCKS_EACH, _MOST_BLOCKS_EACH = 16, 256
-
-
-class Driver:
-    """Every call that is made to CuPy."""
-
-    def __init__(self) -> None:
-        try:
-            import cupy
-
-            device = cupy.cuda.Device()
-            self.multiprocessors = device.attributes["MultiProcessorCount"]
-        except ImportError as error:
-            raise RuntimeError("CUDA needs CuPy; install sparsefield's cuda12 or cuda13 extra") from error
-        except RuntimeError as error:
-            raise RuntimeError(f"CuPy finds no CUDA device or driver ({error})") from error
-        if int(device.compute_capability) < 75:
-            raise RuntimeError(f"CUDA needs compute capability 7.5 or later, not {device.compute_capability}")
-        self.xp, self.total_memory = cupy, device.mem_info[1]
-
-    def address_of(self, array: Any) -> int:
-        return int(array.data.ptr)
-
-    def view(self, base: Any, start: int, dtype: Any, shape: Any, strides: Any) -> Any:
-        return self.xp.ndarray(shape, dtype, base.data + start, strides)
-
-    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
-        stream = self.xp.cuda.get_current_stream()
-        self.xp.cuda.runtime.memcpyAsync(target, source, size, kind, stream.ptr)
-        stream.synchronize()
-
-    def read(self, address: int, host_address: int, size: int) -> None:
-        self._copy(host_address, address, size, self.xp.cuda.runtime.memcpyDeviceToHost)
-
-    def write(self, address: int, host_address: int, size: int) -> None:
-        self._copy(address, host_address, size, self.xp.cuda.runtime.memcpyHostToDevice)
-
-    def zero(self, address: int, size: int) -> None:
-        self.xp.cuda.runtime.memsetAsync(address, 0, size, self.xp.cuda.get_current_stream().ptr)
-
-    def synchronize(self) -> None:
-        self.xp.cuda.runtime.deviceSynchronize()
-
-    def load(self, code: bytes, names: list[str]) -> dict[str, Any]:
-        module = self.xp.cuda.function.Module()
-        module.load(code + b"\0")
-        return {name: module.get_function(name) for name in names}
-
-    def launch(self, function: Any, blocks: int, threads: int, frame: Any, words: np.ndarray) -> None:
-        function((blocks,), (threads,), (frame, words))
 
 
 class DeviceMemory:
@@ -84,21 +37,30 @@ class DeviceMemory:
     on_device = True
 
     def __init__(self, backend: CudaBackend) -> None:
-        self.wait, self.driver, self.xp = backend.wait, backend.driver, backend.driver.xp
+        self.wait, self.driver, self.xp = backend.settle, backend.driver, backend.driver.xp
         self.address_of, self.view, self.zero = self.driver.address_of, self.driver.view, self.driver.zero
+        self.heap = Heap(self)
 
     def fetch(self, address: int, shape: Any, dtype: Any) -> np.ndarray:
         array = np.empty(shape, dtype)
         self.driver.read(address, array.ctypes.data, array.nbytes)
         return array
 
+    def send(self, address: int, array: np.ndarray) -> None:
+        """Copy an array of ours to the device, without a wait."""
+        self.driver.send(address, array.ctypes.data, array.nbytes)
+
+    def _settled(self, address: int, shape: Any, dtype: Any) -> np.ndarray:
+        """`fetch`, once the kernels have finished without a fault. A small array costs only one wait."""
+        array = np.empty(shape, dtype)
+        self.wait((address, array))
+        return array
+
     def load(self, dtype: DataType, address: int) -> Any:
-        self.wait()
-        return self.fetch(address, (), dtype.dtype).item()
+        return self._settled(address, (), dtype.dtype).item()
 
     def store(self, dtype: DataType, address: int, value: Any) -> None:
-        cell = np.array(dtype.convert(value), dtype.dtype)
-        self.driver.write(address, cell.ctypes.data, cell.nbytes)
+        self.send(address, np.array(dtype.convert(value), dtype.dtype))
 
     def reserve(self, size: int, is_filled: bool) -> tuple[Any, int]:
         array = self.xp.zeros(size, np.uint8)
@@ -115,9 +77,8 @@ class DeviceMemory:
         return array
 
     def download(self, array: Any) -> np.ndarray:
-        self.wait()
         packed = array if array.flags.c_contiguous else array.copy()
-        return self.fetch(self.address_of(packed), array.shape, array.dtype)
+        return self._settled(self.address_of(packed), array.shape, array.dtype)
 
     def upload(self, target: Any, array: np.ndarray) -> None:
         source = np.require(array, target.dtype, "C")
@@ -130,33 +91,53 @@ class DeviceMemory:
 class CudaBackend(Backend):
     def __init__(self, driver: Any = None) -> None:
         self.driver = driver or Driver()
+        self.memory, self._is_inherited = DeviceMemory(self), False
         super().__init__()
-        self.memory = DeviceMemory(self)
         self.pending: dict[int, Program] = {}
         self._block, self.context = self.memory.reserve(context.SIZE + LINES_ROOM, is_filled=False)
         self.memory.store(i64, self.context + context.LINES, self.context + context.SIZE)
         self.memory.store(i64, self.context + context.LINES_ROOM, LINES_ROOM)
-        atexit.register(self.wait)
-        platform.at_fork(after_in_child=self.pending.clear)
+        atexit.register(self.settle)
+        platform.at_fork(after_in_child=self._disown)
+
+    def _disown(self) -> None:
+        """A forked child cannot use its parent's device, but may go on with the CPU."""
+        self.pending.clear()
+        self._is_inherited = True
+
+    def restart(self) -> None:
+        super().restart()
+        if self.memory.heap.retired and not self._is_inherited:
+            self.memory.heap.balance()
 
     def load(self, entry: dict[str, Any]) -> dict[str, Any]:
         names = [stage[1] for stage in entry["stages"] if stage[0] == "run"]
         return self.driver.load(entry["code"], names) if names else {}
 
     def prepare(self, launch: Any) -> None:
-        """The words go by value from the host's frame. Results and shared values use one on the device."""
+        """Results and shared values use a frame on the device, and so do more words than fit by value."""
         launch.device_frame = self.memory.zeros(len(launch.frame), np.int64)
-        record = np.dtype([("words", np.int64, (launch.program.words,))])
-        launch.by_value = launch.frame[: launch.program.words].view(record)
+        count = min(launch.program.words, MOST_WORDS)
+        launch.by_value = launch.frame[:count].view(np.dtype([("words", np.int64, (count,))]))
+        launch.overflow = launch.frame[count : launch.program.words]
+
+    def _grid(self, needs: list[str], iterations: int, is_known: bool) -> tuple[int, int]:
+        if "threads" not in needs:
+            return 1, 1
+        # Each thread would hold a listing of its own.
+        if "snapshots" in needs:
+            return 1, BLOCK
+        most = self.driver.multiprocessors * (_MOST_BLOCKS_EACH if is_known else _BLOCKS_EACH)
+        return max(1, min(-(-iterations // BLOCK), most)), BLOCK
 
     def run(self, launch: Any, function: Any, stage: tuple[Any, ...]) -> None:
-        blocks, threads, each = 1, 1, self.driver.multiprocessors
-        if stage[3]:
-            most, is_known = -(-stage[4] // BLOCK), stage[5]
-            blocks, threads = (
-                max(1, min(most, each * (_MOST_BLOCKS_EACH if is_known else _BLOCKS_EACH))),
-                BLOCK,
-            )
+        heap, (blocks, threads) = self.memory.heap, self._grid(*stage[3:6])
+        if heap.retired:
+            heap.balance()
+        if "snapshots" in stage[3]:
+            heap.expect_borrowers(launch.trees, threads)
+        if len(launch.overflow):
+            self.memory.send(self.driver.address_of(launch.device_frame) + 8 * MOST_WORDS, launch.overflow)
         self.pending[launch.number] = launch.program
         self.driver.launch(function, blocks, threads, launch.device_frame, launch.by_value)
 
@@ -188,16 +169,25 @@ class CudaBackend(Backend):
             for (low, high), group in written:
                 self.driver.read(low + copies[group][1], low, high - low)
             if written:
-                self.wait()
+                self.settle()
 
     def wait(self) -> None:
+        """For all work on the device, which includes CuPy's and the solver libraries'."""
+        if not self._is_inherited:
+            self.driver.synchronize()
+        self.settle()
+
+    def settle(self, *wanted: tuple[int, np.ndarray]) -> None:
+        """Let our kernels finish, fill each array from its address, and pass on their lines and fault."""
         if not self.pending:
+            for address, array in wanted:
+                self.driver.read(address, array.ctypes.data, array.nbytes)
             return
         with launching:
-            programs = dict(self.pending)
+            programs, record = dict(self.pending), np.empty(context.SIZE // 8, np.int64)
+            self.driver.read_together([(self.context, record), *wanted])
             self.pending.clear()
-            self.driver.synchronize()
-            words = self.memory.fetch(self.context, context.SIZE // 8, np.int64).tolist()
+            words = record.tolist()
             if sent := words[context.SENT // 8]:
                 self._print(programs, sent)
             if words[0]:

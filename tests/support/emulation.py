@@ -16,6 +16,7 @@ from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.compiler import Compilation
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
 from sparsefield.numba_ext.codegen.ptx import PtxTarget
+from sparsefield.routines.device_limits import STRIDE_SHIFT
 from sparsefield.runtime import loader
 from sparsefield.runtime.backend import backends
 from sparsefield.runtime.cuda import CudaBackend
@@ -39,10 +40,14 @@ class EmulatedTarget(PtxTarget):
         text.finish(f"void @{name}(ptr %frame, ptr %passed, i64 %thread, i64 %threads)")
 
     def claim(self, text, statement, address):
-        return memory.update(text, "add", i64, "ptr " + memory.pointer(text, address), "1")
+        place = "ptr " + memory.pointer(text, address)
+        first = memory.update(text, "add", i64, place, str(statement.attribute or 1))
+        return text.put(f"or i64 {first}, {bool(statement.attribute) << STRIDE_SHIFT}")
 
-    def across_warp(self, text, statement, value, neutral):
+    def across_block(self, text, statement, value, neutral):
         return value
+
+    across_warp = across_block
 
 
 class EmulatedDriver:
@@ -61,6 +66,12 @@ class EmulatedDriver:
 
     def write(self, address, host_address, size):
         ctypes.memmove(address, host_address, size)
+
+    send = write
+
+    def read_together(self, wanted):
+        for address, array in wanted:
+            self.read(address, array.ctypes.data, array.nbytes)
 
     def synchronize(self):
         pass
