@@ -1,6 +1,7 @@
 """Every test starts from a fresh `init` on the target that `--arch` names.
 
-`cuda` needs a device. `emulated` runs the device's code and runtime on the host; see `emulation.py`.
+`cuda` needs a device. The other two run the device's code and runtime on the host: `emulated` quickly, compiled
+for the CPU (see `emulation.py`), and `ptx` faithfully, by executing the PTX (see `ptx_device`).
 """
 
 import os
@@ -24,11 +25,13 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--arch", default="cpu", choices=("cpu", "cuda", "emulated"), help="where kernels run")
+    targets = "cpu", "cuda", "emulated", "ptx"
+    parser.addoption("--arch", default="cpu", choices=targets, help="where kernels run")
+    parser.addoption("--thread-seed", type=int, default=0, help="draws the order of threads under --arch=ptx")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+    config.addinivalue_line("markers", "gpu: needs a CUDA device, or the one that executes PTX")
     config.addinivalue_line("markers", "cpu_only: tests something that only the CPU target does")
     os.environ.setdefault("SPARSEFIELD_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
 
@@ -39,7 +42,7 @@ def arch(request):
 
 
 @pytest.fixture
-def init(arch):
+def init(request, arch):
     """`sf.init` on the target under test."""
 
     def start(**options):
@@ -47,6 +50,10 @@ def init(arch):
             import emulation
 
             emulation.install()
+        elif arch == "ptx":
+            import ptx_device
+
+            ptx_device.install(request.config.getoption("--thread-seed"))
         sf.init(**{"arch": sf.cpu if arch == "cpu" else sf.cuda, "enable_fallback": False, **options})
 
     return start
@@ -56,8 +63,8 @@ def init(arch):
 def fresh(request, arch, init):
     if request.node.get_closest_marker("cpu_only") and arch != "cpu":
         pytest.skip("only the CPU target does this")
-    if request.node.get_closest_marker("gpu") and arch != "cuda":
-        pytest.skip("needs a CUDA device and --arch=cuda")
+    if request.node.get_closest_marker("gpu") and arch not in ("cuda", "ptx"):
+        pytest.skip("needs --arch=cuda and a device, or --arch=ptx")
     try:
         init()
     except RuntimeError as error:

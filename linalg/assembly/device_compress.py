@@ -23,6 +23,7 @@ from sparsefield.linalg.csr.storage import MAX_INDEX, Csr, check_entry_count, em
 from sparsefield.routines.triplet_buffers import TAKEN
 from sparsefield.runtime.backend import backend_for
 from sparsefield.runtime.device_routine import device_routine
+from sparsefield.values.functions import atomic_add
 
 # About as many threads as a large device runs at once.
 _THREADS = 1 << 18
@@ -102,7 +103,7 @@ def _fill(
     for t in parallel(max(len(keys), height + 1)):
         if t < len(keys) and keys[order[t]] != height * width:
             indices[ranks[t] - 1] = i32(keys[order[t]] % width)
-            data[ranks[t] - 1] += values[order[t]]
+            atomic_add(data[ranks[t] - 1], values[order[t]])
         if t <= height:
             low, high = 0, i64(len(keys))
             while low < high:
@@ -148,7 +149,7 @@ def _add_to_entries(
                 if position < 0:
                     verdict[_DIFFERS] = 1
                     break
-                data[position] += values[t]
+                atomic_add(data[position], values[t])
                 is_met[position] = 1
 
 

@@ -17,7 +17,7 @@ from sparsefield.dtypes import f64
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import parallel, static
 from sparsefield.runtime.device_routine import device_routine
-from sparsefield.values.functions import sqrt
+from sparsefield.values.functions import atomic_add, sqrt
 
 # A record has the residual's square, the iterations taken, and the product of the residual with its
 # preconditioned self or with its shadow. Then come BiCGSTAB's square of the shadow, or MINRES's rotation.
@@ -38,8 +38,8 @@ def _is_going(record: Any, goal: float) -> Any:
 
 @func
 def _tally(i: int, residual: float, is_going: Any, before: Any, now: Any) -> None:
-    now[SQUARE] += residual * residual if is_going else before[SQUARE] if i == 0 else 0.0
-    now[TAKEN] += before[TAKEN] + f64(is_going) if i == 0 else 0.0
+    atomic_add(now[SQUARE], residual * residual if is_going else before[SQUARE] if i == 0 else 0.0)
+    atomic_add(now[TAKEN], before[TAKEN] + f64(is_going) if i == 0 else 0.0)
 
 
 @func
@@ -52,13 +52,13 @@ def _scale(i: int, value: Any, inverse: Any) -> None:
 def _precondition(i: int, value: Any, inverse: Any, now: Any) -> None:
     _scale(i, value, inverse)
     if static(inverse is not APART):
-        now[PRODUCT] += f64(value) * f64(value if static(inverse is None) else inverse[1][i])
+        atomic_add(now[PRODUCT], f64(value) * f64(value if static(inverse is None) else inverse[1][i]))
 
 
 @device_routine
 def dot(x: Any, y: Any, record: Any) -> None:
     for i in parallel(len(x)):
-        record[PRODUCT] += f64(x[i]) * f64(y[i])
+        atomic_add(record[PRODUCT], f64(x[i]) * f64(y[i]))
 
 
 @func
@@ -76,7 +76,7 @@ def combine(out: Any, a: Any, x: Any, b: Any, y: Any) -> None:
 @device_routine
 def start(r: Any, inverse: Any, now: Any) -> None:
     for i in parallel(len(r)):
-        now[SQUARE] += f64(r[i]) * f64(r[i])
+        atomic_add(now[SQUARE], f64(r[i]) * f64(r[i]))
         _precondition(i, r[i], inverse, now)
 
 
@@ -121,8 +121,8 @@ def bicgstab_half(x: Any, r: Any, d: Any, v: Any, inverse: Any, before: Any, sv:
 @device_routine
 def square_and_dot(x: Any, y: Any, record: Any) -> None:
     for i in parallel(len(x)):
-        record[SQUARE] += f64(x[i]) * f64(x[i])
-        record[PRODUCT] += f64(x[i]) * f64(y[i])
+        atomic_add(record[SQUARE], f64(x[i]) * f64(x[i]))
+        atomic_add(record[PRODUCT], f64(x[i]) * f64(y[i]))
 
 
 @device_routine
@@ -133,8 +133,8 @@ def bicgstab_step(x: Any, r: Any, d: Any, t: Any, shadow: Any, before: Any, tr: 
             x[i] = x[i] + omega * d[i]
             r[i] = r[i] - omega * t[i]
         _tally(i, r[i], is_going, before, now)
-        now[PRODUCT] += f64(shadow[i]) * f64(r[i])
-        now[SHADOW] += f64(shadow[i]) * f64(shadow[i])
+        atomic_add(now[PRODUCT], f64(shadow[i]) * f64(r[i]))
+        atomic_add(now[SHADOW], f64(shadow[i]) * f64(shadow[i]))
 
 
 @device_routine
@@ -162,7 +162,7 @@ def minres_start(v: Any, z: Any, sums: Any, now: Any) -> None:
 def minres_project(after: Any, older: Any, v: Any, before: Any, alpha: Any) -> None:
     for i in parallel(len(v)):
         after[i] = after[i] - v.dtype(before[BACK]) * older[i]
-        alpha[PRODUCT] += f64(v[i]) * f64(after[i])
+        atomic_add(alpha[PRODUCT], f64(v[i]) * f64(after[i]))
 
 
 @device_routine

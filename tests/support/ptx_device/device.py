@@ -1,0 +1,162 @@
+"""A device made of host memory and `machine.c`: its allocations, its modules, and a count of all that it does."""
+
+import bisect
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import threading
+import weakref
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ptx_device.assembler import Assembly, N, PtxError
+
+_HERE = Path(__file__).parent
+_ALIGNMENT, _POISON, _MOST_POISONED = 512, 0xA5, 1 << 24
+# Instructions after which a launch counts as endless.
+_PATIENCE = 5_000_000_000
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = [
+        *[(name, ctypes.c_void_p) for name in ("code", "constants_end", "parameters", "allocations")],
+        *[
+            (name, ctypes.c_int64)
+            for name in """code_size entry parameter_bytes allocation_count registers local_bytes shared_bytes
+            blocks threads may_diverge patience seed""".split()
+        ],
+        ("counts", ctypes.c_int64 * N["COUNTS"]),
+        ("error", ctypes.c_char * 256),
+    ]
+
+
+@functools.cache
+def _machine():
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_HERE.glob("*.[ch]")))).hexdigest()
+    library = _HERE / "__pycache__" / f"machine-{digest[:16]}.so"
+    if not library.exists():
+        library.parent.mkdir(exist_ok=True)
+        unfinished = library.with_suffix(f".{os.getpid()}")
+        options = "-O2 -shared -fPIC -frounding-math -ffp-contract=off -fno-strict-aliasing".split()
+        subprocess.run(["cc", *options, _HERE / "machine.c", "-o", unfinished, "-lm"], check=True)
+        unfinished.replace(library)
+    return ctypes.CDLL(str(library))
+
+
+class Allocation:
+    """Device memory, which is freed when nothing holds this. NumPy can view it, as `bytes`."""
+
+    def __init__(self, device, size, is_zeroed):
+        self._block = np.zeros(size + _ALIGNMENT, np.uint8)
+        self.ptr, self.size = -(-self._block.ctypes.data // _ALIGNMENT) * _ALIGNMENT, size
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "u1", "data": (self.ptr, False)}
+        if not is_zeroed:
+            self.bytes[:_MOST_POISONED] = _POISON
+        device.allocations[self.ptr] = self
+
+    @property
+    def bytes(self):
+        return np.asarray(self)
+
+
+class Device:
+    """`counts` has launches, waits, sorts, atomics, barriers and instructions. With `may_diverge`, the lanes
+    of a warp sometimes reach `activemask` apart, as they may on a device."""
+
+    total_memory, multiprocessors = 8 << 30, 1
+
+    def __init__(self):
+        self.allocations = weakref.WeakValueDictionary()
+        self.counts, self._lock = Counter(), threading.RLock()
+        self.seed, self.may_diverge, self.is_busy = 0, True, False
+        # What is done to each module's text before it is loaded, to plant faults.
+        self.tamper = str
+        # Copies into pinned memory, which arrive at the next wait.
+        self.deliveries = []
+
+    def allocate(self, size, is_zeroed=False):
+        if size > self.total_memory:
+            raise MemoryError(f"Out of memory allocating {size:,} bytes")
+        with self._lock:
+            return Allocation(self, size, is_zeroed)
+
+    @property
+    def bytes_in_use(self):
+        return sum(allocation.size for allocation in self._living())
+
+    def _living(self):
+        with self._lock:
+            return [allocation for _, allocation in sorted(self.allocations.items())]
+
+    def allocation_at(self, address, size=0):
+        """The allocation that holds these bytes, or None."""
+        living = self._living()
+        below = living[: bisect.bisect_right(living, address, key=lambda allocation: allocation.ptr)]
+        return below[-1] if below and address + size <= below[-1].ptr + below[-1].size else None
+
+    def work(self, launches=0):
+        self.counts["launches"] += launches
+        self.is_busy = True
+
+    def wait(self):
+        self.counts["waits"] += 1
+        self.is_busy = False
+        while self.deliveries:
+            address, content = self.deliveries.pop(0)
+            ctypes.memmove(address, content, len(content))
+
+    @contextmanager
+    def counting(self):
+        """What is done within, with warps that stay together wherever they can."""
+        before, done, self.may_diverge = self.counts.copy(), Counter(), False
+        try:
+            yield done
+        finally:
+            done.update(self.counts - before)
+            self.may_diverge = True
+
+    def load(self, text):
+        variables = []
+
+        def place(content):
+            variables.append(self.allocate(len(content)))
+            variables[-1].bytes[:] = np.frombuffer(content, np.uint8)
+            return variables[-1].ptr
+
+        assembly = Assembly(self.tamper(text), place)
+        assembly.variables = variables
+        return assembly
+
+    def launch(self, assembly, name, blocks, threads, arguments):
+        """`arguments` has the bytes of each parameter."""
+        kernel, parameters = assembly.functions[name], b""
+        if not (0 < blocks < 2**31 and 0 < threads <= 1024):
+            raise PtxError(f"cannot launch {blocks} blocks of {threads} threads")
+        for parameter, argument in zip(kernel.parameters, arguments, strict=True):
+            if len(argument) != parameter.size:
+                raise PtxError(f"{name} takes a parameter of {parameter.size} bytes, not {len(argument)}")
+            parameters = parameters.ljust(parameter.address, b"\0") + argument
+        with self._lock:
+            living = self._living()
+            spans = np.array([(0, 0), *((each.ptr, each.ptr + each.size) for each in living)], np.uint64)
+            constants_end, passed = assembly.constants[-1:], np.frombuffer(parameters, np.uint8)
+            launch = _Launch(
+                *(array.ctypes.data for array in (assembly.code, constants_end, passed, spans)),
+                *(len(assembly.code), kernel.start, len(parameters), len(spans), assembly.registers),
+                *(assembly.local_bytes, assembly.shared_bytes, blocks, threads),
+                *(self.may_diverge, _PATIENCE, self.seed),
+            )
+            has_failed, self.seed = _machine().run(ctypes.byref(launch)), launch.seed
+            self.work(launches=1)
+            self.counts.update(dict(zip(("instructions", "atomics", "barriers"), launch.counts, strict=True)))
+        if has_failed:
+            line, cause = launch.error.decode().split(" ", 1)
+            raise PtxError(f"{name}, {cause}, at `{' '.join(assembly.lines[int(line) - 1].split())}`")
+
+
+device = Device()
