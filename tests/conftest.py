@@ -1,7 +1,7 @@
 """Every test starts from a fresh `init` on the target that `--arch` names.
 
-`cuda` needs a device. The other two run the device's code and runtime on the host: `emulated` quickly, compiled
-for the CPU (see `emulation.py`), and `ptx` faithfully, by executing the PTX (see `ptx_device`).
+`cuda` needs a device. The other two run the device's code and runtime on the host: `emulated` quickly,
+compiled for the CPU (see `emulation.py`), and `ptx` faithfully, by executing the PTX (see `ptx_device`).
 """
 
 import os

@@ -1,7 +1,7 @@
 """Triplets to CSR on the device, with one wait.
 
-The first build is one stable sort of the keys `row * columns + column`, and a segmented sum. The host does not
-learn how many entries there are, so `indices` and `data` come back as long as the triplets; the matrix is
+The first build is one stable sort of the keys `row * columns + column`, and a segmented sum. The host does
+not learn how many entries there are, so `indices` and `data` come back as long as the triplets; the matrix is
 their first `indptr[-1]` entries. Later builds first try the last pattern: each triplet looks for its entry
 and adds to it, in any order. That stands if every triplet has found an entry and every entry a triplet.
 
@@ -22,8 +22,7 @@ from sparsefield.frontend.markers import parallel
 from sparsefield.linalg.csr.storage import MAX_INDEX, Csr, check_entry_count, empty
 from sparsefield.routines.triplet_buffers import TAKEN
 from sparsefield.runtime.backend import backend_for
-from sparsefield.runtime.device_routine import device_routine
-from sparsefield.values.functions import atomic_add
+from sparsefield.runtime.device_routine import add_to, device_routine
 
 # About as many threads as a large device runs at once.
 _THREADS = 1 << 18
@@ -97,13 +96,21 @@ def _find_firsts(keys: Any, order: Any, void: int, is_new: Any) -> None:
 
 @device_routine
 def _fill(
-    keys: Any, order: Any, ranks: Any, values: Any, height: int, width: int, indptr: Any, indices: Any, data: Any
+    keys: Any,
+    order: Any,
+    ranks: Any,
+    values: Any,
+    height: int,
+    width: int,
+    indptr: Any,
+    indices: Any,
+    data: Any,
 ) -> None:
     """`ranks[t]` counts the entries of the sorted triplets up to and including t."""
     for t in parallel(max(len(keys), height + 1)):
         if t < len(keys) and keys[order[t]] != height * width:
             indices[ranks[t] - 1] = i32(keys[order[t]] % width)
-            atomic_add(data[ranks[t] - 1], values[order[t]])
+            add_to(data[ranks[t] - 1], values[order[t]])
         if t <= height:
             low, high = 0, i64(len(keys))
             while low < high:
@@ -149,7 +156,7 @@ def _add_to_entries(
                 if position < 0:
                     verdict[_DIFFERS] = 1
                     break
-                atomic_add(data[position], values[t])
+                add_to(data[position], values[t])
                 is_met[position] = 1
 
 

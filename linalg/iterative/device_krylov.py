@@ -32,7 +32,7 @@ class _Preconditioner:
         self.fused = None if self._out is None else steps.APART if diagonal is None else (diagonal, self._out)
 
     def of(self, vector: Any, record: Any = None) -> Any:
-        """For a vector that a kernel has just made with `fused`. `record` gets its product with the result."""
+        """Of a vector that a kernel has just made with `fused`. `record` gets the product of the two."""
         if self.fused is not steps.APART:
             return vector if self.fused is None else self._out
         result = self._M(vector, self._out)
@@ -87,7 +87,9 @@ def _cg(space: FusedSpace, A: Operator, M: _Preconditioner, x: Any, r: Any, goal
         before = now
 
 
-def _bicgstab(space: FusedSpace, A: Operator, M: _Preconditioner, x: Any, r: Any, goal: float) -> Iterator[Any]:
+def _bicgstab(
+    space: FusedSpace, A: Operator, M: _Preconditioner, x: Any, r: Any, goal: float
+) -> Iterator[Any]:
     shadow, p, v, t = r.copy(), r.copy(), space.zeros(), space.zeros()
     before = space.summed(steps.start, r, M.fused)
     before[steps.PRODUCT : steps.SHADOW + 1] = before[steps.SQUARE]

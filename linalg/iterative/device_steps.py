@@ -1,8 +1,8 @@
 """The kernels of the Krylov methods on the device. Each is one launch, and no scalar visits the host.
 
-Scalars pass from one kernel to the next in *records*: short f64 arrays that start as zeros, and that one kernel
-sums into. Every thread of a later kernel works out the coefficients from them. Once the residual's square is at
-the goal, steps leave the solution alone and hand that square on unchanged.
+Scalars pass from one kernel to the next in *records*: short f64 arrays that start as zeros, and that one
+kernel sums into. Every thread of a later kernel works out the coefficients from them. Once the residual's
+square is at the goal, steps leave the solution alone and hand that square on unchanged.
 
 `inverse` says how a kernel preconditions the residual that it has just made: None for not at all, a pair of
 the inverse diagonal and the vector for the result, or APART where another launch will do it.
@@ -16,8 +16,8 @@ from typing import Any
 from sparsefield.dtypes import f64
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import parallel, static
-from sparsefield.runtime.device_routine import device_routine
-from sparsefield.values.functions import atomic_add, sqrt
+from sparsefield.runtime.device_routine import add_to, device_routine
+from sparsefield.values.functions import sqrt
 
 # A record has the residual's square, the iterations taken, and the product of the residual with its
 # preconditioned self or with its shadow. Then come BiCGSTAB's square of the shadow, or MINRES's rotation.
@@ -38,8 +38,8 @@ def _is_going(record: Any, goal: float) -> Any:
 
 @func
 def _tally(i: int, residual: float, is_going: Any, before: Any, now: Any) -> None:
-    atomic_add(now[SQUARE], residual * residual if is_going else before[SQUARE] if i == 0 else 0.0)
-    atomic_add(now[TAKEN], before[TAKEN] + f64(is_going) if i == 0 else 0.0)
+    add_to(now[SQUARE], residual * residual if is_going else before[SQUARE] if i == 0 else 0.0)
+    add_to(now[TAKEN], before[TAKEN] + f64(is_going) if i == 0 else 0.0)
 
 
 @func
@@ -52,13 +52,13 @@ def _scale(i: int, value: Any, inverse: Any) -> None:
 def _precondition(i: int, value: Any, inverse: Any, now: Any) -> None:
     _scale(i, value, inverse)
     if static(inverse is not APART):
-        atomic_add(now[PRODUCT], f64(value) * f64(value if static(inverse is None) else inverse[1][i]))
+        add_to(now[PRODUCT], f64(value) * f64(value if static(inverse is None) else inverse[1][i]))
 
 
 @device_routine
 def dot(x: Any, y: Any, record: Any) -> None:
     for i in parallel(len(x)):
-        atomic_add(record[PRODUCT], f64(x[i]) * f64(y[i]))
+        add_to(record[PRODUCT], f64(x[i]) * f64(y[i]))
 
 
 @func
@@ -76,12 +76,14 @@ def combine(out: Any, a: Any, x: Any, b: Any, y: Any) -> None:
 @device_routine
 def start(r: Any, inverse: Any, now: Any) -> None:
     for i in parallel(len(r)):
-        atomic_add(now[SQUARE], f64(r[i]) * f64(r[i]))
+        add_to(now[SQUARE], f64(r[i]) * f64(r[i]))
         _precondition(i, r[i], inverse, now)
 
 
 @device_routine
-def cg_step(x: Any, r: Any, p: Any, q: Any, inverse: Any, before: Any, pq: Any, now: Any, goal: float) -> None:
+def cg_step(
+    x: Any, r: Any, p: Any, q: Any, inverse: Any, before: Any, pq: Any, now: Any, goal: float
+) -> None:
     for i in parallel(len(r)):
         is_going, alpha = _is_going(before, goal), r.dtype(_ratio(before[PRODUCT], pq[PRODUCT]))
         if is_going:
@@ -121,24 +123,28 @@ def bicgstab_half(x: Any, r: Any, d: Any, v: Any, inverse: Any, before: Any, sv:
 @device_routine
 def square_and_dot(x: Any, y: Any, record: Any) -> None:
     for i in parallel(len(x)):
-        atomic_add(record[SQUARE], f64(x[i]) * f64(x[i]))
-        atomic_add(record[PRODUCT], f64(x[i]) * f64(y[i]))
+        add_to(record[SQUARE], f64(x[i]) * f64(x[i]))
+        add_to(record[PRODUCT], f64(x[i]) * f64(y[i]))
 
 
 @device_routine
-def bicgstab_step(x: Any, r: Any, d: Any, t: Any, shadow: Any, before: Any, tr: Any, now: Any, goal: float) -> None:
+def bicgstab_step(
+    x: Any, r: Any, d: Any, t: Any, shadow: Any, before: Any, tr: Any, now: Any, goal: float
+) -> None:
     for i in parallel(len(r)):
         is_going, omega = _is_going(before, goal), r.dtype(_ratio(tr[PRODUCT], tr[SQUARE]))
         if is_going:
             x[i] = x[i] + omega * d[i]
             r[i] = r[i] - omega * t[i]
         _tally(i, r[i], is_going, before, now)
-        atomic_add(now[PRODUCT], f64(shadow[i]) * f64(r[i]))
-        atomic_add(now[SHADOW], f64(shadow[i]) * f64(shadow[i]))
+        add_to(now[PRODUCT], f64(shadow[i]) * f64(r[i]))
+        add_to(now[SHADOW], f64(shadow[i]) * f64(shadow[i]))
 
 
 @device_routine
-def bicgstab_turn(p: Any, r: Any, v: Any, shadow: Any, inverse: Any, before: Any, sv: Any, tr: Any, now: Any) -> None:
+def bicgstab_turn(
+    p: Any, r: Any, v: Any, shadow: Any, inverse: Any, before: Any, sv: Any, tr: Any, now: Any
+) -> None:
     for i in parallel(len(r)):
         if _keeps_shadow(now):
             alpha, omega = _ratio(_rho(before), sv[PRODUCT]), _ratio(tr[PRODUCT], tr[SQUARE])
@@ -162,7 +168,7 @@ def minres_start(v: Any, z: Any, sums: Any, now: Any) -> None:
 def minres_project(after: Any, older: Any, v: Any, before: Any, alpha: Any) -> None:
     for i in parallel(len(v)):
         after[i] = after[i] - v.dtype(before[BACK]) * older[i]
-        atomic_add(alpha[PRODUCT], f64(v[i]) * f64(after[i]))
+        add_to(alpha[PRODUCT], f64(v[i]) * f64(after[i]))
 
 
 @device_routine
@@ -176,14 +182,16 @@ def minres_extend(after: Any, r: Any, inverse: Any, before: Any, alpha: Any, sum
 def minres_step(
     x: Any, v: Any, z: Any, w: Any, w_before: Any, before: Any, alpha: Any, sums: Any, now: Any, goal: float
 ) -> None:
-    """The Givens rotation, the new direction in `w_before`, the step along it, and the next Lanczos vector."""
+    """The rotation, the new direction in `w_before`, the step along it, and the next Lanczos vector."""
     for i in parallel(len(v)):
         is_going, beta, real = _is_going(before, goal), sqrt(sums[PRODUCT]), static(v.dtype)
         delta = before[COSINE] * before[DELTA_BAR] + before[SINE] * alpha[PRODUCT]
         gamma_bar = before[SINE] * before[DELTA_BAR] - before[COSINE] * alpha[PRODUCT]
         scale = _ratio(1.0, sqrt(gamma_bar * gamma_bar + beta * beta))
         cosine, sine = gamma_bar * scale, beta * scale
-        w_before[i] = real(scale) * v[i] - real(before[EPSILON] * scale) * w_before[i] - real(delta * scale) * w[i]
+        w_before[i] = (
+            real(scale) * v[i] - real(before[EPSILON] * scale) * w_before[i] - real(delta * scale) * w[i]
+        )
         v[i] = real(_ratio(1.0, beta)) * z[i]
         if is_going:
             x[i] = x[i] + real(cosine * before[PHI]) * w_before[i]

@@ -27,7 +27,9 @@ from sparsefield.routines.device_limits import BLOCK, MOST_WORDS, STRIDE_SHIFT, 
 # The driver compiles the PTX for whichever device it has.
 ARCHITECTURE = "sm_75"
 _SHARED = "ptr addrspace(3)"
-_ORDERED_UPDATE = re.compile(r'^.* atomicrmw .* (syncscope\("device"\)) (acquire|release|acq_rel|seq_cst)\b.*$', re.M)
+_ORDERED_UPDATE = re.compile(
+    r'^.* atomicrmw .* (syncscope\("device"\)) (acquire|release|acq_rel|seq_cst)\b.*$', re.M
+)
 
 
 @cache

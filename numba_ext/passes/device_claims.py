@@ -45,7 +45,9 @@ def _merge(region: Region, body: list[Statement], first: Statement, pushes: list
         return
     region.note(pushes[0][0], f"{count} triplets take one update of the builder's counter")
     opening = Writer([], first.site)
-    claimed = opening.emit("call", i64, builder, attribute=(device_triplets.claim, device_triplets.Count(count)))
+    claimed = opening.emit(
+        "call", i64, builder, attribute=(device_triplets.claim, device_triplets.Count(count))
+    )
     opening.emit("set", None, claimed, attribute=cursor)
     body[body.index(first) : body.index(first)] = opening.out
     for push, home, _ in pushes:

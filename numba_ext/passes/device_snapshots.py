@@ -52,7 +52,9 @@ def _shared(region: Region, loop: Statement) -> list[Statement]:
     for statement in list(walk([loop])) if calls else ():
         for body in statement.bodies:
             body[:] = [
-                s for s in body if s.result not in listings and not (s.code == "release" and s.args[0] in listings)
+                s
+                for s in body
+                if s.result not in listings and not (s.code == "release" and s.args[0] in listings)
             ]
     return [*before, loop, *[Statement("release", None, [call.result], None, call.site) for call in calls]]
 

@@ -58,7 +58,9 @@ def install(seed=0):
     """Make `import cupy` give the stand-in, and so `sf.init(arch=sf.cuda)` use this device."""
     device.seed = seed
     if sys.modules.get("cupy") is not _STAND_INS["cupy"]:
-        _displaced.update({name: sys.modules.get(name) for name in _STAND_INS}, backend=backends.pop("cuda", None))
+        _displaced.update(
+            {name: sys.modules.get(name) for name in _STAND_INS}, backend=backends.pop("cuda", None)
+        )
         sys.modules.update(_STAND_INS)
         backends.update(_backend)
 

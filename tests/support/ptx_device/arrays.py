@@ -47,7 +47,7 @@ def to_host(value, accepts_host=False):
 
 
 def to_device(result, is_unset=False):
-    """A result of NumPy's as CuPy would give it. One that is not yet in the device's memory is copied there."""
+    """A result of NumPy's as CuPy would give it, copied to the device's memory if it is not there."""
     if type(result) in (tuple, list):
         return type(result)(map(to_device, result))
     if not isinstance(result, np.ndarray | np.generic):
@@ -85,7 +85,9 @@ class ndarray:
         if memptr is None:
             self.values = to_device(np.empty(shape, dtype, order), is_unset=True).values
         else:
-            self.values = np.ndarray(shape, dtype, memptr.mem.bytes, memptr.ptr - memptr.mem.ptr, strides, order)
+            self.values = np.ndarray(
+                shape, dtype, memptr.mem.bytes, memptr.ptr - memptr.mem.ptr, strides, order
+            )
 
     @property
     def data(self):

@@ -1,6 +1,7 @@
 """Decoding the text of a PTX module for `machine.c`. What it does not know is an error, never skipped.
 
-Nothing that we emit recurses, so each function's registers, stack and parameters get fixed places in a thread.
+Nothing that we emit recurses, so each function's registers, stack and parameters get fixed places in a
+thread.
 """
 
 import re
@@ -20,7 +21,9 @@ def _enumerators():
 
 
 N = _enumerators()
-_FIELDS = "operation variant space kind bits source_kind source_bits rounding flags guard is_negated d a b c e"
+_FIELDS = (
+    "operation variant space kind bits source_kind source_bits rounding flags guard is_negated d a b c e"
+)
 FIELDS = [*_FIELDS.split(), "second", "line", "offset"]
 INSTRUCTION = np.dtype([(name, "i8" if name == "offset" else "i4") for name in FIELDS])
 # Of a kernel's parameters, before PTX 8.1.
@@ -38,7 +41,9 @@ _TESTS |= {f"{name}u": _TESTS[name] + 8 for name in ("lt", "eq", "le", "gt", "ne
 _TESTS |= {"lo": 1, "ls": 3, "hi": 4, "hs": 6}
 _ALIASES = {"szext": "extend", "nanosleep": "sleep", "membar": "fence", "bar": "barrier"}
 _ON_REALS = set("add sub mul div fma min max abs neg copysign rcp sqrt rsqrt ex2 lg2 sin cos tanh".split())
-_ON_INTEGERS = set("add sub div rem abs neg min max and or xor not shl shr bfe bfi brev popc clz prmt".split())
+_ON_INTEGERS = set(
+    "add sub div rem abs neg min max and or xor not shl shr bfe bfi brev popc clz prmt".split()
+)
 _ON_ANYTHING = {"mov", "selp", "extend", "activemask"}
 _WITHOUT_RESULT = {"exit", "trap", "fence", "sleep", "barrier"}
 # These change nothing in a memory that is sequentially consistent, or say what the operation does anyway.
@@ -142,7 +147,9 @@ class Assembly:
             labels={},
         )
         if self._sizes["PARAMETERS"] > PARAMETER_LIMIT:
-            raise PtxError(f"{name} has {self._sizes['PARAMETERS']} bytes of parameters, over {PARAMETER_LIMIT}")
+            raise PtxError(
+                f"{name} has {self._sizes['PARAMETERS']} bytes of parameters, over {PARAMETER_LIMIT}"
+            )
 
     def _constant(self, number):
         return self._constants.setdefault(number % 2**64, -1 - len(self._constants))
@@ -248,7 +255,9 @@ class Assembly:
         base, _, offset = text[1:-1].partition("+")
         spaces = [_SPACES[word] for word in words if word in _SPACES]
         if "param" in words:
-            spaces = [getattr(self._named(base), "space", "PARAMETERS" if self._function.is_kernel else "LOCAL")]
+            spaces = [
+                getattr(self._named(base), "space", "PARAMETERS" if self._function.is_kernel else "LOCAL")
+            ]
         space = N[spaces[0] if spaces else "GENERIC"]
         return {"a": self._operand(base), "offset": int(offset or 0), "space": space}
 
@@ -273,7 +282,12 @@ class Assembly:
         target, place, *values = operands if name == "atom" else ["_", *operands]
         if fields["kind"] == N["REAL"] and fields["bits"] == 32 and "shared" not in words:
             fields["flags"] |= N["FTZ"]
-        self._plain("ATOM", [target, "_", *values], fields | {"variant": N[operator.upper()]}, **self._address(place, words))
+        self._plain(
+            "ATOM",
+            [target, "_", *values],
+            fields | {"variant": N[operator.upper()]},
+            **self._address(place, words),
+        )
 
     _do_red = _do_atom
 
@@ -304,6 +318,8 @@ class Assembly:
             call.update(d=callee.caller, offset=callee.start)
             ends = zip(callee.parameters + results, arguments + callee.results[: len(results)], strict=True)
             for row, (target, source) in zip(inward + outward, ends, strict=True):
-                row.update(a=self._constant(target.address), b=self._constant(source.address), offset=source.size)
+                row.update(
+                    a=self._constant(target.address), b=self._constant(source.address), offset=source.size
+                )
 
         self._fixes.append(link)

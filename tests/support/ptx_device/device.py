@@ -1,4 +1,4 @@
-"""A device made of host memory and `machine.c`: its allocations, its modules, and a count of all that it does."""
+"""A device made of host memory and `machine.c`: its allocations, its modules, and counts of its work."""
 
 import bisect
 import ctypes
@@ -19,7 +19,7 @@ from ptx_device.assembler import Assembly, N, PtxError
 _HERE = Path(__file__).parent
 _ALIGNMENT, _POISON, _MOST_POISONED = 512, 0xA5, 1 << 24
 # Instructions after which a launch counts as endless.
-_PATIENCE = 5_000_000_000
+_PATIENCE = 1_000_000_000
 
 
 class _Launch(ctypes.Structure):
@@ -54,7 +54,12 @@ class Allocation:
     def __init__(self, device, size, is_zeroed):
         self._block = np.zeros(size + _ALIGNMENT, np.uint8)
         self.ptr, self.size = -(-self._block.ctypes.data // _ALIGNMENT) * _ALIGNMENT, size
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "u1", "data": (self.ptr, False)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "u1",
+            "data": (self.ptr, False),
+        }
         if not is_zeroed:
             self.bytes[:_MOST_POISONED] = _POISON
         device.allocations[self.ptr] = self

@@ -34,10 +34,14 @@ class csr_matrix:
         device.wait()
 
     def _scipy(self):
-        return scipy.sparse.csr_matrix((self.data.values, self.indices.values, self.indptr.values), self.shape)
+        return scipy.sparse.csr_matrix(
+            (self.data.values, self.indices.values, self.indptr.values), self.shape
+        )
 
     def _call(self, name, *arguments):
-        given = [each._scipy() if isinstance(each, csr_matrix) else arrays.to_host(each) for each in arguments]
+        given = [
+            each._scipy() if isinstance(each, csr_matrix) else arrays.to_host(each) for each in arguments
+        ]
         signatures.check(f"{_PATH}.{name}", (self, *arguments), {})
         return _result(getattr(self._scipy(), name)(*given))
 
@@ -58,7 +62,9 @@ def dense_solver(name):
 
     @signatures.checked(f"cupyx.scipy.linalg.{name}")
     def call(*arguments, **keywords):
-        return arrays.computed(name, getattr(scipy.linalg, name), arguments, keywords | {"check_finite": False})
+        return arrays.computed(
+            name, getattr(scipy.linalg, name), arguments, keywords | {"check_finite": False}
+        )
 
     return call
 

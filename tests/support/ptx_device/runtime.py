@@ -139,7 +139,9 @@ cuda = _namespace(
         memcpyHostToDevice=_TO_DEVICE,
         memcpyDeviceToHost=_TO_HOST,
         deviceSynchronize=checked("cupy.cuda.runtime.deviceSynchronize")(lambda: device.wait()),
-        getDeviceProperties=checked("cupy.cuda.runtime.getDeviceProperties")(lambda _: {"name": b"PTX on the host"}),
+        getDeviceProperties=checked("cupy.cuda.runtime.getDeviceProperties")(
+            lambda _: {"name": b"PTX on the host"}
+        ),
         driverGetVersion=lambda: 0,
         runtimeGetVersion=lambda: 0,
     ),
