@@ -62,6 +62,14 @@ class CpuTarget:
     def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
         return memory.read(text, dtype, text.frame_word(word))
 
+    def vector_bits(self) -> int:
+        """Of a register, on processors that can fuse a vector multiply and add. 0 on the others."""
+        triple, _, features = platform.host_features()
+        if triple.startswith(("aarch64", "arm64")):
+            return 128
+        present = set(features.split(","))
+        return 0 if not present >= {"+avx2", "+fma"} else 512 if "+avx512vl" in present else 256
+
     def entry_point(self, plan: Plan, name: str, body: list[Statement]) -> None:
         """It returns the first word of the fault record."""
         text = TaskLowering(plan, name)

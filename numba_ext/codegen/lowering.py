@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
-from sparsefield.dtypes import DataType, i64
+from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
 from sparsefield.numba_ext.codegen import memory, scalars
-from sparsefield.numba_ext.codegen.module import Module, Text, literal, type_of
+from sparsefield.numba_ext.codegen.lanes.control import accumulating, lower_in_lanes
+from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, KEEP_SCALAR, Module, Text, literal, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import PrivateAdds
 from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.reading import read_program
@@ -58,6 +59,7 @@ class Lowering(Text):
 
     # Raw memory in the runtime's own routines is the structure of trees and builders, never a cell.
     raw_space: str | None = None
+    is_in_lanes = False
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -65,6 +67,8 @@ class Lowering(Text):
         self.names: dict[Value, str] = {}
         self.once: dict[Any, str] = {}
         self.exits: dict[int, str] = {}
+        # Where one lane's variables are, while a batch runs.
+        self.slots: dict[Slot, str] = {}
         self.adds = PrivateAdds(self)
 
     def parameter(self, word: int, dtype: DataType = i64) -> str:
@@ -123,10 +127,17 @@ class Lowering(Text):
         return self.put(f"add i64 {self.word(SITE_BASE)}, {subject}")
 
     def body(self, statements: list[Statement]) -> None:
+        self.statements(statements)
+
+    def statements(self, statements: list[Statement]) -> None:
         for statement in statements:
             if statement.bodies or statement.code == "leave":
                 self.adds.emit()
-            self.lower(statement)
+            if statement.partials:
+                with accumulating(self, statement.partials):
+                    self.lower(statement)
+            else:
+                self.lower(statement)
         self.adds.emit()
 
     def lower(self, statement: Statement) -> None:
@@ -160,57 +171,75 @@ class Lowering(Text):
         )
         return self.put(f"select i1 {ok}, i64 {word}, i64 0")
 
+    def _variable(self, slot: Slot) -> str:
+        return self.slots.get(slot) or self.slot(slot)
+
     def _get(self, statement: Statement) -> str:
-        return self.put(f"load {type_of(statement.result.dtype)}, ptr {self.slot(statement.attribute)}")
+        return self.put(f"load {type_of(statement.result.dtype)}, ptr {self._variable(statement.attribute)}")
 
     def _set(self, statement: Statement, value: str) -> None:
-        self.do(f"store {type_of(statement.attribute.dtype)} {value}, ptr {self.slot(statement.attribute)}")
+        self.do(
+            f"store {type_of(statement.attribute.dtype)} {value}, ptr {self._variable(statement.attribute)}"
+        )
 
-    def _if(self, statement: Statement, condition: str) -> None:
+    def branch(self, statement: Statement, condition: str, write: Callable[[int], None]) -> None:
         arms, after = (self.name("b"), self.name("b")), self.name("b")
         weights = self.module.likely() if statement.attribute == "versions" else ""
         self.do(f"br i1 {condition}, label %{arms[0]}, label %{arms[1]}{weights}")
-        for label, body in zip(arms, statement.bodies, strict=True):
+        for arm, label in enumerate(arms):
             self.begin(label)
-            self.body(body)
+            write(arm)
             self.do(f"br label %{after}")
         self.begin(after)
 
-    def _for(self, statement: Statement, begin: str, end: str, step: str) -> None:
-        before, loop, latch, after = self.block, self.name("b"), self.name("b"), self.name("b")
-        self.exits[statement.attribute] = after
-        self.names[statement.result] = counter = self.name()
-        self.do(f"br i1 {self.put(f'icmp slt i64 {begin}, {end}')}, label %{loop}, label %{after}")
-        self.begin(loop)
+    def _if(self, statement: Statement, condition: str) -> None:
+        self.branch(statement, condition, lambda arm: self.body(statement.bodies[arm]))
+
+    def must_stop(self, loop: Statement) -> str:
+        """Whether a fault or Ctrl-C ends the loop after this iteration."""
+        return self.put(f"load i1, ptr {self.faulted()}") if loop.flag == "watchful" else "false"
+
+    def counted(
+        self, loop: Statement, begin: str, end: str, step: str, write: Callable[[], str | None]
+    ) -> None:
+        """A counting loop round what `write` writes. Without a `step`, that gives it."""
+        before, top, latch, after = self.block, self.name("b"), self.name("b"), self.name("b")
+        self.exits[loop.attribute] = after
+        self.names[loop.result] = counter = self.name()
+        self.do(f"br i1 {self.put(f'icmp slt i64 {begin}, {end}')}, label %{top}, label %{after}")
+        self.begin(top)
         self.do(f"{counter} = phi i64 [{begin}, %{before}], [{counter}.next, %{latch}]")
-        self.body(statement.bodies[0])
+        step = write() or step
         self.fall_into(latch)
         self.do(f"{counter}.next = add nsw i64 {counter}, {step}")
-        hint = self._hints(statement)
-        self.do(
-            f"br i1 {self.put(f'icmp slt i64 {counter}.next, {end}')}, label %{loop}, label %{after}{hint}"
-        )
+        is_more = self.put(f"icmp slt i64 {counter}.next, {end}")
+        if (is_stopped := self.must_stop(loop)) != "false":
+            is_more = self.select(is_stopped, u1, "false", is_more)
+        self.do(f"br i1 {is_more}, label %{top}, label %{after}{self._hints(loop)}")
         self.begin(after)
 
+    def _for(self, loop: Statement, begin: str, end: str, step: str) -> None:
+        if loop.lanes:
+            self.is_in_lanes = True
+            lower_in_lanes(self, loop, begin, end)
+            self.is_in_lanes = False
+        else:
+            self.counted(loop, begin, end, step, lambda: self.body(loop.bodies[0]))
+
     def _hints(self, loop: Statement) -> str:
-        hints = ['!"llvm.loop.unroll.disable"'] * (loop.flag == "rolled")
-        if next(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT, None), None):
-            hints.append('!"llvm.loop.vectorize.enable", i1 false')
+        hints = [KEEP_ROLLED] * (loop.flag == "rolled" or bool(loop.lanes))
+        if loop.lanes or next(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT, None), None):
+            hints.append(KEEP_SCALAR)
         elif self.target.arch == "cpu" and _is_latency_bound(loop):
             hints.append(f'!"llvm.loop.interleave.count", i32 {_PARTIAL_SUMS}')
-        return (
-            ", !llvm.loop " + self.module.node(", ".join(["{self}", *map(self.module.node, hints)]))
-            if hints
-            else ""
-        )
+        return self.module.loop_hints(*hints)
 
     def _while(self, statement: Statement) -> None:
         loop, after = self.name("b"), self.name("b")
         self.exits[statement.attribute] = after
         self.fall_into(loop)
         self.body(statement.bodies[0])
-        has_faulted = self.put(f"load i1, ptr {self.faulted()}") if statement.flag == "watchful" else "false"
-        self.do(f"br i1 {has_faulted}, label %{after}, label %{loop}")
+        self.do(f"br i1 {self.must_stop(statement)}, label %{after}, label %{loop}")
         self.begin(after)
 
     def _block(self, statement: Statement) -> None:
@@ -225,20 +254,17 @@ class Lowering(Text):
     def _fence(self, statement: Statement) -> None:
         self.do(f"fence {self.target.scope} acq_rel")
 
-    def _check(self, statement: Statement, ok: str, *values: str) -> None:
-        (kind, subject), failed, after = statement.attribute, self.name("b"), self.name("b")
+    def fault_unless(self, ok: str, check: Statement, values: Callable[[], Sequence[str]]) -> None:
+        (kind, subject), failed, after = check.attribute, self.name("b"), self.name("b")
         self.do(f"br i1 {ok}, label %{after}, label %{failed}{self.module.likely()}")
         self.begin(failed)
-        self.routine(
-            faults.record,
-            None,
-            self.word(CONTEXT),
-            str(faults.KINDS.index(kind)),
-            self.site(subject),
-            *values,
-        )
+        number = str(faults.KINDS.index(kind))
+        self.routine(faults.record, None, self.word(CONTEXT), number, self.site(subject), *values())
         self.do(f"store i1 true, ptr {self.faulted()}")
         self.fall_into(after)
+
+    def _check(self, statement: Statement, ok: str, *values: str) -> None:
+        self.fault_unless(ok, statement, lambda: values)
 
     def _call(self, statement: Statement, *arguments: str) -> str:
         return self.routine(*statement.attribute, *arguments)

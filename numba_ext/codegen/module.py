@@ -13,6 +13,9 @@ from sparsefield.numba_ext.ir.statements import Value, constant
 _FLOATS = {16: "half", 32: "float", 64: "double"}
 
 
+KEEP_ROLLED, KEEP_SCALAR = '!"llvm.loop.unroll.disable"', '!"llvm.loop.vectorize.enable", i1 false'
+
+
 def type_of(dtype: DataType, width: int = 0) -> str:
     """With a `width`, a vector of that many."""
     scalar = _FLOATS[dtype.bits] if dtype.is_float else f"i{dtype.bits}"
@@ -61,6 +64,9 @@ class Module:
 
     def likely(self) -> str:
         return ", !prof " + self.node('!"branch_weights", i32 2000, i32 1')
+
+    def loop_hints(self, *hints: str) -> str:
+        return ", !llvm.loop " + self.node(", ".join(["{self}", *map(self.node, hints)])) if hints else ""
 
     def __str__(self) -> str:
         return "\n".join([*self.declarations.values(), *self.functions, *self.metadata, ""])

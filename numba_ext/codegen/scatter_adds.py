@@ -6,10 +6,13 @@ control flow does. The adds to a window then share a lookup and a branch, and be
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
+from sparsefield.dtypes import DataType
 from sparsefield.numba_ext.codegen import memory, scalars
-from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.statements import Statement, Value
 from sparsefield.routines import scatter_tables
 
 
@@ -39,6 +42,19 @@ class PrivateAdds:
         at = statement.attribute.at % scatter_tables.WINDOW
         return f"ptr {self.text.put(f'getelementptr i8, ptr {memory.pointer(self.text, base)}, i64 {at}')}"
 
+    def _add_plainly(self, run: list[tuple[Statement, str]], dtype: DataType) -> None:
+        text, place = self.text, self._place(self.window, run[0][0])
+        kind, values = type_of(dtype, len(run)), "poison"
+        for position, (_, value) in enumerate(run):
+            values = text.put(f"insertelement {kind} {values}, {type_of(dtype)} {value}, i32 {position}")
+        # No load in the loop reads these cells, so one tag serves them all.
+        where = f"{place}, align {dtype.size}{text.module.alias_tag('private sums')}"
+        with text.widened(len(run)):
+            total = scalars.arithmetic(
+                text, "add", dtype, [text.put(f"load {kind}, {where}"), values], "contract"
+            )
+        text.do(f"store {kind} {total}, {where}")
+
     def emit(self) -> None:
         """Add what is held: plainly where the thread has a window, else atomically."""
         if not self.held:
@@ -49,14 +65,30 @@ class PrivateAdds:
         is_found = text.put(f"icmp ne i64 {self.window}, 0")
         text.do(f"br i1 {is_found}, label %{plainly}, label %{atomically}{text.module.likely()}")
         text.begin(plainly)
-        for statement, value in held:
-            place, tag = self._place(self.window, statement), text.module.alias_tag(statement.attribute.space)
-            total = scalars.arithmetic(
-                text, "add", dtype, [memory.read(text, dtype, place, tag), value], "contract"
-            )
-            memory.write(text, dtype, place, total, tag)
+        start = 0
+        for run in added_together([statement for statement, _ in held]):
+            self._add_plainly(held[start : start + len(run)], dtype)
+            start += len(run)
         text.do(f"br label %{after}")
         text.begin(atomically)
         for statement, value in held:
             memory.update(text, "add", dtype, self._place(self.address, statement), value)
         text.fall_into(after)
+
+
+def added_together(statements: list[Statement]) -> Iterator[list[Value]]:
+    """The values that consecutive private adds send to neighbouring scalars, 16 bytes at a time."""
+    run: list[Statement] = []
+    for add in statements:
+        if add.code == "atomic" and add.attribute.method == "private":
+            if run and not _continues(run, add):
+                yield [statement.args[-1] for statement in run]
+                run = []
+            run.append(add)
+    yield [statement.args[-1] for statement in run]
+
+
+def _continues(run: list[Statement], add: Statement) -> bool:
+    first, dtype = run[0], add.args[-1].dtype
+    is_alike = first.args[:3] == add.args[:3] and first.args[-1].dtype is dtype
+    return is_alike and add.attribute.at - first.attribute.at == len(run) * dtype.size < 16

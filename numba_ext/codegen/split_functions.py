@@ -108,8 +108,8 @@ def _runs(nests: list[list[Statement]]) -> Iterator[tuple[bool, int, int]]:
 
 def lower_in_parts(text: Lowering, statements: list[Statement]) -> None:
     nests = [list(walk([statement])) for statement in statements]
-    if sum(map(len, nests)) <= WHOLE_LIMIT:
-        return Lowering.body(text, statements)
+    if sum(map(len, nests)) <= WHOLE_LIMIT or text.is_in_lanes:
+        return text.statements(statements)
     last_use = {arg: position for position, nest in enumerate(nests) for s in nest for arg in s.args}
     for is_part, start, end in _runs(nests):
         run = statements[start:end]
@@ -119,4 +119,4 @@ def lower_in_parts(text: Lowering, statements: list[Statement]) -> None:
             ]
             _Part(text).call_from_caller(run, results)
         else:
-            Lowering.body(text, run)
+            text.statements(run)

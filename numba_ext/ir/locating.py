@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.numba_ext.ir.statements import TRUE, Access, Structure, Value, Writer, constant
 from sparsefield.routines.level import Level
+from sparsefield.routines.offsets import MARGIN
 
 # An index `v + c` with a constant up to this size is computed without wrapping. It differs from the
 # wrapped index only where both are far outside an axis that stays this far within 32 bits.
@@ -40,6 +41,12 @@ class _Term:
 
 def _plain(term: Any) -> Value:
     return term.value if isinstance(term, _Term) else constant(term)
+
+
+def _surroundings(holder: Level) -> dict[str, Any]:
+    if holder.is_root:
+        return {"extent": holder.layout.size, "margin": MARGIN}
+    return {"extent": holder.cell_size, "margin": holder.cell_size} if holder.kind.has_blocks else {}
 
 
 class TreeCell(NamedTuple):
@@ -191,7 +198,7 @@ class Locator(Writer):
                 0,
                 node.subject,
                 node.is_checked,
-            )
+            )._replace(**_surroundings(node.level.holder))
         return self._touch_memory(
             code, dtype, [block, offset, guard, *cell.at], access, cell.is_sole, place, at, operator, value
         )

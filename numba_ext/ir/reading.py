@@ -140,6 +140,8 @@ class Reader(Locator):
 
     def _declare(self, dtype: Any, args: list[Value], entry: tuple[int, int]) -> None:
         variable = entry[0]
+        if variable in self.usage.indexed:
+            self.emit("fresh", None, attribute=("variable", variable))
         for position, value in enumerate(args):
             self.declared[variable, position] = value
             if variable in self.usage.indexed or not self.usage.is_fixed(variable, position):
@@ -237,4 +239,4 @@ Reader.methods = {code: getattr(Reader, "_" + code) for code in _CODES.split()}
 def read_program(program: Program) -> Region:
     reader = Reader(program)
     body = reader.read(program.prologue.operations + program.top.operations)
-    return Region(body, program.on_device, frame_words=reader.frame_words)
+    return Region(body, program.on_device, reader.frame_words, program.settings.fast_math)

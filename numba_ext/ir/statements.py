@@ -19,13 +19,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numba.core import ir
 
 from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.routines.level import Level
 from sparsefield.tracing.operations import OPERATIONS, Operation, unknown
+
+if TYPE_CHECKING:
+    from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial
 
 # A sum of values times constants, plus a constant.
 Form = tuple[tuple[tuple["Value", int], ...], int]
@@ -86,7 +89,8 @@ TRUE, FALSE = constant(1, u1), constant(0, u1)
 class Access(NamedTuple):
     """Accesses can overlap only within one `space`. A `group` is operands that share storage.
 
-    One that `is_settled` has lost part of its guard to the condition of a barrier.
+    One that `is_settled` has lost part of its guard to the condition of a barrier. Where they are
+    known, `extent` is the size of the block and `margin` the readable bytes on either side of it.
     """
 
     space: tuple[Any, ...]
@@ -98,6 +102,8 @@ class Access(NamedTuple):
     operator: str = ""
     method: str = ""
     is_settled: bool = False
+    extent: int = 0
+    margin: int = 0
 
 
 class Structure(NamedTuple):
@@ -154,6 +160,11 @@ class Statement(ir.Stmt):
     bodies: tuple[list[Statement], ...] = ()
     flag = ""
     effects: Any = None
+    # On a `for`: what its iterations share, and how it runs in lanes. See `ir.lanes`.
+    independence: Independence | None = None
+    lanes: Lanes | None = None
+    # The reductions that are kept as vectors while this statement runs.
+    partials: tuple[Partial, ...] = ()
     # Lines for `explain` that count only if the statement is still there at the end.
     remarks: tuple[Remark, ...] = ()
 

@@ -18,6 +18,8 @@ from sparsefield.numba_ext.passes.demote import demote_atomics
 from sparsefield.numba_ext.passes.fences import place_fences
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
+from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
+from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lookups import share_lookups
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
@@ -58,10 +60,13 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("hoist", hoist),
     ("scatter", privatise_scatters),
     ("lookups", fold_remainders),
+    ("lanes", remove_dead_code),
+    ("lanes", find_independence),
     (None, finish),
     ("stencil", shape_rows),
     ("version", flatten_branches),
     ("reduce", keep_order_of_sums),
+    ("lanes", assign_lanes),
 ]
 # The tests put `ir.verifier.verify` here.
 AFTER_EACH_PASS: list[Callable[[Region], None]] = []

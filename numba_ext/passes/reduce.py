@@ -20,7 +20,7 @@ def only_accumulates(accesses: list[Statement]) -> bool:
     return is_blind and len({access.attribute.operator for access in accesses}) == 1
 
 
-def _neutral(operator: str, dtype: DataType) -> Value:
+def neutral_element(operator: str, dtype: DataType) -> Value:
     highest, lowest = (float("inf"), -float("inf")) if dtype.is_float else (dtype.max, dtype.min)
     return constant({"mul": 1, "min": highest, "max": lowest, "and": -1}.get(operator, 0), dtype)
 
@@ -28,7 +28,7 @@ def _neutral(operator: str, dtype: DataType) -> Value:
 def _gather(nest: Nest, accesses: list[Statement], is_across_warp: bool) -> None:
     model = accesses[0]
     operator, dtype = model.attribute.operator, model.args[-1].dtype
-    slot, neutral = Slot(dtype), _neutral(operator, dtype)
+    slot, neutral = Slot(dtype), neutral_element(operator, dtype)
     Writer(nest.before, model.site).emit("set", None, neutral, attribute=slot)
     for access in accesses:
         writer = Writer(nest.replacements.setdefault(access, []), access.site)

@@ -41,6 +41,12 @@ def _collapse(outer: Statement) -> bool:
         (factors, shift), position = statement.attribute, statement.args.index(outer.result)
         statement.attribute = factors[:position] + factors[position + 1 :], shift
         del statement.args[position]
+    if outer.independence and inner.independence:
+        outer.independence = inner.independence._replace(
+            apart=outer.independence.apart & inner.independence.apart, keys={}
+        )
+    else:
+        outer.independence = None
     inner.result.high = _length(outer) * width - 1
     outer.args[1], outer.result, outer.bodies = constant(inner.result.high + 1), inner.result, inner.bodies
     return True

@@ -71,7 +71,7 @@ class _Resolver:
 
     def _load(self, load: Statement, writer: Writer) -> None:
         quotient, *blocks = self.rows[load.args[0]]
-        access, halves = load.attribute._replace(identity=None), []
+        access, halves = load.attribute._replace(identity=None, margin=0), []
         for block, end in zip(blocks, (quotient.low, quotient.high), strict=True):
             offset = recomputed(load.args[1], {quotient: constant(end)}, writer.out)
             where = block, offset, load.args[2], *load.index

@@ -1,0 +1,199 @@
+"""Loads and stores in lanes: one vector where the cells are contiguous, and otherwise a row for each lane.
+
+Processors' own gathers and scatters move one scalar at a time, and no faster. A lane that is off reads
+from, and writes to, somewhere harmless.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sparsefield.dtypes import DataType, i32, i64, u1, u8
+from sparsefield.numba_ext.codegen import memory
+from sparsefield.numba_ext.codegen.lanes.rows import to_columns, to_rows
+from sparsefield.numba_ext.codegen.lanes.values import Values
+from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.lanes import displacement, dtype_moved
+from sparsefield.numba_ext.ir.statements import TRUE, Statement
+
+
+def _stored_as(dtype: DataType) -> DataType:
+    return u8 if dtype is u1 else dtype
+
+
+def _pieces(accesses: list[Statement], is_dense: bool) -> Iterator[list[Statement]]:
+    """The accesses in runs of at most 16 bytes. A run that `is_dense` has no gaps."""
+    piece: list[Statement] = []
+    size = dtype_moved(accesses[0]).size
+    for access in sorted(accesses, key=displacement):
+        gap = displacement(access) - displacement(piece[0]) if piece else 0
+        if piece and (size < 4 or gap >= 16 or gap % size or (is_dense and gap != size * len(piece))):
+            yield piece
+            piece = []
+        piece.append(access)
+    yield piece
+
+
+class Accesses(Values):
+    def _allowed(self, access: Statement) -> str:
+        """The lanes whose guard holds, and whose block exists."""
+        block, allowed = access.args[0], self.vector(access.args[2])
+        if block.is_nullable:
+            allowed = self.both(allowed, self.arithmetic("ne", i64, self.vector(block), "zeroinitializer"))
+        return allowed
+
+    def _step(self, pointer: str, offset: object) -> str:
+        return self.put(f"getelementptr i8, ptr {pointer}, i64 {offset}") if offset else pointer
+
+    def _base(self, access: Statement) -> str:
+        block = self.host.use(access.args[0])
+        return block if access.args[0].source.code == "stack" else memory.pointer(self.host, block)
+
+    def _first(self, access: Statement) -> str:
+        """Lane 0's pointer, where the block is uniform and the offset has a stride."""
+        return self._step(self._step(self._base(access), self.host.use(access.args[1])), access.attribute.at)
+
+    def _scratch(self, code: str, size: int) -> str:
+        """Zeros to load from, or bytes to store into."""
+        size, host = 1 << max(size - 1, 63).bit_length(), self.host
+        initial = "zeroinitializer" if code == "load" else ""
+        return host.at_entry((code, size), lambda: host.allocate(f"<{size // 8} x i64>", initial))
+
+    def _pointers(self, access: Statement, allowed: str, before: int, after: int) -> list[str]:
+        """Each lane's pointer for this access, good for so many bytes round it."""
+        (block, offset), about, lanes = access.args[:2], access.attribute, self.lanes
+        is_fixed = access.code == "load" and not lanes.differs(block) and not block.is_nullable
+        stride, active = lanes.strides.get(offset, 0), self.both(self.mask, allowed)
+        if is_fixed and stride and abs(stride) * self.width + before + after <= about.margin:
+            first = self._first(access)
+            if allowed != self.everywhere:
+                inside = self._step(self._base(access), about.extent // 2)
+                first = self.put(f"select i1 {self.any(active)}, ptr {first}, ptr {inside}")
+            return [self._step(first, lane * stride) for lane in range(self.width)]
+        if is_fixed and 0 < about.extent <= i32.max // 2 and before + after + about.at <= about.margin:
+            base, dtype = self._step(self._base(access), about.at), i32
+            offsets = self.select(active, i32, self.vector(offset, i32), "zeroinitializer")
+        else:
+            spare = self._step(self._scratch(access.code, before + after), before - about.at)
+            if lanes.differs(block):
+                blocks = self.vector(block)
+            else:
+                blocks = self.splat(self.put(f"ptrtoint ptr {self._base(access)} to i64"), i64)
+            addresses, base, dtype = self.arithmetic("add", i64, blocks, self.vector(offset)), "", i64
+            offsets = self.select(
+                active, i64, addresses, self.splat(self.put(f"ptrtoint ptr {spare} to i64"), i64)
+            )
+        numbers = [
+            self.put(f"extractelement {self.kind(dtype)} {offsets}, i32 {k}") for k in range(self.width)
+        ]
+        if base:
+            return [self._step(base, self.put(f"zext i32 {number} to i64")) for number in numbers]
+        return [self._step(memory.pointer(self.host, number), about.at) for number in numbers]
+
+    def _loaded(self, load: Statement, name: str, dtype: DataType, allowed: str) -> None:
+        wanted = _stored_as(load.result.dtype)
+        if dtype is not wanted:
+            name = self.put(f"bitcast {self.kind(dtype)} {name} to {self.kind(wanted)}")
+        name = self.select(allowed, wanted, name, "zeroinitializer")
+        self.define(load.result, self.convert(name, wanted, load.result.dtype))
+
+    def _to_store(self, store: Statement, dtype: DataType) -> str:
+        value = store.args[-1]
+        name, own = self.vector(value, _stored_as(value.dtype)), _stored_as(value.dtype)
+        return name if own is dtype else self.put(f"bitcast {self.kind(own)} {name} to {self.kind(dtype)}")
+
+    def _masked(self, name: str, dtype: DataType, place: str, mask: str, value: str) -> str:
+        kind, suffix = self.kind(dtype), f"v{self.width}{'f' if dtype.is_float else 'i'}{dtype.bits}.p0"
+        common = ("ptr", place), ("i32", str(dtype.size)), (self.truths, mask)
+        if name == "load":
+            return self.host.call(f"llvm.masked.load.{suffix}", kind, *common, (kind, value))
+        return self.host.call(f"llvm.masked.store.{suffix}", "void", (kind, value), *common)
+
+    def load(self, load: Statement) -> None:
+        """Of contiguous cells, or of one cell under a guard that varies."""
+        host, about, allowed = self.host, load.attribute, self._allowed(load)
+        dtype, active, first = _stored_as(load.result.dtype), self.both(self.mask, allowed), self._first(load)
+        kind, tag = self.kind(dtype), host.module.alias_tag(about.space)
+        if not self.lanes.differs(load.args[1]):
+            scalar = host.guarded(
+                self.any(active), type_of(dtype), lambda: memory.read(host, dtype, f"ptr {first}", tag)
+            )
+            name = self.splat(scalar, dtype)
+        elif allowed == self.everywhere and (
+            active == allowed or about.space in self.lanes.private or about.margin >= self.width * dtype.size
+        ):
+            name = self.put(f"load {kind}, ptr {first}, align {dtype.size}{tag}")
+        else:
+            name, allowed = self._masked("load", dtype, first, active, "zeroinitializer"), self.everywhere
+        self._loaded(load, name, dtype, allowed)
+
+    def store(self, store: Statement) -> None:
+        """To contiguous cells. A masked store is slow on some processors, so a full one avoids it."""
+        host, dtype, first = self.host, _stored_as(store.args[-1].dtype), self._first(store)
+        active, value = self.both(self.mask, self._allowed(store)), self._to_store(store, dtype)
+        kind, place = (
+            self.kind(dtype),
+            f"ptr {first}, align {dtype.size}{host.module.alias_tag(store.attribute.space)}",
+        )
+        if store.attribute.space in self.lanes.private and store.args[2] is TRUE:
+            value = self.select(active, dtype, value, self.put(f"load {kind}, {place}"))
+            return host.do(f"store {kind} {value}, {place}")
+        full, partial, after = (host.name("b") for _ in range(3))
+        host.do(f"br i1 {self.all(active)}, label %{full}, label %{partial}")
+        host.begin(full)
+        host.do(f"store {kind} {value}, {place}")
+        host.do(f"br label %{after}")
+        host.begin(partial)
+        self._masked("store", dtype, first, active, value)
+        host.fall_into(after)
+
+    def _load_piece(self, piece: list[Statement], pointers: list[str], allowed: str) -> None:
+        dtype = _stored_as(piece[0].result.dtype)
+        positions = [(displacement(load) - displacement(piece[0])) // dtype.size for load in piece]
+        if positions[-1] == 0:
+            columns = ["poison"]
+            for lane, pointer in enumerate(pointers):
+                scalar = memory.read(
+                    self.host, dtype, f"ptr {pointer}", self.host.module.alias_tag(piece[0].attribute.space)
+                )
+                columns[0] = self.put(
+                    f"insertelement {self.kind(dtype)} {columns[0]}, {type_of(dtype)} {scalar}, i32 {lane}"
+                )
+        else:
+            whole = 16 // dtype.size
+            length = whole if piece[0].attribute.margin >= 16 else positions[-1] + 1
+            kind = type_of(dtype, length)
+            rows = [self.put(f"load {kind}, ptr {pointer}, align {dtype.size}") for pointer in pointers]
+            if length < whole:
+                rows = [self.shuffle(kind, row, "poison", range(whole)) for row in rows]
+            columns = to_columns(self, dtype, rows)
+        for load, position in zip(piece, positions, strict=True):
+            self._loaded(load, columns[position], dtype, allowed)
+
+    def _store_piece(self, piece: list[Statement], pointers: list[str]) -> None:
+        dtype = _stored_as(piece[0].args[-1].dtype)
+        columns = [self._to_store(store, dtype) for store in piece]
+        if len(piece) == 1:
+            kind = type_of(dtype)
+            rows = [
+                self.put(f"extractelement {self.kind(dtype)} {columns[0]}, i32 {k}")
+                for k in range(self.width)
+            ]
+        else:
+            kind, rows = type_of(dtype, len(piece)), to_rows(self, dtype, columns)
+        for row, pointer in zip(rows, pointers, strict=True):
+            self.host.do(f"store {kind} {row}, ptr {pointer}, align {dtype.size}")
+
+    def move_rows(self, accesses: list[Statement]) -> None:
+        """The first of these accesses is the one whose operands are at hand."""
+        model, allowed = accesses[0], self._allowed(accesses[0])
+        gaps = [displacement(access) - displacement(model) for access in accesses]
+        origins = self._pointers(model, allowed, -min(gaps), max(gaps) + 16)
+        for piece in _pieces(accesses, is_dense=model.code == "store"):
+            pointers = [
+                self._step(origin, displacement(piece[0]) - displacement(model)) for origin in origins
+            ]
+            if model.code == "load":
+                self._load_piece(piece, pointers, allowed)
+            else:
+                self._store_piece(piece, pointers)

@@ -1,0 +1,181 @@
+"""Running statements as the host's scalar code, for each lane that is on, in order.
+
+Their operands, results and variables pass through small arrays on the stack.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from sparsefield.dtypes import DataType, i32, u1
+from sparsefield.numba_ext.codegen import memory, scalars
+from sparsefield.numba_ext.codegen.lanes.accesses import Accesses
+from sparsefield.numba_ext.codegen.lanes.rows import to_rows
+from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
+from sparsefield.numba_ext.codegen.scatter_adds import added_together
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes, is_narrow
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
+
+if TYPE_CHECKING:
+    from sparsefield.numba_ext.codegen.lowering import Lowering
+
+
+def _in_array(dtype: DataType) -> DataType:
+    """A vector of truth values is packed into bits, so a lane of one has no address."""
+    return i32 if dtype is u1 else dtype
+
+
+class Batches(Accesses):
+    def __init__(self, host: Lowering, lanes: Lanes, loop: Statement) -> None:
+        super().__init__(host, lanes)
+        self.users: dict[Value, list[Statement]] = defaultdict(list)
+        if any(isinstance(step, Batch) for steps in lanes.steps.values() for step in steps):
+            for statement in walk(loop.bodies[0]):
+                for arg in statement.args:
+                    self.users[arg].append(statement)
+
+    def variable(self, key: Slot | int, dtype: DataType) -> str:
+        """Where a slot's vector is kept, or the lanes that have left a label."""
+        return vector_variable(self.host, key, dtype, self.width)
+
+    def read(self, key: Slot | int, dtype: DataType) -> str:
+        return self.put(f"load {self.kind(dtype)}, ptr {self.variable(key, dtype)}, align 8")
+
+    def write(self, key: Slot | int, dtype: DataType, name: str) -> None:
+        self.host.do(f"store {self.kind(dtype)} {name}, ptr {self.variable(key, dtype)}, align 8")
+
+    def leave(self, label: int, mask: str) -> None:
+        self.write(label, u1, self.arithmetic("or", u1, self.read(label, u1), mask))
+
+    def _spill(self, name: str, dtype: DataType) -> str:
+        held = _in_array(dtype)
+        array = self.host.allocate(self.kind(held), alignment=32)
+        name = name if name == "zeroinitializer" else self.convert(name, dtype, held)
+        self.host.do(f"store {self.kind(held)} {name}, ptr {array}, align 32")
+        return array
+
+    def _reload(self, array: str, dtype: DataType) -> str:
+        held = _in_array(dtype)
+        return self.convert(self.put(f"load {self.kind(held)}, ptr {array}, align 32"), held, dtype)
+
+    def _take(self, array: str, dtype: DataType, lane: str) -> str:
+        held = _in_array(dtype)
+        place = self.put(f"getelementptr {type_of(held)}, ptr {array}, i64 {lane}")
+        return scalars.convert(self.host, memory.read(self.host, held, f"ptr {place}"), held, dtype)
+
+    def _give(self, array: str, dtype: DataType, lane: str, name: str) -> None:
+        held = _in_array(dtype)
+        place = self.put(f"getelementptr {type_of(held)}, ptr {array}, i64 {lane}")
+        memory.write(self.host, held, f"ptr {place}", scalars.convert(self.host, name, dtype, held))
+
+    def _spill_rows(self, run: list[Value]) -> str:
+        dtype, kind = run[0].dtype, type_of(run[0].dtype, 16 // run[0].dtype.size)
+        columns = [self.vector(value) for value in run]
+        array = self.host.allocate(f"[{self.width} x {kind}]", alignment=16)
+        for lane, row in enumerate(
+            to_rows(self, dtype, columns + columns[-1:] * (16 // dtype.size - len(run)))
+        ):
+            self.host.do(f"store {kind} {row}, ptr {self._step(array, 16 * lane)}, align 16")
+        return array
+
+    def _operands(self, inner: list[Statement]) -> Callable[[str], dict[Value, str]]:
+        """Put the operands that differ where scalar code can read them. Gives what reads them for a lane."""
+        own = {statement.result for statement in inner}
+        given = dict.fromkeys(
+            arg for s in inner for arg in s.args if arg not in own and self.lanes.differs(arg)
+        )
+        runs = [run for run in added_together(inner) if len(run) > 1 and all(value in given for value in run)]
+        in_rows = [(run, self._spill_rows(run)) for run in runs]
+        for run in runs:
+            given.update(dict.fromkeys(run, True))
+        arrays = {
+            value: (self._spill(self.vector(value, dtype), dtype), dtype)
+            for value, is_in_row in given.items()
+            if value in self.lanes.varying
+            and not is_in_row
+            and (dtype := i32 if is_narrow(value) else value.dtype)
+        }
+
+        def read(lane: str) -> dict[Value, str]:
+            names = {value: self.in_lane(value, lane) for value in given if value in self.lanes.strides}
+            for value, (array, dtype) in arrays.items():
+                names[value] = scalars.convert(self.host, self._take(array, dtype, lane), dtype, value.dtype)
+            for run, array in in_rows:
+                kind = type_of(run[0].dtype, 16 // run[0].dtype.size)
+                row = self.put(
+                    f"load {kind}, ptr {self.put(f'getelementptr {kind}, ptr {array}, i64 {lane}')}"
+                )
+                names |= {
+                    value: self.put(f"extractelement {kind} {row}, i32 {k}") for k, value in enumerate(run)
+                }
+            return names
+
+        return read
+
+    @contextmanager
+    def _each_lane(self) -> Iterator[str]:
+        """Gives the lane's number."""
+        host, first = self.host, self.bits(self.mask)
+        before, (loop, latch, after), rest = host.block, (host.name("b") for _ in range(3)), host.name()
+        host.fall_into(loop)
+        host.do(f"{rest} = phi i32 [{first}, %{before}], [{rest}.next, %{latch}]")
+        yield self.put(f"zext i32 {host.intrinsic('cttz', i32, ('i32', rest), ('i1', 'true'))} to i64")
+        host.fall_into(latch)
+        host.do(f"{rest}.next = and i32 {rest}, {self.put(f'add i32 {rest}, -1')}")
+        is_more = self.put(f"icmp ne i32 {rest}.next, 0")
+        host.do(f"br i1 {is_more}, label %{loop}, label %{after}{host.module.loop_hints(KEEP_ROLLED)}")
+        host.begin(after)
+
+    def batch(self, statements: list[Statement]) -> set[int]:
+        """Gives the labels that some lanes may have left."""
+        host, inner = self.host, list(walk(statements))
+        members, operands = set(inner), self._operands(inner)
+        used = [s.result for s in statements if not members.issuperset(self.users.get(s.result, ()))]
+        results = {value: self._spill("zeroinitializer", value.dtype) for value in used}
+        touched = dict.fromkeys(
+            s.attribute for s in inner if s.code in ("get", "set") and s.attribute in self.lanes.slots
+        )
+        slots = {slot: self._spill(self.read(slot, slot.dtype), slot.dtype) for slot in touched}
+        exits = {label: self._spill("zeroinitializer", u1) for label in sorted(summarise(statements).leaves)}
+        outer = host.exits, host.slots
+        with self._each_lane() as lane:
+            names, done = operands(lane), host.name("b")
+            shadowed = {value: host.names[value] for value in names if value in host.names}
+            host.names.update(names)
+            host.exits = {label: host.name("b") for label in exits}
+            host.slots = {slot: host.allocate(type_of(slot.dtype)) for slot in slots}
+            for slot, array in slots.items():
+                host.do(
+                    f"store {type_of(slot.dtype)} {self._take(array, slot.dtype, lane)}, ptr {host.slots[slot]}"
+                )
+            host.statements(statements)
+            for value, array in results.items():
+                self._give(array, value.dtype, lane, host.use(value))
+            for label, array in exits.items():
+                host.do(f"br label %{done}")
+                host.begin(host.exits[label])
+                self._give(array, u1, lane, "true")
+            host.fall_into(done)
+            for slot, array in slots.items():
+                self._give(
+                    array, slot.dtype, lane, self.put(f"load {type_of(slot.dtype)}, ptr {host.slots[slot]}")
+                )
+        host.exits, host.slots = outer
+        host.names.update(shadowed)
+        for value, array in results.items():
+            self.define(value, self._reload(array, value.dtype))
+        for slot, array in slots.items():
+            self.write(slot, slot.dtype, self._reload(array, slot.dtype))
+        for label, array in exits.items():
+            self.leave(label, self._reload(array, u1))
+        return set(exits)
+
+
+def vector_variable(host: Lowering, key: Slot | int, dtype: DataType, width: int) -> str:
+    return host.at_entry(
+        ("lanes", key, width), lambda: host.allocate(type_of(dtype, width), "zeroinitializer")
+    )

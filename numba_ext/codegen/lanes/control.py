@@ -1,0 +1,260 @@
+"""Control flow in lanes.
+
+`mask` is the lanes that are on, and is never empty except in a flat branch. A lane that leaves a label is
+recorded there and stays off until the label's end. A loop runs until no lane is on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from sparsefield.dtypes import i32, i64, u1, u64
+from sparsefield.numba_ext.codegen import scalars
+from sparsefield.numba_ext.codegen.lanes.batches import Batches, vector_variable
+from sparsefield.numba_ext.codegen.lanes.values import Values
+from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
+from sparsefield.numba_ext.ir.statements import Statement, walk
+from sparsefield.numba_ext.passes.reduce import neutral_element
+from sparsefield.tracing.operations import ACCESSES
+
+if TYPE_CHECKING:
+    from sparsefield.numba_ext.codegen.lowering import Lowering
+
+
+class _Control(Batches):
+    # How many lanes of this round are done with, which `repeated` may lower.
+    advance = ""
+    is_flat = False
+
+    def _stay(self, labels: Iterable[int]) -> None:
+        for label in sorted(labels):
+            self.mask = self.without(self.mask, self.read(label, u1))
+
+    def _unless(self, condition: str, label: str) -> None:
+        onward = self.host.name("b")
+        self.host.do(f"br i1 {condition}, label %{onward}, label %{label}")
+        self.host.begin(onward)
+
+    def body(self, owner: Statement, arm: int, mask: str) -> None:
+        outer, end = (self.mask, self.known), ""
+        self.mask, self.known, steps = mask, self.known.new_child(), self.lanes.steps[owner, arm]
+        for step in steps:
+            if isinstance(step, Rows):
+                self.move_rows(step.accesses)
+                continue
+            left = self.batch(step.statements) if isinstance(step, Batch) else self._statement(step)
+            if left and step is not steps[-1]:
+                self._stay(left)
+                if not self.is_flat:
+                    self._unless(self.any(self.mask), end := end or self.host.name("b"))
+        if end:
+            self.host.fall_into(end)
+        self.mask, self.known = outer
+
+    def _statement(self, statement: Statement) -> set[int]:
+        """Gives the labels that some lanes may have left."""
+        code, lanes = statement.code, self.lanes
+        if statement.bodies:
+            if statement.attribute in lanes.labels:
+                self.write(statement.attribute, u1, "zeroinitializer")
+            getattr(self, "_" + code)(statement)
+            return lanes.labels & statement.effects.leaves  # type: ignore[no-any-return]
+        if code == "leave" and statement in lanes.masked:
+            self.leave(statement.attribute, self.mask)
+            return {statement.attribute}
+        if code in ("get", "set") and statement.attribute in lanes.slots:
+            self._variable(statement)
+        elif code in ("check", "lane", "repeated"):
+            getattr(self, "_" + code)(statement)
+        elif code in ACCESSES and any(map(lanes.differs, statement.args)):
+            self.load(statement) if code == "load" else self.store(statement)
+        elif statement.result in lanes.varying:
+            self.compute(statement)
+        else:
+            self.host.lower(statement)
+        return set()
+
+    def _variable(self, statement: Statement) -> None:
+        slot = statement.attribute
+        if statement.code == "get":
+            return self.define(statement.result, self.read(slot, slot.dtype))
+        name = self.vector(statement.args[0])
+        if statement in self.lanes.masked:
+            name = self.select(self.mask, slot.dtype, name, self.read(slot, slot.dtype))
+        self.write(slot, slot.dtype, name)
+
+    def _lane(self, statement: Statement) -> None:
+        self.host.names[statement.result] = "0"
+
+    def _check(self, check: Statement) -> None:
+        host, failed, known = (
+            self.host,
+            self.bits(self.without(self.mask, self.vector(check.args[0]))),
+            self.known,
+        )
+
+        def values() -> list[str]:
+            self.known = known.new_child()
+            lane = self.put(f"zext i32 {host.intrinsic('cttz', i32, ('i32', failed), ('i1', 'true'))} to i64")
+            return [self.in_lane(value, lane) for value in check.args[1:]]
+
+        host.fault_unless(self.put(f"icmp eq i32 {failed}, 0"), check, values)
+        self.known = known
+
+    def _repeated(self, statement: Statement) -> None:
+        (key,), width, found = statement.args, self.width, "zeroinitializer"
+        dtype = i32 if key.dtype.bits <= 32 else i64
+        keys = self.vector(key, dtype)
+        for gap in range(1, width):
+            # A lane that is off may hold anything. Taking it for a repeat only ends the round early.
+            earlier = self.shuffle(
+                self.kind(dtype), keys, "poison", [(lane - gap) % width for lane in range(width)]
+            )
+            is_later = self.numbers([lane >= gap for lane in range(width)], u1)
+            found = self.arithmetic(
+                "or", u1, found, self.both(self.arithmetic("eq", dtype, keys, earlier), is_later)
+            )
+        marks = self.put(f"or i32 {self.bits(self.both(found, self.mask))}, {1 << width}")
+        count = self.host.intrinsic("cttz", i32, ("i32", marks), ("i1", "true"))
+        self.host.do(f"store i32 {count}, ptr {self.advance}")
+        self.define(
+            statement.result, self.arithmetic("ge", i32, self.numbers(range(width)), self.splat(count, i32))
+        )
+
+    def _if(self, branch: Statement) -> None:
+        host, condition = self.host, branch.args[0]
+        if branch.attribute == "versions" or not self.lanes.differs(condition):
+            if self.lanes.differs(condition):
+                taken = self.put(f"xor i1 {self.any(self.without(self.mask, self.vector(condition)))}, true")
+            else:
+                taken = host.use(condition)
+            return host.branch(branch, taken, lambda arm: self.body(branch, arm, self.mask))
+        was_flat, self.is_flat, holds = self.is_flat, branch in self.lanes.flat, self.vector(condition)
+        for arm, choose in enumerate((self.both, self.without)):
+            if branch.bodies[arm]:
+                mask, after = choose(self.mask, holds), host.name("b")
+                if not self.is_flat:
+                    self._unless(self.any(mask), after)
+                self.body(branch, arm, mask)
+                host.fall_into(after)
+        self.is_flat = was_flat
+
+    def _block(self, block: Statement) -> None:
+        self.host.exits[block.attribute] = after = self.host.name("b")
+        self.body(block, 0, self.mask)
+        self.host.fall_into(after)
+
+    def _repeat(self, loop: Statement, narrow: Callable[[], None], step: Callable[[], None]) -> None:
+        """Run a loop while any lane is on. `narrow` turns off the lanes whose own condition fails."""
+        host, outer, labels = (
+            self.host,
+            (self.mask, self.known),
+            self.lanes.labels & {loop.attribute, *loop.effects.leaves},
+        )
+        top, after, still = host.name("b"), host.name("b"), host.allocate(self.truths)
+        host.exits[loop.attribute] = after
+        host.do(f"store {self.truths} {self.mask}, ptr {still}")
+        host.fall_into(top)
+        self.mask, self.known = self.put(f"load {self.truths}, ptr {still}"), self.known.new_child()
+        narrow()
+        self.body(loop, 0, self.mask)
+        step()
+        self._stay(labels)
+        host.do(f"store {self.truths} {self.mask}, ptr {still}")
+        if labels:
+            self._unless(self.any(self.mask), after)
+        host.do(
+            f"br i1 {host.must_stop(loop)}, label %{after}, label %{top}{host.module.loop_hints(KEEP_ROLLED)}"
+        )
+        host.begin(after)
+        self.mask, self.known = outer
+
+    def _while(self, loop: Statement) -> None:
+        self._repeat(loop, lambda: None, lambda: None)
+
+    def _for(self, loop: Statement) -> None:
+        host, lanes, counter, (begin, end, step) = self.host, self.lanes, loop.result, loop.args
+        if not any(map(lanes.differs, loop.args)) and lanes.labels.isdisjoint(
+            {loop.attribute, *loop.effects.leaves}
+        ):
+            return host.counted(loop, *map(host.use, loop.args), lambda: self.body(loop, 0, self.mask))
+        dtype = i32 if is_narrow(begin) and is_narrow(end) and step.constant == 1 else i64
+        is_vector, limit = counter in lanes.varying, self.vector(end, dtype)
+        kind = self.kind(dtype) if is_vector else "i64"
+        first, stride = (self.vector(x, dtype) if is_vector else host.use(x) for x in (begin, step))
+        place = host.allocate(kind)
+        host.do(f"store {kind} {first}, ptr {place}, align 8")
+
+        def narrow() -> None:
+            current = self.put(f"load {kind}, ptr {place}, align 8")
+            self.define(counter, current, dtype) if is_vector else host.defined(counter, current)
+            self.mask = self.both(self.mask, self.arithmetic("lt", dtype, self.vector(counter, dtype), limit))
+            self._unless(self.any(self.mask), host.exits[loop.attribute])
+
+        def advance() -> None:
+            current = self.put(f"load {kind}, ptr {place}, align 8")
+            host.do(f"store {kind} {self.put(f'add {kind} {current}, {stride}')}, ptr {place}, align 8")
+
+        self._repeat(loop, narrow, advance)
+
+    def run(self, loop: Statement, begin: str, end: str) -> None:
+        host, width, (first, last, _) = self.host, self.width, loop.args
+        is_cut = any(statement.code == "repeated" for statement in walk(loop.bodies[0]))
+        (terms, start), (end_terms, stop) = form_of(first), form_of(last)
+        is_whole = terms == end_terms and (stop - start) % width == 0 and not is_cut
+        self.advance = host.allocate("i32")
+
+        def round_() -> str:
+            mask = self.everywhere
+            if not is_whole:
+                rest = self.put(f"sub i64 {end}, {host.use(loop.result)}")
+                count = self.put(
+                    f"trunc i64 {scalars.arithmetic(host, 'min', u64, [rest, str(width)])} to i32"
+                )
+                mask = self.arithmetic("lt", i32, self.numbers(range(width)), self.splat(count, i32))
+            host.do(f"store i32 {width}, ptr {self.advance}")
+            self.body(loop, 0, mask)
+            done = self.put(f"zext i32 {self.put(f'load i32, ptr {self.advance}')} to i64")
+            return (
+                done
+                if last.high <= i64.max - width or is_whole
+                else scalars.arithmetic(host, "min", u64, [done, rest])
+            )
+
+        host.counted(loop, begin, end, "", round_)
+
+
+def lower_in_lanes(host: Lowering, loop: Statement, begin: str, end: str) -> None:
+    assert loop.lanes is not None
+    _Control(host, loop.lanes, loop).run(loop, begin, end)
+
+
+@contextmanager
+def accumulating(host: Lowering, partials: Sequence[Partial]) -> Iterator[None]:
+    """Start a partial result for each lane, and afterwards fold them into their variables."""
+    for slot, operator, width in partials:
+        with host.widened(width):
+            neutral = host.number(neutral_element(operator, slot.dtype).constant, slot.dtype)
+        place = vector_variable(host, slot, slot.dtype, width)
+        host.do(f"store {type_of(slot.dtype, width)} {neutral}, ptr {place}, align 8")
+    yield
+    for slot, operator, width in partials:
+        dtype, kind = slot.dtype, type_of(slot.dtype, width)
+        total, values = (
+            host.put(f"load {kind}, ptr {vector_variable(host, slot, dtype, width)}, align 8"),
+            Values(host, Lanes(width)),
+        )
+        for level in reversed(range(width.bit_length() - 1)):
+            other = values.shuffle(kind, total, "poison", [lane ^ 1 << level for lane in range(width)])
+            total = values.arithmetic(operator, dtype, total, other)
+        parts = [
+            host.put(f"load {type_of(dtype)}, ptr {host.slot(slot)}"),
+            host.put(f"extractelement {kind} {total}, i32 0"),
+        ]
+        host.do(
+            f"store {type_of(dtype)} {scalars.arithmetic(host, operator, dtype, parts)}, ptr {host.slot(slot)}"
+        )

@@ -1,0 +1,172 @@
+"""The vectors of a loop's values, and its mask.
+
+A uniform value is the host's scalar, and so is lane 0 of one that has a stride. A 64-bit integer may be
+held as 32 bits, and a sum is written only where, and only as wide as, it is needed.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from sparsefield.dtypes import DataType, i32, i64, u1
+from sparsefield.numba_ext.codegen import scalars
+from sparsefield.numba_ext.codegen.lanes.functions import call_math
+from sparsefield.numba_ext.codegen.module import literal, type_of
+from sparsefield.numba_ext.ir.lanes import Lanes, is_narrow
+from sparsefield.numba_ext.ir.statements import Statement, Value, constant
+from sparsefield.tracing.operations import MATH
+
+if TYPE_CHECKING:
+    from sparsefield.numba_ext.codegen.lowering import Lowering
+
+# Operations that give the same in 32 bits wherever their operands and their result fit.
+_NARROWED = frozenset(
+    "add sub mul min max abs and or xor floordiv mod raw_div raw_mod select lt le gt ge eq ne".split()
+)
+
+
+def _narrow_twin(value: Value) -> Value:
+    if value.dtype is not i64:
+        return value
+    twin = Value(i32, constant=value.constant)
+    twin.low, twin.high = value.low, value.high
+    return twin
+
+
+class Values:
+    def __init__(self, host: Lowering, lanes: Lanes) -> None:
+        self.host, self.lanes, self.width, self.put = host, lanes, lanes.width, host.put
+        # Keyed on a value and the type that it is held in. Each open body has a map of its own.
+        self.known: ChainMap[tuple[Value, DataType], str] = ChainMap()
+        self.truths = self.kind(u1)
+        self.mask = self.everywhere = "splat (i1 true)"
+
+    def kind(self, dtype: DataType) -> str:
+        return type_of(dtype, self.width)
+
+    def numbers(self, numbers: Iterable[int], dtype: DataType = i32) -> str:
+        return "<" + ", ".join(f"{type_of(dtype)} {literal(constant(n, dtype))}" for n in numbers) + ">"
+
+    def shuffle(self, kind: str, a: str, b: str, positions: Sequence[int]) -> str:
+        return self.put(
+            f"shufflevector {kind} {a}, {kind} {b}, <{len(positions)} x i32> {self.numbers(positions)}"
+        )
+
+    def splat(self, scalar: str, dtype: DataType) -> str:
+        kind = self.kind(dtype)
+        first = self.put(f"insertelement {kind} poison, {type_of(dtype)} {scalar}, i32 0")
+        return self.put(f"shufflevector {kind} {first}, {kind} poison, {self.kind(i32)} zeroinitializer")
+
+    def convert(self, name: str, source: DataType, target: DataType) -> str:
+        with self.host.widened(self.width):
+            return scalars.convert(self.host, name, source, target)
+
+    def arithmetic(self, code: str, dtype: DataType, *names: str) -> str:
+        with self.host.widened(self.width):
+            return scalars.arithmetic(self.host, code, dtype, list(names))
+
+    def select(self, condition: str, dtype: DataType, a: str, b: str) -> str:
+        if condition == self.everywhere:
+            return a
+        with self.host.widened(self.width):
+            return self.host.select(condition, dtype, a, b)
+
+    def both(self, a: str, b: str) -> str:
+        return a if b == self.everywhere else b if a == self.everywhere else self.arithmetic("and", u1, a, b)
+
+    def without(self, a: str, b: str) -> str:
+        return self.both(a, self.arithmetic("xor", u1, b, self.everywhere))
+
+    def bits(self, mask: str) -> str:
+        """One for each lane, as a 32-bit integer."""
+        return self.put(
+            f"zext i{self.width} {self.put(f'bitcast {self.truths} {mask} to i{self.width}')} to i32"
+        )
+
+    def any(self, mask: str) -> str:
+        return self.put(f"icmp ne i32 {self.bits(mask)}, 0")
+
+    def all(self, mask: str) -> str:
+        return self.put(f"icmp eq i32 {self.bits(mask)}, {(1 << self.width) - 1}")
+
+    def define(self, value: Value, name: str, dtype: DataType | None = None) -> None:
+        self.known[value, dtype or value.dtype] = name
+
+    def vector(self, value: Value, dtype: DataType | None = None) -> str:
+        """A value in every lane, converted to an integer type if one is given."""
+        dtype = dtype or value.dtype
+        if value.constant is not None:
+            return f"splat ({type_of(dtype)} {literal(constant(value.constant, dtype))})"
+        if (value, dtype) not in self.known:
+            self.known[value, dtype] = self._derive(value, dtype)
+        return self.known[value, dtype]
+
+    def _derive(self, value: Value, dtype: DataType) -> str:
+        if value not in self.lanes.varying:
+            vector = self.splat(scalars.convert(self.host, self.host.use(value), value.dtype, dtype), dtype)
+            if stride := self.lanes.strides.get(value):
+                steps = self.numbers([stride * lane for lane in range(self.width)], dtype)
+                return self.arithmetic("add", dtype, vector, steps)
+            return vector
+        if value.source.code == "affine" and dtype in (i32, i64) and (value, i64) not in self.known:
+            return self._sum(value.source, dtype)
+        if value.dtype is i64 and is_narrow(value) and (value, i32) in self.known:
+            return self.convert(self.known[value, i32], i32, dtype)
+        return self.convert(
+            self.known.get((value, value.dtype)) or self._sum(value.source, i64), value.dtype, dtype
+        )
+
+    def _sum(self, statement: Statement, dtype: DataType) -> str:
+        host, (factors, shift) = self.host, statement.attribute
+        if dtype is i64 and is_narrow(statement.result):
+            return self.convert(self.vector(statement.result, i32), i32, i64)
+        terms = list(zip(statement.args, factors, strict=True))
+        vectors = [(self.vector(atom, dtype), k) for atom, k in terms if self.lanes.differs(atom)]
+        fixed = [
+            (scalars.convert(host, host.use(atom), atom.dtype, dtype), k)
+            for atom, k in terms
+            if not self.lanes.differs(atom)
+        ]
+        if fixed:
+            vectors.append((self.splat(scalars.affine(host, dtype, fixed, shift), dtype), 1))
+        with host.widened(self.width):
+            return scalars.affine(host, dtype, vectors, 0 if fixed else shift)
+
+    def in_lane(self, value: Value, lane: str) -> str:
+        """A value in the lane with this 64-bit number."""
+        if value in self.lanes.varying:
+            return self.put(f"extractelement {self.kind(value.dtype)} {self.vector(value)}, i64 {lane}")
+        if stride := self.lanes.strides.get(value):
+            return scalars.affine(self.host, i64, [(self.host.use(value), 1), (lane, stride)], 0)
+        return self.host.use(value)
+
+    def _fits_32_bits(self, statement: Statement) -> bool:
+        if statement.code == "inside":
+            # Truncating an index that is not too far out cannot bring it inside.
+            index, extent = statement.args
+            return is_narrow(extent) and extent.high - (1 << 32) <= index.low and index.high < 1 << 32
+        wide = [value for value in (*statement.args, statement.result) if value.dtype is i64]
+        return statement.code in _NARROWED and bool(wide) and all(map(is_narrow, wide))
+
+    def compute(self, statement: Statement) -> None:
+        """A pure statement whose result varies."""
+        code, args, result = statement.code, statement.args, statement.result
+        if code == "affine":
+            return
+        if code in MATH:
+            given = [
+                self.select(self.mask, arg.dtype, self.vector(arg), self.vector(constant(1, arg.dtype)))
+                for arg in args
+            ]
+            return self.define(result, call_math(self.host, code, result.dtype, self.width, given))
+        if code in ("cast", "index", "bounded") and args[0].dtype is i64 and result.dtype is not u1:
+            source = i32 if is_narrow(args[0]) or is_narrow(result) or result.dtype is i32 else i64
+            target = source if result.dtype is i64 else result.dtype
+            return self.define(result, self.convert(self.vector(args[0], source), source, target), target)
+        if self._fits_32_bits(statement):
+            statement = Statement(code, _narrow_twin(result).dtype, list(map(_narrow_twin, args)), None, 0)
+        names = [self.vector(arg, twin.dtype) for arg, twin in zip(args, statement.args, strict=True)]
+        with self.host.widened(self.width):
+            self.define(result, scalars.pure(self.host, statement, names), statement.result.dtype)

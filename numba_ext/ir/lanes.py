@@ -1,0 +1,90 @@
+"""How a loop runs in vector lanes: what `passes.lanes` decides, and `codegen.lanes` follows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sparsefield.dtypes import DataType, i32, i64
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
+
+
+class Independence(NamedTuple):
+    """Of the spaces that a loop writes: those in which its iterations never meet, those in which they meet
+    only where a loaded `keys` value is equal, and the variables that each iteration declares anew.
+    """
+
+    apart: frozenset[Any]
+    keys: dict[Any, Value]
+    fresh: frozenset[Any]
+
+
+class Partial(NamedTuple):
+    """A variable that is only accumulated into, with one partial result for each lane."""
+
+    slot: Slot
+    operator: str
+    width: int
+
+
+class Batch(NamedTuple):
+    """Statements that run as scalar code, for one lane after the other."""
+
+    statements: list[Statement]
+
+
+class Rows(NamedTuple):
+    """Loads, or stores, of scalars that lie near each other. Each lane's are moved together."""
+
+    accesses: list[Statement]
+
+
+Step = Statement | Batch | Rows
+
+
+@dataclass
+class Lanes:
+    """A value is uniform unless it is `varying`, or in `strides`: how it grows from lane to lane."""
+
+    width: int = 0
+    strides: dict[Value, int] = field(default_factory=dict)
+    varying: set[Value] = field(default_factory=set)
+    # The variables that have a value for each lane, and the operators of those that are reductions.
+    slots: set[Slot] = field(default_factory=set)
+    reductions: dict[Slot, str] = field(default_factory=dict)
+    # The `set`s and `leave`s that only some lanes may reach, and the labels of those `leave`s.
+    masked: set[Statement] = field(default_factory=set)
+    labels: set[int] = field(default_factory=set)
+    # The `if`s whose arms both run without asking whether any lane takes them.
+    flat: set[Statement] = field(default_factory=set)
+    # The variables in memory that have a copy for each lane.
+    private: frozenset[Any] = frozenset()
+    steps: dict[tuple[Statement, int], list[Step]] = field(default_factory=dict)
+
+    def differs(self, value: Value) -> bool:
+        return value in self.varying or value in self.strides
+
+    def is_contiguous(self, access: Statement) -> bool:
+        return (
+            not self.differs(access.args[0]) and self.strides.get(access.args[1]) == dtype_moved(access).size
+        )
+
+
+def dtype_moved(access: Statement) -> DataType:
+    return (access.result if access.code == "load" else access.args[-1]).dtype
+
+
+def displacement(access: Statement) -> int:
+    """The constant part of an access's offset."""
+    return form_of(access.args[1])[1] + int(access.attribute.at)
+
+
+def is_fallback(statement: Statement, arm: int) -> bool:
+    """Whether this body is the checked copy that runs only when a test of bounds fails."""
+    return arm == 1 and statement.attribute == "versions"
+
+
+def is_narrow(value: Value) -> bool:
+    """Whether a 64-bit integer is known to fit in 32 bits, which take half the registers."""
+    return value.dtype is i64 and i32.min <= value.low and value.high <= i32.max

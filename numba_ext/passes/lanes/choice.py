@@ -1,0 +1,209 @@
+"""Run a loop's iterations several at a time, each in a lane of a vector, under a mask.
+
+Sound because the result is that of the serial loop. Each lane does what its iteration would have done, in
+the same order, and whatever one iteration could see of another runs lane by lane (`order`).
+Sums of floats are regrouped only under `fast_math`. A loop that can `break`, or that calls unknown code, is
+left alone, and so is one that LLVM vectorises well by itself. Of nested loops, the one that is estimated to
+gain most is taken.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection
+from typing import Any
+
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.lanes import Lanes, Partial, dtype_moved, is_fallback
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, walk
+from sparsefield.numba_ext.passes.lanes.costs import VectorCost, has_fixed_trips, scalar_cost, trips
+from sparsefield.numba_ext.passes.lanes.order import Order
+from sparsefield.numba_ext.passes.lanes.shapes import Shapes
+from sparsefield.numba_ext.passes.lanes.steps import arrange
+from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
+from sparsefield.tracing.operations import ACCESSES, LOOPS, MATH, PURE, Widening
+
+# Lanes are used where they are estimated to be this many times faster,
+GAIN = 1.3
+# and where a launch does enough work, in instructions, to repay compiling them.
+LEAST_WORK = 20_000
+_PUT_OFF = -2
+_MOST = 1 << 20
+# A reduction stays a vector only through loops that are too short to be cut into several functions.
+_HOME_LIMIT = 1500
+_LLVM_HANDLES = PURE - MATH | {"get", "set", "load", "store"}
+
+
+def _widths(vector_bits: int) -> list[int]:
+    return [width for width in (4, 8, 16) if width * 32 <= max(vector_bits, 256)]
+
+
+def _obstacle(loop: Statement, inner: list[Statement]) -> str:
+    if loop.effects.is_opaque:
+        return "it calls code that may read or write anything"
+    if loop.independence is None:
+        return "its body is too long"
+    if loop.effects.leaves or any(s.code == "leave" and s.attribute == loop.attribute for s in inner):
+        return "it can end early"
+    if loop.effects.fenced or any(s.operation.widening is Widening.NEVER for s in inner):
+        return "it holds a lock, a flag, a return or a struct-for"
+    if loop.args[2].constant != 1 or any(s.result and s.result.dtype.name == "f16" for s in inner):
+        return "it has no vector form"
+    return ""
+
+
+def _is_left_to_llvm(inner: list[Statement], lanes: Lanes, loop: Statement) -> bool:
+    """Straight code on contiguous cells, for which LLVM writes unmasked and interleaved vectors."""
+    steps = lanes.steps[loop, 0]
+    if not all(isinstance(step, Statement) and step.code in _LLVM_HANDLES for step in steps):
+        return False
+    is_short = trips(loop) < 16 and not has_fixed_trips(loop)
+    return not is_short and len(inner) < 600 and all(s.args[2] is TRUE for s in inner if s.code in ACCESSES)
+
+
+class _Chooser:
+    def __init__(self, region: Region) -> None:
+        self.region, self.variables = region, Variables(region.body)
+        self.costs: dict[Statement, float] = {}
+        self.widths: dict[Statement, int] = {}
+        self.reasons: dict[Statement, str] = {}
+
+    def _reductions(self, inner: list[Statement], slots: Collection[Slot]) -> dict[Slot, str]:
+        loose = {s.args[0].source.attribute for s in inner if s.attribute == "any order" and s.args[0].source}
+        return {
+            slot: operator
+            for slot, operator in accumulations(inner, slots).items()
+            if self.region.fast_math or not slot.dtype.is_float or slot in loose
+        }
+
+    def _plan(self, loop: Statement, enclosing: list[Statement]) -> tuple[Lanes, Order]:
+        assert loop.independence is not None
+        shared = self.variables.shared(loop, enclosing)
+        reductions = self._reductions(list(walk(loop.bodies[0])), shared) if shared else {}
+        lanes, carried = (
+            Lanes(reductions=reductions, private=loop.independence.fresh),
+            shared - set(reductions),
+        )
+        order = Order(loop, shared, carried, self.region.fast_math)
+        arrange(loop, lanes, Shapes(loop, lanes, order, carried, self.variables).scalar, set(order.stretch))
+        return lanes, order
+
+    def _consider(self, loop: Statement, enclosing: list[Statement], scalar: float) -> float:
+        """The cost of the loop at its best."""
+        inner, count = list(walk(loop.bodies[0])), trips(loop)
+        if obstacle := _obstacle(loop, inner):
+            self.reasons[loop] = obstacle
+            return scalar
+        lanes, order = self._plan(loop, enclosing)
+        options = {}
+        for width in _widths(self.region.vector_bits):
+            rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
+            each = VectorCost(lanes, width, self.region.vector_bits).body(loop, 0) + 4 + 12 * bool(order.key)
+            options[width] = rounds * each + 4 * len(lanes.reductions) + 10
+        width = min(options, key=options.__getitem__)
+        if _is_left_to_llvm(inner, lanes, loop):
+            self.reasons[loop] = "LLVM's own vectoriser is given it"
+            return min(scalar, options[width] * 0.7)
+        if options[width] * GAIN > scalar:
+            self.reasons[loop] = order.reason or "they would gain too little"
+            return scalar
+        self.widths[loop] = width
+        return options[width]
+
+    def weigh(self, body: list[Statement], enclosing: list[Statement], repeats: float) -> None:
+        """Innermost loops first, so that an outer loop competes with the best that they can do."""
+        for statement in body:
+            is_loop = statement.code in LOOPS
+            times = repeats * (_most_trips(statement) if is_loop else 1)
+            for arm, inner in enumerate(statement.bodies):
+                if not is_fallback(statement, arm):
+                    self.weigh(inner, [*enclosing, statement] if is_loop else enclosing, times)
+            if statement.code == "for":
+                cost = scalar_cost([statement], self.costs)
+                if cost / max(trips(statement), 1) * times < LEAST_WORK:
+                    self.reasons[statement] = "it does too little work"
+                else:
+                    cost = self._consider(statement, enclosing, cost)
+                self.costs[statement] = cost
+
+    def _home(self, slot: Slot, operator: str, loop: Statement, enclosing: list[Statement]) -> Statement:
+        """The outermost loop through which a reduction can stay a vector."""
+        for outer in enclosing:
+            inner = list(itertools.islice(walk([outer]), _HOME_LIMIT))
+            if len(inner) < _HOME_LIMIT and not outer.effects.leaves:
+                if self._reductions(inner, [slot]) == {slot: operator}:
+                    return outer
+        return loop
+
+    def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
+        width, (lanes, order) = self.widths[loop], self._plan(loop, enclosing)
+        if lanes.private or order.key:
+            _copy_for_each_lane(loop, lanes.private, width)
+            if order.key:
+                _put_off_repeats(loop, order.key)
+            summarise([loop])
+            lanes, order = self._plan(loop, enclosing)
+        model = VectorCost(lanes, width, self.region.vector_bits)
+        model.body(loop, 0)
+        lanes.width, lanes.flat, loop.lanes = width, model.flat, lanes
+        for slot, operator in lanes.reductions.items():
+            home = self._home(slot, operator, loop, enclosing)
+            home.partials = tuple(dict.fromkeys([*home.partials, Partial(slot, operator, width)]))
+        self.region.note(loop, f"loop runs in {width} vector lanes")
+        if order.stretch:
+            self.region.note(order.stretch[0], f"runs lane by lane from here: {order.reason}")
+
+    def commit(self, body: list[Statement], enclosing: list[Statement]) -> None:
+        for statement in body:
+            if statement in self.widths:
+                self._commit(statement, enclosing)
+                continue
+            for inner in statement.bodies:
+                self.commit(inner, [*enclosing, statement] if statement.code in LOOPS else enclosing)
+            if statement in self.reasons:
+                parts = [s for s in walk(statement.bodies[0]) if s.code == "for" and s.site == statement.site]
+                if not parts:
+                    self.region.note(statement, f"loop gets no lanes: {self.reasons[statement]}")
+
+
+def _most_trips(loop: Statement) -> float:
+    return _MOST if loop.code == "while" else min(max(loop.args[1].high - loop.args[0].low, 0), _MOST)
+
+
+def _copy_for_each_lane(loop: Statement, spaces: frozenset[Any], width: int) -> None:
+    """Interleave a copy of each of these variables for each lane, so that one entry is one vector."""
+    top = Writer([], loop.site)
+    lane, stacks = top.emit("lane", i64), dict[Any, Value]()
+    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+        writer = Writer([], loop.site)
+        for statement in body:
+            if statement.code in ACCESSES and (space := statement.attribute.space) in spaces:
+                if space not in stacks:
+                    variable, size = statement.args[0].source.attribute
+                    stacks[space] = top.emit("stack", i64, attribute=((variable, width), size * width))
+                factors = width, dtype_moved(statement).size
+                offset = writer.emit("affine", i64, statement.args[1], lane, attribute=(factors, 0))
+                statement.args[:2] = stacks[space], offset
+            writer.out.append(statement)
+        body[:] = writer.out
+    loop.bodies[0][:0] = top.out
+
+
+def _put_off_repeats(loop: Statement, key: Value) -> None:
+    """The first lane whose key an earlier lane has too, and those after it, wait for the next round."""
+    body = next(body for statement in walk([loop]) for body in statement.bodies if key.source in body)
+    writer = Writer([], loop.site)
+    writer.emit("if", None, writer.emit("repeated", u1, key))
+    writer.out[-1].holding([Statement("leave", None, [], _PUT_OFF, loop.site)], [])
+    at = body.index(key.source) + 1
+    body[at:at] = writer.out
+    loop.bodies = ([Statement("block", None, [], _PUT_OFF, loop.site).holding(*loop.bodies)],)
+
+
+def assign_lanes(region: Region) -> None:
+    if region.vector_bits:
+        summarise(region.body)
+        chooser = _Chooser(region)
+        chooser.weigh(region.body, [], 1)
+        chooser.commit(region.body, [])

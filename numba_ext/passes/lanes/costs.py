@@ -1,0 +1,173 @@
+"""Rough costs, in instructions, of a loop as scalar code and in lanes.
+
+A branch that differs between iterations is mispredicted now and then in scalar code, and in lanes runs both
+arms. A loop whose length differs runs as long as its longest lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, Step, displacement, is_narrow
+from sparsefield.numba_ext.ir.statements import Statement, Value, walk
+from sparsefield.numba_ext.passes.arithmetic import combined, wide_form
+from sparsefield.tracing.operations import LOOPS, MATH, PURE
+
+_MISPREDICTION = 30
+# Guesses for the trips of a `while`, of a loop whose bounds are loaded, and of one over a whole extent.
+_WHILE_TRIPS, _LOADED_TRIPS, _MANY_TRIPS = 12, 10, 256
+_DIVERGENCE = 1.4
+_VECTOR_MATH, _SCALAR_MATH = 28, 50
+# Scalar code gets some of its arithmetic packed by LLVM.
+_PACKED = 0.75
+# An arm that costs less than this runs even if no lane takes it.
+_FLAT_LIMIT = 48
+
+
+def _is_loaded(value: Value, depth: int = 4) -> bool:
+    source = value.source
+    if source is None or not depth:
+        return False
+    return source.code in ("load", "length", "get") or (
+        source.code in PURE
+        and source.code != "item"
+        and any(_is_loaded(arg, depth - 1) for arg in source.args)
+    )
+
+
+def trips(loop: Statement) -> float:
+    if loop.code == "while":
+        return _WHILE_TRIPS
+    begin, end, step = loop.args
+    terms, shift = combined([(wide_form(end), 1), (wide_form(begin), -1)])
+    if not terms:
+        return max(shift, 0) / (step.constant or 1)
+    guess = _LOADED_TRIPS if _is_loaded(begin) or _is_loaded(end) else _MANY_TRIPS
+    return max(min(guess, end.high - begin.low), 0)
+
+
+def has_fixed_trips(loop: Statement) -> bool:
+    return form_of(loop.args[0])[0] == form_of(loop.args[1])[0]
+
+
+def _of_scalar(statement: Statement) -> float:
+    code, cost = statement.code, statement.operation.cost
+    if code in MATH:
+        return _SCALAR_MATH
+    if code in ("get", "set", "bounded"):
+        return 0
+    if code == "atomic" and statement.attribute.method == "private":
+        return 4
+    if code in ("lookup", "activate"):
+        return 12 * sum(level.kind.is_holder for level in statement.attribute.level.path)
+    return cost * _PACKED if code in PURE else cost
+
+
+def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> float:
+    """`chosen` has the costs of the loops that are settled already."""
+    total = 0.0
+    for statement in body:
+        if statement in chosen:
+            total += chosen[statement]
+        elif not statement.bodies:
+            total += _of_scalar(statement)
+        elif statement.code in LOOPS:
+            is_fixed = statement.code == "for" and has_fixed_trips(statement)
+            total += trips(statement) * (scalar_cost(statement.bodies[0], chosen) + 1)
+            total += 0 if is_fixed else _MISPREDICTION
+        elif statement.code == "if" and statement.attribute != "versions":
+            arms = [scalar_cost(arm, chosen) for arm in statement.bodies]
+            is_exit = statement.effects.leaves and sum(arms) < 4
+            total += 1 + (0 if is_exit else 0.2 * _MISPREDICTION) + 0.7 * max(arms) + 0.3 * min(arms)
+        else:
+            total += scalar_cost(statement.bodies[0], chosen)
+    return total
+
+
+class VectorCost:
+    """Of one round of all lanes. It also decides which branches are flat."""
+
+    def __init__(self, lanes: Lanes, width: int, vector_bits: int) -> None:
+        self.lanes, self.width, self.vector_bits = lanes, width, vector_bits
+        self.flat: set[Statement] = set()
+
+    def _registers(self, value: Value) -> float:
+        bits = self.width * (32 if is_narrow(value) else max(value.dtype.bits, 32))
+        # The widest registers are split in two on some processors, and slow the clock on others.
+        return -(-bits // self.vector_bits) * (1.5 if min(bits, self.vector_bits) > 256 else 1)
+
+    def _rows(self, accesses: list[Statement]) -> float:
+        first, lanes = accesses[0], self.lanes
+        pieces = len({displacement(access) // 16 for access in accesses})
+        is_regular = (
+            first.code == "load" and first.attribute.margin and lanes.varying.isdisjoint(first.args[:2])
+        )
+        return self.width * (1.5 * pieces + (0 if is_regular else 2)) + len(accesses) * self.width / 4
+
+    def _batch(self, statements: list[Statement]) -> float:
+        own = {statement.result for statement in walk(statements)}
+        inputs = {
+            arg for s in walk(statements) for arg in s.args if arg not in own and self.lanes.differs(arg)
+        }
+        return self.width * (scalar_cost(statements, {}) + 4 + 0.5 * len(inputs)) + 2 * len(inputs) + 20
+
+    def _may_run_empty(self, step: Step) -> bool:
+        if isinstance(step, Batch):
+            return False
+        statement = step.accesses[0] if isinstance(step, Rows) else step
+        if statement.code == "load":
+            return bool(statement.attribute.is_checked and not statement.attribute.is_settled)
+        if statement.code == "if":
+            return statement in self.flat
+        return statement.code in ("get", "set", "leave", "check") or (
+            statement.code in PURE and statement.code != "item"
+        )
+
+    def _branch(self, branch: Statement) -> float:
+        if branch.attribute == "versions":
+            return 2 + self.body(branch, 0)
+        arms = [self.body(branch, arm) for arm in range(2)]
+        if not self.lanes.differs(branch.args[0]):
+            return 1 + 0.7 * max(arms) + 0.3 * min(arms)
+        steps = [step for arm in range(2) for step in self.lanes.steps[branch, arm]]
+        if max(arms) <= _FLAT_LIMIT and all(map(self._may_run_empty, steps)):
+            self.flat.add(branch)
+        return 3 + sum(arms)
+
+    def _statement(self, statement: Statement) -> float:
+        code, lanes = statement.code, self.lanes
+        if code == "if":
+            return self._branch(statement)
+        if code in LOOPS:
+            is_divergent = any(map(lanes.differs, statement.args)) or statement.attribute in lanes.labels
+            rounds = trips(statement) * (_DIVERGENCE if is_divergent else 1)
+            return rounds * (self.body(statement, 0) + 2 + 3 * is_divergent) + _MISPREDICTION * is_divergent
+        if statement.bodies:
+            return self.body(statement, 0)
+        if code == "set":
+            return self._registers(statement.args[0]) * (statement in lanes.masked)
+        if code == "check":
+            return 3
+        if statement.result not in lanes.varying:
+            return 3 if code == "store" else _of_scalar(statement)
+        cost = _VECTOR_MATH if code in MATH else statement.operation.cost * (code != "get")
+        if (
+            code in ("floordiv", "mod", "raw_div", "raw_mod")
+            and (statement.args[1].constant or 0).bit_count() != 1
+        ):
+            cost = 8 if statement.args[1].constant and is_narrow(statement.args[0]) else 4 * self.width
+        elif code == "affine":
+            return 2 * sum(map(lanes.differs, statement.args))
+        return cost * max(map(self._registers, [statement.result, *statement.args[-1:]]))
+
+    def body(self, owner: Statement, arm: int) -> float:
+        total = 0.0
+        for step in self.lanes.steps[owner, arm]:
+            if isinstance(step, Rows):
+                total += self._rows(step.accesses)
+            elif isinstance(step, Batch):
+                total += self._batch(step.statements)
+            else:
+                total += self._statement(step)
+        return total
