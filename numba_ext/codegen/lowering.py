@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -254,17 +254,16 @@ class Lowering(Text):
     def _fence(self, statement: Statement) -> None:
         self.do(f"fence {self.target.scope} acq_rel")
 
-    def fault_unless(self, ok: str, check: Statement, values: Callable[[], Sequence[str]]) -> None:
+    def check(self, check: Statement, ok: str, *values: str) -> None:
         (kind, subject), failed, after = check.attribute, self.name("b"), self.name("b")
         self.do(f"br i1 {ok}, label %{after}, label %{failed}{self.module.likely()}")
         self.begin(failed)
         number = str(faults.KINDS.index(kind))
-        self.routine(faults.record, None, self.word(CONTEXT), number, self.site(subject), *values())
+        self.routine(faults.record, None, self.word(CONTEXT), number, self.site(subject), *values)
         self.do(f"store i1 true, ptr {self.faulted()}")
         self.fall_into(after)
 
-    def _check(self, statement: Statement, ok: str, *values: str) -> None:
-        self.fault_unless(ok, statement, lambda: values)
+    _check = check
 
     def _call(self, statement: Statement, *arguments: str) -> str:
         return self.routine(*statement.attribute, *arguments)

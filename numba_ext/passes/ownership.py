@@ -68,7 +68,7 @@ def never_meet(coordinates: list[Value], accesses: list[Statement], varying: set
 
 def varying_in(loop: Statement) -> set[Value]:
     """The values that may differ between iterations."""
-    varying: set[Value] = set()
+    varying: set[Value] = {loop.result}
     for statement in walk(loop.bodies[0]):
         about = statement.attribute
         is_steady = statement.code in PURE or (

@@ -10,7 +10,13 @@ from __future__ import annotations
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.arithmetic import wide_form
+from sparsefield.numba_ext.passes.trips import is_loaded
 from sparsefield.tracing.operations import PURE
+
+
+def _is_short(loop: Statement) -> bool:
+    """A loop over a few neighbours is better off with a mask."""
+    return any(map(is_loaded, loop.args))
 
 
 def _tests(statement: Statement, comparison: str) -> bool:
@@ -50,7 +56,7 @@ def _skipped(loop: Statement, test: Statement) -> Value | None:
 
 
 def _split(region: Region, loop: Statement) -> list[Statement]:
-    found = _guarded_work(loop.bodies[0]) if loop.args[2].constant == 1 else None
+    found = _guarded_work(loop.bodies[0]) if loop.args[2].constant == 1 and not _is_short(loop) else None
     other = found and _skipped(loop, found[0])
     if not found or not other:
         return [loop]

@@ -123,7 +123,9 @@ class _Test:
     def survey(self, body: list[Statement]) -> None:
         for statement in body:
             code, args = statement.code, statement.args
-            if code == "for" or (code in PURE and not self.positional.isdisjoint(args)):
+            if code == "for" or (
+                code in PURE and not self.positional.isdisjoint(args) and not _is_coincidence(statement)
+            ):
                 self.positional.add(statement.result)
             if code == "if" and args[0] in self.positional:
                 if any(inner.code == "leave" for arm in statement.bodies for inner in arm):
@@ -135,6 +137,13 @@ class _Test:
                 self._guard(args[_GUARDS[code]])
                 for coordinate in args[2:] if code == "activate" else ():
                     self._one_block(coordinate)
+
+
+def _is_coincidence(test: Statement) -> bool:
+    """Whether it is a test like `i != j`, which is not there to keep an index inside its axis."""
+    return test.code in ("eq", "ne") and all(
+        form_of(arg)[0] and not form_of(arg)[1] and arg.source.code != "parameter" for arg in test.args
+    )
 
 
 def _is_bounds_test(value: Value) -> bool:

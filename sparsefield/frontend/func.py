@@ -26,7 +26,7 @@ def func(function: F) -> F:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if state.program is None:
-            return function(*arguments, **keywords)
+            return source.function(*arguments, **keywords)
         from sparsefield.frontend.inlining import inline
 
         return inline(source, arguments, keywords)

@@ -11,6 +11,7 @@ from sparsefield.frontend.statements import Statements
 from sparsefield.frontend.variables import declare, snapshot
 from sparsefield.tracing.program import active
 from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import dtype_of
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType, conform
 
@@ -46,6 +47,8 @@ def _is_receiver(source: Source, name: str, value: Any) -> bool:
 def _argument(value: Any, annotation: Any) -> Any:
     """A vector or matrix annotation checks the shape of a matrix, and leaves its entries' type alone."""
     if isinstance(value, Matrix) and isinstance(annotation, MatrixType):
+        if not annotation.dtype.is_float and dtype_of(value.entries[0]).is_float:
+            active().warn(f"this passes floats for a {annotation}, and a func does not convert them")
         return Matrix.of(conform(value, annotation), annotation.shape)
     return returned(value, annotation)
 

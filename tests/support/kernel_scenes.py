@@ -82,7 +82,14 @@ class Scene:
         self.buffer = rng.integers(-2, 9, 2 * LENGTH, dtype=np.int32)
         self.table = rng.integers(-2, 9, TABLE, dtype=np.int32)
         self.arrays = [*(self.buffer[view] for view in VIEWS[views]), self.table]
-        self.names["s"] = model.Array(world, np.zeros((), np.int32)) if world else sf.field(sf.i32, shape=())
+        for name in ("s", "lock", "guarded"):
+            self.names[name] = (
+                model.Array(world, np.zeros((), np.int32)) if world else sf.field(sf.i32, shape=())
+            )
+        captured = rng.integers(0, 9, LENGTH, dtype=np.int32)
+        self.names["d"] = model.Array(world, captured) if world else sf.ndarray(sf.i32, LENGTH)
+        if not world:
+            self.names["d"].from_numpy(captured)
 
     def _plant(self, number, tree, rng):
         grow = (lambda *given: model.Node(self.world, *given)) if self.world else _real_node
@@ -137,5 +144,6 @@ class Scene:
         return found | {
             "a, b": self.buffer.tolist(),
             "c": self.table.tolist(),
-            "s": int(self.names["s"][None]),
+            "d": [int(self.names["d"][k]) for k in range(LENGTH)],
+            "s": [int(self.names[name][None]) for name in ("s", "lock", "guarded")],
         }

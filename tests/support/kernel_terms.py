@@ -131,6 +131,9 @@ class Terms:
         a = self.value(scope, depth - 1)
         if kind < 0.7:
             return f"({a} {self.pick('++-*^&')} {self.value(scope, depth - 1)})"
+        if kind < 0.73:
+            divisor = f"sf.f32({self.pick([self.name(scope), '6', '40'])} % 64 + 1)"
+            return f"sf.i32(sf.f32({a} % 512 - 200) {self.pick(['/', '/', '//', '%'])} {divisor})"
         if kind < 0.85:
             return f"({a} {self.pick(['+', '*', '//', '%', '>>'])} {self.pick([1, 2, 3, 4, 7])})"
         if kind < 0.9:

@@ -12,6 +12,8 @@ from kernel_terms import ANY, APPEND, PARAMETER_RANGE, READ, Own, Scope, Storage
 
 _SYMBOLS = {"add": "+=", "xor": "^="}
 _DEPTH_LIMIT = 4
+# With a default, `x0` arrives as a template argument.
+_SIGNATURES = "def kernel(a, b, c, p, q):", "def kernel(a, b, c, p, q, x0=x0):"
 
 
 def _indented(lines):
@@ -24,7 +26,7 @@ class KernelWriter(Terms):
         self.trees, self.views, self.funcs = trees, views, []
         self.numbers, self.budget = itertools.count(), 0
         self.storages = [Storage("s", (), ()), Storage("c", TABLE, (0, 0))]
-        self.storages += [Storage(name, (LENGTH,), (0,)) for name in "ab"]
+        self.storages += [Storage(name, (LENGTH,), (0,)) for name in "abd"]
         for number, tree in enumerate(trees):
             self.storages += [
                 Storage(f"{letter}{number}", tree.shape(), tree.offset, number) for letter in "xyv"
@@ -42,7 +44,7 @@ class KernelWriter(Terms):
             body += self._statement(scope) if self.chance(0.4) else []
             body += self.pick([self._parallel, self._parallel, self._for, self._block])(scope)
         body.append(f"return {' + 3 * '.join([*scope.variables, self.load(scope)])}")
-        return "\n".join([*self.funcs, "@sf.jit", "def kernel(a, b, c, p, q):", *_indented(body), ""])
+        return "\n".join([*self.funcs, "@sf.jit", self.pick(_SIGNATURES), *_indented(body), ""])
 
     def _block(self, scope):
         lines = self._statement(scope)
@@ -53,9 +55,11 @@ class KernelWriter(Terms):
     def _statement(self, scope):
         self.budget -= 1
         kinds = {self._write: 10, self._declare: 1.5, self._assign: 3, self._structure: 3, self._small: 0.7}
+        kinds |= {self._indirect: 1.5, self._locked: 0.15 * scope.is_parallel}
         if scope.depth < _DEPTH_LIMIT and self.budget > 0:
             kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
             kinds |= {self._unrolled: 0.5, self._survey: 0.3, self._patch: 1.2 * bool(scope.depth)}
+            kinds[self._square] = 2 * bool(scope.depth)
         kinds[self._structure] += 10 * (APPEND in scope.roles.values())
         kinds[self._jump] = 2 * bool(scope.jumps)
         return self.rng.choices(list(kinds), list(kinds.values()))[0](scope) or self._declare(scope)
@@ -214,7 +218,7 @@ class KernelWriter(Terms):
         return scope.inner(jumps=("break", "continue", *["return"] * ("return" in scope.jumps)))
 
     def _for(self, scope):
-        (header, indices), inner = self._header(scope, 5), self._in_loop(scope)
+        (header, indices), inner = self._header(scope, self.pick([5, 5, 19])), self._in_loop(scope)
         inner.numbers = {**indices, **inner.numbers} if self.chance(0.5) else inner.numbers | indices
         serial = ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
         skip = self.chance(0.15) and f"{list(indices)[-1]} != {self.name(scope)}"
@@ -254,6 +258,45 @@ class KernelWriter(Terms):
         total = scope.variables[-1]
         work = f"{total} += {cell} * {step}" if scope.roles[storage] == READ else f"{cell} += {step}"
         return [*lines, f"for {step} in sf.static(range(9)):", f"    {work}"]
+
+    def _square(self, scope):
+        """The cells round a computed corner along every axis, which may lie in several blocks."""
+        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] == "x"]
+        if not choices:
+            return None
+        storage, lines, corners = self.pick(choices), self._declare(scope, "p"), []
+        total, steps = scope.variables[-1], self.pick([(0, 1, 2), (0, 1, 2), (0, 2, 1, 3)])
+        for start, extent in zip(storage.offset, storage.shape, strict=True):
+            corners.append(self.fresh("g"))
+            lines.append(f"{corners[-1]} = sf.i32({self.coordinate(scope, start, extent - max(steps))})")
+        is_read = scope.roles[storage] == READ or (scope.roles[storage] == ANY and self.chance(0.5))
+        for number, shifts in enumerate(itertools.product(steps, repeat=len(corners)), 1):
+            cell = f"{storage.name}[{', '.join(f'{c} + {s}' for c, s in zip(corners, shifts, strict=True))}]"
+            lines += [f"{total} += {cell} * {number}" if is_read else f"{cell} += {number}"] * self.chance(
+                0.97
+            )
+        return lines
+
+    def _indirect(self, scope):
+        """Update a cell whose index was loaded, so that two iterations may or may not meet."""
+        choices = [
+            s for s, role in scope.roles.items() if role == ANY and len(s.shape) == 1 and s.name[0] in "xabd"
+        ]
+        if not choices or self.is_careful:
+            return None
+        cell, at = self.pick(choices).name, self.fresh("g")
+        return [f"{at} = {self.load(scope)}", f"{cell}[{at}] = {cell}[{at}] * 3 + {self.name(scope)}"]
+
+    def _locked(self, scope):
+        first = self._declare(scope)
+        update = f"guarded[None] = guarded[None] + {scope.variables[-1]}"
+        return [
+            *first,
+            "while sf.atomic_max(lock[None], 1) == 1:",
+            "    pass",
+            update,
+            "sf.atomic_min(lock[None], 0)",
+        ]
 
     def _survey(self, scope):
         """A serial struct-for. Its order is not specified, so it only sums."""

@@ -7,9 +7,11 @@ import linecache
 import random
 import re
 import sys
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
+from forced_lanes import forced_lanes
 from kernel_model import World
 from kernel_scenes import TREES, VIEWS, Scene
 from kernel_terms import PARAMETER_RANGE
@@ -33,6 +35,7 @@ class Case(NamedTuple):
     mode: str
     threads: int
     disabled: list
+    lanes: tuple | None
     calls: list
     source: str
 
@@ -48,7 +51,8 @@ def case_for(seed):
     source = KernelWriter(rng, trees, views, is_careful).source()
     disabled = rng.sample(SWITCHES, rng.randrange(1, 6)) if rng.random() < 0.2 else []
     calls = [(rng.randint(*PARAMETER_RANGE), rng.randint(*PARAMETER_RANGE)), (0, 0), (5, 1)]
-    return Case(seed, trees, views, mode, rng.choice([1, 3]), disabled, rng.sample(calls, 3), source)
+    lanes = (rng.choice([4, 8, 8, 16]), rng.random() < 0.3) if rng.random() < 0.75 else None
+    return Case(seed, trees, views, mode, rng.choice([1, 3]), disabled, lanes, rng.sample(calls, 3), source)
 
 
 def _kernel(source, names, filename):
@@ -111,7 +115,8 @@ def check(seed, init=sf.init):
     try:
         for name in ("off", "on"):
             init(advanced_optimization=name == "on", disabled_passes=case.disabled, **options)
-            runs[name] = compiled(case)
+            with forced_lanes(*case.lanes) if case.lanes and name == "on" else nullcontext():
+                runs[name] = compiled(case)
             _compare(case, runs[name], expected, has_while or has_stages)
         either = [
             (run[0], run[1] and run[1] | model[1], run[2])

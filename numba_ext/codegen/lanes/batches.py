@@ -18,7 +18,7 @@ from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import added_together
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, is_narrow
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Statement, Value, walk
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
@@ -38,15 +38,21 @@ class Batches(Accesses):
                 for arg in statement.args:
                     self.users[arg].append(statement)
 
-    def variable(self, key: Slot | int, dtype: DataType) -> str:
-        """Where a slot's vector is kept, or the lanes that have left a label."""
-        return vector_variable(self.host, key, dtype, self.width)
+    def read(self, key: object, dtype: DataType) -> str:
+        if dtype is u1:
+            return self.released(self._read(key, self.holder))
+        return self._read(key, dtype)
 
-    def read(self, key: Slot | int, dtype: DataType) -> str:
-        return self.put(f"load {self.kind(dtype)}, ptr {self.variable(key, dtype)}, align 8")
+    def _read(self, key: object, dtype: DataType) -> str:
+        return self.put(
+            f"load {self.kind(dtype)}, ptr {vector_variable(self.host, key, dtype, self.width)}, align 8"
+        )
 
-    def write(self, key: Slot | int, dtype: DataType, name: str) -> None:
-        self.host.do(f"store {self.kind(dtype)} {name}, ptr {self.variable(key, dtype)}, align 8")
+    def write(self, key: object, dtype: DataType, name: str) -> None:
+        """`key` is a slot, a label for the lanes that have left it, or a loop for those still in it."""
+        name, dtype = (self.held(name), self.holder) if dtype is u1 else (name, dtype)
+        place = vector_variable(self.host, key, dtype, self.width)
+        self.host.do(f"store {self.kind(dtype)} {name}, ptr {place}, align 8")
 
     def leave(self, label: int, mask: str) -> None:
         self.write(label, u1, self.arithmetic("or", u1, self.read(label, u1), mask))
@@ -149,9 +155,8 @@ class Batches(Accesses):
             host.exits = {label: host.name("b") for label in exits}
             host.slots = {slot: host.allocate(type_of(slot.dtype)) for slot in slots}
             for slot, array in slots.items():
-                host.do(
-                    f"store {type_of(slot.dtype)} {self._take(array, slot.dtype, lane)}, ptr {host.slots[slot]}"
-                )
+                name = self._take(array, slot.dtype, lane)
+                host.do(f"store {type_of(slot.dtype)} {name}, ptr {host.slots[slot]}")
             host.statements(statements)
             for value, array in results.items():
                 self._give(array, value.dtype, lane, host.use(value))
@@ -175,7 +180,7 @@ class Batches(Accesses):
         return set(exits)
 
 
-def vector_variable(host: Lowering, key: Slot | int, dtype: DataType, width: int) -> str:
+def vector_variable(host: Lowering, key: object, dtype: DataType, width: int) -> str:
     return host.at_entry(
         ("lanes", key, width), lambda: host.allocate(type_of(dtype, width), "zeroinitializer")
     )

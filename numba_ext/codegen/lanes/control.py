@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import i32, i64, u1, u64
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
 
 
+# A check commutes with everything but a jump, so several wait to share one branch.
+_CHECKS_TOGETHER = 8
+
+
 class _Control(Batches):
     # How many lanes of this round are done with, which `repeated` may lower.
     advance = ""
@@ -32,7 +37,7 @@ class _Control(Batches):
 
     def _stay(self, labels: Iterable[int]) -> None:
         for label in sorted(labels):
-            self.mask = self.without(self.mask, self.read(label, u1))
+            self.mask = self.pinned(self.without(self.mask, self.read(label, u1)))
 
     def _unless(self, condition: str, label: str) -> None:
         onward = self.host.name("b")
@@ -42,15 +47,27 @@ class _Control(Batches):
     def body(self, owner: Statement, arm: int, mask: str) -> None:
         outer, end = (self.mask, self.known), ""
         self.mask, self.known, steps = mask, self.known.new_child(), self.lanes.steps[owner, arm]
+        checks: list[Statement] = []
         for step in steps:
             if isinstance(step, Rows):
                 self.move_rows(step.accesses)
                 continue
+            if isinstance(step, Statement) and step.code == "check":
+                checks.append(step)
+                continue
+            if (
+                isinstance(step, Batch)
+                or step.bodies
+                or step.code == "leave"
+                or len(checks) > _CHECKS_TOGETHER
+            ):
+                self._check(checks)
             left = self.batch(step.statements) if isinstance(step, Batch) else self._statement(step)
             if left and step is not steps[-1]:
                 self._stay(left)
                 if not self.is_flat:
                     self._unless(self.any(self.mask), end := end or self.host.name("b"))
+        self._check(checks)
         if end:
             self.host.fall_into(end)
         self.mask, self.known = outer
@@ -68,7 +85,7 @@ class _Control(Batches):
             return {statement.attribute}
         if code in ("get", "set") and statement.attribute in lanes.slots:
             self._variable(statement)
-        elif code in ("check", "lane", "repeated"):
+        elif code in ("lane", "repeated"):
             getattr(self, "_" + code)(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
@@ -90,20 +107,28 @@ class _Control(Batches):
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"
 
-    def _check(self, check: Statement) -> None:
-        host, failed, known = (
+    def _check(self, checks: list[Statement]) -> None:
+        if not checks:
+            return
+        host, known, passed = (
             self.host,
-            self.bits(self.without(self.mask, self.vector(check.args[0]))),
             self.known,
+            reduce(self.both, [self.vector(s.args[0]) for s in checks]),
         )
-
-        def values() -> list[str]:
-            self.known = known.new_child()
-            lane = self.put(f"zext i32 {host.intrinsic('cttz', i32, ('i32', failed), ('i1', 'true'))} to i64")
-            return [self.in_lane(value, lane) for value in check.args[1:]]
-
-        host.fault_unless(self.put(f"icmp eq i32 {failed}, 0"), check, values)
+        failed, after = host.name("b"), host.name("b")
+        is_fine = self.put(f"icmp eq i32 {self.bits(self.without(self.mask, passed))}, 0")
+        host.do(f"br i1 {is_fine}, label %{after}, label %{failed}{host.module.likely()}")
+        host.begin(failed)
+        self.known = known.new_child()
+        for check in checks:
+            faulty = self.bits(self.without(self.mask, self.vector(check.args[0])))
+            marks = self.put(f"or i32 {faulty}, {1 << self.width - 1}")
+            lane = self.put(f"zext i32 {host.intrinsic('cttz', i32, ('i32', marks), ('i1', 'true'))} to i64")
+            values = [self.in_lane(value, lane) for value in check.args[1:]]
+            host.check(check, self.put(f"icmp eq i32 {faulty}, 0"), *values)
+        host.fall_into(after)
         self.known = known
+        checks.clear()
 
     def _repeated(self, statement: Statement) -> None:
         (key,), width, found = statement.args, self.width, "zeroinitializer"
@@ -134,13 +159,15 @@ class _Control(Batches):
                 taken = host.use(condition)
             return host.branch(branch, taken, lambda arm: self.body(branch, arm, self.mask))
         was_flat, self.is_flat, holds = self.is_flat, branch in self.lanes.flat, self.vector(condition)
-        for arm, choose in enumerate((self.both, self.without)):
+        masks = [self.pinned(choose(self.mask, holds)) for choose in (self.both, self.without)]
+        for arm in range(2):
             if branch.bodies[arm]:
-                mask, after = choose(self.mask, holds), host.name("b")
+                mask, after = masks[arm], host.name("b")
                 if not self.is_flat:
                     self._unless(self.any(mask), after)
                 self.body(branch, arm, mask)
-                host.fall_into(after)
+                if not self.is_flat:
+                    host.fall_into(after)
         self.is_flat = was_flat
 
     def _block(self, block: Statement) -> None:
@@ -155,16 +182,16 @@ class _Control(Batches):
             (self.mask, self.known),
             self.lanes.labels & {loop.attribute, *loop.effects.leaves},
         )
-        top, after, still = host.name("b"), host.name("b"), host.allocate(self.truths)
+        top, after = host.name("b"), host.name("b")
         host.exits[loop.attribute] = after
-        host.do(f"store {self.truths} {self.mask}, ptr {still}")
+        self.write(loop, u1, self.mask)
         host.fall_into(top)
-        self.mask, self.known = self.put(f"load {self.truths}, ptr {still}"), self.known.new_child()
+        self.mask, self.known = self.read(loop, u1), self.known.new_child()
         narrow()
         self.body(loop, 0, self.mask)
         step()
         self._stay(labels)
-        host.do(f"store {self.truths} {self.mask}, ptr {still}")
+        self.write(loop, u1, self.mask)
         if labels:
             self._unless(self.any(self.mask), after)
         host.do(
@@ -192,7 +219,9 @@ class _Control(Batches):
         def narrow() -> None:
             current = self.put(f"load {kind}, ptr {place}, align 8")
             self.define(counter, current, dtype) if is_vector else host.defined(counter, current)
-            self.mask = self.both(self.mask, self.arithmetic("lt", dtype, self.vector(counter, dtype), limit))
+            self.mask = self.pinned(
+                self.both(self.mask, self.arithmetic("lt", dtype, self.vector(counter, dtype), limit))
+            )
             self._unless(self.any(self.mask), host.exits[loop.attribute])
 
         def advance() -> None:
@@ -215,7 +244,9 @@ class _Control(Batches):
                 count = self.put(
                     f"trunc i64 {scalars.arithmetic(host, 'min', u64, [rest, str(width)])} to i32"
                 )
-                mask = self.arithmetic("lt", i32, self.numbers(range(width)), self.splat(count, i32))
+                mask = self.pinned(
+                    self.arithmetic("lt", i32, self.numbers(range(width)), self.splat(count, i32))
+                )
             host.do(f"store i32 {width}, ptr {self.advance}")
             self.body(loop, 0, mask)
             done = self.put(f"zext i32 {self.put(f'load i32, ptr {self.advance}')} to i64")
@@ -255,6 +286,5 @@ def accumulating(host: Lowering, partials: Sequence[Partial]) -> Iterator[None]:
             host.put(f"load {type_of(dtype)}, ptr {host.slot(slot)}"),
             host.put(f"extractelement {kind} {total}, i32 0"),
         ]
-        host.do(
-            f"store {type_of(dtype)} {scalars.arithmetic(host, operator, dtype, parts)}, ptr {host.slot(slot)}"
-        )
+        total = scalars.arithmetic(host, operator, dtype, parts)
+        host.do(f"store {type_of(dtype)} {total}, ptr {host.slot(slot)}")

@@ -10,7 +10,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from sparsefield.dtypes import DataType, i32, i64, u1
+from sparsefield.dtypes import DataType, f32, i32, i64, u1
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.functions import call_math
 from sparsefield.numba_ext.codegen.module import literal, type_of
@@ -41,7 +41,7 @@ class Values:
         # Keyed on a value and the type that it is held in. Each open body has a map of its own.
         self.known: ChainMap[tuple[Value, DataType], str] = ChainMap()
         self.truths = self.kind(u1)
-        self.mask = self.everywhere = "splat (i1 true)"
+        self.mask = self.everywhere = "splat (i1 -1)"
 
     def kind(self, dtype: DataType) -> str:
         return type_of(dtype, self.width)
@@ -78,6 +78,33 @@ class Values:
 
     def without(self, a: str, b: str) -> str:
         return self.both(a, self.arithmetic("xor", u1, b, self.everywhere))
+
+    def held(self, mask: str) -> str:
+        """A mask as a vector that LLVM cannot see through.
+
+        Where there are no mask registers, it would pack a mask to carry it over a branch and unpack it again.
+        """
+        if self.holder is u1:
+            return mask
+        wide = self.put(f"sext {self.truths} {mask} to {self.kind(i32)}")
+        wide = self.put(f"bitcast {self.kind(i32)} {wide} to {self.kind(f32)}")
+        with self.host.widened(self.width):
+            return self.host.intrinsic("arithmetic.fence", f32, (self.kind(f32), wide))
+
+    @property
+    def holder(self) -> DataType:
+        """The type of the lanes of a `held` mask."""
+        return u1 if self.host.target.vector_bits() > 256 else f32
+
+    def released(self, held: str) -> str:
+        if self.holder is u1:
+            return held
+        return self.arithmetic(
+            "lt", i32, self.put(f"bitcast {self.kind(f32)} {held} to {self.kind(i32)}"), "zeroinitializer"
+        )
+
+    def pinned(self, mask: str) -> str:
+        return mask if mask == self.everywhere else self.released(self.held(mask))
 
     def bits(self, mask: str) -> str:
         """One for each lane, as a 32-bit integer."""

@@ -17,11 +17,12 @@ from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import Lanes, Partial, dtype_moved, is_fallback
 from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, walk
-from sparsefield.numba_ext.passes.lanes.costs import VectorCost, has_fixed_trips, scalar_cost, trips
+from sparsefield.numba_ext.passes.lanes.costs import VectorCost, scalar_cost
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.steps import arrange
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
+from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
 from sparsefield.tracing.operations import ACCESSES, LOOPS, MATH, PURE, Widening
 
 # Lanes are used where they are estimated to be this many times faster,

@@ -8,47 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, Step, displacement, is_narrow
 from sparsefield.numba_ext.ir.statements import Statement, Value, walk
-from sparsefield.numba_ext.passes.arithmetic import combined, wide_form
+from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
 from sparsefield.tracing.operations import LOOPS, MATH, PURE
 
 _MISPREDICTION = 30
-# Guesses for the trips of a `while`, of a loop whose bounds are loaded, and of one over a whole extent.
-_WHILE_TRIPS, _LOADED_TRIPS, _MANY_TRIPS = 12, 10, 256
 _DIVERGENCE = 1.4
 _VECTOR_MATH, _SCALAR_MATH = 28, 50
 # Scalar code gets some of its arithmetic packed by LLVM.
 _PACKED = 0.75
 # An arm that costs less than this runs even if no lane takes it.
 _FLAT_LIMIT = 48
-
-
-def _is_loaded(value: Value, depth: int = 4) -> bool:
-    source = value.source
-    if source is None or not depth:
-        return False
-    return source.code in ("load", "length", "get") or (
-        source.code in PURE
-        and source.code != "item"
-        and any(_is_loaded(arg, depth - 1) for arg in source.args)
-    )
-
-
-def trips(loop: Statement) -> float:
-    if loop.code == "while":
-        return _WHILE_TRIPS
-    begin, end, step = loop.args
-    terms, shift = combined([(wide_form(end), 1), (wide_form(begin), -1)])
-    if not terms:
-        return max(shift, 0) / (step.constant or 1)
-    guess = _LOADED_TRIPS if _is_loaded(begin) or _is_loaded(end) else _MANY_TRIPS
-    return max(min(guess, end.high - begin.low), 0)
-
-
-def has_fixed_trips(loop: Statement) -> bool:
-    return form_of(loop.args[0])[0] == form_of(loop.args[1])[0]
 
 
 def _of_scalar(statement: Statement) -> float:

@@ -25,7 +25,7 @@ def _independence(loop: Statement, inner: list[Statement]) -> Independence:
     fresh = frozenset(statement.attribute for statement in inner if statement.code == "fresh")
     apart, keys = set(), {}
     if loop.effects.writes - fresh:
-        varying = varying_in(loop) | {loop.result}
+        varying = varying_in(loop)
         for space, accesses in accesses_by_space(loop.bodies[0]).items():
             if space in loop.effects.writes and space not in fresh and are_comparable(accesses):
                 if never_meet([loop.result], accesses, varying):

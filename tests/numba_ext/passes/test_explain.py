@@ -109,6 +109,7 @@ _SIGNS = {
     "reduce": "gathered in a register",
     "version": "tested once",
     "scatter": "thread-private",
+    "lanes": "lanes",
 }
 
 

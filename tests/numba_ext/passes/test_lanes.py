@@ -1,0 +1,224 @@
+"""Loops in vector lanes compute what they compute serially, and those that must not get lanes do not."""
+
+import numpy as np
+import pytest
+from forced_lanes import forced_lanes
+from optimised import blocked, dense
+
+import sparsefield as sf
+
+pytestmark = pytest.mark.cpu_only
+WIDTHS = pytest.mark.parametrize("width", [4, 8, 16])
+RNG = np.random.default_rng(0)
+
+
+def agree(function, arrays, init, width=8, **options):
+    """Run with lanes forced and with none. Gives what `explain` says of the first."""
+    results = []
+    for disabled in ([], ["lanes"]):
+        init(disabled_passes=disabled, fast_math=False, **options)
+        kernel, copies = sf.jit(function), [array.copy() for array in arrays]
+        with forced_lanes(width):
+            results.append((kernel(*copies), copies, kernel.explain()))
+    np.testing.assert_equal(results[0][:2], results[1][:2])
+    assert f"runs in {width} vector lanes" in results[0][2] and "lanes" not in results[1][2].partition(": ")[
+        2
+    ].replace("test_lanes", "")
+    return results[0][2]
+
+
+@WIDTHS
+def test_while_break_continue_and_inner_loops(width, init):
+    def collatz(start, out):
+        for i in start:
+            n, steps = start[i], 0
+            if n % 7 == 0:
+                continue
+            while n != 1:
+                if steps > 50:
+                    break
+                n = n // 2 if n % 2 == 0 else 3 * n + 1
+                for k in range(n % 3, n % 5):
+                    if k == 2:
+                        continue
+                    steps += k
+                steps += 1
+            out[i] = steps
+
+    agree(collatz, [np.arange(1, 204, dtype=np.int32), np.zeros(203, np.int32)], init, width)
+
+
+@WIDTHS
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
+def test_gathered_and_scattered_rows(width, dtype, init):
+    def permute(order, a, out):
+        for i in order:
+            if order[i] % 3 != 0:
+                for k in sf.static([0, 1, 2, 3, 4, 6]):
+                    out[i, k] = a[order[i], 6 - k]
+
+    rows = RNG.integers(0, 99, (37, 7)).astype(dtype)
+    agree(permute, [RNG.permutation(37).astype(np.int32), rows, np.zeros_like(rows)], init, width)
+
+
+def test_random_numbers_do_not_depend_on_the_lane(init):
+    def draw(out):
+        for i in out:
+            while sf.random() < 0.7:
+                out[i] += sf.random()
+
+    agree(draw, [np.zeros(101, np.float32)], init)
+
+
+def test_a_local_matrix_indexed_at_run_time_has_a_copy_for_each_lane(init):
+    def tally(picks, out):
+        for i in out:
+            counts = sf.Vector([0, 0, 0, 0])
+            for k in range(picks.shape[1]):
+                counts[picks[i, k]] += k
+            out[i] = counts[0] + 100 * counts[i % 4]
+
+    assert "lane by lane" not in agree(tally, [RNG.integers(0, 4, (29, 6)), np.zeros(29, np.int32)], init)
+
+
+@WIDTHS
+def test_iterations_with_the_same_loaded_index_take_turns(width, init):
+    def update(ids, x):
+        sf.loop_config(serialize=True)
+        for k in ids:
+            x[ids[k]] = x[ids[k]] * 3 + k
+
+    assert "lane by lane" not in agree(update, [RNG.integers(0, 9, 77), np.ones(9, np.int64)], init, width)
+
+
+def test_a_store_that_feeds_the_next_iteration_keeps_its_order(init):
+    def running(x):
+        for i in range(1, x.shape[0]):
+            x[i] = x[i - 1] + x[i] * x[i]
+
+    report = agree(running, [np.arange(30, dtype=np.int32)], init, cpu_max_num_threads=1)
+    assert "lane by lane from here: one iteration may touch a cell that another writes" in report
+
+
+def test_a_carried_variable_and_a_float_sum_keep_their_order(init):
+    def smooth(x) -> float:
+        state, total = 0.0, 0.0
+        sf.loop_config(serialize=True)
+        for i in x:
+            state = 0.5 * state + x[i] * x[i]
+            total += x[i]
+        return state + total
+
+    assert "carries a value" in agree(smooth, [RNG.normal(size=99).astype(np.float32)], init)
+
+
+def test_printed_lines_keep_their_order(init, capsys):
+    def shout(x):
+        sf.loop_config(serialize=True)
+        for i in x:
+            if x[i] % 2 == 1:
+                print("a", i)
+            print("b", i)
+
+    agree(shout, [np.arange(11, dtype=np.int32)], init)
+    assert capsys.readouterr().out == 2 * "".join(f"a {i}\n" * (i % 2) + f"b {i}\n" for i in range(11))
+
+
+def test_a_fault_in_one_lane_names_its_index_and_spares_the_others():
+    x, ids, out = dense(range(20)), dense([3] * 5 + [77] + [4] * 5), dense([-1] * 11)
+
+    @sf.jit
+    def gather():
+        for i in ids:
+            out[i] = x[ids[i]]
+
+    with forced_lanes(8), pytest.raises(IndexError, match=r"\[77\]"):
+        gather()
+    assert out.to_numpy().tolist() == [3] * 5 + [0] + [4] * 5
+
+
+def test_lanes_that_are_off_divide_by_nothing_and_activate_nothing():
+    (node, x), divisors = blocked(blocks=8), dense([0, 2, 0, 0, 0, 0, 0, 0, 0, -1, 0])
+
+    @sf.jit
+    def spread():
+        for i in divisors:
+            if divisors[i] != 0:
+                x[3 * i] = 12 // divisors[i]
+
+    with forced_lanes(8):
+        spread()
+    assert (x[3], x[27], node.stats().active) == (6, -12, 2)
+
+
+def test_the_costs_choose_the_outer_loop_the_inner_one_or_neither():
+    x, y, start = (sf.field(dtype, shape=10_000) for dtype in (sf.f32, sf.f32, sf.i32))
+    points = sf.Vector.field(3, sf.f32, shape=10_000)
+
+    @sf.jit
+    def three():
+        for i in x:
+            while y[i] < x[i]:
+                y[i] += sf.exp(x[i])
+        for p in x:
+            total = 0.0
+            for q in range(start[p], start[p] + 40):
+                total += (points[p] - points[q]).norm()
+            y[p] = total
+        for c in x:
+            y[c] = x[c] + 1
+
+    three()
+    said = dict(part.split("\n", 1) for part in three.explain().split(": for ")[1:])
+    assert (
+        "vector lanes" in said["i in x:"] and "vector lanes" in said["q in range(start[p], start[p] + 40):"]
+    )
+    assert "no lanes" in said["p in x:"] and "no lanes: LLVM" in said["c in x:"]
+
+
+def test_a_loop_that_breaks_or_holds_a_lock_gets_none():
+    x, lock, count = dense([0, 0, 1, 0]), dense([0]), dense([0])
+
+    @sf.jit
+    def search():
+        sf.loop_config(serialize=True)
+        for i in x:
+            if x[i] == 1:
+                break
+            x[i] = 2
+        for _ in range(100_000):
+            while sf.atomic_or(lock[0], 1) == 1:
+                pass
+            count[0] = count[0] + 1
+            lock[0] = 0
+
+    with forced_lanes(8):
+        search()
+    assert (x.to_numpy().tolist(), count[0]) == ([2, 2, 1, 0], 100_000)
+    assert (
+        "no lanes: it can end early" in search.explain() and "no lanes: it holds a lock" in search.explain()
+    )
+
+
+@pytest.mark.parametrize("name", ["svd", "polar_decompose", "sym_eig"])
+def test_decompositions_run_in_lanes(name):
+    matrices, rebuilt = (sf.Matrix.field(3, 3, sf.f32, shape=1001) for _ in range(2))
+    given = RNG.normal(size=(1001, 3, 3)).astype(np.float32)
+    given[::5] = np.eye(3)
+    matrices.from_numpy(given + given.swapaxes(1, 2))
+
+    @sf.jit
+    def rebuild():
+        for p in matrices:
+            parts = getattr(sf, name)(matrices[p])
+            if sf.static(name == "sym_eig"):
+                scaled = sf.Matrix.cols([parts[1][:, k] * parts[0][k] for k in range(3)])
+                rebuilt[p] = scaled @ parts[1].transpose()
+            else:
+                rebuilt[p] = parts[0] @ (
+                    parts[1] @ parts[2].transpose() if sf.static(name == "svd") else parts[1]
+                )
+
+    rebuild()
+    assert "vector lanes" in rebuild.explain()
+    np.testing.assert_allclose(rebuilt.to_numpy(), matrices.to_numpy(), atol=2e-5)

@@ -1,0 +1,33 @@
+"""Making every loop that may run in lanes do so, whatever the costs say."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.numba_ext.passes.lanes import choice
+from sparsefield.runtime import cache
+from sparsefield.runtime.backend import backend_for
+
+
+@contextmanager
+def forced_lanes(width, innermost=False):
+    """Sixteen lanes are compiled as for AVX-512, and LLVM splits them for the processor at hand."""
+    real = choice._Chooser._consider
+
+    def consider(self, loop, enclosing, scalar):
+        if innermost and any(inner in self.widths for inner in choice.walk(loop.bodies[0])):
+            return scalar
+        return real(self, loop, enclosing, float("inf")) and scalar
+
+    settings = {"LEAST_WORK": 0, "_widths": lambda bits: [width], "_is_left_to_llvm": lambda *given: False}
+    with (
+        mock.patch.multiple(choice, **settings),
+        mock.patch.object(choice._Chooser, "_consider", consider),
+        mock.patch.object(CpuTarget, "vector_bits", lambda self: 32 * width),
+        # Code is keyed on the program, which does not say that lanes were forced.
+        mock.patch.object(
+            cache, "_path", lambda key, path=cache._path: path(key + bytes([width, innermost]))
+        ),
+        mock.patch.object(backend_for("cpu"), "loaded", {}),
+    ):
+        yield
