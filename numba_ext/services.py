@@ -13,7 +13,7 @@ def compilation(program: Program) -> Compilation:
 
 
 def numba_type(thing: Any) -> Any:
-    """The Numba type of a field, a node or a builder."""
+    """The Numba type of one of our objects."""
     from sparsefield.numba_ext.types.extension import type_of
 
     return type_of(thing)

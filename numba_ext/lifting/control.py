@@ -1,4 +1,4 @@
-"""Numba's blocks as nested statements, following the dominator tree.
+"""Numba's blocks as nested statements, following the dominator tree. A called function is written in place.
 
 A block with one way in is written where the jump to it stands. A block where paths merge is written after
 its dominator's code, and a jump to it either falls through or leaves a labelled `block` round that code.
@@ -6,102 +6,84 @@ its dominator's code, and a jump to it either falls through or leaves a labelled
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numba
-from numba.core import analysis, ir, types
+from numba.core import ir, types
+from numba.core.typing.templates import fold_arguments
 
-from sparsefield.dtypes import i64, u1
-from sparsefield.numba_ext.ir.statements import FALSE, Statement, Value, constant
-from sparsefield.numba_ext.lifting.accesses import NEST
-from sparsefield.numba_ext.lifting.expressions import Counting
-from sparsefield.numba_ext.lifting.frame import Exit, LiftedRegion, Unsupported
-from sparsefield.numba_ext.lifting.variables import Variables, assigned_in
+from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.statements import Slot, Value, walk
+from sparsefield.numba_ext.lifting.iterables import Steps, Walk
+from sparsefield.numba_ext.lifting.source import Source, source_of
+from sparsefield.numba_ext.lifting.variables import Variables, assigned_in, slots_for
+from sparsefield.numba_ext.types.frame import Failure, Unsupported
 
-
-class Graph:
-    """What lifting needs to know of a whole function's control flow."""
-
-    def __init__(self, blocks: dict[int, ir.Block]) -> None:
-        self.blocks = blocks
-        self.flow = flow = analysis.compute_cfg_from_blocks(blocks)
-        uses = analysis.compute_use_defs(blocks)
-        self.live = analysis.compute_live_map(flow, blocks, uses.usemap, uses.defmap)
-        self.loops = flow.loops()
-        self.merges: dict[int, list[int]] = {label: [] for label in blocks}
-        for label in flow.topo_order():
-            if len(self.ways_into(label)) > 1:
-                self.merges[flow.immediate_dominators()[label]].append(label)
-
-    def ways_into(self, label: int) -> list[int]:
-        """The blocks that jump to this one, other than to go round its loop again."""
-        inside = self.loops[label].body if label in self.loops else ()
-        return [source for source, _ in self.flow.predecessors(label) if source not in inside]
-
-    def iterator(self, header: int) -> ir.Var | None:
-        """What a `for` loop's header steps. A `while` loop has nothing."""
-        block = self.blocks[header]
-        variable = next((step.value for step in block.find_exprs("iternext")), None)
-        copies = {
-            copy.target: copy.value for copy in block.find_insts(ir.Assign) if type(copy.value) is ir.Var
-        }
-        while variable in copies:
-            variable = copies.pop(variable)
-        return variable
+# Stands for the block after a called function.
+_RETURN = -1
+# A function of more statements than this is called, not written in place.
+_SIZE_LIMIT = 3000
 
 
 class Lifter(Variables):
-    def __init__(self, state: Any, graph: Graph, header: int) -> None:
-        self.graph, self.header, self.members = graph, header, graph.loops[header].body
-        blocks = graph.blocks
+    """Lifts some of one function's blocks, its `members`."""
+
+    def enter(self, source: Source, members: Collection[int], live: set[str], unset: set[str]) -> None:
+        self.source, self.members, blocks = source, members, source.blocks
+        self.error_model = source.error_model
         # A `for` header is written twice, for the way round and for the way out.
-        headers = [blocks[label] for label in self.members if label in graph.loops and graph.iterator(label)]
-        assigned = assigned_in(blocks[label] for label in sorted(self.members))
-        super().__init__(state, assigned, graph.live[header], set(assigned_in(headers)))
+        headers = [blocks[label] for label in members if label in source.loops and source.iterator(label)]
+        self.begin(
+            assigned_in(blocks[label] for label in sorted(members)), live, {*assigned_in(headers), *unset}
+        )
         self.labels: dict[int, int] = {}
         self.left: set[int] = set()
-        self.numbers = itertools.count(NEST + 1)
+        self.returned: list[Any] = []
+        self.result: list[Slot] = []
 
-    def lift(self, before: ir.Block) -> LiftedRegion:
-        """`before` is the one block that enters the loop."""
-        self.emit("set", None, FALSE, attribute=self.has_ended)
-        self._bind_range(before)
-        self._loop(self.header, None)
-        body, self.out = self.out, self.prologue.out
-        self.operands.require_disjoint()
-        self.holding("if", [self.prologue.condition], None, body, [])
-        self.region.body = self.out
-        return self.region
+    def call_function(self, callee: Any, expression: ir.Expr) -> Any:
+        typed = self.source.calltypes[expression]
+        given = fold_arguments(
+            typed.pysig,
+            list(expression.args),
+            dict(expression.kws),
+            lambda k, _, variable: self.converted(self.read(variable), typed.args[k]),
+            lambda k, _, default: self.literal(default, numba.typeof(default)),
+            lambda k, _, rest: self.converted(tuple(map(self.read, rest)), typed.args[k]),
+        )
+        try:
+            return self.inline(source_of(callee.dispatcher, typed), list(given), typed.return_type)
+        except Unsupported as reason:
+            passed = list(given[: len(expression.args)])
+            if expression.kws or self.is_in_kernel or not all(isinstance(value, Value) for value in passed):
+                raise Unsupported(f"a call of {callee.dispatcher.__name__}, which has {reason}") from None
+        name = callee.dispatcher.get_compile_result(typed).fndesc.llvm_func_name
+        return self.by_numba(callee, name, typed, passed, may_raise=True)
 
-    def _bind_range(self, before: ir.Block) -> None:
-        """The outermost loop's iterator exists already, so trace it back to its call of `range`."""
-        variable = iterator = self.graph.iterator(self.header)
-        later: set[str] = set()
-        for statement in reversed(list(before.find_insts(ir.Assign))) if iterator else ():
-            later.add(statement.target.name)
-            if statement.target != variable:
-                continue
-            value = statement.value
-            if isinstance(value, ir.Var) or getattr(value, "op", "") == "getiter":
-                variable = value if isinstance(value, ir.Var) else value.value
-                continue
-            callee = self.types[value.func.name] if getattr(value, "op", "") == "call" else None
-            if not isinstance(callee, types.Function) or callee.typing_key not in (range, numba.prange):
-                break
-            if value.vararg or any(bound.name in later for bound in value.args):
-                break
-            bounds = [self.incoming(bound.name) for bound in value.args]
-            self.values[iterator.name] = self.counting(bounds, self.types[statement.target.name])  # type: ignore[union-attr]
-            return
-        raise Unsupported
+    def inline(self, source: Source, arguments: list[Any], kind: Any) -> Any:
+        """Write a whole function here, and give its result. Nothing is written if that cannot be done."""
+        inner, first = copy.copy(self), min(source.blocks)
+        inner.enter(source, source.blocks, set(), source.live[first])
+        inner.arguments, inner.out, inner.result = arguments, [], slots_for(kind) or []
+        if not inner.result and kind != types.none:
+            raise Unsupported(f"a result of type {kind}")
+        with inner._labelled(_RETURN):
+            inner._enter(first, _RETURN)
+        if sum(1 for _ in walk(inner.out)) > _SIZE_LIMIT:
+            raise Unsupported("too many statements")
+        self.out += inner.out
+        # A value that is visible here tells the passes more than a slot does.
+        if len(inner.returned) == 1 and any(statement in inner.returned[0][1] for statement in inner.out):
+            return inner.returned[0][0]
+        return self.load(inner.result, kind)
 
     @contextmanager
     def _labelled(self, target: int) -> Iterator[None]:
         """Code that may jump to its own end. It needs a `block` only if it does."""
-        self.labels[target] = label = next(self.numbers)
+        self.labels[target] = label = next(self.fresh_labels)
         with self.nested() as body:
             yield
         del self.labels[target]
@@ -121,84 +103,90 @@ class Lifter(Variables):
         return self._enter(merges[-1], follows)
 
     def _enter(self, label: int, follows: int | None) -> None:
-        (self._loop if label in self.graph.loops else self._plain)(label, follows)
+        if label not in self.source.loops:
+            self._plain(label, follows)
+        elif self.source.iterator(label) is None:
+            self.repeat(label, next(self.fresh_labels))
+        else:
+            self._before(self.source.merges[label], follows, lambda after: self._for(label, after))
 
     def _plain(self, label: int, follows: int | None) -> None:
-        block = self.graph.blocks[label]
+        block = self.source.blocks[label]
         self.statements(block)
         self._before(
-            self.graph.merges[label], follows, lambda after: self._terminate(block.terminator, after)
+            self.source.merges[label], follows, lambda after: self._terminate(block.terminator, after)
         )
 
     def _terminate(self, terminator: Any, follows: int | None) -> None:
         if isinstance(terminator, ir.Jump):
-            return self._jump(terminator.target, follows)
-        if not isinstance(terminator, ir.Branch):
-            raise Unsupported
-        condition, arms = self.cast(self.read(terminator.cond), u1), []
-        known, was_conditional = self.known, self.is_conditional
-        for target in (terminator.truebr, terminator.falsebr):
-            self.known, self.is_conditional = dict(known), True
+            self._jump(terminator.target, follows)
+        elif isinstance(terminator, ir.Branch):
+            self._branch(terminator, follows)
+        elif isinstance(terminator, ir.Return):
+            value, start = self.read(terminator.value), len(self.out)
+            self.store(self.result, value)
+            self.returned.append((value, self.out[start:]))
+            self._jump(_RETURN, follows)
+        elif type(terminator) is ir.StaticRaise and terminator.exc_class:
+            self.end(Failure(terminator.exc_class, terminator.exc_args))
+        else:
+            raise Unsupported("an exception that is not a constant")
+
+    def _branch(self, branch: ir.Branch, follows: int | None) -> None:
+        condition, arms, known = self.cast(self.read(branch.cond), u1), [], self.known
+        for target in (branch.truebr, branch.falsebr):
+            self.known = dict(known)
             with self.nested() as arm:
                 self._jump(target, follows)
             arms.append(arm)
-        self.is_conditional = was_conditional
-        return self.holding("if", [condition], None, *arms)
+        self.holding("if", [condition], None, *arms)
 
     def _jump(self, target: int, follows: int | None) -> None:
-        if target not in self.members:
-            self._exit(target, is_early=True)
-        elif target in self.labels and target != follows:
+        if target == follows:
+            return
+        if target in self.labels:
             self.left.add(self.labels[target])
             self.emit("leave", None, attribute=self.labels[target])
-        elif target != follows:
+        elif target in self.members:
             self._enter(target, follows)
+        else:
+            self.leave_for(target, is_early=True)
 
-    def _exit(self, target: int, is_early: bool) -> None:
-        names = sorted(self.graph.live[target] & set(self.assigned))
-        for name in names:
-            if not isinstance(value := self.value_of(name), Value):
-                raise Unsupported
-            if name not in self.region.outputs:
-                self.region.outputs[name] = self.region.new_word()
-            self.emit("result", None, value, attribute=self.region.outputs[name])
-        self.end(Exit(target, names), is_early)
+    def leave_for(self, target: int, is_early: bool) -> None:
+        """Go to a block that is not a member."""
+        raise NotImplementedError
 
-    def _loop(self, header: int, follows: int | None) -> None:
-        if self.graph.iterator(header) is not None:
-            return self._before(self.graph.merges[header], follows, lambda after: self._count(header, after))
+    def repeat(self, header: int, label: int) -> None:
         self.known = {}
         with self.nested() as body, self._labelled(header):
             self._plain(header, header)
-        return self.holding("while", [], next(self.numbers), body)
+        self.holding("while", [], label, body)
 
-    def _counter(self, counting: Counting, label: int) -> Statement:
-        start, stop, step = counting.start, counting.stop, counting.step
-        if step != 1:
-            span = self.emit("sub", i64, *((stop, start) if step > 0 else (start, stop)))
-            rounded = self.emit("add", i64, span, constant(abs(step) - 1))
-            start, stop = constant(0), self.emit("floordiv", i64, rounded, constant(abs(step)))
-        self.emit("for", i64, start, stop, constant(1), attribute=label)
-        return self.out[-1]
+    @contextmanager
+    def _stepping(self, iterator: Any, label: int) -> Iterator[Any]:
+        if isinstance(iterator, Steps):
+            with self.counting(iterator.start, iterator.stop, label) as counter:
+                yield iterator.item(self, counter)
+        elif isinstance(iterator, Walk):
+            kind = iterator.view.kind
+            with self.each_cell(iterator.view, kind.node, kind.level, label) as index:
+                yield index[0] if len(index) == 1 else tuple(index)
+        else:
+            raise Unsupported("an iterator that was made elsewhere")
 
-    def _count(self, header: int, follows: int | None) -> None:
-        block, counting = self.graph.blocks[header], self.read(self.graph.iterator(header))
-        if not isinstance(counting, Counting) or not isinstance(block.terminator, ir.Branch):
-            raise Unsupported
-        loop, self.known = self._counter(counting, NEST if header == self.header else next(self.numbers)), {}
-        with self.nested() as body, self._labelled(header):
-            counting.current = loop.result
-            if counting.step != 1:
-                moved = self.emit("mul", i64, loop.result, constant(counting.step))
-                counting.current = self.emit("add", i64, counting.start, moved)
+    def iterate(self, header: int, label: int) -> ir.Block:
+        """The rounds of a `for` loop. Its header is left to be written once more, for the way out."""
+        block, iterator = self.source.blocks[header], self.read(self.source.iterator(header))
+        if not isinstance(block.terminator, ir.Branch):
+            raise Unsupported("a loop of an unusual form")
+        self.known = {}
+        with self._stepping(iterator, label) as iterator.current, self._labelled(header):
             self.statements(block)
             self._jump(block.terminator.truebr, header)
-        loop.holding(body)
-        counting.current = None
-        if header != self.header:
-            self.statements(block)
-            return self._jump(block.terminator.falsebr, follows)
-        with self.nested() as finish:
-            self.statements(block)
-            self._exit(block.terminator.falsebr, is_early=False)
-        return self.holding("if", [self.emit("get", u1, attribute=self.has_ended)], None, [], finish)
+        iterator.current = None
+        return block
+
+    def _for(self, header: int, follows: int | None) -> None:
+        block = self.iterate(header, next(self.fresh_labels))
+        self.statements(block)
+        self._jump(block.terminator.falsebr, follows)

@@ -11,12 +11,16 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.core.errors import TypingError
 from numba.extending import models, register_model
 
-from sparsefield.numba_ext.types.emitter import WORD, Emitter
-from sparsefield.numba_ext.types.handles import BuilderType, leaf_types
+from sparsefield.dtypes import DataType, f64, i32, i64
+from sparsefield.numba_ext.ir.expansion import expand
+from sparsefield.numba_ext.ir.statements import Value, constant
+from sparsefield.numba_ext.types.accesses import Accesses, flat
+from sparsefield.numba_ext.types.handles import BuilderType, EntryType, dtype_of, leaf_types
+from sparsefield.numba_ext.types.operands import ArrayView, View
 from sparsefield.numba_ext.types.registry import (
     Planned,
     attributes,
@@ -26,22 +30,17 @@ from sparsefield.numba_ext.types.registry import (
     require_number,
 )
 from sparsefield.routines import triplet_buffers
-
-
-class EntryType(types.Dummy):
-    # Numba lowers `+=` on an immutable type as `+`.
-    mutable = True
-
-    def __init__(self) -> None:
-        super().__init__("an entry of a builder, which only takes += and -=")
+from sparsefield.routines.kernel_builder import Builder
+from sparsefield.tracing.program import active
+from sparsefield.values.control import when
+from sparsefield.values.scalar import typed
 
 
 class IncrementType(types.Type):
+    stored_as = types.float64
+
     def __init__(self) -> None:
         super().__init__("an increment of a builder's entry")
-
-
-register_model(EntryType)(models.OpaqueModel)
 
 
 @register_model(IncrementType)
@@ -50,23 +49,30 @@ class IncrementModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.DoubleType())
 
 
-def _push(code: Emitter, matrix: BuilderType, handle: Any, index: list[Any], kind: Any, value: Any) -> None:
-    builder, (header, *shape), bits = code.builder, code.words(matrix, handle), matrix.scalar.bitwidth
-    with code.requiring(code.inside(index, shape), header, "triplet", [*index, *shape]):
-        lane = code.call(triplet_buffers.enter_by_thread, None, header)
-        with code.allocated(lane, header):
-            pattern = builder.bitcast(code.cast(kind, value, matrix.scalar), ir.IntType(bits))
-            code.call(
-                triplet_buffers.push,
-                triplet_buffers.WIDTHS[bits // 8],
-                lane,
-                header,
-                0,
-                *index,
-                builder.zext(pattern, WORD),
-            )
-            with builder.if_then(code.has_fault(header, "memory"), likely=False):
-                code.out_of_memory(header)
+class _Lent(Builder):
+    """The kernels' builder, with a lane that was found by the thread's identity."""
+
+    def __init__(self, dtype: Any, lane: Any, address: Any, *shape: Any) -> None:
+        self.dtype, self.lane, self.address = dtype, lane, address
+        self.shape = tuple(typed(extent, i32) for extent in shape)
+
+    def _lane(self, subject: int) -> Any:
+        return self.lane
+
+
+def _push(code: Accesses, view: View, row: Value, column: Value, value: Value) -> None:
+    dtype: DataType = dtype_of(view.kind.scalar)  # type: ignore[assignment]
+    address, subject = view.words[0], code.subject(view, 0, "being built")
+    entering = triplet_buffers.enter_by_thread, None
+    lane = code.once(address, lambda: code.emit("call", i64, address, attribute=entering))
+
+    def write(i: Any, j: Any, amount: Any, lane: Any, *words: Any) -> None:
+        for _ in range(subject):
+            active().subject()
+        with when(lane != 0):
+            _Lent(dtype, lane, *words).add(typed(i, i64), typed(j, i64), amount)
+
+    code.out += expand(write, [row, column, code.cast(value, dtype), lane, *view.words], code.site, False)
 
 
 def _require_pair(index: Any) -> None:
@@ -78,8 +84,7 @@ def _require_pair(index: Any) -> None:
 def _shape(matrix: Any, name: str) -> Planned | None:
     if not isinstance(matrix, BuilderType) or name != "shape":
         return None
-    kind = types.UniTuple(types.int64, 2)
-    return kind, lambda code, handle: code.pack(kind, iter(code.words(matrix, handle)[1:]))
+    return types.UniTuple(types.int64, 2), lambda code, view: view.words[1:3]
 
 
 @operation(operator.getitem, BuilderType)
@@ -91,9 +96,9 @@ def _entry(matrix: BuilderType, index: Any) -> Planned:
 def _increment(is_negated: bool, entry: EntryType, given: Any) -> Planned:
     require_number(given)
 
-    def increment(code: Emitter, _: Any, value: Any) -> Any:
-        amount = code.cast(given, value, types.float64)
-        return code.builder.fneg(amount) if is_negated else amount
+    def increment(code: Accesses, _: None, value: Value) -> Value:
+        amount = code.cast(value, f64)
+        return code.negative(amount) if is_negated else amount
 
     return IncrementType(), increment
 
@@ -107,9 +112,12 @@ def _add(matrix: BuilderType, index: Any, given: Any) -> Planned:
     _require_pair(index)
     if not isinstance(given, IncrementType):
         raise TypingError("a matrix builder only takes `A[i, j] += value` and `A[i, j] -= value`")
-    return types.none, lambda code, handle, at, amount: _push(
-        code, matrix, handle, code.index(index, at), types.float64, amount
-    )
+
+    def add(code: Accesses, view: View, at: Any, amount: Value) -> None:
+        row, column = code.index(at)
+        _push(code, view, row, column, amount)
+
+    return types.none, add
 
 
 def _block_width(block: Any) -> int:
@@ -131,19 +139,18 @@ def _add_block(matrix: BuilderType, row: Any, column: Any, block: Any) -> Planne
         require_number(block.dtype)
     width = 0 if is_array else _block_width(block)
 
-    def add(code: Emitter, handle: Any, i: Any, j: Any, entries: Any) -> None:
-        context, builder, corner = code.context, code.builder, code.index(row, i) + code.index(column, j)
+    def add(code: Accesses, view: View, i: Any, j: Any, entries: Any) -> None:
+        top, left = code.index((i, j))
 
-        def push(steps: Any, kind: Any, value: Any) -> None:
-            _push(code, matrix, handle, list(map(builder.add, corner, steps)), kind, value)
+        def push(down: Value, across: Value, value: Value) -> None:
+            _push(code, view, code.number("add", top, down), code.number("add", left, across), value)
 
-        if not is_array:
-            for position, leaf in enumerate(code.leaves(block, entries)):
-                push(map(WORD, divmod(position, width)), *leaf)
-            return
-        array = context.make_array(block)(context, builder, entries)
-        with cgutils.loop_nest(builder, cgutils.unpack_tuple(builder, array.shape), WORD) as steps:
-            place = cgutils.get_item_pointer(context, builder, block, array, steps)
-            push(steps, block.dtype, context.unpack_value(builder, block.dtype, place, align=1))
+        if isinstance(entries, ArrayView):
+            with code.counting(constant(0), entries.shape[0]) as down:
+                with code.counting(constant(0), entries.shape[1]) as across:
+                    push(down, across, code.item(entries, down, across))
+        else:
+            for position, value in enumerate(flat(entries)):
+                push(constant(position // width), constant(position % width), value)
 
     return types.none, add

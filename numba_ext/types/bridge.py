@@ -2,6 +2,7 @@
 
 The entry point takes the kernel's fault record, a token for the call site, where to put the results, and
 then the arguments as 64-bit words. The first result word is 1 if the call succeeded. Otherwise all are 0.
+After the result come the entries of each vector or matrix that the callee may have changed.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from math import prod
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
@@ -21,8 +23,9 @@ from numba.np.arrayobj import populate_array
 
 from sparsefield.dtypes import DataType
 from sparsefield.errors import CompileError
+from sparsefield.numba_ext.lifting.mutation import may_write
+from sparsefield.numba_ext.lifting.source import source_in
 from sparsefield.numba_ext.types.descriptions import ArrayShape, SmallArray
-from sparsefield.numba_ext.types.elements import array_entries
 from sparsefield.numba_ext.types.emitter import WORD, Emitter
 from sparsefield.numba_ext.types.handles import Handle, dtype_of, leaf_types, scalar_type
 from sparsefield.tracing.program import writing
@@ -113,14 +116,26 @@ def _argument(code: Emitter, given: Any, words: list[Any]) -> Any:
     return handle._getvalue()
 
 
+def _entries(code: Emitter, kind: Any, value: Any, shape: tuple[int, ...]) -> Iterator[Any]:
+    """The entries of an array in row order. It raises `ValueError` unless the array has this shape."""
+    context, builder = code.context, code.builder
+    array = context.make_array(kind)(context, builder, value)
+    message = f"expected an array of shape {shape}; a kernel takes an array whose shape is always the same"
+    for extent, wanted in zip(cgutils.unpack_tuple(builder, array.shape), shape, strict=True):
+        with builder.if_then(builder.icmp_signed("!=", extent, WORD(wanted)), likely=False):
+            context.call_conv.return_user_exc(builder, ValueError, (message,))
+    for index in np.ndindex(*shape):
+        place = cgutils.get_item_pointer(context, builder, kind, array, list(map(WORD, index)))
+        yield context.unpack_value(builder, kind.dtype, place, align=1)
+
+
 def _results(code: Emitter, kind: Any, value: Any, shapes: Sequence[Any]) -> Iterator[Any]:
     remaining = iter(shapes)
     for part, result in code.leaves(kind, value):
         if not isinstance(part, types.Array):
             yield _to_word(code, part, result)
         elif (shape := next(remaining)) is not None:
-            advice = "; return a tuple to give a kernel a vector of another size"
-            for entry in array_entries(code, part, result, shape, advice):
+            for entry in _entries(code, part, result, shape):
                 yield _to_word(code, part.dtype, entry)
 
 
@@ -158,9 +173,14 @@ class Callee:
             raise CompileError(f"Numba cannot compile this call:\n{_explained(error)}") from None
         self.compiled = function.overloads[kinds]
         self.result = _outline(self.compiled.signature.return_type)
+        self.source = source_in(self.compiled)
+        small = [k for k, given in enumerate(arguments) if isinstance(given, SmallArray)]
+        with writing(None):
+            self.changed = [position for position in small if may_write(self.source, {position})]
 
     def result_words(self, shapes: Sequence[Any]) -> int:
         kinds = leaf_types(self.compiled.signature.return_type)
+        shapes = [*shapes, *[self.arguments[position].shape for position in self.changed]]
         return 1 + sum(map(bool, map(dtype_of, kinds))) + sum(prod(s) for s in shapes if s is not None)
 
     def entry_point(self, shapes: tuple[Any, ...], catch: Callable[[int, BaseException], None]) -> int:
@@ -191,7 +211,10 @@ class Callee:
         out = builder.inttoptr(next(words), WORD.as_pointer())
         values = [_argument(code, a, [next(words) for _ in range(_word_count(a))]) for a in self.arguments]
         result = context.call_internal(builder, self.compiled.fndesc, typed, values)
-        for position, word in enumerate([WORD(1), *_results(code, typed.return_type, result, shapes)]):
+        results = [WORD(1), *_results(code, typed.return_type, result, shapes)]
+        for k in self.changed:
+            results += _results(code, typed.args[k], values[k], [self.arguments[k].shape])
+        for position, word in enumerate(results):
             builder.store(word, builder.gep(out, [WORD(position)]))
         context.nrt.decref(builder, typed.return_type, result)
         context.call_conv.return_native_none(builder)

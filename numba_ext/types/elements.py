@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numba.core import cgutils, types
+from numba.core import types
 from numba.core.errors import TypingError
 
-from sparsefield.numba_ext.types.emitter import WORD, Emitter
-from sparsefield.numba_ext.types.handles import FieldType, ListType, Location, leaf_types
-from sparsefield.numba_ext.types.registry import Planned, index_length, operation, require_number
+from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.locating import TreeCell
+from sparsefield.numba_ext.ir.statements import TRUE, Slot, Value, constant
+from sparsefield.numba_ext.types.accesses import Accesses, shaped
+from sparsefield.numba_ext.types.handles import FieldType, ListType, Location, Part, dtype_of, leaf_types
+from sparsefield.numba_ext.types.operands import ArrayView, View
+from sparsefield.numba_ext.types.registry import Planned, index_length, method, operation, require_number
+from sparsefield.routines.level import Place
 from sparsefield.values import functions
 
-# Called with a scalar's position in the value, its type, and a pointer to it.
-Visit = Callable[[int, Any, Any], None]
+# Called with a scalar's position in the value, its cell, and the number and description of its place.
+Visit = Callable[[int, TreeCell, int, Place], Any]
 
 
 def homes(field: FieldType) -> dict[Location, list[int]]:
@@ -30,55 +34,42 @@ def homes(field: FieldType) -> dict[Location, list[int]]:
     return grouped
 
 
-def visit_element(
-    code: Emitter,
-    field: FieldType,
-    trees: Sequence[Any],
-    index: Sequence[Any],
-    is_writing: bool,
-    visit: Visit,
-) -> None:
-    kinds = leaf_types(field.element)
-    for home, positions in homes(field).items():
-        tree, level = trees[home.tree], field.level_at(home)
-        with code.checked(tree, level, home.offset, field.mode, index) as at:
-            with code.cell(tree, level, at, is_writing) as cell:
-                for position in positions:
-                    offset = field.place_of(field.parts[position]).offset
-                    visit(position, kinds[position], code.scalar_at(cell, offset, kinds[position]))
+def _visit_parts(
+    code: Accesses, view: View, field: FieldType, parts: tuple[Part, ...], index: list[Value], visit: Visit
+) -> list[Any]:
+    homes = dict.fromkeys(part.location for part in parts)
+    cells = {home: code.cell(view, home, field.level_at(home), index) for home in homes}
+    return [visit(k, cells[part.location], part.place, field.place_of(part)) for k, part in enumerate(parts)]
 
 
-def _visit_entry(
-    code: Emitter,
-    field: FieldType,
-    trees: Sequence[Any],
-    index: Sequence[Any],
-    is_writing: bool,
-    visit: Visit,
-) -> None:
+def _visit_entry(code: Accesses, view: View, field: FieldType, index: list[Value], visit: Visit) -> list[Any]:
     """The last indices choose one entry of a vector or a matrix."""
-    builder, shape, kind = code.builder, field.element_shape, leaf_types(field.element)[0]
-    index, inner = index[: -len(shape)], index[-len(shape) :]
-    fault = ("index", [*index, *inner, *field.level.shape, *shape]) if field.mode == "raise" else ()
-    with code.requiring(code.inside(inner, shape), trees[0], *fault):
-        chosen = inner[0] if len(shape) == 1 else builder.add(builder.mul(inner[0], WORD(shape[1])), inner[1])
-        for home, positions in (grouped := homes(field)).items():
-            tree, level, offset = trees[home.tree], field.level_at(home), WORD(-1)
-            for position in positions:
-                is_chosen = builder.icmp_signed("==", chosen, WORD(position))
-                offset = builder.select(is_chosen, WORD(field.place_of(field.parts[position]).offset), offset)
-            is_here = builder.icmp_signed(">=", offset, WORD(0))
-            with builder.if_then(is_here) if len(grouped) > 1 else nullcontext():
-                with code.checked(tree, level, home.offset, field.mode, index) as at:
-                    with code.cell(tree, level, at, is_writing) as cell:
-                        visit(0, kind, code.scalar_at(cell, offset, kind))
+    shape = field.element_shape
+    inner, position, ok = index[-len(shape) :], constant(0), TRUE
+    fixed = tuple(entry.constant for entry in inner)
+    if fixed in (every := list(np.ndindex(*shape))):
+        return _visit_parts(code, view, field, (field.parts[every.index(fixed)],), index, visit)
+    for entry, extent in zip(inner, shape, strict=True):
+        position = code.number("add", code.number("mul", position, extent), entry)
+        ok = code.both(ok, code.test("inside", entry, extent))
+    if field.mode == "raise":
+        extents = map(constant, (*field.level.shape, *shape))
+        code.emit(
+            "check", None, ok, *index, *extents, attribute=("index", code.subject(view, field.node.tree))
+        )
+    slot = Slot(field.place_of(field.parts[0]).dtype)
+    code.emit("set", None, constant(0, slot.dtype), attribute=slot)
+    for number, part in enumerate(field.parts):
+        with code.when(code.both(ok, code.test("eq", position, number))):
+            if result := _visit_parts(code, view, field, (part,), index, visit)[0]:
+                code.emit("set", None, result, attribute=slot)
+    return [code.emit("get", slot.dtype, attribute=slot)]
 
 
 class Subscript:
     """What an index selects in a field or in one of its lists: an element, or one entry of it."""
 
     def __init__(self, owner: FieldType | ListType, index: Any) -> None:
-        self.owner, self.index = owner, index
         self.field = field = owner.field if isinstance(owner, ListType) else owner
         count, axes = index_length(index) + owner.words - field.words, len(field.level.shape)
         self.is_list = count == axes - 1 and field.level.kind.is_list and owner is field
@@ -88,16 +79,11 @@ class Subscript:
             raise TypingError(f"this field takes {axes} indices{entry}, not {count}")
         self.kind = leaf_types(field.element)[0] if self.is_entry else field.element
 
-    def visit(self, code: Emitter, owner: Any, index: Any, is_writing: bool, visit: Visit) -> None:
-        words = code.words(self.owner, owner)
-        whole = [*words[self.field.words :], *code.index(self.index, index)]
-        (_visit_entry if self.is_entry else visit_element)(code, self.field, words, whole, is_writing, visit)
-
-    def zeros(self, code: Emitter) -> list[Any]:
-        return [code.variable(code.context.get_constant_null(kind)) for kind in leaf_types(self.kind)]
-
-    def result(self, code: Emitter, variables: list[Any]) -> Any:
-        return code.pack(self.kind, map(code.builder.load, variables))
+    def visit(self, code: Accesses, view: View, index: Any, visit: Visit) -> list[Any]:
+        field, whole = self.field, [*view.words[self.field.words :], *code.index(index)]
+        if self.is_entry:
+            return _visit_entry(code, view, field, whole, visit)
+        return _visit_parts(code, view, field, field.parts, whole, visit)
 
 
 def _shape(kind: Any) -> tuple[int, ...]:
@@ -122,55 +108,39 @@ def require_assignable(given: Any, target: Any) -> None:
         require_assignable(part, member)
 
 
-def array_entries(
-    code: Emitter, kind: Any, value: Any, shape: tuple[int, ...], advice: str = ""
-) -> Iterator[Any]:
-    """The entries of an array in row order. It raises `ValueError` unless the array has this shape."""
-    context, builder = code.context, code.builder
-    array = context.make_array(kind)(context, builder, value)
-    for extent, wanted in zip(cgutils.unpack_tuple(builder, array.shape), shape, strict=True):
-        with builder.if_then(builder.icmp_signed("!=", extent, WORD(wanted)), likely=False):
-            context.call_conv.return_user_exc(
-                builder, ValueError, (f"expected an array of shape {shape}{advice}",)
-            )
-    for index in np.ndindex(*shape):
-        place = cgutils.get_item_pointer(context, builder, kind, array, list(map(WORD, index)))
-        yield context.unpack_value(builder, kind.dtype, place, align=1)
-
-
-def assigned(code: Emitter, given: Any, value: Any, target: Any) -> list[Any]:
+def assigned(code: Accesses, value: Any, target: Any) -> list[Value]:
     """The scalars that assigning `value` stores, each cast to its place's type."""
-    kinds = leaf_types(target)
-    if isinstance(given, types.Array):
-        entries = array_entries(code, given, value, _shape(target))
-        return [code.cast(given.dtype, entry, kinds[0]) for entry in entries]
-    if isinstance(given, types.BaseTuple):
-        parts = zip(given, cgutils.unpack_tuple(code.builder, value, len(given)), target, strict=True)
-        return [scalar for part in parts for scalar in assigned(code, *part)]
-    return [code.cast(given, value, kind) for kind in kinds]
+    dtypes = list(map(dtype_of, leaf_types(target)))
+    if isinstance(value, ArrayView):
+        shape = _shape(target)
+        for extent, wanted in zip(value.shape, shape, strict=True):
+            code.fail_if(code.test("ne", extent, wanted), ValueError, f"expected an array of shape {shape}")
+        return [code.cast(code.item(value, *map(constant, at)), dtypes[0]) for at in np.ndindex(*shape)]
+    if type(value) is tuple:
+        return [scalar for pair in zip(value, target, strict=True) for scalar in assigned(code, *pair)]
+    return [code.cast(value, dtype) for dtype in dtypes]
 
 
-def storing(code: Emitter, scalars: list[Any]) -> Visit:
-    return lambda position, kind, place: code.context.pack_value(code.builder, kind, scalars[position], place)
+def _storing(code: Accesses, scalars: list[Value]) -> Visit:
+    return lambda k, cell, number, place: code.access(
+        "store", cell, None, number, place.offset, "", scalars[k]
+    )
 
 
 @operation(operator.getitem, FieldType, ListType)
-def _read(owner: Any, index: Any) -> Planned:
+def read(owner: Any, index: Any) -> Planned:
     subscript = Subscript(owner, index)
     if subscript.is_list:
         kind = ListType(owner)
-        return kind, lambda code, x, at: code.derive(kind, x, code.words(owner, x) + code.index(index, at))
+        return kind, lambda code, x, at: x._replace(kind=kind, words=(*x.words, *code.index(at)))
 
-    def read(code: Emitter, field: Any, at: Any) -> Any:
-        results = subscript.zeros(code)
+    def write(code: Accesses, view: View, at: Any) -> Any:
+        def load(_: int, cell: TreeCell, number: int, place: Place) -> Any:
+            return code.access("load", cell, place.dtype, number, place.offset)
 
-        def load(position: int, kind: Any, place: Any) -> None:
-            code.builder.store(code.context.unpack_value(code.builder, kind, place), results[position])
+        return shaped(subscript.kind, iter(subscript.visit(code, view, at, load)))
 
-        subscript.visit(code, field, at, False, load)
-        return subscript.result(code, results)
-
-    return subscript.kind, read
+    return subscript.kind, write
 
 
 def _writable(owner: Any, index: Any, given: Any) -> Subscript:
@@ -185,34 +155,42 @@ def _writable(owner: Any, index: Any, given: Any) -> Subscript:
 def _write(owner: Any, index: Any, given: Any) -> Planned:
     subscript = _writable(owner, index, given)
 
-    def write(code: Emitter, field: Any, at: Any, value: Any) -> None:
-        subscript.visit(code, field, at, True, storing(code, assigned(code, given, value, subscript.kind)))
+    def write(code: Accesses, view: View, at: Any, value: Any) -> None:
+        subscript.visit(code, view, at, _storing(code, assigned(code, value, subscript.kind)))
 
     return types.none, write
 
 
-def _instruction(name: str, kind: Any) -> str:
-    if isinstance(kind, types.Boolean) or (isinstance(kind, types.Float) and name in ("and", "or", "xor")):
-        raise TypingError(f"atomic_{name} does not work on {kind}")
-    if isinstance(kind, types.Float):
-        return "f" + name
-    return "u" + name if name in ("min", "max") and not kind.signed else name
+@method("fill", FieldType)
+def _fill(field: FieldType, given: Any) -> Planned:
+    require_assignable(given, field.element)
+
+    def fill(code: Accesses, view: View, value: Any) -> None:
+        store = _storing(code, assigned(code, value, field.element))
+        with code.each_cell(view, field.node, field.level) as index:
+            _visit_parts(code, view, field, field.parts, index, store)
+
+    return types.none, fill
 
 
 def _atomic(name: str, owner: Any, index: Any, given: Any) -> Planned:
     """`sf.atomic_add(x, index, value)`, since `x[index]` is a value in Numba and not a place."""
     subscript = _writable(owner, index, given)
-    instructions = [_instruction(name, kind) for kind in leaf_types(subscript.kind)]
+    for kind in leaf_types(subscript.kind):
+        if dtype_of(kind) is u1 or (isinstance(kind, types.Float) and name in ("and", "or", "xor")):
+            raise TypingError(f"atomic_{name} does not work on {kind}")
 
-    def update(code: Emitter, field: Any, at: Any, value: Any) -> Any:
-        operands, results = assigned(code, given, value, subscript.kind), subscript.zeros(code)
+    def update(code: Accesses, view: View, at: Any, value: Any) -> Any:
+        operands, combination = assigned(code, value, subscript.kind), "add" if name == "sub" else name
+        operands = [code.negative(operand) for operand in operands] if name == "sub" else operands
 
-        def combine(position: int, kind: Any, place: Any) -> None:
-            old = code.builder.atomic_rmw(instructions[position], place, operands[position], "monotonic")
-            code.builder.store(old, results[position])
+        def combine(k: int, cell: TreeCell, number: int, place: Place) -> Any:
+            return code.access("atomic", cell, place.dtype, number, place.offset, combination, operands[k])
 
-        subscript.visit(code, field, at, True, combine)
-        return subscript.result(code, results)
+        code.fence()
+        results = subscript.visit(code, view, at, combine)
+        code.fence()
+        return shaped(subscript.kind, iter(results))
 
     return subscript.kind, update
 
@@ -221,7 +199,7 @@ def _refuse_value(name: str, *arguments: Any) -> Planned:
     raise TypingError(f"in numba.njit write sf.atomic_{name}(field, index, value)")
 
 
-for _name in ("add", "sub", "min", "max", "and", "or", "xor"):
+for _name in ("add", "sub", "mul", "min", "max", "and", "or", "xor"):
     _function = getattr(functions, "atomic_" + _name)
     operation(_function, FieldType, ListType)(partial(_atomic, _name))
     operation(_function, types.Number, types.BaseTuple)(partial(_refuse_value, _name))

@@ -1,21 +1,22 @@
 """Calls from a kernel to `numba.njit` functions and to the NumPy functions that Numba supports.
 
-Numba compiles the call behind a C entry point, whose address the kernel captures. So no code of Numba's
-enters our cache, and an edited callee is never missed. On the device the callee's source is inlined instead.
+Numba compiles the call. One on numbers alone is then traced into the kernel. Any other stays behind a C entry
+point, whose address the kernel captures. So no code of Numba's enters our cache, and an edited callee is
+never missed. On the device the callee's source is inlined instead.
 """
 
 from __future__ import annotations
 
 import itertools
 import linecache
-import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import BY_NUMPY, DataType, f32, f64, i32, i64, u1
+from sparsefield.dtypes import BY_NUMPY, DataType, f32, f64, i8, i16, i32, i64, u1
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
 from sparsefield.frontend import raw
@@ -24,9 +25,13 @@ from sparsefield.frontend.func import hot
 from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import snapshot
+from sparsefield.numba_ext.lifting.in_kernels import trace_in_place
+from sparsefield.numba_ext.lifting.mutation import has_output
+from sparsefield.numba_ext.lifting.shapes import made_up, result_shapes
 from sparsefield.numba_ext.types import bridge, extension, handles, passing
 from sparsefield.numba_ext.types.bridge import serial
 from sparsefield.numba_ext.types.descriptions import ArrayShape, SmallArray
+from sparsefield.numba_ext.types.frame import Unsupported
 from sparsefield.numba_ext.types.handles import record_class
 from sparsefield.routines import triplet_buffers
 from sparsefield.routines.kernel_builder import Builder
@@ -34,16 +39,16 @@ from sparsefield.runtime.backend import backend_for
 from sparsefield.runtime.memory import address_of, host
 from sparsefield.tracing.operations import Effect, having
 from sparsefield.tracing.program import active, writing
+from sparsefield.values.control import when
+from sparsefield.values.locals import Local
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.parameters import context, next_word, sequence, tree_operand
-from sparsefield.values.scalar import NUMBERS, Scalar, bit_cast, dtype_of, report, typed
+from sparsefield.values.scalar import NUMBERS, Reference, Scalar, bit_cast, dtype_of, report, select, typed
 from sparsefield.values.struct import Struct
 
-# An array result with more entries than this does not become a vector or a matrix.
-SMALL_LIMIT = 256
 # The rows of results are this far apart, so that no two threads share a cache line.
 _LINE_WORDS = 16
-_OUTPUT_PLACES: dict[Any, int] = {np.dot: 2, np.outer: 2, np.round: 2, np.around: 2, np.clip: 3}
+_BITS = {dtype.size: dtype for dtype in (i8, i16, i32, i64)}
 _WRITES = having(Effect.WRITES | Effect.NESTS) - {"group"} | {"indirect", "call"}
 
 
@@ -64,7 +69,8 @@ class Deferred(Array):
     def _misuse(self) -> TypeError:
         return TypeError(
             "a kernel cannot hold an array whose size is known only at run time. Pass a NumPy function's "
-            "result straight to another call, as in np.sum(np.abs(a)); from @njit return numbers or tuples"
+            "result straight to another call, as in np.sum(np.abs(a)); "
+            "from @njit return an array of a fixed shape"
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -82,17 +88,21 @@ def _from_word(word: Any, dtype: DataType) -> Any:
 
 
 def _is_numpy(function: Any) -> bool:
-    return not type(function).__module__.startswith("numba")
+    return not any(base.__module__.startswith("numba") for base in type(function).__mro__)
 
 
 class _Expression:
-    """A call as source text for Numba, with the constants that it names and the words that it is passed."""
+    """A call as source text for Numba, with the constants that it names and the words that it is passed.
+
+    `given` has what each argument stands for: a scalar, or a matrix's entries and the words that they held.
+    """
 
     def __init__(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> None:
         self.program = active()
         self.constants: list[Any] = []
         self.arguments: list[Any] = []
         self.words: list[Any] = []
+        self.given: list[Any] = []
         self.touches_memory = False
         self.text = self._call(function, arguments, keywords)
 
@@ -107,8 +117,9 @@ class _Expression:
         self.constants.append(value)
         return f"c{len(self.constants) - 1}"
 
-    def _argument(self, description: Any, words: list[Any]) -> str:
+    def _argument(self, description: Any, words: list[Any], given: Any = None) -> str:
         self.arguments.append(description)
+        self.given.append(given)
         self.words += words
         return f"a{len(self.arguments) - 1}"
 
@@ -117,13 +128,10 @@ class _Expression:
         if isinstance(value, NUMBERS) and not is_numpy:
             value = typed(value, BY_NUMPY[np.asarray(value).dtype])
         if isinstance(value, Scalar):
-            return self._argument(value.dtype, [_to_word(value)])
+            value = value.read()
+            return self._argument(value.dtype, [_to_word(value)], value)
         if isinstance(value, Matrix):
-            entries = Matrix(value).entries
-            dtype = dtype_of(entries[0])
-            return self._argument(
-                SmallArray(dtype, value.shape), [_to_word(typed(e, dtype)) for e in entries]
-            )
+            return self._matrix(value)
         if isinstance(value, Struct | list) or type(value) is tuple:
             return self._group(value, is_numpy)
         if isinstance(value, Deferred):
@@ -131,7 +139,22 @@ class _Expression:
         if isinstance(value, Array | Builder | Field | SNode):
             self.touches_memory = True
             return self._argument(*self._storage(value))
+        if hasattr(value, "_numbers") and hasattr(type(value), "_numba_type_"):
+            self.touches_memory = True
+            return self._argument(extension.type_of(value), [*self._storage(value._numbers)[1], len(value)])
         return self._constant(value.dtype.type if isinstance(value, DataType) else value)
+
+    def _matrix(self, value: Matrix) -> str:
+        """One variable that is passed twice is one array."""
+        places = list(value.entries)
+        for position, (description, given) in enumerate(zip(self.arguments, self.given, strict=True)):
+            if isinstance(description, SmallArray) and description.shape == value.shape:
+                if all(a is b and isinstance(a, Reference) for a, b in zip(given[0], places, strict=True)):
+                    return f"a{position}"
+        entries = Matrix(snapshot(value)).entries
+        dtype = dtype_of(entries[0])
+        words = [_to_word(typed(entry, dtype)) for entry in entries]
+        return self._argument(SmallArray(dtype, value.shape), words, (places, words))
 
     def _group(self, value: Any, is_numpy: bool) -> str:
         maker = self._constant(record_class(tuple(value.members))) if isinstance(value, Struct) else ""
@@ -205,51 +228,59 @@ def _arrays_in(result: Any) -> list[Any]:
     return [result] if isinstance(result, ArrayShape) else []
 
 
-def _sample(description: Any, number: int) -> Any:
-    if isinstance(description, DataType):
-        return description.dtype.type(number)
-    ones = np.ones(description.shape, description.dtype.dtype)
-    return ones + np.eye(*ones.shape, dtype=ones.dtype) if ones.ndim == 2 else ones * number
-
-
-def _shapes_from_numpy(expression: _Expression) -> tuple[Any, ...] | None:
-    """The shapes of a NumPy call's arrays, if they follow from those of its vectors and matrices alone."""
-    if expression.touches_memory:
-        return None
-    found = set()
-    for number in (2, 3):
-        names = {f"c{k}": constant for k, constant in enumerate(expression.constants)}
-        names |= {f"a{k}": _sample(given, number) for k, given in enumerate(expression.arguments)}
-        with warnings.catch_warnings(action="ignore"), writing(None):
-            try:
-                result = eval(expression.text, names)
-            except (ValueError, IndexError, TypeError, ArithmeticError):
-                return None
-        parts = result if isinstance(result, tuple) else [result]
-        found.add(tuple(part.shape for part in parts if isinstance(part, np.ndarray)))
-    is_small = all(
-        len(shape) <= 2 and 0 < np.prod(shape) <= SMALL_LIMIT for shapes in found for shape in shapes
-    )
-    return found.pop() if len(found) == 1 and is_small else None
+def _samples(expression: _Expression, number: int) -> list[Any]:
+    """Arguments to find shapes with. What is known only at run time depends on `number`."""
+    samples: list[Any] = []
+    for about, given in zip(expression.arguments, expression.given, strict=True):
+        if isinstance(about, DataType):
+            samples.append(about.dtype.type(number if given.value is None else given.value))
+        elif isinstance(about, SmallArray):
+            samples.append(made_up(about.shape, about.dtype.dtype, number))
+        else:
+            samples.append(
+                made_up((number,) * about.ndim, about.dtype, number)
+                if isinstance(about, ArrayShape)
+                else None
+            )
+    return samples
 
 
 def _shape_like_an_argument(expression: _Expression, result: ArrayShape) -> tuple[int, ...] | None:
-    """A user's function is never run to find out. Its array is taken to match its first vector or matrix."""
+    """Where nothing else tells, a function's array is taken to match its first vector or matrix."""
     small = [given.shape for given in expression.arguments if isinstance(given, SmallArray)]
     return next((shape for shape in small if len(shape) == result.ndim), None)
 
 
-def _rebuild(result: Any, words: Iterator[Any], shapes: Iterator[Any]) -> Any:
+def _rebuild(result: Any, take: Callable[[DataType], Any], shapes: Iterator[Any]) -> Any:
     if isinstance(result, ArrayShape):
         if (shape := next(shapes)) is None:
             return Deferred(None)
-        entries = [_from_word(next(words), BY_NUMPY[result.dtype]) for _ in np.ndindex(*shape)]
+        entries = [take(BY_NUMPY[result.dtype]) for _ in np.ndindex(*shape)]
         return Matrix.of(entries, shape) if shape else entries[0]
     if isinstance(result, dict):
-        return Struct.of({name: _rebuild(part, words, shapes) for name, part in result.items()})
+        return Struct.of({name: _rebuild(part, take, shapes) for name, part in result.items()})
     if isinstance(result, tuple):
-        return tuple(_rebuild(part, words, shapes) for part in result)
-    return result and _from_word(next(words), result)
+        return tuple(_rebuild(part, take, shapes) for part in result)
+    return result and take(result)
+
+
+def _write_back(places: list[Any], old: list[Any], new: list[Any], dtype: DataType, succeeded: Any) -> None:
+    """Other threads may be using a cell or a shared variable, so that is written only if it has changed."""
+    program = active()
+    if not any(isinstance(place, Scalar) for place in places):
+        program.warn("this call may change a vector or matrix that is a constant here; pass it a variable")
+    for place, before, after in zip(places, old, new, strict=True):
+        if isinstance(place, Local) and not place.variable.is_shared:
+            place.store(_from_word(select(succeeded, after, before), dtype))
+        elif isinstance(place, Reference):
+            has_changed = succeeded & (
+                _from_word(after, _BITS[dtype.size]) != _from_word(before, _BITS[dtype.size])
+            )
+            if hasattr(place, "operand") and not getattr(program.owners[place.operand], "is_writable", True):
+                report(has_changed == 0, "foreign", "this call changes an element of a read-only array")
+                continue
+            with when(has_changed):
+                place.store(_from_word(after, dtype))
 
 
 def _emit(expression: _Expression, callee: Any, shapes: tuple[Any, ...]) -> Any:
@@ -265,9 +296,25 @@ def _emit(expression: _Expression, callee: Any, shapes: tuple[Any, ...]) -> Any:
         raw.call(entry, context(), token, out, *expression.words)
     else:
         _call_on_values(None, entry, context(), token, out, *expression.words)
-    succeeded, *words = (_result_word(None, out + 8 * position) for position in range(count))
-    report(typed(succeeded, u1), "foreign", "a call from the kernel failed")
-    return _rebuild(callee.result, iter(words), iter(shapes))
+    words = iter([_result_word(None, out + 8 * position) for position in range(count)])
+    succeeded = typed(next(words), u1)
+    report(succeeded, "foreign", "a call from the kernel failed")
+    result = _rebuild(callee.result, lambda dtype: _from_word(next(words), dtype), iter(shapes))
+    for position in callee.changed:
+        places, old = expression.given[position]
+        _write_back(places, old, [next(words) for _ in old], expression.arguments[position].dtype, succeeded)
+    return result
+
+
+def _on_numbers(expression: _Expression, callee: Any) -> Any:
+    really_call, kind = partial(_emit, expression, callee, ()), callee.compiled.signature.return_type
+    try:
+        results = iter(trace_in_place(callee.source, kind, expression.given, really_call))
+    except Unsupported as reason:
+        expression.program.note(f"call is not inlined: it has {reason}")
+        return really_call()
+    expression.program.note("call is inlined")
+    return _rebuild(callee.result, lambda _: next(results), iter(()))
 
 
 def _inline_on_device(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -287,28 +334,22 @@ def _inline_on_device(function: Any, arguments: list[Any], keywords: dict[str, A
         program.settings, program.may_have_left = settings, program.may_have_left - 1
 
 
-def _has_output(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> bool:
-    """Whether a NumPy call is made for what it writes, so that it cannot wait for a use of its result."""
-    place = function.nin if isinstance(function, np.ufunc) else _OUTPUT_PLACES.get(function, len(arguments))
-    return "out" in keywords or len(arguments) > place
-
-
 def call_foreign(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if active().on_device:
         return _inline_on_device(function, arguments, keywords)
-    arguments, keywords = snapshot(arguments), {name: snapshot(value) for name, value in keywords.items()}
     expression = _Expression(function, arguments, keywords)
     callee = bridge.callee(expression.text, expression.constants, tuple(expression.arguments))
-    arrays = _arrays_in(callee.result)
-    if not arrays or not _is_numpy(function):
-        return _emit(expression, callee, tuple(_shape_like_an_argument(expression, a) for a in arrays))
-    if _has_output(function, arguments, keywords):
-        if not expression.touches_memory:
-            raise TypeError(
-                "a vector or matrix is passed by value, so it cannot be an output; use the result"
-            )
-        return _emit(expression, callee, (None,) * len(arrays))
-    shapes = _shapes_from_numpy(expression)
-    if shapes is not None and len(shapes) == len(arrays):
-        return _emit(expression, callee, shapes)
-    return Deferred((function, arguments, keywords))
+    arrays, is_numpy = _arrays_in(callee.result), _is_numpy(function)
+    if not arrays and all(isinstance(given, DataType) for given in expression.arguments):
+        return _on_numbers(expression, callee)
+    shapes: tuple[Any, ...] = (None,) * len(arrays)
+    if arrays and not (is_numpy and expression.touches_memory):
+        with writing(None):
+            shapes = result_shapes(callee.source, partial(_samples, expression), len(arrays))
+    if not is_numpy:
+        shapes = tuple(
+            s or _shape_like_an_argument(expression, a) for s, a in zip(shapes, arrays, strict=True)
+        )
+    elif None in shapes and not has_output(function, len(arguments), keywords):
+        return Deferred((function, snapshot(arguments), {name: snapshot(v) for name, v in keywords.items()}))
+    return _emit(expression, callee, shapes)

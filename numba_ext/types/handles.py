@@ -1,4 +1,4 @@
-"""Numba types for fields, nodes, lists and builders.
+"""Numba types for fields, nodes, lists, builders, matrices and unknowns.
 
 The layout is in the type, so a second field of one layout reuses the code. A value is a few 64-bit words
 and a reference that keeps the Python object alive.
@@ -15,7 +15,7 @@ from numba import from_dtype
 from numba.core import types
 from numba.extending import models, register_model
 
-from sparsefield.dtypes import BY_NUMPY, DataType
+from sparsefield.dtypes import BY_NUMPY, DataType, i32
 from sparsefield.routines.layout import layout_of
 from sparsefield.routines.level import Level, Place
 from sparsefield.runtime.cache import compiler_digest
@@ -31,10 +31,29 @@ def scalar_type(dtype: DataType) -> Any:
 
 def dtype_of(kind: Any) -> DataType | None:
     """Our name for a Numba scalar type, or None for any other type."""
-    return _DTYPES.get(types.unliteral(kind))
+    return _DTYPES.get(types.unliteral(getattr(kind, "stored_as", kind)))
 
 
 _DTYPES = {scalar_type(dtype): dtype for dtype in BY_NUMPY.values()}
+
+
+def is_empty(kind: Any) -> bool:
+    """Whether the type says all that there is to know of a value."""
+    callables = types.Function | types.NumberClass | types.NamedTupleClass | types.Dispatcher
+    return isinstance(kind, callables | types.NoneType | types.Module | EntryType)
+
+
+class EntryType(types.Dummy):
+    """`A[i, j]` of a builder."""
+
+    # Numba lowers `+=` on an immutable type as `+`.
+    mutable = True
+
+    def __init__(self) -> None:
+        super().__init__("an entry of a builder, which only takes += and -=")
+
+
+register_model(EntryType)(models.OpaqueModel)
 
 
 @cache
@@ -66,19 +85,30 @@ def leaf_types(kind: Any) -> list[Any]:
 
 
 class Handle(types.Type):
-    """The compiler's digest is in the name, so that Numba's own cache never serves code from another one."""
+    """The compiler's digest is in the name, so that Numba's own cache never serves code from another one.
+
+    Its first words are the addresses of its `trees`, and `mode` is their `out_of_bounds`. Each of `arrays`
+    is the word with an address, a dtype, and the word with a length. The words in `counts` fit 31 bits.
+    """
+
+    trees: tuple[Any, ...] = ()
+    arrays: tuple[tuple[int, DataType, int], ...] = ()
+    counts: tuple[int, ...] = ()
+    mode: str
 
     def __init__(self, label: str, words: int, path: Path, *identity: Any) -> None:
         self.words, self.path = words, path
         digest = hashlib.sha256(repr((compiler_digest(), path, identity)).encode()).hexdigest()[:16]
         super().__init__(f"{label}#{digest}")
 
+    def places_in(self, tree: int) -> set[int]:
+        """The places of one of its trees that it can read and write."""
+        return set()
+
 
 class Cells(Handle, types.IterableType):
-    """A field or a node. Its words are the addresses of its trees, and `mode` is `out_of_bounds`."""
+    """A field or a node."""
 
-    trees: tuple[Any, ...]
-    mode: str
     node: Location
 
     @property
@@ -116,6 +146,9 @@ class FieldType(Cells):
         self.node = parts[0].location
         names = _member_names(element)
         super().__init__(f"Field({element}, {self.level.shape})", len(trees), path, trees, mode, parts, names)
+
+    def places_in(self, tree: int) -> set[int]:
+        return {part.place for part in self.parts if part.location.tree == tree}
 
     def place_of(self, part: Part) -> Place:
         return layout_of(self.trees[part.location.tree]).places[part.place]
@@ -162,20 +195,73 @@ class NodeType(Cells):
         )
 
 
-class ListType(Handle):
-    """`x[i]` for a field under a dynamic node. The index follows the field's own words."""
+class Wrapper(Handle):
+    """A field's words, and then some more."""
+
+    def __init__(self, label: str, field: FieldType, more: int) -> None:
+        self.field, self.trees, self.mode = field, field.trees, field.mode
+        super().__init__(label, field.words + more, (), field.name)
+
+    def places_in(self, tree: int) -> set[int]:
+        return self.field.places_in(tree)
+
+
+class ListType(Wrapper):
+    """`x[i]` for a field under a dynamic node, with its index."""
 
     def __init__(self, field: FieldType) -> None:
-        self.field = field
-        super().__init__(f"List({field.element})", field.words + len(field.level.shape) - 1, (), field.name)
+        super().__init__(f"List({field.element})", field, len(field.level.shape) - 1)
+
+
+class UnknownsType(Wrapper):
+    """The field that holds each cell's number plus one, with the count."""
+
+    def __init__(self, field: FieldType) -> None:
+        super().__init__(f"Unknowns({field.level.shape})", field, 1)
 
 
 class BuilderType(Handle):
     """Its words are the header's address, the rows and the columns."""
 
+    counts = (1, 2)
+
     def __init__(self, scalar: Any) -> None:
         self.scalar = scalar
         super().__init__(f"SparseMatrixBuilder({scalar})", 3, ())
+
+
+class SparseType(Handle):
+    """Its first word is the address of a fault record."""
+
+    RECORD, STARTS, INDICES, VALUES, ROWS, COLUMNS, BOUNDS, STORED = range(8)
+    counts = ROWS, COLUMNS, STORED
+
+    def __init__(self, entry: DataType) -> None:
+        self.entry, self.scalar = entry, scalar_type(entry)
+        self.arrays = (
+            (self.STARTS, i32, self.BOUNDS),
+            (self.INDICES, i32, self.STORED),
+            (self.VALUES, entry, self.STORED),
+        )
+        super().__init__(f"SparseMatrix({self.scalar})", self.STORED + 1, ())
+
+
+class RowType(Handle, types.IterableType):
+    """`A.row(i)`: the matrix's words, and where the row begins and ends."""
+
+    def __init__(self, matrix: SparseType) -> None:
+        self.scalar, self.arrays, self.counts = matrix.scalar, matrix.arrays, matrix.counts
+        super().__init__(f"Row({self.scalar})", matrix.words + 2, ())
+
+    @property
+    def iterator_type(self) -> RowCursorType:
+        return RowCursorType(self)
+
+
+class RowCursorType(types.SimpleIteratorType):
+    def __init__(self, row: RowType) -> None:
+        self.row = row
+        super().__init__(f"iter({row})", types.Tuple([types.int64, row.scalar]))
 
 
 class CursorType(types.SimpleIteratorType):
@@ -190,7 +276,10 @@ class CursorType(types.SimpleIteratorType):
 @register_model(FieldType)
 @register_model(NodeType)
 @register_model(ListType)
+@register_model(UnknownsType)
 @register_model(BuilderType)
+@register_model(SparseType)
+@register_model(RowType)
 class HandleModel(models.StructModel):
     def __init__(self, manager: Any, kind: Handle) -> None:
         words = types.UniTuple(types.int64, kind.words)

@@ -1,4 +1,4 @@
-"""Walking over active cells: `for i, j in x`, and `fill`.
+"""`for i, j in x` under stock Numba, whose loops need an iterator. It visits cells in a struct-for's order.
 
 A cursor steps through a listing that Numba's runtime owns, so leaving the loop early frees it. `rest` is
 what remains of the current item, as bits or as a count, and `inner` numbers the dense cells under it.
@@ -6,20 +6,16 @@ what remains of the current item, as bits or as a count, and `inner` numbers the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
 
 from sparsefield.numba_ext.types import routines
-from sparsefield.numba_ext.types.elements import assigned, require_assignable, storing, visit_element
 from sparsefield.numba_ext.types.emitter import BYTE, WORD, Emitter
-from sparsefield.numba_ext.types.handles import Cells, CursorType, FieldType
-from sparsefield.numba_ext.types.registry import Planned, method
+from sparsefield.numba_ext.types.handles import Cells, CursorType
 from sparsefield.routines import listing
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import ITEM
@@ -32,18 +28,20 @@ def _start(code: Emitter, kind: CursorType, tree: Any, level: Level) -> Any:
     cursor.inner = code.variable(prod(routines.dense_steps(level)) - 1)
     if level.anchor.is_root:
         return cursor
-    address = code.call(listing.snapshot, level.anchor, tree, tree, 0)
-    with code.allocated(address, tree):
+    record = code.record()
+    address = code.call(listing.snapshot, level.anchor, tree, record.address, 0)
+    with builder.if_then(code.is_zero(address), likely=False):
+        if code.in_prange:
+            code.call(routines.hand_over, None, record.address, tree)
+        else:
+            code.raise_fault(record, 2, tree, (("the field", ()),))
+    with builder.if_then(builder.not_(code.is_zero(address)), likely=True):
         items = builder.inttoptr(address, WORD.as_pointer())
         size = builder.mul(builder.add(builder.load(items), WORD(1)), WORD(ITEM))
         cursor.owner = code.context.nrt.meminfo_alloc(builder, size)
         cursor.items = builder.bitcast(code.context.nrt.meminfo_data(builder, cursor.owner), items.type)
         cgutils.raw_memcpy(builder, cursor.items, items, size, 1)
-        free = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, free, "free"),
-            [builder.bitcast(items, free.args[0])],
-        )
+        code.extern("free", ir.VoidType(), builder.bitcast(items, BYTE.as_pointer()))
     return cursor
 
 
@@ -84,24 +82,6 @@ def _index(code: Emitter, cursor: Any, level: Level, offset: tuple[int, ...]) ->
     ]
 
 
-@contextmanager
-def each_active(
-    code: Emitter, source: Cells, tree: Any, level: Level, offset: tuple[int, ...]
-) -> Iterator[list[Any]]:
-    """A loop whose body is given the index of each active cell of one of the source's levels."""
-    builder, kind = code.builder, CursorType(source)
-    cursor = _start(code, kind, tree, level)
-    test, body, done = (builder.append_basic_block(name) for name in ("cells", "cell", "cells.end"))
-    builder.branch(test)
-    builder.position_at_end(test)
-    builder.cbranch(_advance(code, cursor, level), body, done)
-    builder.position_at_end(body)
-    yield _index(code, cursor, level, offset)
-    builder.branch(test)
-    builder.position_at_end(done)
-    code.context.nrt.decref(builder, kind, cursor._getvalue())
-
-
 @lower_builtin("getiter", Cells)
 def _getiter(context: Any, builder: Any, typed: Any, values: Any) -> Any:
     code, (source,) = Emitter(context, builder), typed.args
@@ -118,15 +98,3 @@ def _iternext(context: Any, builder: Any, typed: Any, values: Any, result: Any) 
     result.set_valid(is_valid)
     with builder.if_then(is_valid):
         result.yield_(code.pack(kind.yield_type, iter(_index(code, cursor, level, kind.source.node.offset))))
-
-
-@method("fill", FieldType)
-def _fill(field: FieldType, given: Any) -> Planned:
-    require_assignable(given, field.element)
-
-    def fill(code: Emitter, handle: Any, value: Any) -> None:
-        trees, store = code.words(field, handle), storing(code, assigned(code, given, value, field.element))
-        with each_active(code, field, trees[field.node.tree], field.level, field.node.offset) as index:
-            visit_element(code, field, trees, index, True, store)
-
-    return types.none, fill

@@ -1,17 +1,19 @@
-"""Passing fields, nodes and builders between Python and Numba."""
+"""Passing our objects between Python and Numba. `linalg` lies above us, so its two go by their attributes."""
 
 from __future__ import annotations
 
 import weakref
+from functools import cache
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.imputils import lower_constant
 from numba.extending import NativeValue, box, unbox
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import BY_NUMPY, i64
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.tree import Tree
@@ -23,14 +25,17 @@ from sparsefield.numba_ext.types.handles import (
     Location,
     NodeType,
     Part,
+    SparseType,
+    UnknownsType,
     scalar_type,
     value_type,
 )
-from sparsefield.routines import triplet_buffers
+from sparsefield.routines import faults, triplet_buffers
 from sparsefield.runtime.backend import backend_for, next_launch
-from sparsefield.runtime.memory import host
+from sparsefield.runtime.memory import address_of, host
 
 _types: weakref.WeakKeyDictionary[Any, Handle] = weakref.WeakKeyDictionary()
+_sparse_type = cache(SparseType)
 
 
 def trees_of(thing: Field | SNode) -> list[Tree]:
@@ -39,7 +44,9 @@ def trees_of(thing: Field | SNode) -> list[Tree]:
     return list(dict.fromkeys(component.placed().tree for component in thing.components))
 
 
-def _describe(thing: Field | SNode | Triplets) -> Handle:
+def _describe(thing: Any) -> Any:
+    if not isinstance(thing, Field | SNode | Triplets):
+        return UnknownsType(_describe(thing._numbers))
     if isinstance(thing, Triplets):
         return BuilderType(scalar_type(thing.dtype))
     # Numba's dispatcher swallows what typing raises, so a waiting fault must be left for `Loan` to find.
@@ -58,8 +65,14 @@ def _describe(thing: Field | SNode | Triplets) -> Handle:
     return FieldType(signatures, mode, tuple(parts), value_type(thing.element_type))
 
 
-def type_of(thing: Field | SNode | Triplets) -> Handle:
-    """The Numba type of a field, a node or a builder."""
+def _is_matrix(thing: Any) -> bool:
+    return hasattr(type(thing), "_csr")
+
+
+def type_of(thing: Any) -> Handle:
+    """The Numba type of a field, a node, a builder, a matrix or unknowns."""
+    if _is_matrix(thing):
+        return _sparse_type(BY_NUMPY[thing.dtype.dtype])
     kind = _types.get(thing)
     if kind is None:
         kind = _types[thing] = _describe(thing)
@@ -75,24 +88,54 @@ def expose(tree: Tree) -> None:
     tree.collect()
 
 
+class _Record:
+    """Where a fault from `prange` waits for a matrix's next use, which calls this."""
+
+    def __init__(self) -> None:
+        self.words = np.zeros(faults.WORDS, np.int64)
+
+    def __call__(self) -> None:
+        if self.words[0]:
+            error = faults.exception(self.words.tolist(), "that was passed")
+            self.words[0] = 0
+            raise error
+
+
+def _require_host(thing: Any, noun: str) -> None:
+    if thing.on_device:
+        raise TypeError(f"numba.njit runs on the CPU, and this {noun} is on the GPU; use sf.jit")
+
+
 class Loan:
     """An object while Numba has it. Its memory outlasts `destroy` until the loan ends."""
 
-    def __init__(self, thing: Field | SNode | Triplets) -> None:
+    def __init__(self, thing: Any) -> None:
         self.thing = thing
-        if isinstance(thing, Triplets):
-            if thing.on_device:
-                raise TypeError("numba.njit runs on the CPU, and this builder is on the GPU; use sf.jit")
+        if isinstance(thing, Field | SNode):
+            self.words = self._trees(thing)
+        elif isinstance(thing, Triplets):
+            _require_host(thing, "builder")
             self.words = tuple(thing.words())
-            host.store(
-                i64, thing.address + triplet_buffers.NUMBA_SEQUENCE, next_launch(backend_for("cpu")) << 20
-            )
-            return
+            sequence = next_launch(backend_for("cpu")) << 20
+            host.store(i64, thing.address + triplet_buffers.NUMBA_SEQUENCE, sequence)
+        elif _is_matrix(thing):
+            self.words = self._matrix(thing)
+        else:
+            self.words = *self._trees(thing._numbers), len(thing)
+
+    def _trees(self, thing: Field | SNode) -> tuple[int, ...]:
         trees = trees_of(thing)
         for tree in trees:
             expose(tree)
             tree.borrowers.add(self)
-        self.words = tuple(tree.address for tree in trees)
+        return tuple([tree.address for tree in trees])
+
+    def _matrix(self, matrix: Any) -> tuple[int, ...]:
+        self.csr = csr = matrix._csr
+        _require_host(csr, "matrix")
+        record = vars(matrix).setdefault("_raise_kept", _Record())
+        arrays = record.words, csr.indptr, csr.indices, csr.data
+        return *map(address_of, arrays), *csr.shape, len(csr.indptr), len(csr.data)
 
     def follow(self, *path: Any) -> Any:
         """The object, or the member or node of it that compiled code went on to."""
@@ -128,6 +171,8 @@ def _unbox(kind: Handle, thing: Any, c: Any) -> NativeValue:
 @box(FieldType)
 @box(NodeType)
 @box(BuilderType)
+@box(SparseType)
+@box(UnknownsType)
 def _box(kind: Handle, value: Any, c: Any) -> Any:
     python, builder = c.pyapi, c.builder
     owner = cgutils.create_struct_proxy(kind)(c.context, builder, value=value).owner

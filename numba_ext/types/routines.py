@@ -1,43 +1,29 @@
-"""The tree's own routines, in the form that Numba's code links to. A tree is its own fault record."""
+"""The routines that only Numba's code needs: handing a fault over, and stepping through a listing."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
+from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
-from sparsefield.routines import cells, collection
+from sparsefield.routines import collection, faults
 from sparsefield.routines.kinds.base import cell_at
 from sparsefield.routines.level import Level
 from sparsefield.values.picking import pick
-from sparsefield.values.scalar import bounded
 
 _collect_serially = func(collection.collect_serially)
 
 
-def _inside(at: Sequence[Any], shape: Sequence[int]) -> list[Any]:
-    return [bounded(coordinate, 0, extent - 1) for coordinate, extent in zip(at, shape, strict=True)]
-
-
-@hot
-def offset_in_tree(level: Level, *at: int) -> int:
-    return level.offset_in_block(_inside(at, level.shape))
-
-
-@hot
-def for_reading(level: Level, tree: int, *at: int) -> int:
-    return cells.for_reading(level, tree, _inside(at, level.shape))
-
-
-@hot
-def for_writing(level: Level, tree: int, *at: int) -> int:
-    return cells.for_writing(level, tree, tree, 0, _inside(at, level.shape))
-
-
-@hot
-def floor_divide(_: None, dividend: int, divisor: int) -> int:
-    return dividend // divisor
+@cold
+def hand_over(_: None, record: int, owner: int) -> int:
+    """Move a fault to the record of what it concerns, unless that has one already."""
+    if raw.swap_if(i64, owner, 0, raw.load(i64, record)) == 0:
+        for word in range(2, faults.WORDS):
+            raw.store(i64, owner + 8 * word, raw.load(i64, record + 8 * word))
+    raw.store(i64, record, 0)
+    return 0
 
 
 @cold

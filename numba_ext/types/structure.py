@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from numba.core import types
 from numba.core.errors import TypingError
 
+from sparsefield.dtypes import i64
 from sparsefield.fields import sparsity
+from sparsefield.numba_ext.ir.locating import TreeCell
+from sparsefield.numba_ext.ir.statements import Value, constant
 from sparsefield.numba_ext.types import routines
+from sparsefield.numba_ext.types.accesses import Accesses
 from sparsefield.numba_ext.types.elements import assigned, homes, require_assignable
-from sparsefield.numba_ext.types.emitter import WORD, Emitter
-from sparsefield.numba_ext.types.handles import Cells, FieldType, ListType, NodeType, leaf_types, scalar_type
-from sparsefield.numba_ext.types.iteration import each_active
+from sparsefield.numba_ext.types.frame import Unsupported
+from sparsefield.numba_ext.types.handles import (
+    Cells,
+    FieldType,
+    ListType,
+    NodeType,
+    dtype_of,
+    leaf_types,
+    scalar_type,
+)
+from sparsefield.numba_ext.types.operands import View
 from sparsefield.numba_ext.types.registry import Planned, attributes, index_length, method, operation
-from sparsefield.routines import cells
 from sparsefield.routines.level import Level
 
 
 def _integers(numbers: tuple[int, ...]) -> Planned:
-    kind = types.Tuple([types.int64] * len(numbers))
-    return kind, lambda code, _: code.pack(kind, map(WORD, numbers))
+    return types.Tuple([types.int64] * len(numbers)), lambda *_: tuple(map(constant, numbers))
 
 
-def _relative(source: Cells, kind: Cells) -> Planned:
-    return kind, lambda code, handle, *_: code.derive(kind, handle, code.words(source, handle))
+def _relative(kind: Cells, suffix: str = "") -> Planned:
+    return kind, lambda code, view, *_: view._replace(kind=kind, name=view.name + suffix)
 
 
 @attributes
@@ -39,16 +47,16 @@ def _attribute(source: Any, name: str) -> Planned | None:
         return _integers(source.node.offset)
     if name == "snode":
         where, path = (*source.node[:2], source.parts[0].place), (*source.path, (name, None))
-        return _relative(source, NodeType(source.trees, source.mode, *where, path))
+        return _relative(NodeType(source.trees, source.mode, *where, path))
     member = source.member(name)
-    return member and _relative(source, member)
+    return member and _relative(member, "." + name)
 
 
 @operation(len, FieldType)
 def _first_extent(field: FieldType) -> Planned:
     if not field.level.shape:
         raise TypingError("a field of no axes has no len")
-    return types.int64, lambda code, _: WORD(field.level.shape[0])
+    return types.int64, lambda code, _: constant(field.level.shape[0])
 
 
 @method("parent", FieldType, NodeType)
@@ -62,14 +70,13 @@ def _parent(source: Any, steps: Any = None) -> Planned:
             f"there are {len(above)} nodes between this and the root, so parent({count}) is none"
         )
     where, path = (source.node.tree, above[count - 1].number, None), (*source.path, ("parent", (count,)))
-    return _relative(source, NodeType(source.trees, source.mode, *where, path))
+    return _relative(NodeType(source.trees, source.mode, *where, path))
 
 
 class _Target:
     """A cell of a node. For a list it is the cell that holds it, and an index along the list is ignored."""
 
     def __init__(self, owner: Cells | ListType, index: Any, is_list: bool) -> None:
-        self.owner, self.index = owner, index
         self.source = source = owner.field if isinstance(owner, ListType) else owner
         self.level = level = source.level
         if is_list and not level.kind.is_list:
@@ -79,36 +86,30 @@ class _Target:
         if count not in (len(level.shape), len(self.checked.shape)):
             raise TypingError(f"this takes {len(self.checked.shape)} indices, not {count}")
 
-    @contextmanager
-    def located(self, code: Emitter, handle: Any, index: Any) -> Iterator[tuple[Any, list[Any], list[Any]]]:
-        """The tree, the coordinates and the index as given, in a body that runs if the cell exists."""
-        source, words, axes = self.source, code.words(self.owner, handle), len(self.checked.shape)
-        tree, given = words[source.node.tree], [*words[source.words :], *code.index(self.index, index)][:axes]
-        with code.checked(tree, self.checked, source.node.offset[:axes], source.mode, given) as at:
-            yield tree, at, given
+    def cell(self, code: Accesses, view: View, index: Any) -> TreeCell:
+        whole = [*view.words[self.source.words :], *code.index(index)]
+        return code.cell(view, self.source.node, self.checked, whole)
 
-    def asking(self, routine: Any, kind: Any) -> Planned:
-        def ask(code: Emitter, handle: Any, index: Any = None) -> Any:
-            answer = code.variable(0)
-            with self.located(code, handle, index) as (tree, at, _):
-                code.builder.store(code.call(routine, self.level, tree, *at), answer)
-            return None if kind == types.none else code.cast(types.int64, code.builder.load(answer), kind)
+    def asking(self, question: str, kind: Any) -> Planned:
+        def ask(code: Accesses, view: View, index: Any = None) -> Any:
+            dtype = dtype_of(kind)
+            answer = code.on(question, dtype and i64, self.cell(code, view, index), self.level)
+            return dtype and code.cast(answer, dtype)
 
         return kind, ask
 
 
 @operation(sparsity.is_active, Cells)
 def _is_active(source: Cells, index: Any) -> Planned:
-    return _Target(source, index, False).asking(cells.is_active, types.boolean)
+    return _Target(source, index, False).asking("is_active", types.boolean)
 
 
 @operation(sparsity.activate, Cells)
 def _activate(source: Cells, index: Any) -> Planned:
     target = _Target(source, index, False)
 
-    def activate(code: Emitter, handle: Any, given: Any) -> None:
-        with target.located(code, handle, given) as (tree, at, _), code.cell(tree, target.level, at, True):
-            pass
+    def activate(code: Accesses, view: View, given: Any) -> None:
+        code.open(target.cell(code, view, given))
 
     return types.none, activate
 
@@ -117,17 +118,17 @@ def _activate(source: Cells, index: Any) -> Planned:
 def _deactivate(source: Cells, index: Any) -> Planned:
     if not source.level.kind.is_sparse:
         raise TypingError("a dense cell cannot be deactivated; pass the pointer or bitmasked node above it")
-    return _Target(source, index, source.level.kind.is_list).asking(cells.deactivate, types.none)
+    return _Target(source, index, source.level.kind.is_list).asking("deactivate", types.none)
 
 
 @method("deactivate", FieldType, ListType)
 def _empty(owner: Any) -> Planned:
-    return _Target(owner, types.none, True).asking(cells.deactivate, types.none)
+    return _Target(owner, types.none, True).asking("deactivate", types.none)
 
 
 @operation(sparsity.length, Cells)
 def _length_at(owner: Any, index: Any) -> Planned:
-    return _Target(owner, index, True).asking(cells.length, types.int64)
+    return _Target(owner, index, True).asking("length", types.int64)
 
 
 @method("length", FieldType, ListType)
@@ -155,20 +156,10 @@ def _append_at(owner: Any, index: Any, given: Any) -> Planned:
     level, (places, element) = target.level, _appended(target.source, given)
     require_assignable(given, element)
 
-    def append(code: Emitter, handle: Any, above: Any, value: Any) -> Any:
-        builder, scalars = code.builder, assigned(code, given, value, element)
-        result = code.variable(level.count)
-        with target.located(code, handle, above) as (tree, at, written):
-            last = code.call(cells.append, level, tree, tree, 0, 0, *at)
-            has_room = builder.icmp_signed("!=", last, WORD(-1))
-            with code.requiring(has_room, tree, "full", [level.count, *written]):
-                with code.allocated(builder.add(last, WORD(2)), tree):
-                    with code.cell(tree, level, [*at, last], True) as cell:
-                        for number, kind, scalar in zip(places, leaf_types(element), scalars, strict=True):
-                            place = code.scalar_at(cell, level.layout.places[number].offset, kind)
-                            code.context.pack_value(builder, kind, scalar, place)
-                        builder.store(last, result)
-        return builder.add(builder.load(result), WORD(target.source.node.offset[-1]))
+    def append(code: Accesses, view: View, above: Any, value: Any) -> Value:
+        scalars = assigned(code, value, element)
+        last = code.append(target.cell(code, view, above), level, places, scalars)
+        return code.number("add", last, target.source.node.offset[-1])
 
     return types.int64, append
 
@@ -187,14 +178,17 @@ def _topmost_sparse(level: Level) -> list[Level]:
 
 @method("deactivate_all", NodeType)
 def _deactivate_all(node: NodeType) -> Planned:
-    def clear(code: Emitter, handle: Any) -> None:
-        tree, layout = code.words(node, handle)[node.node.tree], node.level.layout
+    def clear(code: Accesses, view: View) -> None:
+        if code.region.is_nest:
+            raise Unsupported("deactivate_all, which frees blocks")
+        layout = node.level.layout
         for level in _topmost_sparse(node.level) if node.place is None else ():
             walked = level.parent if level.kind.is_list else level
-            with each_active(code, node, tree, walked, (0,) * len(walked.shape)) as at:
-                code.call(cells.deactivate, level, tree, *at)
+            home = node.node._replace(offset=(0,) * len(walked.shape))
+            with code.each_cell(view, home, walked) as at:
+                code.on("deactivate", None, code.cell(view, home, walked, at), level)
         if layout.pooled and not code.in_prange:
-            code.call(routines.collect, layout.levels[0], tree)
+            code.emit("call", i64, view.words[node.node.tree], attribute=(routines.collect, layout.levels[0]))
 
     return types.none, clear
 
@@ -205,15 +199,13 @@ def _rescale_index(source: Cells, target: Any, index: Any) -> Planned:
         raise TypingError(f"expected a node or a field, not {target}")
     kind = types.Tuple([types.int64] * index_length(index))
 
-    def rescale(code: Emitter, _: Any, __: Any, given: Any) -> Any:
-        at = code.index(index, given)
+    def rescale(code: Accesses, _: View, __: View, given: Any) -> Any:
+        at = code.index(given)
         for axis, (old, new) in enumerate(
             zip(source.level.shape[: len(at)], target.level.shape, strict=False)
         ):
-            if old > new:
-                at[axis] = code.call(routines.floor_divide, None, at[axis], old // new)
-            else:
-                at[axis] = code.builder.mul(at[axis], WORD(new // old))
-        return code.pack(kind, iter(at))
+            name, ratio = ("floordiv", old // new) if old > new else ("mul", new // old)
+            at[axis] = code.number(name, at[axis], ratio)
+        return tuple(at)
 
     return kind, rescale

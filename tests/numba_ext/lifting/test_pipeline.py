@@ -5,57 +5,12 @@ import math
 import numba
 import numpy as np
 import pytest
+from both_pipelines import Both, numbers
 from numpy.lib.stride_tricks import as_strided
 
 import sparsefield as sf
-from sparsefield.numba_ext import Pipeline
-from sparsefield.tracing.operations import ACCESSES
 
 pytestmark = pytest.mark.cpu_only
-
-
-def accesses(body, depth=0):
-    """Each load and store with the number of loops round it."""
-    for statement in body:
-        if statement.code in (*ACCESSES, "activate"):
-            yield statement.code, depth
-        for inner in statement.bodies:
-            yield from accesses(inner, depth + (statement.code in ("for", "while")))
-
-
-def outcome(function, arguments):
-    try:
-        result = function(*arguments)
-    except (IndexError, ZeroDivisionError) as error:
-        result = error
-    stored = [a.to_sparse() if isinstance(a, sf.Field) else (a,) for a in arguments]
-    return repr(result), [np.asarray(part).tobytes() for parts in stored for part in parts]
-
-
-class Both:
-    """One function through both pipelines."""
-
-    def __init__(self, function, **options):
-        self.stock = numba.njit(function, **options)
-        self.ours = numba.njit(function, pipeline_class=Pipeline, **options)
-
-    def agree(self, make):
-        """They give the same result or exception, and leave the same bits and the same active cells."""
-        expected = outcome(self.stock, make())
-        assert outcome(self.ours, make()) == expected
-        return expected[0]
-
-    @property
-    def regions(self):
-        return self.ours.get_metadata(self.ours.signatures[-1])["sparsefield"]
-
-    @property
-    def accesses(self):
-        return sorted(found for region in self.regions for found in accesses(region.body))
-
-
-def numbers(*shape, dtype=np.float64, seed=0):
-    return (np.random.default_rng(seed).standard_normal(shape) * 10).astype(dtype)
 
 
 def in_place(v, d, out):

@@ -119,14 +119,15 @@ def test_vectors_matrices_and_structs():
 
 @cpu_only
 def test_a_result_of_another_shape_raises():
-    first = numba.njit(lambda v: v[:1])
+    first = numba.njit(lambda v, n: v[:n])
 
     @sf.jit
-    def run(x):
-        return first(sf.Vector([x, x]))
+    def run(x, n):
+        return first(sf.Vector([x, x]), n), first(sf.Vector([x, x]), 1)
 
-    with pytest.raises(ValueError, match=r"shape \(2,\); return a tuple"):
-        run(1.0)
+    assert [v.to_list() for v in run(1.0, 2)] == [[1, 1], [1]]
+    with pytest.raises(ValueError, match=r"shape \(2,\); a kernel takes"):
+        run(1.0, 1)
 
 
 @cpu_only
