@@ -1,4 +1,4 @@
-"""Every call that is made to the operating system.
+"""Every call that is made to the operating system: Linux, macOS or Windows.
 
 The functions that take an `extern` serve compiled routines too: it calls a C function by name, either at
 once or by emitting the call.
@@ -18,17 +18,20 @@ from typing import Any
 
 Extern = Callable[..., Any]
 
+IS_WINDOWS, IS_LINUX = sys.platform == "win32", sys.platform == "linux"
 PAGE = mmap.PAGESIZE
 HUGE_FROM = 4 << 20
+SIGINT = 2
 # Whether compiled code is mapped as a flat image, without LLVM's JIT.
-USES_IMAGES = (os.uname().sysname, os.uname().machine) == ("Linux", "x86_64")
+USES_IMAGES = "AMD64" in sys.version if IS_WINDOWS else IS_LINUX and os.uname().machine == "x86_64"
 # The C function that gives the processor to another thread.
-YIELD = "sched_yield"
-# Without this flag Linux counts untouched pages against its commit limit.
-_NO_RESERVE = 0x4000 if hasattr(mmap, "MADV_HUGEPAGE") else 0
-_MAP_FLAGS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
-_SMALL_PAGES = getattr(mmap, "MADV_NOHUGEPAGE", mmap.MADV_NORMAL)
+YIELD = "SwitchToThread" if IS_WINDOWS else "sched_yield"
+# Threads get what the main one has on Linux. Elsewhere they would get a sixteenth or an eighth of it.
+_STACK = 8 << 20
+_LOW_HALF = 0xFFFFFFFF
+# Windows' constants for VirtualAlloc and its kin, and for CreateThread.
+_COMMIT, _RESERVE, _RELEASE, _RESET, _READ_WRITE, _READ_EXECUTE = 0x1000, 0x2000, 0x8000, 0x80000, 4, 0x20
+_STACK_IS_RESERVED = 0x10000
 
 
 def available_cores() -> int:
@@ -39,22 +42,27 @@ def available_cores() -> int:
 
 
 def physical_memory() -> int:
+    if IS_WINDOWS:
+        status = (ctypes.c_uint64 * 8)(64)
+        call_c("GlobalMemoryStatusEx", ctypes.addressof(status))
+        return int(status[1])
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @cache
 def host_features() -> tuple[str, str, str]:
-    """LLVM's triple, processor and features."""
+    """LLVM's triple, processor and features. On Windows too, objects are ELF, which `codegen.image` links."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    triple = llvm.get_process_triple() + "-elf" * IS_WINDOWS
+    return triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 def processor() -> str:
     """Text that differs between any two processors that LLVM would compile differently for."""
-    if not USES_IMAGES:
+    if not (IS_LINUX and USES_IMAGES):
         return repr(host_features())
     with open("/proc/cpuinfo") as lines:
         first = itertools.takewhile(str.strip, lines)
@@ -63,21 +71,42 @@ def processor() -> str:
 
 def cache_home() -> Path:
     """The folder in which this user's programs keep their caches."""
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    default = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(sys.platform, "~/.cache")
+    chosen = os.environ.get("LOCALAPPDATA" if IS_WINDOWS else "XDG_CACHE_HOME")
     # For a user without a home, `~` stays as it is. That must not become a folder in the working directory.
-    return Path("/", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default))
+    return Path("/", chosen or os.path.expanduser(default))
 
 
 def at_fork(**handlers: Callable[[], Any]) -> None:
     """Register `before`, `after_in_parent` and `after_in_child`."""
-    os.register_at_fork(**handlers)
+    if not IS_WINDOWS:
+        os.register_at_fork(**handlers)
+
+
+# C functions.
+
+
+@cache
+def _libraries() -> list[Any]:
+    """The process's own functions come first, so that a replaced `malloc` is honoured."""
+    if IS_WINDOWS:
+        return [ctypes.pythonapi, *map(ctypes.CDLL, ("ucrtbase", "kernel32", "ntdll"))]
+    return [ctypes.CDLL(None), *[ctypes.CDLL("libm.so.6") for _ in range(IS_LINUX)]]
 
 
 @cache
 def c_address(name: str) -> int:
-    """Of the process's own function, so that a replaced `malloc` is honoured, or else of libm's."""
-    function = getattr(ctypes.CDLL(None), name, None) or ctypes.CDLL("libm.so.6")[name]
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    for spelling, library in itertools.product((name, "_" + name), _libraries()):
+        if function := _item(library, spelling):
+            return ctypes.cast(function, ctypes.c_void_p).value or 0
+    raise LookupError(f"compiled code needs the C function {name}, which this system does not have")
+
+
+def _item(library: Any, name: str) -> Any:
+    try:
+        return library[name]
+    except AttributeError:
+        return None
 
 
 @cache
@@ -90,65 +119,154 @@ def call_c(name: str, *arguments: int) -> int:
     return _c_function(name, len(arguments))(*arguments)
 
 
+# Memory.
+
+
+def _map_flags() -> int:
+    # Without the last flag Linux counts untouched pages against its commit limit.
+    return mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000 * IS_LINUX
+
+
 def mapping(size: int) -> mmap.mmap:
-    """Zeroed pages that Python owns. They are committed when they are first touched."""
-    return mmap.mmap(-1, size, flags=_MAP_FLAGS)
+    """Zeroed pages that Python owns. They take memory when they are first touched."""
+    return mmap.mmap(-1, size) if IS_WINDOWS else mmap.mmap(-1, size, flags=_map_flags())
 
 
 def map_pages(extern: Extern, size: Any) -> Any:
     """The address of zeroed pages, or a number that is not positive."""
-    return extern("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, _MAP_FLAGS, -1, 0)
+    if IS_WINDOWS:
+        return extern("VirtualAlloc", 0, size, _RESERVE | _COMMIT, _READ_WRITE)
+    return extern("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, _map_flags(), -1, 0)
 
 
 def unmap_pages(extern: Extern, start: Any, size: Any) -> None:
-    extern("munmap", start, size)
+    if IS_WINDOWS:
+        extern("VirtualFree", start, 0, _RELEASE)
+    else:
+        extern("munmap", start, size)
 
 
 def advise_pages(extern: Extern, start: Any, size: Any, is_filled: Any) -> None:
     """Ask for huge pages if the memory will be filled (1), and small ones if touched here and there (0)."""
-    slack = start % PAGE
-    extern("madvise", start - slack, size + slack, _SMALL_PAGES + is_filled * (_HUGE_PAGES - _SMALL_PAGES))
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        slack, small = start % PAGE, mmap.MADV_NOHUGEPAGE
+        extern("madvise", start - slack, size + slack, small + is_filled * (mmap.MADV_HUGEPAGE - small))
 
 
 def find_resident(start: int, pages: int, flags: int) -> None:
-    """Set the lowest bit of one byte at `flags` for each page that takes memory."""
-    call_c("mincore", start, pages * PAGE, flags)
+    """Set the lowest bit of one byte at `flags` for each page that takes memory. On Windows, of none."""
+    if not IS_WINDOWS:
+        call_c("mincore", start, pages * PAGE, flags)
 
 
-def drop_pages(start: int, pages: int) -> None:
-    """Give back pages that hold only zeros."""
-    call_c("madvise", start, pages * PAGE, mmap.MADV_DONTNEED)
+def drop_pages(start: int, pages: int) -> bool:
+    """Give pages back. Each then holds either what it did or zeros; true if it is sure to be zeros."""
+    if IS_WINDOWS:
+        call_c("VirtualAlloc", start, pages * PAGE, _RESET, _READ_WRITE)
+        return False
+    advice = mmap.MADV_DONTNEED if IS_LINUX else mmap.MADV_FREE
+    return not call_c("madvise", start, pages * PAGE, advice) & _LOW_HALF and IS_LINUX
 
 
 def make_executable(start: int, size: int) -> None:
-    if call_c("mprotect", start, size, mmap.PROT_READ | mmap.PROT_EXEC) & 0xFFFFFFFF:
+    if IS_WINDOWS:
+        before = ctypes.c_uint32()
+        has_failed = (
+            not call_c("VirtualProtect", start, size, _READ_EXECUTE, ctypes.addressof(before)) & _LOW_HALF
+        )
+    else:
+        has_failed = bool(call_c("mprotect", start, size, mmap.PROT_READ | mmap.PROT_EXEC) & _LOW_HALF)
+    if has_failed:
         raise PermissionError("this system forbids executable memory, which compiled kernels need")
+
+
+# Threads.
 
 
 def start_thread(entry: int, argument: int) -> None:
     """Run `entry(argument)` on a thread that nobody joins, if one can be had."""
-    handle = ctypes.c_uint64()
-    if not call_c("pthread_create", ctypes.addressof(handle), 0, entry, argument) & 0xFFFFFFFF:
+    if IS_WINDOWS:
+        if thread := call_c("CreateThread", 0, _STACK, entry, argument, _STACK_IS_RESERVED, 0):
+            call_c("CloseHandle", thread)
+        return
+    handle, room = ctypes.c_uint64(), (ctypes.c_uint64 * 32)()
+    attributes = 0 if IS_LINUX else ctypes.addressof(room)
+    if attributes:
+        call_c("pthread_attr_init", attributes)
+        call_c("pthread_attr_setstacksize", attributes, _STACK)
+    if not call_c("pthread_create", ctypes.addressof(handle), attributes, entry, argument) & _LOW_HALF:
         call_c("pthread_detach", handle.value)
 
 
 def thread_identity(extern: Extern) -> Any:
-    return extern("pthread_self")
+    """Not zero, and different from other threads' above the lowest twelve bits."""
+    return (extern("GetCurrentThreadId") & _LOW_HALF) << 12 if IS_WINDOWS else extern("pthread_self")
 
 
-def open_pipe() -> tuple[int, int]:
-    """The reading and the writing end."""
+def python_thread(extern: Extern) -> Any:
+    """What `threading.get_ident` gives."""
+    return extern("PyThread_get_thread_ident") & (_LOW_HALF if IS_WINDOWS else -1)
+
+
+def open_bell() -> tuple[int, int]:
+    """What `await_ring` and `ring` take: a semaphore twice, or a pipe's ends, which macOS has too."""
+    if IS_WINDOWS:
+        semaphore = call_c("CreateSemaphoreW", 0, 0, 1 << 30, 0)
+        return semaphore, semaphore
     return os.pipe()
 
 
-def close_pipe_end(end: int) -> None:
-    os.close(end)
+def close_bell(bell: tuple[int, ...]) -> None:
+    """In a forked child."""
+    for end in bell:
+        os.close(end)
 
 
-def write_pipe(extern: Extern, end: Any, address: Any, count: Any) -> None:
-    extern("write", end, address, count)
+def ring(extern: Extern, bell: Any, scratch: Any, count: Any) -> None:
+    """Wake `count` threads. That many bytes can be read at `scratch`."""
+    if IS_WINDOWS:
+        extern("ReleaseSemaphore", bell, count, 0)
+    else:
+        extern("write", bell, scratch, count)
 
 
-def read_pipe(extern: Extern, end: Any, address: Any) -> Any:
-    """Wait for one byte. Gives 0 once the writing end is closed."""
-    return extern("read", end, address, 1) & 0xFFFFFFFF
+def await_ring(extern: Extern, bell: Any, scratch: Any) -> None:
+    if IS_WINDOWS:
+        extern("WaitForSingleObject", bell, _LOW_HALF)
+    else:
+        extern("read", bell, scratch, 1)
+
+
+# Ctrl-C.
+
+
+def interrupt_handler() -> int:
+    """The address of the C function that SIGINT calls."""
+    return _c_function("PyOS_getsig", 1)(SIGINT)
+
+
+def set_interrupt_handler(address: int) -> None:
+    call_c("PyOS_setsig", SIGINT, address)
+
+
+def interrupt_raises() -> bool:
+    """Whether Python answers SIGINT with `KeyboardInterrupt`."""
+    import signal
+
+    return signal.getsignal(SIGINT) is signal.default_int_handler
+
+
+@cache
+def pythons_signal_handler() -> int:
+    """The C function behind all handlers in Python, found by setting one for a moment on an idle signal."""
+    import signal
+
+    for name in ("SIGURG", "SIGWINCH", "SIGBREAK", "SIGTERM"):
+        number = getattr(signal, name, 0)
+        if number and not call_c("PyOS_getsig", number):
+            try:
+                signal.signal(number, lambda *_: None)
+                return call_c("PyOS_getsig", number)
+            finally:
+                signal.signal(number, signal.SIG_DFL)
+    return 0

@@ -6,7 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from sparsefield.dtypes import i64
-from sparsefield.routines.offsets import CAPACITY, COUNT, FREE
+from sparsefield.routines.offsets import CAPACITY, COUNT, PEAK, RESIDENT
 from sparsefield.runtime.backend import launching
 
 if TYPE_CHECKING:
@@ -35,16 +35,17 @@ def stats(node: SNode) -> Stats:
         return Stats(*map(sum, zip(*each, strict=True)))
     with launching:
         tree, level = node.tree, node.level
-        tree.collect()
+        tree.collect(is_thorough=True)
         blocks, in_use, spare = 0, count(tree, level.parent) * level.size, 0
         for inner, number in ((under, k) for under in level.descendants() for k in range(len(under.pools))):
             pool, size = inner.pools[number]
-            taken, room, free = (
-                tree.memory.load(i64, tree.address + pool + at) for at in (COUNT, CAPACITY, FREE)
+            taken, room, kept = (
+                tree.memory.load(i64, tree.address + pool + at)
+                for at in (COUNT, CAPACITY, PEAK if tree.memory.on_device else RESIDENT)
             )
-            live = min(taken, room) - max(free, 0)
+            live = min(taken, room)
             blocks += live * (number < inner.kind.counted_pools(inner))
-            in_use, spare = in_use + live * size, spare + max(free, 0) * size
+            in_use, spare = in_use + live * size, spare + max(kept - live, 0) * size
         return Stats(prod(level.shape), count(tree, level), blocks, in_use, spare)
 
 

@@ -5,21 +5,27 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from sparsefield.dtypes import i64
 from sparsefield.fields.tree import Tree
+from sparsefield.fields.undoing import Undoable
 from sparsefield.fields.views import flat_view
+from sparsefield.frontend import raw
 from sparsefield.frontend.access import flat_index
 from sparsefield.routines import cells, collection, faults
 from sparsefield.routines.level import Level
-from sparsefield.routines.offsets import CAPACITY, COUNT, DIRTY, FREE
+from sparsefield.routines.offsets import CAPACITY, COUNT, DIRTY
 from sparsefield.runtime.backend import launching
+from sparsefield.runtime.memory import host
 
 # What a window raises for a key or a value that needs the general path, or a better message.
 REFUSALS = (IndexError, TypeError, ValueError, OverflowError, NotImplementedError)
 # A collection looks at every block, so Python starts one at most once in this share of a pool's size.
 _COLLECTION_SPACING = 16
+# With more blocks than this, a collection is quicker compiled, even if it has yet to be.
+_INTERPRETED_BLOCKS = 4096
 
 
 def window(component: Any, key: Any) -> tuple[Any, Any]:
@@ -49,7 +55,9 @@ def _open_window(component: Any) -> None:
     tree, place = component.resolve()
     if component.node.declaration not in tree.views:
         view = None if tree.memory.on_device else flat_view(tree, place)
-        tree.views[component.node.declaration] = None if view is None else memoryview(view)
+        # Before Python 3.12 a memoryview cannot hold f16.
+        is_viewable = view is not None and view.dtype.char != "e"
+        tree.views[component.node.declaration] = memoryview(view) if is_viewable else None
 
 
 def checked(
@@ -75,19 +83,39 @@ def _is_time_to_collect(tree: Tree, level: Level) -> bool:
         return False
     for pool in (address + pool for above in level.path for pool, _ in above.pools):
         capacity = load(i64, pool + CAPACITY)
-        if load(i64, pool + FREE) <= 0 < capacity <= load(i64, pool + COUNT):
+        if 0 < capacity <= load(i64, pool + COUNT):
             if tree.changes * _COLLECTION_SPACING >= capacity:
                 return True
     return False
 
 
+def _whole_or_not_at_all(tree: Tree, change: Callable[[int], Any]) -> Any:
+    memory = Undoable(tree.memory)
+    try:
+        raw.using(memory)
+        return change(tree.address)
+    except BaseException:
+        memory.undo()
+        raise
+    finally:
+        raw.using(tree.memory)
+
+
 def _collect(tree: Tree) -> None:
-    collection.collect_serially(tree.layout.levels[0], tree.address)
+    pools = [tree.address + pool for level in tree.layout.pooled for pool, _ in level.pools]
+    if tree.memory.on_device or sum(host.load(i64, pool + COUNT) for pool in pools) > _INTERPRETED_BLOCKS:
+        tree.collect()
+    else:
+        _whole_or_not_at_all(tree, partial(collection.collect_serially, tree.layout.levels[0]))
     tree.changes = 0
 
 
 def activating(tree: Tree, level: Level, change: Callable[[int], Any]) -> Any:
     """Run a routine that may activate cells of `level`. It is given the tree's address."""
+
+    def attempt(address: int) -> tuple[Any, Exception | None]:
+        return change(address), tree.take_fault(collects=False)
+
     with launching:
         address = tree.interpret()
         if level.anchor.is_root:
@@ -96,25 +124,23 @@ def activating(tree: Tree, level: Level, change: Callable[[int], Any]) -> Any:
         tree.changes += 1
         if _is_time_to_collect(tree, level):
             _collect(tree)
-        result = change(address)
-        if tree.memory.load(i64, address):
-            # Memory ran out, but a collection may yet free a block.
-            tree.memory.store(i64, address, 0)
+        # Where memory runs out, a collection may yet free a block.
+        for _ in range(2):
+            result, error = _whole_or_not_at_all(tree, attempt)
+            if error is None:
+                return result
             _collect(tree)
-            result = change(address)
-            if tree.memory.load(i64, address):
-                _collect(tree)
-                tree.raise_fault()
-        return result
+        raise error or MemoryError
 
 
 def deactivate(tree: Tree, level: Level, at: Sequence[int]) -> None:
     """The blocks are collected before the next kernel, or when Python runs short of them."""
     with launching:
-        cells.deactivate(level, tree.interpret(), *at)
+        address = tree.interpret()
         tree.listed.clear()
         if tree.layout.pooled:
             tree.needs_attention = True
+        cells.deactivate(level, address, *at)
 
 
 def _read(components: Sequence[Any], at: Sequence[int]) -> list[Any]:
@@ -133,7 +159,7 @@ def _write(components: Sequence[Any], at: Sequence[int], scalars: Sequence[Any])
     def store(address: int) -> None:
         if cell := cells.for_writing(places[0].level, address, address, 0, at):
             for place, scalar in zip(places, scalars, strict=True):
-                tree.memory.store(place.dtype, cell + place.offset, scalar)
+                raw.store(place.dtype, cell + place.offset, scalar)
 
     activating(tree, places[0].level, store)
 

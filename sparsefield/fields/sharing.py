@@ -9,22 +9,18 @@ import numpy as np
 from sparsefield.fields import bulk
 from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.views import flat_view, lie_side_by_side
-from sparsefield.tracing.buffers import watched
 
 _WHEN = "only a field under dense nodes that do not tile it, with each element's entries side by side"
 
 
 def _shared(field: Field) -> Any:
-    """An array over the field's memory, or None. From now on kernels look for it among their arrays."""
+    """An array over the field's memory, or None."""
     if not lie_side_by_side(field.components):
         return None
     tree, place = field.components[0].resolve()
     element, size = bulk.element_shape(field), place.dtype.size
     strides = (element[1] * size, size) if len(element) == 2 else (size,)
-    view = flat_view(tree, place, tuple(zip(element, strides, strict=False)))
-    if view is not None:
-        watched.add(tree)
-    return view
+    return flat_view(tree, place, tuple(zip(element, strides, strict=False)))
 
 
 def _require_numbers(field: Field, error: type[Exception]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import weakref
 from typing import Any
@@ -9,19 +10,21 @@ from typing import Any
 from sparsefield.dtypes import DataType, i64
 from sparsefield.frontend import raw
 from sparsefield.routines import faults, offsets
+from sparsefield.routines.collection import PATIENCE
 from sparsefield.routines.kinds import KINDS
 from sparsefield.routines.layout import Layout, layout_of
 from sparsefield.routines.level import Level
-from sparsefield.routines.pools import open_pool, unmap_pool
+from sparsefield.routines.pools import RECENT_BYTES, open_pool, unmap_pool
 from sparsefield.runtime.backend import launching, living, memory_for
 from sparsefield.runtime.memory import host
 from sparsefield.settings import current
-from sparsefield.tracing.buffers import watched
 from sparsefield.values.positions import align
 
 _serial_numbers = itertools.count()
 # How many blocks are freed before large tables are first looked at for pages to give back.
 _FIRST_TRIM = 4096
+# From this many threads on, each takes blocks in batches: one counter for all would hold them up.
+_STRIPED_FROM = 8
 
 
 class Declaration:
@@ -73,8 +76,28 @@ def _arenas(layout: Layout, limit: int) -> tuple[int, int]:
     return align(min(blocks, limit), 256), align(64 * items, 256)
 
 
+class _Listed(ctypes.c_int64):
+    """The levels whose listings are current, as bits of a word that native launches use too."""
+
+    def clear(self) -> None:
+        self.value = 0
+
+    def bit(self, level: Level) -> int:
+        """0 for a level that has none, and so is listed each time."""
+        return 1 << level.number if level.number < 63 else 0
+
+
+class _Attention:
+    """Copies the flag to where native launches look. It has no `__get__`, so reading costs nothing more."""
+
+    def __set__(self, tree: Tree, value: bool) -> None:
+        tree.attention.value = vars(tree)["needs_attention"] = value
+
+
 class Tree:
     """`needs_attention` tells a launch to call `check` and `collect` first; it is set rarely."""
+
+    needs_attention: Any = _Attention()
 
     def __init__(self, top: Declaration) -> None:
         self.top, self.serial = top, next(_serial_numbers)
@@ -82,13 +105,13 @@ class Tree:
         self.memory = memory_for(self.settings)
         self.bytes: Any = None
         self.start = self.address = 0
+        self.attention, self.listed = ctypes.c_int64(), _Listed()
         self.is_frozen = self.is_destroyed = self.is_exposed = self.needs_attention = False
-        self.listed: set[int] = set()
         self.views: dict[Any, Any] = {}
         # Python's writes since it last collected.
         self.changes = 0
         self._release: Any = None
-        self._until_trim = _FIRST_TRIM
+        self._until_trim, self._freed = _FIRST_TRIM, ctypes.c_int64()
         # Objects in Numba that hold the address, and so delay the release of a destroyed tree.
         self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()
         living.add(self)
@@ -111,12 +134,13 @@ class Tree:
         if error is not None:
             raise error
 
-    def take_fault(self, name: str = "the field") -> Exception | None:
+    def take_fault(self, name: str = "the field", collects: bool = True) -> Exception | None:
         if self.is_destroyed or not self.memory.load(i64, self.address):
             return None
         words = [self.memory.load(i64, self.address + 8 * word) for word in range(faults.WORDS)]
         self.memory.store(i64, self.address, 0)
-        self.collect()
+        if collects:
+            self.collect()
         return faults.exception(words, name)
 
     def ready(self) -> Tree:
@@ -138,8 +162,17 @@ class Tree:
         # Equal indices of different fields should not compete for the same cache sets.
         self.start = offsets.MARGIN + -layout.root % 256 + 256 * (self.serial * 5 % 16)
         end = align(self.start + layout.size + offsets.MARGIN, 256)
-        self.bytes, base = self.memory.reserve(end + arena + lists, is_filled=not layout.pooled)
+        pools = [] if self.memory.on_device else [pool for level in layout.pooled for pool, _ in level.pools]
+        striped = pools if self.settings.threads >= _STRIPED_FROM else []
+        extra = RECENT_BYTES * bool(pools) + offsets.STRIPE_BYTES * len(striped)
+        self.bytes, base = self.memory.reserve(end + arena + lists + extra, is_filled=not layout.pooled)
         address = base + self.start
+        if pools:
+            host.store(i64, address + offsets.RECENT, base + end)
+            self._freed = ctypes.c_int64.from_address(address + offsets.FREED)
+        for number, pool in enumerate(striped):
+            stripes = base + end + RECENT_BYTES + number * offsets.STRIPE_BYTES
+            host.store(i64, address + pool + offsets.STRIPES, stripes)
         for level in layout.pooled:
             for pool, size in level.pools:
                 with raw.interpreting(self.memory):
@@ -155,44 +188,64 @@ class Tree:
 
     def destroy(self) -> None:
         with launching:
+            self.needs_attention = self.is_destroyed = True
             if self._release is not None and not self.borrowers:
                 self._release()
-            self.is_destroyed = self.needs_attention = True
+            self._freed = ctypes.c_int64()
             self.bytes = self.bytes if self.borrowers else None
             self.views.clear()
-            watched.discard(self)
 
     def interpret(self) -> int:
         """Point the interpreted routines at this tree's memory, and return its address."""
         raw.using(self.ready().memory)
         return self.address
 
-    def collect(self) -> None:
-        """Return the blocks that deactivation has unlinked to their pools."""
-        self.needs_attention = self.is_exposed or self.is_destroyed
-        if self.layout.pooled and (self.memory.on_device or host.load(i64, self.address + offsets.DIRTY)):
+    def collect(self, is_thorough: bool = False) -> None:
+        """Return the blocks that deactivation has unlinked, and if thorough the rest of threads' batches."""
+        is_due = self.memory.on_device or (is_thorough and self.settings.threads >= _STRIPED_FROM)
+        if self.layout.pooled and not self.is_destroyed and (is_due or self._is_dirty()):
             from sparsefield.fields.upkeep import collect
 
-            spare = self._spare_blocks()
             collect(self)
-            self._until_trim -= self._spare_blocks() - spare
-            if self._until_trim <= 0:
-                from sparsefield.fields.trimming import trim
+            self.trim_if_due()
+        self.needs_attention = self.is_exposed or self.is_destroyed
 
-                self._until_trim = trim(self.layout, self.address)
+    def _is_dirty(self) -> bool:
+        return bool(host.load(i64, self.address + offsets.DIRTY))
 
-    def _spare_blocks(self) -> int:
-        """How many of the pointers' blocks are free. On the device, where nothing is trimmed, none count."""
-        pointers = [] if self.memory.on_device else [v for v in self.layout.pooled if v.kind.has_blocks]
-        return sum(max(host.load(i64, self.address + level.pool + offsets.FREE), 0) for level in pointers)
+    def distrust(self) -> None:
+        """Note that a kernel on the host stopped halfway, perhaps before a collection."""
+        self.listed.clear()
+        if self.address and not (self.is_destroyed or self.memory.on_device) and self._is_dirty():
+            self.needs_attention = True
+
+    def trim_if_due(self) -> None:
+        """After a collection, give back memory that is no longer used."""
+        if self._freed.value >= self._until_trim:
+            from sparsefield.fields.shrinking import shrink
+            from sparsefield.fields.trimming import trim
+
+            for pool, size in (pool for level in self.layout.pooled for pool in level.pools):
+                if host.load(i64, self.address + pool + offsets.IDLE) >= PATIENCE:
+                    shrink(self.address + pool, size)
+            self._until_trim, self._freed.value = trim(self.layout, self.address), 0
 
     def list_active(self, level: Level, site: int) -> None:
         """Bring a level's listing up to date."""
-        if self.is_exposed or level.number not in self.listed:
+        if self.is_exposed or not self.listed.value & self.listed.bit(level):
             from sparsefield.fields.upkeep import list_active
 
             list_active(self, level, site)
-            self.listed.add(level.number)
+            self.listed.value |= self.listed.bit(level)
+
+    def native_step(self, stage: tuple[Any, ...], site: int) -> tuple[Any, int, int]:
+        """For a listing or a collection: what `upkeep` gives, the word that says if it is due, and a bit."""
+        from sparsefield.fields.upkeep import collection_step, listing_step
+
+        if stage[0] == "collect":
+            return collection_step(self), self.address + offsets.DIRTY, 0
+        level = self.layout.levels[stage[2]]
+        return listing_step(self, level, site), ctypes.addressof(self.listed), self.listed.bit(level)
 
     def prepare_listing(self, number: int) -> None:
         from sparsefield.fields.upkeep import prepare_listing

@@ -131,10 +131,11 @@ def deactivate(level: Level, tree: int, *at: int) -> int:
     if static(level.kind.is_list):
         level.kind.clear(level, tree, at)
     elif is_active(level, tree, *at):
-        level.kind.clear(level, tree, at)
+        # In this order, so that Python may be interrupted anywhere.
         if static(any(inner.pools for inner in level.descendants())):
             unlinked(tree)
             restamp(tree)
+        level.kind.clear(level, tree, at)
     return 0
 
 

@@ -16,7 +16,7 @@ from sparsefield.frontend.markers import static
 
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
-KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent".split())
+KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent bound".split())
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
 
@@ -58,6 +58,9 @@ def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where
         text = f"cell {list(values)} of {name} is inactive, and no_activate forbids activating it"
     elif kind == "division":
         error, text = ZeroDivisionError, f"integer division of {values[0]} by zero"
+    elif kind == "bound":
+        error = OverflowError
+        text = f"a loop's bound is {values[0] % 2**64}, and its index is i64; loop over an offset from it"
     elif kind == "step":
         error, text = ValueError, "the step of a range must not be zero"
     elif kind == "full":

@@ -2,7 +2,7 @@
 
 A listing is a count, a spare word, and that many items of two words. Its level is an anchor, whose
 kind says what an item means.
-The cost follows the blocks in the nearest pointer's pool, never the bounding box.
+The cost follows the blocks in use in the nearest pointer's pool, never the bounding box.
 """
 
 from __future__ import annotations
@@ -19,10 +19,15 @@ from sparsefield.routines.cells import container_in, is_live
 from sparsefield.routines.kinds.base import put_item
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import ITEM, ITEMS, KEY, LISTING_ARENA, ROOM, SEEN, STAMP
-from sparsefield.routines.pools import MEMORY, carve, record_of, used
+from sparsefield.routines.pools import MEMORY, carve, id_at, record_of, used
+from sparsefield.routines.sorting import DIGIT, TALLY, counts_to_starts, move_items, share_of, tally_digits
+from sparsefield.tracing.context import THREADS
 from sparsefield.values.positions import ravel, unravel
 
-_DIGIT = 8
+# How many blocks, lists or mask words are worth a thread.
+_SHARE = 1024
+# Each thread that sorts adds a tally to sum up serially.
+_SORTERS = 32
 
 
 def _parts(level: Level) -> int:
@@ -44,30 +49,6 @@ def _expand(level: Level, tree: int, block_key: int, part: int, items: int, coun
 
 
 @func
-def _sort(items: int, spare: int, tally: int, passes: int) -> None:
-    """Order a listing by key, a digit at a time. An even number of passes ends where it began."""
-    count = raw.load(i64, items)
-    for digit in range(passes):
-        raw.zero(tally, 8 << _DIGIT)
-        for index in range(count):
-            entry = tally + 8 * (
-                raw.load(i64, items + ITEM * (index + 1)) >> digit * _DIGIT & (1 << _DIGIT) - 1
-            )
-            raw.store(i64, entry, raw.load(i64, entry) + 1)
-        total = 0
-        for value in range(1 << _DIGIT):
-            here = raw.load(i64, tally + 8 * value)
-            raw.store(i64, tally + 8 * value, total)
-            total += here
-        for index in range(count):
-            key = raw.load(i64, items + ITEM * (index + 1))
-            entry = tally + 8 * (key >> digit * _DIGIT & (1 << _DIGIT) - 1)
-            put_item(spare, raw.load(i64, entry), key, raw.load(i64, items + ITEM * (index + 1) + 8))
-            raw.store(i64, entry, raw.load(i64, entry) + 1)
-        items, spare = spare, items
-
-
-@func
 def _allocate(size: int, context: int, site: int) -> int:
     memory = raw.extern("malloc", size)
     if memory == 0:
@@ -76,52 +57,95 @@ def _allocate(size: int, context: int, site: int) -> int:
 
 
 @func
-def _list_blocks(pointer: Level, tree: int, context: int, site: int) -> int:
-    """The pointer's live blocks in order. The root counts as one block."""
-    most = 1 if static(pointer.is_root) else used(tree + pointer.pool)
-    size = ITEM * (most + 1)
-    items = _allocate(2 * size + (8 << _DIGIT), context, site)
-    if items != 0:
-        if static(pointer.is_root):
-            raw.store(i64, items, 1)
-            put_item(items, 0, 0, 0)
+def _gather(pointer: Level, tree: int, begin: int, end: int, items: int, dead: int) -> None:
+    """An item for each block in use. Dead ones get a key that sorts last, and are counted at `dead`."""
+    pool, count = tree + pointer.pool, 0
+    for index in range(begin, end):
+        block, key = id_at(pool, index + 1), prod(pointer.shape)
+        if is_live(pointer, tree, 0, block):
+            key = raw.load(i64, record_of(pool, block) + KEY)
         else:
-            count = 0
-            for block in range(1, most + 1):
-                if is_live(pointer, tree, 0, block):
-                    put_item(items, count, raw.load(i64, record_of(tree + pointer.pool, block) + KEY), block)
-                    count += 1
-            raw.store(i64, items, count)
-            _sort(
-                items,
-                items + size,
-                items + 2 * size,
-                -(-prod(pointer.shape).bit_length() // (2 * _DIGIT)) * 2,
-            )
+            count += 1
+        put_item(items, index, key, block)
+    raw.fetch("add", i64, dead, count)
+
+
+@func
+def _sort_pass(items: int, size: int, count: int, parts: int, digit: int, passes: int, spread: Any) -> None:
+    """Between the two halves of the memory, so that the last pass ends in the first."""
+    source, target = items + (passes - digit & 1) * size, items + (passes - digit - 1 & 1) * size
+    tallies, shift = items + 2 * size, digit * DIGIT
+    for part in spread(parts):
+        tally_digits(None, source, *share_of(count, part, parts), tallies + part * TALLY, shift)
+    counts_to_starts(None, tallies, 1 << DIGIT, parts, TALLY)
+    for part in spread(parts):
+        move_items(None, source, *share_of(count, part, parts), tallies + part * TALLY, shift, target)
+
+
+@func
+def _list_blocks(pointer: Level, tree: int, context: int, site: int, threads: int, spread: Any) -> int:
+    """The pointer's live blocks in order. The root counts as one block. No threads make no listing."""
+    most = 1 if static(pointer.is_root) else used(tree + pointer.pool)
+    size, parts, items = ITEM * (most + 1), min(most // _SHARE + 1, threads, _SORTERS), 0
+    if parts != 0:
+        items = _allocate(2 * size + parts * TALLY, context, site)
+    if items == 0:
+        parts = 0
+    else:
+        put_item(items, 0, 0, 0)
+        put_item(items, -1, 1, 0)
+    if static(not pointer.is_root):
+        passes = static(-(-prod(pointer.shape).bit_length() // DIGIT))
+        for part in spread(parts):
+            _gather(pointer, tree, *share_of(most, part, parts), items + passes % 2 * size, items + 8)
+        if static(spread is parallel):
+            for digit in static(range(passes)):
+                _sort_pass(items, size, most, parts, digit, passes, spread)
+        else:
+            for digit in range(passes):
+                _sort_pass(items, size, most, parts, digit, passes, spread)
+        if items != 0:
+            raw.store(i64, items, most - raw.load(i64, items + 8))
+    return items
+
+
+@cold
+def _expand_share(level: Level, tree: int, blocks: int, part: int, parts: int, items: int, count: int) -> int:
+    begin, end = share_of(raw.load(i64, blocks) * _parts(level), part, parts)
+    for index in range(begin // _parts(level), (end + _parts(level) - 1) // _parts(level)):
+        key, first = raw.load(i64, blocks + ITEM * (index + 1)), index * _parts(level)
+        for inner in range(max(begin - first, 0), min(end - first, _parts(level))):
+            count = _expand(level, tree, key, inner, items, count)
+    return count
+
+
+@func
+def _list(level: Level, tree: int, context: int, site: int, threads: int, spread: Any) -> int:
+    blocks = _list_blocks(level.enclosure, tree, context, site, threads, spread)
+    if static(level.kind.has_blocks):
+        return blocks
+    parts, counts, items = 0, 0, 0
+    if blocks != 0:
+        parts = min(raw.load(i64, blocks) * _parts(level) // _SHARE + 1, threads)
+        counts = _allocate(8 * parts, context, site)
+    for part in spread(0 if counts == 0 else parts):
+        raw.store(i64, counts + 8 * part, _expand_share(level, tree, blocks, part, parts, 0, 0))
+    if counts != 0:
+        total = counts_to_starts(None, counts, 1, parts, 8)
+        items = _allocate(ITEM * (total + 1), context, site)
+        if items != 0:
+            raw.store(i64, items, total)
+    for part in spread(0 if items == 0 else parts):
+        _expand_share(level, tree, blocks, part, parts, items, raw.load(i64, counts + 8 * part))
+    raw.extern("free", counts)
+    raw.extern("free", blocks)
     return items
 
 
 @cold
 def snapshot(level: Level, tree: int, context: int, site: int) -> int:
     """A listing in coordinate order of the blocks, which the caller frees. 0 if memory has run out."""
-    blocks = _list_blocks(level.enclosure, tree, context, site)
-    if static(level.kind.has_blocks):
-        return blocks
-    items = 0
-    if blocks != 0:
-        for is_filling in range(2):
-            count = 0
-            for index in range(raw.load(i64, blocks)):
-                for part in range(_parts(level)):
-                    count = _expand(
-                        level, tree, raw.load(i64, blocks + ITEM * (index + 1)), part, items, count
-                    )
-            if not is_filling:
-                items = _allocate(ITEM * (count + 1), context, site)
-            if items != 0:
-                raw.store(i64, items, count)
-        raw.extern("free", blocks)
-    return items
+    return _list(level, tree, context, site, 1, range)
 
 
 @func
@@ -139,13 +163,31 @@ def list_serially(level: Level, tree: int, context: int, site: int) -> None:
         raw.store(i64, tree + level.listing + ITEMS, snapshot(level, tree, context, site))
 
 
+def sources_each(level: Level) -> int:
+    """How many things a listing looks at for each block of the nearest pointer."""
+    return 1 if level.kind.has_blocks else _parts(level)
+
+
+def list_on_host(level: Level, tree: int, context: int, site: int) -> None:
+    """The same listing, made by all the threads."""
+    threads = 0
+    if _is_stale(level, tree):
+        raw.extern("free", raw.load(i64, tree + level.listing + ITEMS))
+        threads = raw.load(i64, context + THREADS)
+    items = _list(level, tree, context, site, threads, parallel)
+    if threads != 0:
+        raw.store(i64, tree + level.listing + ITEMS, items)
+
+
 @func
 def _source(level: Level, tree: int, source: int, items: int, start: int) -> int:
     """`_expand` for one part of one block of the pool, or nothing if that block is dead."""
     pointer = static(level.enclosure)
     if static(pointer.is_root):
         return _expand(level, tree, 0, source, items, start)
-    block = source + 1 if static(level is pointer) else source // _parts(level) + 1
+    block = id_at(
+        tree + pointer.pool, source + 1 if static(level is pointer) else source // _parts(level) + 1
+    )
     count = start
     if is_live(pointer, tree, 0, block):
         key = raw.load(i64, record_of(tree + pointer.pool, block) + KEY)

@@ -1,8 +1,9 @@
 """Pools of equal blocks, addressed by 32-bit ids. These routines run in kernels and in Python.
 
-A pool grows by segments that double and never move. While a loop runs, blocks only leave the free
-stack, so one counter guards it; `collection` refills it between loops. A thread that finds a slot
-empty first claims it with BUSY and only then takes a block, so that losers take nothing.
+A pool grows by segments that double and never move. Its records also hold one list of all the ids that it
+has ever handed out, PEAK of them: first the COUNT that are in use, then the free ones. While a loop runs
+blocks are only taken, so one counter guards the list; `collection` reorders it between loops. A thread that
+finds a slot empty first claims it with BUSY and only then takes a block, so that losers take nothing.
 """
 
 from __future__ import annotations
@@ -22,19 +23,27 @@ from sparsefield.routines.offsets import (
     COUNT,
     DIRTY,
     FAILED,
-    FREE,
     KEY,
     LOCK,
+    PEAK,
+    RECENT,
     RECORD,
     RECORDS,
     SLOT,
     SPARE,
+    STRIPE,
+    STRIPE_BYTES,
+    STRIPES,
 )
-from sparsefield.values.scalar import binary
+from sparsefield.tracing.context import INTERRUPT, OUT_OF_MEMORY
+from sparsefield.values.scalar import binary, select
 
 BUSY = 1 << 31
 ID_LIMIT = (1 << 31) - 1
 MEMORY = faults.KINDS.index("memory")
+# How many places a thread takes from the shared counter at once, where threads have counters of their own.
+_BATCH = 16
+RECENT_BYTES = 1 << 18
 
 
 def entry_of(block: Any) -> Any:
@@ -76,8 +85,13 @@ def unmap_pool(pool: int, size: int) -> None:
 
 
 def used(pool: Any) -> Any:
-    """The highest id that has been handed out."""
+    """How many places in the list of ids are in use."""
     return binary("min", raw.load(i64, pool + COUNT), raw.load(i64, pool + CAPACITY))
+
+
+def id_at(pool: Any, place: Any) -> Any:
+    """The id at a place in the pool's list, from 1. One that was never collected is still at its own."""
+    return select(place > raw.load(i64, pool + PEAK), place, raw.load(i64, record_of(pool, place) + SPARE))
 
 
 @func
@@ -135,26 +149,67 @@ def _lacks(pool: int, block: int) -> Any:
 
 
 @func
+def _next_place(pool: int) -> int:
+    """What a thread leaves of its batch looks like dead blocks, and comes back at the next collection."""
+    if static(not raw.on_device()):
+        stripes = raw.load(i64, pool + STRIPES)
+        if stripes != 0 and raw.load(i64, pool + CAPACITY, "monotonic") > 64 * _BATCH:
+            thread = platform.thread_identity(raw.extern)
+            stripe = stripes + (thread * -0x61C8864680B583EB >> 40 & STRIPE_BYTES - STRIPE)
+            # A stripe is the last place of a batch, above the count of those that are left.
+            batch = raw.fetch("and", i64, stripe, 0)
+            if batch & 255 == 0:
+                batch = raw.fetch("add", i64, pool + COUNT, _BATCH) + _BATCH << 8 | _BATCH
+            raw.store(i64, stripe, batch - 1, "monotonic")
+            return (batch >> 8) - (batch & 255) + 1
+    return raw.fetch("add", i64, pool + COUNT, 1) + 1
+
+
+@func
 def _take(tree: int, pool: int, size: int, holds_data: int) -> int:
     """The id of a block of zeros, or 0 if memory has run out."""
-    block = 0
-    top = raw.fetch("add", i64, pool + FREE, -1)
-    if top > 0:
-        block = raw.load(i64, record_of(pool, top) + SPARE)
-        # The host clears a block just before it is written, while the device has done so already.
-        if static(not raw.on_device()):
-            raw.zero(address_of(pool, size, block), size * holds_data)
-    if block == 0:
-        block = raw.fetch("add", i64, pool + COUNT, 1) + 1
-        while _lacks(pool, block):
-            if raw.load(i64, pool + LOCK, "monotonic") == 0 and raw.swap_if(i64, pool + LOCK, 0, 1) == 0:
-                if _lacks(pool, block):
-                    _grow(tree, pool, size, holds_data)
-                raw.store(i64, pool + LOCK, 0, "release")
-            else:
-                raw.pause()
-        if block > raw.load(i64, pool + CAPACITY, "acquire"):
-            block = 0
+    place = _next_place(pool)
+    while _lacks(pool, place):
+        if raw.load(i64, pool + LOCK, "monotonic") == 0 and raw.swap_if(i64, pool + LOCK, 0, 1) == 0:
+            if _lacks(pool, place):
+                _grow(tree, pool, size, holds_data)
+            raw.store(i64, pool + LOCK, 0, "release")
+        else:
+            raw.pause()
+    if place > raw.load(i64, pool + CAPACITY, "acquire"):
+        return 0
+    if place > raw.load(i64, pool + PEAK):
+        return place
+    block = raw.load(i64, record_of(pool, place) + SPARE)
+    # The host clears a block just before it is written, while the device has done so already.
+    if static(not raw.on_device()):
+        raw.zero(address_of(pool, size, block), size * holds_data)
+    return block
+
+
+@func
+def _recent_entry(tree: int, slot: int) -> int:
+    """Where the id that a slot was last given is noted. 0 unless blocks are waiting for a collection."""
+    if static(raw.on_device()):
+        return 0
+    if raw.load(i64, tree + DIRTY, "monotonic") == 0:
+        return 0
+    return raw.load(i64, tree + RECENT) + 4 * ((slot >> 2) % (RECENT_BYTES // 4 - 15))
+
+
+@func
+def _take_for(slot: int, tree: int, pool: int, size: int, holds_data: int) -> int:
+    """A cell that is emptied and filled again and again within one loop gets its own block back."""
+    entry = _recent_entry(tree, slot)
+    if entry != 0:
+        earlier = i64(raw.load(i32, entry, "monotonic"))
+        if 0 < earlier <= raw.load(i64, pool + CAPACITY, "acquire"):
+            if raw.load(i64, record_of(pool, earlier) + SLOT) == slot:
+                raw.zero(address_of(pool, size, earlier), size)
+                return earlier
+    block = _take(tree, pool, size, holds_data)
+    if entry != 0:
+        raw.store(i32, entry, block, "monotonic")
     return block
 
 
@@ -178,7 +233,7 @@ def fill_slot(
     block = i64(raw.load(i32, slot, "acquire"))
     while block <= 0:
         if block == 0 and raw.swap_if(i32, slot, 0, BUSY) == 0:
-            block = _take(tree, pool, size, holds_data)
+            block = _take_for(slot, tree, pool, size, holds_data)
             if block != 0:
                 raw.store(i64, record_of(pool, block) + SLOT, slot)
                 raw.store(i64, record_of(pool, block) + KEY, key)
@@ -188,6 +243,8 @@ def fill_slot(
             if block == 0:
                 refused = raw.load(i64, pool + FAILED, "acquire")
                 faults.record(None, context, MEMORY, site, refused, raw.on_device())
+                if static(not raw.on_device()):
+                    raw.store(i64, context + INTERRUPT, OUT_OF_MEMORY, "monotonic")
                 return 0
         else:
             raw.pause()

@@ -2,7 +2,9 @@
 
 Each thread starts on its own part of the range, so that repeated launches keep their caches, and then
 takes shares from the others' parts. The caller works too, and waits only for workers that joined, so a
-sleeping worker delays nothing. Workers spin briefly after a loop, then sleep on a pipe.
+sleeping worker delays nothing. Workers spin briefly after a loop, then sleep until a bell rings.
+
+Once a user's kernel should stop, no more shares of its loops are handed out. Routines always finish.
 """
 
 from __future__ import annotations
@@ -14,10 +16,13 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func, hot
 from sparsefield.routines import scatter_tables
-from sparsefield.tracing.context import POOL, TABLES
+from sparsefield.tracing.context import INTERRUPT, POOL, TABLES
+from sparsefield.tracing.program import CONTEXT, LAUNCH
 
 # Byte offsets in a pool, which opens with the frame that its dispatcher is called with.
-ENTRY, THREADS, READ_END, WRITE_END = 128, 136, 144, 152
+# A ticket is the number of the present crew of workers, above that of the next worker to start.
+ENTRY, THREADS, HEARING, RINGING, _TICKET = 128, 136, 144, 152, 160
+DISPATCH, SERVE, DISMISS = range(3)
 _BODY, _FRAME, _BEGIN, _END, _GRAIN, _IS_PRIVATE, _PHASE, _TABLES = range(192, 256, 8)
 _GENERATION, _INSIDE, _SLEEPERS, _SCRATCH, _PARTS = 256, 384, 512, 640, 1280
 PART = 128
@@ -26,8 +31,7 @@ _SHARES_EACH = 16
 _SPINS = 400
 
 
-def pool_bytes(threads: int) -> int:
-    return _PARTS + PART * threads
+POOL_BYTES = _PARTS + PART * THREAD_LIMIT
 
 
 @hot
@@ -64,6 +68,17 @@ def _merge(_: None, pool: int, part: int) -> int:
 
 
 @func
+def _should_stop(pool: int) -> Any:
+    """A loop with an iteration for each thread, such as applies their queued appends, is finished."""
+    frame = raw.load(i64, pool + _FRAME)
+    return (
+        raw.load(i64, raw.load(i64, frame + 8 * CONTEXT) + INTERRUPT, "monotonic") != 0
+        and raw.load(i64, frame + 8 * LAUNCH) != 0
+        and raw.load(i64, pool + _END) - raw.load(i64, pool + _BEGIN) > raw.load(i64, pool + THREADS)
+    )
+
+
+@func
 def _work(pool: int, worker: int) -> None:
     threads, grain = raw.load(i64, pool + THREADS), raw.load(i64, pool + _GRAIN)
     for step in range(threads):
@@ -74,6 +89,8 @@ def _work(pool: int, worker: int) -> None:
             if begin >= end:
                 break
             if raw.load(i64, pool + _PHASE) == 0:
+                if _should_stop(pool):
+                    break
                 raw.call(
                     raw.load(i64, pool + _BODY),
                     raw.load(i64, pool + _FRAME),
@@ -90,7 +107,7 @@ def _work(pool: int, worker: int) -> None:
 def _wake(pool: int) -> None:
     if raw.load(i64, pool + _SLEEPERS, "seq_cst") != 0:
         sleepers = raw.fetch("and", i64, pool + _SLEEPERS, 0, "seq_cst")
-        platform.write_pipe(raw.extern, raw.load(i64, pool + WRITE_END), pool + _SCRATCH, sleepers)
+        platform.ring(raw.extern, raw.load(i64, pool + RINGING), pool + _SCRATCH, sleepers)
 
 
 @func
@@ -128,16 +145,21 @@ def _is_new(generation: int, seen: int) -> Any:
     return generation & 1 == 1 and generation != seen
 
 
+def _crew(pool: Any) -> Any:
+    return raw.load(i64, pool + _TICKET, "seq_cst") >> 16
+
+
 @func
-def _serve(pool: int, worker: int) -> None:
-    """Until the pipe is closed."""
-    seen, spins = 0, 0
-    while True:
+def _serve(pool: int) -> None:
+    """Until its crew is dismissed. A thread that starts late takes a place in the next crew, or none."""
+    ticket = raw.fetch("add", i64, pool + _TICKET, 1, "seq_cst")
+    crew, worker, seen, spins = ticket >> 16, ticket & 0xFFFF, 0, 0
+    while _crew(pool) == crew and worker < raw.load(i64, pool + THREADS):
         generation = raw.load(i64, pool + _GENERATION, "acquire")
         spins += 1
         if _is_new(generation, seen):
             raw.fetch("add", i64, pool + _INSIDE, 1, "seq_cst")
-            if raw.load(i64, pool + _GENERATION, "seq_cst") == generation:
+            if raw.load(i64, pool + _GENERATION, "seq_cst") == generation and _crew(pool) == crew:
                 _work(pool, worker)
             raw.fetch("add", i64, pool + _INSIDE, -1, "seq_cst")
             seen, spins = generation, 0
@@ -145,18 +167,25 @@ def _serve(pool: int, worker: int) -> None:
             raw.pause()
         else:
             raw.fetch("add", i64, pool + _SLEEPERS, 1, "seq_cst")
-            if _is_new(raw.load(i64, pool + _GENERATION, "seq_cst"), seen):
+            if _is_new(raw.load(i64, pool + _GENERATION, "seq_cst"), seen) or _crew(pool) != crew:
                 _wake(pool)
-            if (
-                platform.read_pipe(raw.extern, raw.load(i64, pool + READ_END), pool + _SCRATCH + THREAD_LIMIT)
-                == 0
-            ):
-                break
+            platform.await_ring(raw.extern, raw.load(i64, pool + HEARING), pool + _SCRATCH + THREAD_LIMIT)
             spins = 0
 
 
-def pool_main(pool: int, worker: int) -> None:
-    if worker == 0:
+@func
+def _dismiss(pool: int) -> None:
+    ticket = raw.load(i64, pool + _TICKET, "seq_cst")
+    while raw.swap_if(i64, pool + _TICKET, ticket, (ticket | 0xFFFF) + 2) != ticket:
+        ticket = raw.load(i64, pool + _TICKET, "seq_cst")
+    raw.fetch("add", i64, pool + _SLEEPERS, 0, "seq_cst")
+    _wake(pool)
+
+
+def pool_main(pool: int, role: int) -> None:
+    if role == DISPATCH:
         _dispatch(pool)
+    elif role == SERVE:
+        _serve(pool)
     else:
-        _serve(pool, worker)
+        _dismiss(pool)

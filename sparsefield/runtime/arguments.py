@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import BY_NUMPY, DataType, f64, i64, u1
+from sparsefield.dtypes import BY_NUMPY, DataType, f64, i32, i64, u1
 from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.calls import in_kernel
 from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, template
 from sparsefield.frontend.results import value_type
-from sparsefield.frontend.storage import ArrayOwner, Capturable, FieldStorage, TripletOwner
+from sparsefield.frontend.storage import ArrayOwner, Bundle, Capturable, FieldStorage, TripletOwner
 from sparsefield.frontend.variables import declare
 from sparsefield.routines.kernel_builder import Builder
 from sparsefield.runtime.method import Method
@@ -76,6 +76,11 @@ class Call:
         return next_word(dtype)
 
 
+class _HollowBundle(Bundle):
+    def __init__(self, assembled: Any, parts: tuple[Any, ...]) -> None:
+        vars(self).update(_assembled=assembled, _parts=lambda: parts)
+
+
 class Outline:
     """Enough of a call to trace it again, without keeping its arrays or its fields alive."""
 
@@ -92,6 +97,8 @@ class Outline:
             return weakref.WeakMethod(MethodType(value.__func__, value.__self__))
         if id(value) in identities:
             return weakref.ref(value) if type(value).__weakrefoffset__ else value
+        if isinstance(value, Bundle):
+            return _HollowBundle(value._assembled, self._hollow(value._parts(), identities))
         if isinstance(value, ArrayOwner | TripletOwner):
             shell = object.__new__(type(value))
             vars(shell).update(
@@ -115,7 +122,9 @@ class Outline:
 
 def word_format(dtype: DataType) -> str:
     """How `struct` packs a scalar into the start of a 64-bit word."""
-    letter = {"l": "q", "L": "Q"}.get(dtype.dtype.char, dtype.dtype.char)
+    letter = dtype.dtype.char
+    if letter in "lL" and dtype.size == 8:
+        letter = "q" if dtype.is_signed else "Q"
     return f"{letter}{8 - dtype.size}x"
 
 
@@ -136,8 +145,8 @@ class ScalarParameter(Parameter):
         self.dtype = dtype
         # Numbers of this Python type and range are passed as they are.
         self.plain = float if dtype.is_float else int
-        self.low: float = -3e38 if dtype.is_float else dtype.min
-        self.high: float = 3e38 if dtype.is_float else dtype.max
+        self.high: float = (6e4 if dtype.bits == 16 else 3e38) if dtype.is_float else dtype.max
+        self.low: float = -self.high if dtype.is_float else dtype.min
 
     def _converted(self, value: Any) -> Any:
         dtype = self.dtype
@@ -234,42 +243,66 @@ class ArrayParameter(Parameter):
         return array
 
 
-class BuilderParameter(Parameter):
+class BundleParameter(Parameter):
+    """An object of several arrays and numbers, which may be replaced between calls."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.array, self.number = ArrayParameter(name, ArrayAnnotation()), ScalarParameter(name, i32)
+
+    def kind_of(self, part: Any) -> Parameter:
+        return self.number if isinstance(part, int) else self.array
+
     def bind(self, value: Any, call: Call) -> Any:
+        return value._assembled, *[self.kind_of(part).bind(part, call) for part in value._parts()]
+
+    def trace(self, value: Any, call: Call) -> Any:
+        return value._assembled(*[self.kind_of(part).trace(part, call) for part in value._parts()])
+
+
+class BuilderParameter(BundleParameter):
+    def bind(self, value: Any, call: Call) -> Any:
+        if isinstance(value, Bundle):
+            return super().bind(value, call)
         if not isinstance(value, TripletOwner):
             raise TypeError(f"{self.name} must be a SparseMatrixBuilder, not {type(value).__name__}")
         call.words += value.words()
         return value.dtype, value.on_device
 
     def trace(self, value: Any, call: Call) -> Any:
+        if isinstance(value, Bundle):
+            return super().trace(value, call)
         call.formats += "qqq"
         return Builder(value, is_captured=False)
 
 
-class TemplateParameter(Parameter):
+class TemplateParameter(BundleParameter):
     def bind(self, value: Any, call: Call) -> Any:
+        return super().bind(value, call) if isinstance(value, Bundle) else self._key(value, call)
+
+    def _key(self, value: Any, call: Call) -> Any:
         if isinstance(value, (*NUMBERS, str, bytes, range, DataType)) or value is None:
             # An instance of a subclass may carry attributes, or print like another.
             if isinstance(value, DataType) or type(value).__module__ in ("builtins", "numpy"):
                 return type(value), repr(value)
         if isinstance(value, set | frozenset | deque):
-            return type(value), self.bind(list(value), call)
+            return type(value), self._key(list(value), call)
         if isinstance(value, tuple | list):
-            return type(value), *[self.bind(item, call) for item in value]
+            return type(value), *[self._key(item, call) for item in value]
         if isinstance(value, dict):
-            return type(value), self.bind(list(value.items()), call)
+            return type(value), self._key(list(value.items()), call)
         if isinstance(value, Matrix | Struct):
-            return _form(value), *[self.bind(leaf, call) for leaf in leaves(value)]
-        if not isinstance(value, Capturable | FieldStorage) and _is_data(value):
+            return _form(value), *[self._key(leaf, call) for leaf in leaves(value)]
+        if not isinstance(value, Capturable | FieldStorage | Bundle) and _is_data(value):
             kind = "a NumPy array" if isinstance(value, np.ndarray) else f"an array ({type(value).__name__})"
             raise TypeError(f"{self.name} is {kind}; annotate it with sf.types.ndarray()")
         if isinstance(value, MethodType | Method):
-            return value.__func__, self.bind(value.__self__, call)
+            return value.__func__, self._key(value.__self__, call)
         call.identities.append(value)
         return id(value)
 
     def trace(self, value: Any, call: Call) -> Any:
-        return in_kernel(value)
+        return super().trace(value, call) if isinstance(value, Bundle) else in_kernel(value)
 
 
 class InferredParameter(Parameter):
@@ -284,7 +317,7 @@ class InferredParameter(Parameter):
         }
         self.scalars |= {kind: ScalarParameter(name, t) for kind, t in ((bool, u1), (int, i64), (float, f64))}
 
-    def _kind(self, value: Any) -> Parameter | None:
+    def kind_of(self, value: Any) -> Parameter | None:
         if isinstance(value, NUMBERS):
             plain = float if isinstance(value, float | np.floating) else int
             return self.scalars.get(type(value)) or self.scalars[plain]
@@ -292,21 +325,21 @@ class InferredParameter(Parameter):
             return None
         if isinstance(value, list):
             raise TypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
-        if isinstance(value, TripletOwner):
+        if isinstance(value, TripletOwner | Bundle):
             return self.builder
         return self.array if not isinstance(value, FieldStorage) and _is_data(value) else self.template
 
     def bind(self, value: Any, call: Call) -> Any:
         if type(value) is np.ndarray:
             return self.array.bind(value, call)
-        if kind := self.scalars.get(type(value)) or self._kind(value):
+        if kind := self.scalars.get(type(value)) or self.kind_of(value):
             return kind, kind.bind(value, call)
         if isinstance(value, tuple):
             return type(value), *[self.bind(part, call) for part in value]
         return _form(value), *[self.bind(part, call) for part in leaves(value)]
 
     def trace(self, value: Any, call: Call) -> Any:
-        if kind := self._kind(value):
+        if kind := self.kind_of(value):
             return kind.trace(value, call)
         if isinstance(value, tuple):
             return _remade(value, [self.trace(part, call) for part in value])

@@ -10,6 +10,8 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from sparsefield import door, platform
@@ -27,7 +29,7 @@ for _lock in (compiling, launching):
     platform.at_fork(
         before=_lock.acquire,
         after_in_parent=_lock.release,
-        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+        after_in_child=partial(methodcaller("_at_fork_reinit"), _lock),
     )
 # Every tree of fields that exists.
 living: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 import warnings
 import weakref
@@ -19,27 +20,39 @@ from sparsefield.runtime.arguments import Call, Outline, Parameter, parameter_fo
 from sparsefield.runtime.backend import backend_for, compiling, launching, memory_for
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.runtime.method import Method
+from sparsefield.runtime.repeats import repeats
 from sparsefield.settings import Settings, current
-from sparsefield.tracing.buffers import overlap_groups, watched
+from sparsefield.tracing.buffers import overlap_groups
 from sparsefield.tracing.program import Program, state
 
 kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
 
 
 def _aliasing(call: Call) -> Any:
-    """Which array arguments share storage, with each other or with something that may be captured."""
-    others = list(watched) if watched else []
-    if not others and all(
-        type(b.source).__name__ == "ndarray" and b.source.flags.owndata for b in call.buffers
-    ):
+    """Which array arguments share storage with each other."""
+    if all(type(b.source).__name__ == "ndarray" and b.source.flags.owndata for b in call.buffers):
         if len({buffer.address for buffer in call.buffers}) == len(call.buffers):
             return None
-    groups = overlap_groups([thing.span for thing in call.buffers + others])
-    count = len(call.buffers)
-    shared = frozenset(
-        (group, id(other)) for group, other in zip(groups[count:], others, strict=True) if group < count
-    )
-    return (groups[:count], shared) if shared or groups[:count] != tuple(range(count)) else None
+    groups = overlap_groups([buffer.span for buffer in call.buffers])
+    return groups if groups != tuple(range(len(groups))) else None
+
+
+class _Aliased(tuple[Any, ...]):
+    """The key of a call in which some storage arrives twice."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Aliased and tuple.__eq__(self, other)
+
+    __hash__ = tuple.__hash__
+
+
+def _timed(launch: Launch, call: Call) -> Any:
+    launch.backend.wait()
+    start = time.perf_counter()
+    result = launch.backend.call(launch, call.words, call.buffers)
+    launch.backend.wait()
+    profiler.record(launch.program.name, time.perf_counter() - start)
+    return result
 
 
 def _no_gradients(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> Any:
@@ -56,7 +69,6 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
         functools.update_wrapper(self, function)
-        self._count = function.__code__.co_argcount
         self.forget()
         kernels.add(self)
 
@@ -64,6 +76,11 @@ class Kernel:
         self._launches: dict[Any, Launch] = {}
         self._parameters: list[Parameter] | None = None
         self._latest: Any = None
+        self._count = -1
+        self._orders: dict[Any, Any] = {}
+        # See `routines.launching.repeat`.
+        self.shortcuts: dict[int, Any] = {}
+        self.mask = 0
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -89,22 +106,34 @@ class Kernel:
             where = self.source.describe(self.source.definition.lineno)
             raise CompileError(f"a kernel cannot take *args or **kwargs; name each parameter\n{where}")
         annotations = {} if self.is_routine else self.source.annotations
+        self._count = len(parameters)
         self._parameters = [parameter_for(name, annotations.get(name)) for name in parameters]
         return self._parameters
+
+    def _in_order(self, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """One argument for each parameter, with the defaults filled in."""
+        form = len(arguments), *keywords
+        if form not in self._orders:
+            self._parameters = self._parameters or self._describe_parameters()
+            signature, numbers = self.source.signature, itertools.count()
+            try:
+                bound = signature.bind(*[next(numbers) for _ in arguments], **dict(zip(keywords, numbers)))  # noqa: B905
+            except TypeError as error:
+                raise TypeError(f"{self.source.code.co_name}(): {error}") from None
+            self._orders[form] = [
+                (bound.arguments.get(n), p.default) for n, p in signature.parameters.items()
+            ]
+        given = (*arguments, *keywords.values())
+        return tuple([default if at is None else given[at] for at, default in self._orders[form]])
 
     def _bind(self, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, Call, Any]:
         parameters = self._parameters if self._parameters is not None else self._describe_parameters()
         if keywords or len(arguments) != len(parameters):
-            try:
-                bound = self.source.signature.bind(*arguments, **keywords)
-            except TypeError as error:
-                raise TypeError(f"{self.source.code.co_name}(): {error}") from None
-            bound.apply_defaults()
-            arguments = tuple(bound.arguments.values())
+            arguments = self._in_order(arguments, keywords)
         call = Call()
         key: Any = tuple([parameter.bind(value, call) for parameter, value in zip(parameters, arguments)])  # noqa: B905
-        if len(call.buffers) > 1 or (call.buffers and watched):
-            key = key, _aliasing(call)
+        if len(call.buffers) > 1 and (groups := _aliasing(call)):
+            key = _Aliased((key, groups))
         return key, call, arguments
 
     def _trace(self, call: Call, arguments: Any, settings: Settings) -> Program:
@@ -112,7 +141,12 @@ class Kernel:
         program.copy_to_target = lambda array: memory_for(settings).xp.array(array, order="C")
         call.begin_tracing()
         triples = zip(self.source.signature.parameters, self._parameters or (), arguments, strict=True)
-        trace(program, self.source, lambda: {name: kind.trace(value, call) for name, kind, value in triples})
+        outer = state.program
+        try:
+            trace(program, self.source, lambda: {name: kind.trace(v, call) for name, kind, v in triples})
+        finally:
+            # Ctrl-C may land in the very code that ends the tracing.
+            state.program = outer
         return program
 
     def _specialise(self, key: Any, call: Call, arguments: Any) -> Launch:
@@ -122,15 +156,26 @@ class Kernel:
             warnings.warn_explicit(text, CompileWarning, *program.locate(site))
         launch = Launch(program, call, backend_for(settings.arch), self.is_upkeep)
         launch.record = program, launch.entry, Outline(call, arguments)
-        if (first := table.setdefault(key, launch)) is not launch:
-            return first
         for thing in call.identities:
-            # The key holds an object's id, so it must go before that id can be used again.
+            # The key holds an object's id, so it must go before that id can be used again. The callback
+            # runs no Python code, which Ctrl-C could cut short.
             has_weak_references = type(thing).__weakrefoffset__
-            launch.watchers.append(
-                weakref.ref(thing, lambda _: table.pop(key, None)) if has_weak_references else thing
-            )
-        return launch
+            forget = functools.partial(table.pop, key)
+            launch.watchers.append(weakref.ref(thing, forget) if has_weak_references else thing)
+        repeats.note_kernel()
+        return table.setdefault(key, launch)
+
+    def _find(self, key: Any, call: Call, arguments: Any) -> Launch:
+        """Whether arrays overlap what it captures shows only once it is traced."""
+        try:
+            while True:
+                launch = self._launches.get(key) or self._specialise(key, call, arguments)
+                overlaps = launch.overlaps_in(call) if call.buffers and launch.spans else ()
+                if overlaps == launch.overlaps:
+                    return launch
+                key = key, "overlapping", overlaps
+        except CompileError as error:
+            raise error.with_traceback(None) from None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if state.program is not None:
@@ -145,20 +190,27 @@ class Kernel:
 
     def launch(self, arguments: Any, keywords: dict[str, Any]) -> Any:
         """Run with these arguments, whether or not calls are being recorded."""
-        key, call, arguments = self._bind(arguments, keywords)
-        try:
-            launch = self._launches.get(key) or self._specialise(key, call, arguments)
-        except CompileError as error:
-            raise error.with_traceback(None) from None
+        if keywords or len(arguments) != self._count:
+            arguments = self._in_order(arguments, keywords)
+        if self.shortcuts:
+            with launching:
+                done = repeats.function(self.shortcuts, self.mask, tuple(arguments), None)
+                if done is not None:
+                    self._latest = done.record
+                    return done.aftermath() if done.has_aftermath else None
+        return self._launch_from_python(arguments)
+
+    def _launch_from_python(self, arguments: Any) -> Any:
+        key, call, arguments = self._bind(arguments, {})
+        launch = self._find(key, call, arguments)
         with launching:
             self._latest = launch.record
-            if not launch.program.settings.kernel_profiler:
-                return launch.backend.call(launch, call.words, call.buffers)
-            launch.backend.wait()
-            start = time.perf_counter()
+            if launch.program.settings.kernel_profiler:
+                return _timed(launch, call)
             result = launch.backend.call(launch, call.words, call.buffers)
-            launch.backend.wait()
-            profiler.record(launch.program.name, time.perf_counter() - start)
+            is_plain = type(key) is tuple and not launch.overlaps and type(self)._bind is Kernel._bind
+            if repeats.wants_shortcut(launch) and is_plain:
+                repeats.add(self, launch, call, self._parameters or [], arguments)
             return result
 
     def _last(self) -> tuple[Program, dict[str, Any]]:

@@ -51,6 +51,11 @@ class Launch:
             for owner in program.owners
         ]
         self.trees = [o for o, about in zip(self.owners, program.operands, strict=True) if about[0] == "tree"]
+        # What the kernel captures, and which of that its arrays overlapped when it was compiled.
+        captured_owners = [owner for owner in program.owners if owner not in call.buffers]
+        self.spans = [owner.span for owner in captured_owners if hasattr(owner, "span")]
+        self.overlaps = self.overlaps_in(call)
+        self.may_run_long = program.labels > 0 and not program.is_routine
         program.owners = []
         self.stages = [(stage, functions.get(stage[1])) for stage in self.entry["stages"]]
         for stage in self.entry["stages"]:
@@ -69,11 +74,23 @@ class Launch:
         words = range(HEADER_WORDS, max(formats, default=0) + 1)
         self.among = [(word, captured[word]) for word in words if word in captured]
         self.pack = struct.Struct("=" + "".join(formats.get(word, "8x") for word in words)).pack_into
-        self.unpack = (
+        self.unpack: Any = (
             program.result and struct.Struct("=" + "".join(map(word_format, program.result[1]))).unpack_from
         )
+        self.collected = [self.owners[stage[1]] for stage in self.entry["stages"] if stage[0] == "collect"]
+        self.has_aftermath = bool(self.collected or self.unpack)
+        self.calls = 0
         self.watchers: list[Any] = []
         self.record: Any = None
+
+    def overlaps_in(self, call: Call) -> tuple[tuple[int, int], ...]:
+        """The pairs of an array argument and a captured thing that share storage."""
+        return tuple(
+            (position, number)
+            for position, (low, high) in enumerate(buffer.span for buffer in call.buffers)
+            for number, (start, end) in enumerate(self.spans)
+            if low < end and start < high
+        )
 
     def run(self, words: list[Any]) -> Any:
         backend, owners = self.backend, self.owners
@@ -96,7 +113,17 @@ class Launch:
             else:
                 tree = owners[stage[1]]
                 tree.list_active(tree.layout.levels[stage[2]], (self.number << SUBJECT_BITS) + stage[3])
-        if self.unpack:
-            scalars = self.unpack(backend.results(self), 8 * self.program.words)
-            return _unflatten(self.program.result[0], iter(scalars))
-        return None
+        return self._result() if self.unpack else None
+
+    def aftermath(self) -> Any:
+        """What is left to Python after native code has run the stages."""
+        for tree in self.collected:
+            tree.trim_if_due()
+        return self._result() if self.unpack else None
+
+    def _result(self) -> Any:
+        scalars, outline = (
+            self.unpack(self.backend.results(self), 8 * self.program.words),
+            self.program.result[0],
+        )
+        return scalars[0] if type(outline) is int else _unflatten(outline, iter(scalars))

@@ -14,6 +14,7 @@ from sparsefield.runtime import profiler
 from sparsefield.runtime.backend import backend_for, backends, launching, living
 from sparsefield.runtime.environment import option
 from sparsefield.runtime.kernel import kernels
+from sparsefield.runtime.repeats import repeats
 from sparsefield.settings import SWITCHES, Settings, install
 
 _MODES = ("raise", "zero", "unchecked")
@@ -143,6 +144,7 @@ def _restart(settings: Settings) -> None:
                 tree.destroy()
             for kernel in list(kernels):
                 kernel.forget()
+            repeats.forget()
             for backend in backends.values():
                 backend.restart()
             profiler.clear_kernel_profiler_info()

@@ -1,7 +1,7 @@
 """Loading compiled code into this process. It is never unloaded: workers may be running it at exit.
 
-On x86-64 Linux the code is a flat image (see `codegen.image`), which spares a warm run the import of
-LLVM, a quarter of its time. Elsewhere it is an object file, which LLVM's JIT links.
+On x86-64 Linux and Windows the code is a flat image (see `codegen.image`), which on Linux spares a
+warm run the import of LLVM, a quarter of its time. Elsewhere it is an object file, for LLVM's JIT.
 """
 
 from __future__ import annotations
@@ -18,13 +18,16 @@ from sparsefield import platform
 _library_numbers = itertools.count()
 
 
-def _map_image(code: bytes, words: list[tuple[int, str, int]], offsets: dict[str, int]) -> dict[str, int]:
+def _map_image(
+    symbols: dict[str, int], code: bytes, words: list[tuple[int, str, int]], offsets: dict[str, int]
+) -> dict[str, int]:
     base = platform.map_pages(platform.call_c, len(code))
     if base <= 0:
         raise MemoryError("there is no address space left for a kernel's code")
     image = bytearray(code)
     for place, name, addend in words:
-        struct.pack_into("Q", image, place, (platform.c_address(name) if name else base) + addend)
+        address = (symbols.get(name) or platform.c_address(name)) if name else base
+        struct.pack_into("Q", image, place, address + addend)
     ctypes.memmove(base, bytes(image), len(image))
     platform.make_executable(base, len(code))
     return {name: base + offset for name, offset in offsets.items()}
@@ -40,10 +43,12 @@ def _engine() -> Any:
     return engine
 
 
-def _link_object(code: bytes, names: list[str]) -> dict[str, int]:
+def _link_object(code: bytes, names: list[str], symbols: dict[str, int]) -> dict[str, int]:
     import llvmlite.binding as llvm
 
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in symbols.items():
+        builder.import_symbol(name, address)
     for name in names:
         builder.export_symbol(name)
     library = builder.link(_engine(), f"sparsefield{next(_library_numbers)}")
@@ -51,9 +56,9 @@ def _link_object(code: bytes, names: list[str]) -> dict[str, int]:
     return {name: library[name] for name in names}
 
 
-def load(code: Any, names: Iterable[str]) -> dict[str, int]:
-    """The address of each named function."""
+def load(code: Any, names: Iterable[str], **symbols: int) -> dict[str, int]:
+    """The address of each named function. `symbols` are addresses that the code refers to by name."""
     if not (names := list(names)):
         return {}
-    addresses = _link_object(code, names) if isinstance(code, bytes) else _map_image(*code)
+    addresses = _link_object(code, names, symbols) if isinstance(code, bytes) else _map_image(symbols, *code)
     return {name: addresses[name] for name in names}

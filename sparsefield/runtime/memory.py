@@ -11,8 +11,17 @@ import numpy as np
 from sparsefield import platform
 from sparsefield.dtypes import BY_NAME, DataType
 
+
+class _Half(ctypes.Structure):
+    _fields_ = [("bits", ctypes.c_uint16)]
+    value = property(
+        lambda self: struct.unpack("e", self)[0], lambda self, number: struct.pack_into("e", self, 0, number)
+    )
+
+
+_FLOATS = {16: _Half, 32: ctypes.c_float, 64: ctypes.c_double}
 _CELLS: dict[DataType, Any] = {
-    dtype: getattr(ctypes, f"c_{dtype.dtype.name}".replace("float32", "float").replace("float64", "double"))
+    dtype: _FLOATS[dtype.bits] if dtype.is_float else getattr(ctypes, f"c_{dtype.dtype.name}")
     for dtype in BY_NAME.values()
 }
 
@@ -69,3 +78,8 @@ class HostMemory:
 
 
 host = HostMemory()
+
+
+def forever(words: int) -> int:
+    """Zeroed words that are never freed, because a worker may outlive any Python object."""
+    return -(-host.extern("calloc", words + 16, 8) // 128) * 128

@@ -11,6 +11,7 @@ from sparsefield.frontend.markers import parallel
 from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel, kernels
 from sparsefield.settings import Settings
+from sparsefield.tracing.program import HEADER_WORDS
 
 __all__ = ["Routine", "parallel", "routine"]
 
@@ -38,20 +39,28 @@ class Routine(Kernel):
     def steps(self, count: int, *arguments: Any) -> None:
         """Call with each of `range(count)` before these arguments, which are bound only once."""
         key, call, arguments = self._bind((0, *arguments), {})
-        launch = self._launches.get(key) or self._specialise(key, call, arguments)
+        launch = self._find(key, call, arguments)
         with launching:
             for call.words[0] in range(count):
-                launch.run(call.words)
+                launch.backend.call(launch, call.words, call.buffers)
 
     def prepare(self, *arguments: Any) -> None:
         """Compile for arguments like these, so that a launch which calls it holds no other thread up."""
+        self._find(*self._bind(arguments, {}))
+
+    def bound(self, *arguments: Any) -> tuple[Any, Any]:
+        """The function of a routine of one stage on the host, and a frame of its own with these arguments."""
         key, call, arguments = self._bind(arguments, {})
-        if key not in self._launches:
-            self._specialise(key, call, arguments)
+        launch = self._find(key, call, arguments)
+        ((stage, function),), frame = launch.stages, launch.frame.copy()
+        launch.pack(frame.data, 8 * HEADER_WORDS, *call.words)
+        if stage[3]:
+            launch.backend.provide(stage[3])
+        return function, frame
 
     def entry_point(self, *arguments: Any) -> Any:
         """The compiled function for arguments like these, for a routine of one stage."""
-        ((_, function),) = self._specialise(*self._bind(arguments, {})).stages
+        ((_, function),) = self._find(*self._bind(arguments, {})).stages
         return function
 
 

@@ -70,7 +70,7 @@ class Buffer:
         return self.address + low, self.address + high + self.dtype.itemsize
 
 
-# Captured arrays, and trees that NumPy has views of: storage that an argument may also arrive as.
+# Captured arrays.
 watched: weakref.WeakSet[Any] = weakref.WeakSet()
 
 

@@ -5,8 +5,12 @@
 POOL, THREADS, TABLES, QUEUES, PRINTER = 256, 264, 272, 280, 288
 # On the device: how many bytes of lines were sent, where they go, and how many fit.
 SENT, LINES, LINES_ROOM = 256, 264, 272
-# On the host: not zero once Ctrl-C has asked the running kernel to stop.
+# On the host: not zero once the running kernel should stop, and the two reasons.
 INTERRUPT = 296
-SIZE = 320
+CTRL_C, OUT_OF_MEMORY = 1, 2
+# On the host, on a cache line of their own: what Ctrl-C stores in INTERRUPT just now, what it is to store
+# during the main thread's kernels, that thread, Python's handler of SIGINT, and the handler last seen.
+ARMED, WHEN_ARMED, MAIN_THREAD, PYTHON_HANDLER, SEEN_HANDLER = 320, 328, 336, 344, 352
+SIZE = 384
 # A site is a kernel's number shifted by this much, plus the number of one of its subjects.
 SUBJECT_BITS = 32

@@ -111,8 +111,8 @@ class Dynamic(Kind):
     def clear(self, level: Level, tree: int, at: Any) -> None:
         header = container_in(level, tree, at)
         if raw.load(i64, header) != 0:
-            raw.zero(header, level.size)
             unlinked(tree)
+            raw.zero(header, level.size)
 
     @func
     def list_part(

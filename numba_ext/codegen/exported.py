@@ -1,0 +1,35 @@
+"""An outlined routine as a C function named `exported`. The loader supplies the context that it takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba.core.compiler_lock import global_compiler_lock
+
+from sparsefield.frontend.func import Outlined
+from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.numba_ext.codegen.lowering import define_outlined
+from sparsefield.numba_ext.codegen.module import Module
+
+# The address is read from a word of data, which every linker fills in the same way, however far it is.
+_WRAPPER = """
+@sparsefield_context = external global i8
+@context = internal constant ptr @sparsefield_context
+define i64 @exported({parameters}) nounwind {{
+  %pointer = load volatile ptr, ptr @context
+  %context = ptrtoint ptr %pointer to i64
+  %result = call i64 {routine}(i64 %context, {parameters})
+  ret i64 %result
+}}
+"""
+
+
+def code_of(routine: Outlined) -> Any:
+    target, count = CpuTarget(), routine.function.__code__.co_argcount - 1
+    with global_compiler_lock:
+        module = Module(target, fast_math=False)
+        name = define_outlined(module, routine, None, count)
+        parameters = ", ".join(f"i64 %a{number}" for number in range(1, count))
+        return target.emit(
+            target.optimise(str(module) + _WRAPPER.format(parameters=parameters, routine=name))
+        )

@@ -1,0 +1,28 @@
+"""Outlined routines as C functions, for Python or the system to call.
+
+They depend on the package's source alone, so the cache finds them without their being traced.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsefield import door
+from sparsefield.frontend.func import Outlined
+from sparsefield.runtime import cache, loader
+from sparsefield.runtime.backend import compiling
+from sparsefield.settings import current
+
+
+def load(routine: Outlined, context: int, may_compile: bool = True) -> int:
+    """The function's address, or 0. It takes the routine's parameters that follow the context."""
+    key, is_cached = repr(routine.key).encode(), current().offline_cache
+    entry: Any = cache.read(key) if is_cached else None
+    if entry is None:
+        if not may_compile:
+            return 0
+        with compiling:
+            entry = {"code": door.compiler().exported(routine)}
+        if is_cached:
+            cache.write(key, entry)
+    return loader.load(entry["code"], ["exported"], sparsefield_context=context)["exported"]
