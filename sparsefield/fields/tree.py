@@ -61,21 +61,6 @@ def _unmap_segments(layout: Layout, address: int, keep_mapped: Any) -> None:
                 unmap_pool(address + pool, size)
 
 
-def _arenas(layout: Layout, limit: int) -> tuple[int, int]:
-    """Bytes on the device for blocks, and for listings of as many blocks as those bytes can hold.
-
-    Pools and listings grow by doubling, and deactivated blocks wait for a collection; hence the factors.
-    """
-    blocks = items = 0
-    for level in layout.levels:
-        blocks += sum(
-            4 * level.kind.most_blocks(level) * (size + offsets.RECORD) + 8192 for _, size in level.pools
-        )
-        if level.kind.is_sparse:
-            items += level.kind.most_items(level, limit) + 64
-    return align(min(blocks, limit), 256), align(64 * items, 256)
-
-
 class _Listed(ctypes.c_int64):
     """The levels whose listings are current, as bits of a word that native launches use too."""
 
@@ -156,16 +141,13 @@ class Tree:
     def _materialise(self) -> None:
         self.layout = layout = layout_of(self.top.signature())
         self.top.assign_numbers(itertools.count(1), itertools.count())
-        arena = lists = 0
-        if self.memory.on_device and not layout.is_dense:
-            arena, lists = _arenas(layout, self.memory.arena_limit(self.settings))
         # Equal indices of different fields should not compete for the same cache sets.
         self.start = offsets.MARGIN + -layout.root % 256 + 256 * (self.serial * 5 % 16)
         end = align(self.start + layout.size + offsets.MARGIN, 256)
         pools = [] if self.memory.on_device else [pool for level in layout.pooled for pool, _ in level.pools]
         striped = pools if self.settings.threads >= _STRIPED_FROM else []
         extra = RECENT_BYTES * bool(pools) + offsets.STRIPE_BYTES * len(striped)
-        self.bytes, base = self.memory.reserve(end + arena + lists + extra, is_filled=not layout.pooled)
+        self.bytes, base = self.memory.reserve(end + extra, is_filled=not layout.pooled)
         address = base + self.start
         if pools:
             host.store(i64, address + offsets.RECENT, base + end)
@@ -177,10 +159,8 @@ class Tree:
             for pool, size in level.pools:
                 with raw.interpreting(self.memory):
                     open_pool(address + pool, size, address + layout.zeros)
-        if lists:
-            bounds = base + end, base + end + arena, base + end + arena, base + end + arena + lists
-            for word, bound in enumerate(bounds):
-                self.memory.store(i64, address + offsets.BLOCK_ARENA + 8 * word, bound)
+        if self.memory.on_device and not layout.is_dense:
+            self._release = self.memory.heap.admit(self, address)
         elif not layout.is_dense:
             self._release = weakref.finalize(self, _unmap_segments, layout, address, self.bytes)
             self._release.atexit = False

@@ -14,12 +14,12 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import parallel, static
-from sparsefield.routines import faults
+from sparsefield.routines import device_heap, faults
 from sparsefield.routines.cells import container_in, is_live
 from sparsefield.routines.kinds.base import put_item
 from sparsefield.routines.level import Level
-from sparsefield.routines.offsets import ITEM, ITEMS, KEY, LISTING_ARENA, ROOM, SEEN, STAMP
-from sparsefield.routines.pools import MEMORY, carve, id_at, record_of, used
+from sparsefield.routines.offsets import ITEM, ITEMS, KEY, ROOM, SEEN, STAMP
+from sparsefield.routines.pools import MEMORY, id_at, record_of, used
 from sparsefield.routines.sorting import DIGIT, TALLY, counts_to_starts, move_items, share_of, tally_digits
 from sparsefield.tracing.context import THREADS
 from sparsefield.values.positions import ravel, unravel
@@ -49,11 +49,18 @@ def _expand(level: Level, tree: int, block_key: int, part: int, items: int, coun
 
 
 @func
-def _allocate(size: int, context: int, site: int) -> int:
-    memory = raw.extern("malloc", size)
+def _allocate(tree: int, size: int, context: int, site: int) -> int:
+    memory = device_heap.borrow(None, tree, size) if static(raw.on_device()) else raw.extern("malloc", size)
     if memory == 0:
-        faults.record(None, context, MEMORY, site, size, 0)
+        faults.record(None, context, MEMORY, site, size, raw.on_device())
     return memory
+
+
+def _free(memory: Any) -> None:
+    if raw.on_device():
+        device_heap.give_back(None, memory)
+    else:
+        raw.extern("free", memory)
 
 
 @func
@@ -88,7 +95,7 @@ def _list_blocks(pointer: Level, tree: int, context: int, site: int, threads: in
     most = 1 if static(pointer.is_root) else used(tree + pointer.pool)
     size, parts, items = ITEM * (most + 1), min(most // _SHARE + 1, threads, _SORTERS), 0
     if parts != 0:
-        items = _allocate(2 * size + parts * TALLY, context, site)
+        items = _allocate(tree, 2 * size + parts * TALLY, context, site)
     if items == 0:
         parts = 0
     else:
@@ -127,18 +134,18 @@ def _list(level: Level, tree: int, context: int, site: int, threads: int, spread
     parts, counts, items = 0, 0, 0
     if blocks != 0:
         parts = min(raw.load(i64, blocks) * _parts(level) // _SHARE + 1, threads)
-        counts = _allocate(8 * parts, context, site)
+        counts = _allocate(tree, 8 * parts, context, site)
     for part in spread(0 if counts == 0 else parts):
         raw.store(i64, counts + 8 * part, _expand_share(level, tree, blocks, part, parts, 0, 0))
     if counts != 0:
         total = counts_to_starts(None, counts, 1, parts, 8)
-        items = _allocate(ITEM * (total + 1), context, site)
+        items = _allocate(tree, ITEM * (total + 1), context, site)
         if items != 0:
             raw.store(i64, items, total)
     for part in spread(0 if items == 0 else parts):
         _expand_share(level, tree, blocks, part, parts, items, raw.load(i64, counts + 8 * part))
-    raw.extern("free", counts)
-    raw.extern("free", blocks)
+    _free(counts)
+    _free(blocks)
     return items
 
 
@@ -215,7 +222,7 @@ def list_in_parallel(level: Level, tree: int, context: int, site: int) -> None:
         needed = raw.load(i64, listing + SEEN)
     if needed + 1 > raw.load(i64, listing + ROOM):
         room = 2 * (needed + 1)
-        memory = carve(tree + LISTING_ARENA, ITEM * room)
+        memory = device_heap.carve(None, tree, ITEM * room, 0)
         raw.store(i64, listing + ITEMS, memory)
         raw.store(i64, listing + ROOM, room if memory != 0 else 0)
         if memory == 0:

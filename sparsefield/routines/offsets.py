@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 # Byte offsets in a tree's header, which opens with a fault record.
-# An arena, used on the device, is its next free address and its end.
-STAMP, DIRTY, BLOCK_ARENA, LISTING_ARENA, HEADER = 256, 264, 272, 288, 320
+# On the device, the word at 272 is `device_heap.ACCOUNT`. Where a tree serves as the context, 296 is taken.
+STAMP, DIRTY, HEADER = 256, 264, 320
 # On the host: the blocks freed since the last trim, and the address of the table of recently filled slots.
 FREED, RECENT = 304, 312
 # Byte offsets in a pool. A segment holds the ids of one bit length; BLOCKS and RECORDS are tables of

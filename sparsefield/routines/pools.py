@@ -15,9 +15,8 @@ from sparsefield.dtypes import i32, i64, u32
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import static
-from sparsefield.routines import faults
+from sparsefield.routines import device_heap, faults
 from sparsefield.routines.offsets import (
-    BLOCK_ARENA,
     BLOCKS,
     CAPACITY,
     COUNT,
@@ -106,22 +105,10 @@ def address_of(pool: int, size: int, block: int) -> int:
 
 
 @func
-def carve(arena: int, size: int) -> int:
-    """Zeroed device memory that lives as long as the tree, or 0."""
-    rounded = (size + 127) // 128 * 128
-    while True:
-        start = raw.load(i64, arena, "monotonic")
-        if start + rounded > raw.load(i64, arena + 8):
-            return 0
-        if raw.swap_if(i64, arena, start, start + rounded) == start:
-            return start
-    return 0
-
-
-@func
 def _reserve(tree: int, size: int, is_filled: int) -> int:
     if static(raw.on_device()):
-        return carve(tree + BLOCK_ARENA, size)
+        # What is left must still hold the blocks' listing.
+        return device_heap.carve(None, tree, size, size // 8)
     start = max(platform.map_pages(raw.extern, size), 0)
     if start != 0 and size >= platform.HUGE_FROM:
         platform.advise_pages(raw.extern, start, size, is_filled)

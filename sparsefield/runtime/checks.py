@@ -17,7 +17,7 @@ from sparsefield.routines import launching as codes
 from sparsefield.runtime import arguments
 from sparsefield.runtime.arguments import Call
 from sparsefield.runtime.method import Method
-from sparsefield.values.matrix import Matrix
+from sparsefield.values.matrix import Matrix, Vector
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType, StructType
 
@@ -103,7 +103,7 @@ class Checks:
         if isinstance(kind, DataType):
             self.scalar(register, value, kind)
         elif isinstance(kind, MatrixType):
-            parts = (self._entries if type(value) is Matrix else self._items)(register, value)
+            parts = (self._entries if type(value) in (Matrix, Vector) else self._items)(register, value)
             if getattr(value, "shape", (len(parts),)) != kind.shape:
                 raise TooUnusual
             for part in parts:
@@ -158,7 +158,7 @@ class Checks:
         if kind := parameter.kind_of(value):
             self.argument(register, value, kind)
         else:
-            for part in (self._entries if type(value) is Matrix else self._items)(register, value):
+            for part in (self._entries if type(value) in (Matrix, Vector) else self._items)(register, value):
                 self.inferred(*part, parameter)
 
     def argument(self, register: int, value: Any, parameter: Any) -> None:
