@@ -14,8 +14,9 @@ from ptx_device import arrays, libraries, runtime, signatures
 from ptx_device.assembler import PtxError
 from ptx_device.device import device
 from sparsefield.runtime.backend import backends
+from sparsefield.runtime.cuda import CudaBackend
 
-__all__ = ["PtxError", "device", "install", "uninstall"]
+__all__ = ["PtxError", "device", "install"]
 
 
 def _from_numpy(name):
@@ -38,7 +39,7 @@ def _modules():
         },
         "cupyx": {"errstate": libraries.errstate},
         "cupyx.scipy": {},
-        "cupyx.scipy.sparse": {"csr_matrix": libraries.csr_matrix},
+        "cupyx.scipy.sparse": {"csr_matrix": libraries.csr_matrix, "coo_matrix": libraries.coo_matrix},
         "cupyx.scipy.linalg": solvers,
     }
     modules = {name: ModuleType(name) for name in members}
@@ -50,25 +51,11 @@ def _modules():
 
 
 _STAND_INS = _modules()
-_displaced = {}
-_backend = []
 
 
 def install(seed=0):
     """Make `import cupy` give the stand-in, and so `sf.init(arch=sf.cuda)` use this device."""
     device.seed = seed
-    if sys.modules.get("cupy") is not _STAND_INS["cupy"]:
-        _displaced.update(
-            {name: sys.modules.get(name) for name in _STAND_INS}, backend=backends.pop("cuda", None)
-        )
-        sys.modules.update(_STAND_INS)
-        backends.update(_backend)
-
-
-def uninstall():
-    _backend[:] = [("cuda", backends.pop("cuda"))] if "cuda" in backends else []
-    for name, before in _displaced.items():
-        table, key = (backends, "cuda") if name == "backend" else (sys.modules, name)
-        table.pop(key, None)
-        if before is not None:
-            table[key] = before
+    if type(backends.get("cuda")) is not CudaBackend or sys.modules["cupy"] is not _STAND_INS["cupy"]:
+        backends.pop("cuda", None)
+    sys.modules.update(_STAND_INS)

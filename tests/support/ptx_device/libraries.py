@@ -57,6 +57,15 @@ class csr_matrix:
     __matmul__ = functools.partialmethod(_call, "__matmul__")
 
 
+class coo_matrix:
+    def __init__(self, arg1, shape=None):
+        signatures.check("cupyx.scipy.sparse.coo_matrix", (arg1, shape), {})
+        self._scipy = scipy.sparse.coo_matrix(arrays.to_host(arg1), shape)
+
+    def tocsr(self):
+        return _result(self._scipy)
+
+
 def dense_solver(name):
     """`cupyx.scipy.linalg.<name>`, which unlike SciPy's lets NaN through."""
 
