@@ -73,7 +73,9 @@ def _time_build(count: int, shape: tuple[int, int]) -> str:
 
     first, again = (_median_ms(lambda: builders[0].build(), partial(refill, new)) for new in (True, False))
     coo = cupyx.scipy.sparse.coo_matrix((values, (rows, cols)), shape=shape)
-    return f"{first:.3g} ms, {again:.3g} ms on a repeated pattern; CuPy {_median_ms(coo.tocsr, sf.sync):.3g} ms"
+    return (
+        f"{first:.3g} ms, {again:.3g} ms on a repeated pattern; CuPy {_median_ms(coo.tocsr, sf.sync):.3g} ms"
+    )
 
 
 def _attempt(label: str, arch: Any, action: Callable[[], Any], failures: dict[str, str]) -> None:

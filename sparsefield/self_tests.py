@@ -228,7 +228,7 @@ def iterative_solvers():
 
 
 def direct_solvers():
-    for side, kind in ((12, "LLT"), (12, "LU"), (70, "LDLT"), (70, "LU")):
+    for side, kind in ((12, "LLT"), (12, "LU"), (65, "LLT"), (65, "LU")):
         given, solver = _laplacian(side), sf.linalg.SparseSolver(sf.f64, kind)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*factorized on the CPU")

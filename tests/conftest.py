@@ -23,6 +23,8 @@ settings.register_profile("quick", derandomize=True, max_examples=20, **_ALWAYS)
 settings.register_profile("long", max_examples=500, **_ALWAYS)
 settings.load_profile("quick")
 
+_TOO_LONG_TO_INTERPRET = {"test_a_range_past_32_bits"}
+
 
 def pytest_addoption(parser):
     targets = "cpu", "cuda", "emulated", "ptx"
@@ -33,6 +35,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a CUDA device, or the one that executes PTX")
     config.addinivalue_line("markers", "cpu_only: tests something that only the CPU target does")
+    config.addinivalue_line("markers", "ptx_only: looks inside the device that executes PTX")
     os.environ.setdefault("SPARSEFIELD_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
 
 
@@ -65,6 +68,10 @@ def fresh(request, arch, init):
         pytest.skip("only the CPU target does this")
     if request.node.get_closest_marker("gpu") and arch not in ("cuda", "ptx"):
         pytest.skip("needs --arch=cuda and a device, or --arch=ptx")
+    if request.node.get_closest_marker("ptx_only") and arch != "ptx":
+        pytest.skip("needs --arch=ptx")
+    if arch == "ptx" and request.node.originalname in _TOO_LONG_TO_INTERPRET:
+        pytest.skip("too many instructions to interpret")
     try:
         init()
     except RuntimeError as error:
@@ -73,3 +80,11 @@ def fresh(request, arch, init):
         pytest.skip(str(error))
     yield
     sf.reset()
+
+
+@pytest.fixture
+def device(fresh):
+    """The device that executes PTX, with its counts."""
+    import ptx_device
+
+    return ptx_device.device

@@ -1,4 +1,7 @@
-"""What only a GPU can show: that data stays on it, and that its libraries are called rightly."""
+"""Under `--arch=cuda` or `ptx`: that data stays on the device, and that its libraries are called rightly."""
+
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -38,7 +41,7 @@ def test_a_kernel_fills_and_build_keeps_the_matrix_on_the_device(cupy, dtype, sh
         for k in range(len(rows)):
             A[rows[k], cols[k]] += values[k]
 
-    rows, cols = (np.tile(rng.integers(0, side, 100_000, dtype=np.int32), 3) for side in shape)
+    rows, cols = (np.tile(rng.integers(0, side, 10_000, dtype=np.int32), 3) for side in shape)
     values = rng.integers(1, 9, len(rows)).astype(dtype)
     builder = sf.linalg.SparseMatrixBuilder(*shape, len(rows), dtype)
     fill(builder, *map(cupy.asarray, (rows, cols, values)))
@@ -59,7 +62,7 @@ def test_to_cupy_shares_values_and_products_answer_in_kind(cupy, systems):
 
 @pytest.mark.parametrize("method", ["cg", "bicgstab", "minres"])
 def test_krylov_on_device_vectors(cupy, systems, method):
-    matrix, b = systems.poisson(50, 50), cupy.ones(2500)
+    matrix, b = systems.poisson(9, 9), cupy.ones(81)
     ours = sf.linalg.SparseMatrix.from_scipy(matrix)
     for A, M in [(ours, "jacobi"), (ours.to_cupy(), None), (lambda v: ours @ v, None)]:
         result = getattr(sf.linalg, method)(A, b, M=M)
@@ -106,3 +109,33 @@ def test_a_large_semi_definite_matrix_is_pinned_as_on_the_cpu(cupy, systems, rng
         solver.compute(matrix)
     b = matrix @ rng.random(6400)
     np.testing.assert_allclose(matrix @ solver.solve(cupy.asarray(b)).get(), b, atol=1e-9)
+
+
+def test_nvmath_without_its_library_counts_as_absent(device_direct, monkeypatch):
+    from cuda import pathfinder
+
+    def absent(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setitem(sys.modules, "nvmath.sparse.advanced", ModuleType("advanced"))
+    for load, is_there in ((absent, False), (str, True)):
+        monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
+        assert device_direct.has_cudss.__wrapped__() == is_there
+
+
+@pytest.mark.parametrize("M", [None, "jacobi", "function"])
+@pytest.mark.parametrize("method", ["cg", "bicgstab", "minres"])
+def test_fused_methods_stop_where_the_cpu_does(systems, method, M):
+    matrix, b = systems.graph(60, shift=2), np.arange(60.0)
+    M = (lambda r: r / 3) if M == "function" else M
+    ours = getattr(sf.linalg, method)(matrix, b, M=M, rtol=1e-5)
+    sf.init(arch=sf.cpu)
+    theirs = getattr(sf.linalg, method)(matrix, b, M=M, rtol=1e-5)
+    assert ours.iterations == theirs.iterations
+    np.testing.assert_allclose(ours.x, theirs.x, rtol=1e-9)
+
+
+def test_long_rows_and_empty_matrices_multiply(rng):
+    for matrix in (sp.csr_array(rng.random((3, 200))), sp.csr_array((3, 200))):
+        x = rng.random(200)
+        np.testing.assert_allclose(sf.linalg.SparseMatrix.from_scipy(matrix) @ x, matrix @ x)

@@ -1,4 +1,4 @@
-"""The CUDA runtime: on a device under `--arch=cuda`, and otherwise emulated on the host."""
+"""The CUDA runtime: on the device that `--arch` names, and emulated where that is the CPU."""
 
 import emulation
 import numpy as np
@@ -10,7 +10,7 @@ from sparsefield.runtime.backend import backends
 
 
 @pytest.fixture(autouse=True)
-def device(arch, fresh):
+def backend(arch, fresh):
     if arch == "cpu":
         emulation.install()
     sf.init(arch=sf.cuda, enable_fallback=False)
@@ -63,7 +63,7 @@ def test_a_fault_names_its_own_kernel_at_the_next_wait():
     assert x.to_numpy().tolist() == [0, 5, 0, 0]
 
 
-def test_lines_beyond_the_buffer_are_dropped_with_a_warning(device, capsys):
+def test_lines_beyond_the_buffer_are_dropped_with_a_warning(capsys):
     @sf.jit
     def chatter(n: sf.i32):
         for i in range(n):
@@ -79,7 +79,7 @@ def test_lines_beyond_the_buffer_are_dropped_with_a_warning(device, capsys):
     assert capsys.readouterr().out == "0\n"
 
 
-def test_a_listing_is_kept_until_blocks_come_or_go(device, monkeypatch):
+def test_a_listing_is_kept_until_blocks_come_or_go(backend, monkeypatch):
     x = sf.field(sf.i32)
     sf.root.pointer(sf.i, 8).dense(sf.i, 4).place(x)
 
@@ -88,8 +88,8 @@ def test_a_listing_is_kept_until_blocks_come_or_go(device, monkeypatch):
         for i in x:
             x[i] += 1
 
-    launches, launch = [], device.driver.launch
-    monkeypatch.setattr(device.driver, "launch", lambda *given: (launches.append(given), launch(*given)))
+    launches, launch = [], backend.driver.launch
+    monkeypatch.setattr(backend.driver, "launch", lambda *given: (launches.append(given), launch(*given)))
     x[0] = 0
     bump()
     launches.clear()

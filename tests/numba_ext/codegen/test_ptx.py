@@ -1,19 +1,16 @@
 """What is emitted for the device. None of this needs one."""
 
 import re
-import shutil
-import subprocess
-import sysconfig
-from pathlib import Path
 
 import numpy as np
 import pytest
+from ptxas import PTXAS, assert_assembles
 
 import sparsefield as sf
+from sparsefield.frontend import raw
 from sparsefield.routines import collection, listing
 from sparsefield.runtime.routine import Routine
 
-PTXAS = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas"), None) or shutil.which("ptxas")
 pytestmark = pytest.mark.cpu_only
 
 
@@ -74,11 +71,8 @@ def representative_kernels():
 def test_ptxas_accepts_a_representative_set(tmp_path):
     for ptx in representative_kernels():
         assert ".entry stage" in ptx
-        (tmp_path / "k.ptx").write_text(ptx)
         for architecture in ("sm_80", "sm_90"):
-            command = [PTXAS, f"-arch={architecture}", "k.ptx", "-o", "k.cubin"]
-            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-            assert (done.returncode, done.stderr) == (0, "")
+            assert_assembles(ptx, tmp_path, architecture)
 
 
 @pytest.mark.parametrize("dtype", [sf.f32, sf.f64])
@@ -96,7 +90,7 @@ def test_float_adds_are_native(dtype):
     assert ".cas." not in body
 
 
-def test_a_reduction_crosses_the_warp_and_leaves_no_atomic_in_its_loop():
+def test_a_reduction_crosses_the_block_and_leaves_no_atomic_in_its_loop():
     x = sf.field(sf.f32, 1000)
 
     @sf.jit
@@ -107,7 +101,7 @@ def test_a_reduction_crosses_the_warp_and_leaves_no_atomic_in_its_loop():
         return result
 
     ptx = total.inspect_ptx()
-    assert ptx.count("shfl.sync.down") == 5
+    assert ptx.count("shfl.sync.down") == 5 and ptx.count("bar.sync") == 2
     assert "ld.global" in in_loops(ptx)
     assert not re.search(r"\b(atom|red)\.", in_loops(ptx))
 
@@ -149,3 +143,34 @@ def test_inspect_ptx_follows_the_latest_call_and_keeps_no_array_alive():
     double(x, a, 2.0)
     a.resize(5, refcheck=True)
     assert re.search(r"mul[.\w]*\.f64", double.inspect_ptx())
+
+
+@pytest.mark.parametrize(
+    ("ordering", "steps"),
+    [
+        ("monotonic", "atom"),
+        ("acquire", "atom fence"),
+        ("release", "fence atom"),
+        ("seq_cst", "fence atom fence"),
+    ],
+)
+def test_an_ordered_update_keeps_its_ordering(ordering, steps):
+    def update(address):
+        return raw.fetch("add", sf.i64, address, 1, ordering)
+
+    assert re.findall(r"\b(fence|atom)\.", Routine(update, arch="cuda").inspect_ptx(0)) == steps.split()
+
+
+def test_without_fast_math_ptxas_may_fuse_nothing(init):
+    """It contracts a multiply and an add unless they name their rounding."""
+    init(fast_math=False)
+
+    @sf.jit
+    def difference(a):
+        for i in a:
+            a[i] = a[i] * a[0] - a[1] * a[2]
+
+    operations = re.findall(
+        r"\b(?:add|sub|mul|fma)[.\w]*\.f32", difference.inspect_ptx(np.ones(4, np.float32))
+    )
+    assert set(operations) == {"mul.rn.f32", "sub.rn.f32"}
