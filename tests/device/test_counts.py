@@ -123,3 +123,23 @@ def test_sync_waits_for_work_that_is_not_ours(device):
     assert device.is_busy
     sf.sync()
     assert not device.is_busy
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_launches_of_an_iteration_on_fields(device, is_sparse):
+    """Beside the 4 on arrays: a copy into a field, clearing the product, and a copy out."""
+    b = sf.Vector.field(2, sf.f64)
+    (sf.root.pointer if is_sparse else sf.root.dense)(sf.i, 16).dense(sf.i, 8).place(b)
+    b.from_sparse(np.arange(8, 100)[:, None], np.arange(184.0).reshape(92, 2))
+
+    @sf.jit
+    def scale(x, Ax):
+        for i in Ax:
+            Ax[i] = x[i] * (1 + i * i)
+
+    counts, A = [], sf.linalg.LinearOperator(scale)
+    for iterations in (2, 18):
+        with device.counting() as done, pytest.warns(RuntimeWarning, match="raise maxiter"):
+            sf.linalg.cg(A, b, maxiter=iterations)
+        counts.append(done["launches"])
+    assert counts[1] - counts[0] == 16 * 7
