@@ -138,8 +138,8 @@ def test_launches_of_an_iteration_on_fields(device, is_sparse):
             Ax[i] = x[i] * (1 + i * i)
 
     counts, A = [], sf.linalg.LinearOperator(scale)
-    for iterations in (2, 18):
+    for iterations in (1, 2, 18):
         with device.counting() as done, pytest.warns(RuntimeWarning, match="raise maxiter"):
             sf.linalg.cg(A, b, maxiter=iterations)
         counts.append(done["launches"])
-    assert counts[1] - counts[0] == 16 * 7
+    assert counts[2] - counts[1] == 16 * 7
