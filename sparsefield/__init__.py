@@ -1,11 +1,12 @@
 """Sparse fields, parallel kernels and sparse solvers for Numba, on the CPU and CUDA."""
 
 from importlib import import_module as _import_module
+from types import SimpleNamespace as _Namespace
 from typing import Any as _Any
 
 from sparsefield import types
 from sparsefield.errors import CapacityError, CompileError, CompileWarning
-from sparsefield.errors import absent as _absent
+from sparsefield.errors import stand_in as _stand_in
 from sparsefield.fields.declare import Layout, field
 from sparsefield.fields.field import Field, MatrixField, ScalarField, StructField
 from sparsefield.fields.ndarray import Ndarray, ndarray
@@ -19,9 +20,11 @@ from sparsefield.fields.sparsity import (
     no_activate,
     rescale_index,
 )
+from sparsefield.frontend.argument_packs import ArgPack, argpack
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import (
     assume_in_range,
+    global_thread_idx,
     grouped,
     loop_config,
     ndrange,
@@ -31,15 +34,17 @@ from sparsefield.frontend.markers import (
     template,
 )
 from sparsefield.frontend.markers import hint as block_local
+from sparsefield.frontend.real_func import real_func, ref
 from sparsefield.routines.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from sparsefield.runtime import profiler
 from sparsefield.runtime import reloading as _reloading  # noqa: F401
 from sparsefield.runtime.kernel import data_oriented, jit
 from sparsefield.runtime.lifecycle import init, reset, sync
-from sparsefield.settings import current as _current
 from sparsefield.types import (
+    f16,
     f32,
     f64,
+    float16,
     float32,
     float64,
     i8,
@@ -50,6 +55,7 @@ from sparsefield.types import (
     int16,
     int32,
     int64,
+    sparse_matrix_builder,
     u1,
     u8,
     u16,
@@ -107,6 +113,10 @@ __version__ = "0.1.0"
 
 kernel = jit
 pyfunc = func
+experimental = _Namespace(real_func=real_func)
+# Each of Taichi's exceptions is the class that the same mistake raises here.
+TaichiCompilationError = TaichiNameError = TaichiSyntaxError = TaichiTypeError = CompileError
+TaichiAssertionError, TaichiRuntimeError, TaichiRuntimeTypeError = AssertionError, RuntimeError, TypeError
 block_dim = cache_read_only = block_local
 cpu = x64 = x86_64 = arm64 = "cpu"
 cuda, gpu = "cuda", "gpu"
@@ -119,43 +129,59 @@ ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 __all__ = [
-    "CRITICAL", "DEBUG", "ERROR", "INFO", "TRACE", "WARN", "cfg",
-    "CapacityError", "CompileError", "CompileWarning", "Field", "FieldsBuilder", "Layout", "Matrix",
-    "MatrixField", "Ndarray", "SNode", "ScalarField", "Struct", "StructField", "Vector", "abs", "acos",
-    "activate", "append", "arm64", "asin", "assume_in_range", "atan2", "atomic_add", "atomic_and",
-    "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor", "axes",
-    "bit_cast", "bit_shr", "block_dim", "block_local", "cache_read_only", "cast", "ceil", "cos", "cpu",
-    "cuda", "data_oriented", "dataclass", "deactivate", "deactivate_all_snodes", "eig", "exp", "f32",
-    "f64", "field", "float32", "float64", "floor", "frexp", "func", "gpu", "grouped", "i", "i8", "i16",
-    "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il", "init", "int8", "int16", "int32",
-    "int64", "is_active", "j", "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "length", "linalg",
-    "log", "loop_config", "math", "max", "min", "ndarray", "ndrange", "no_activate", "one",
-    "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod",
-    "rescale_index", "reset", "root", "round", "rsqrt", "select", "sin", "solve", "sqrt", "static",
-    "static_assert", "static_print", "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1",
-    "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "x64", "x86_64", "zero",
+    "ArgPack", "CRITICAL", "CapacityError", "CompileError", "CompileWarning", "DEBUG", "ERROR", "Field",
+    "FieldsBuilder", "INFO", "Layout", "Matrix", "MatrixField", "Ndarray", "SNode", "ScalarField", "Struct",
+    "StructField", "TRACE", "TaichiAssertionError", "TaichiCompilationError", "TaichiNameError",
+    "TaichiRuntimeError", "TaichiRuntimeTypeError", "TaichiSyntaxError", "TaichiTypeError", "Vector", "WARN",
+    "abs", "acos", "activate", "algorithms", "amdgpu", "append", "argpack", "arm64", "asin",
+    "assume_in_range", "atan2", "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul",
+    "atomic_or", "atomic_sub", "atomic_xor", "axes", "bit_cast", "bit_shr", "block_dim", "block_local",
+    "cache_read_only", "cast", "ceil", "cfg", "cos", "cpu", "cuda", "data_oriented", "dataclass",
+    "deactivate", "deactivate_all_snodes", "dx11", "dx12", "eig", "exp", "experimental", "extension", "f16",
+    "f32", "f64", "field", "float16", "float32", "float64", "floor", "frexp", "func", "get_addr", "gles",
+    "global_thread_idx", "gpu", "grouped", "i", "i16", "i32", "i64", "i8", "ij", "ijk", "ijkl", "ijl", "ik",
+    "ikl", "il", "init", "int16", "int32", "int64", "int8", "is_active", "is_extension_supported",
+    "is_logging_effective", "j", "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "lang", "length",
+    "linalg", "log", "loop_config", "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one",
+    "opengl", "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod",
+    "real_func", "ref", "rescale_index", "reset", "root", "round", "rsqrt", "select", "set_logging_level",
+    "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print",
+    "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1", "u16", "u32", "u64", "u8", "uint1",
+    "uint16", "uint32", "uint64", "uint8", "vulkan", "x64", "x86_64", "zero",
 ]  # fmt: skip
 
-_LAZY = ("ad", "gui", "linalg", "math", "numba_ext", "plot", "tools", "ui")
+_LAZY = (
+    "_lib",
+    "ad",
+    "algorithms",
+    "gui",
+    "lang",
+    "linalg",
+    "math",
+    "numba_ext",
+    "plot",
+    "sparse",
+    "tools",
+    "ui",
+)
 _LAZY_MEMBERS = {
-    "GUI": "gui",
-    "hex_to_rgb": "gui",
-    "rgb_to_hex": "gui",
-    "stop_grad": "ad",
-    "njit": "numba_ext",
+    name: module
+    for module, names in {
+        "ad": "stop_grad",
+        "fields.addresses": "get_addr",
+        "fields.ndarray": "MatrixNdarray ScalarNdarray VectorNdarray",
+        "gui": "GUI hex_to_rgb rgb_to_hex",
+        "lang.misc": "extension is_extension_supported is_logging_effective set_logging_level",
+        "numba_ext": "njit",
+    }.items()
+    for name in names.split()
 }
 _NOT_OFFERED = {
-    "quantised or half-precision types": "BitpackedFields f16 float16 quant",
-    "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
-    "textures": "Texture Format",
-    "ahead-of-time modules or graphs": "aot graph",
-    "functions that are not inlined; use sf.func or numba.njit": "real_func experimental ref",
-    "Taichi's exception classes; catch sf.CompileError or Python's own": "TaichiAssertionError "
-    "TaichiCompilationError TaichiNameError TaichiRuntimeError TaichiRuntimeTypeError TaichiSyntaxError "
-    "TaichiTypeError",
-    "logging": "set_logging_level is_logging_effective",
-    "classes for each kind of ndarray; use sf.Ndarray": "ScalarNdarray VectorNdarray MatrixNdarray",
-    "this part of Taichi": "simt algorithms sparse argpack ArgPack get_addr global_thread_idx lang extension",
+    "quantised types; use f16 or small integers": "BitpackedFields quant",
+    "meshes; keep the connectivity in integer fields": "Mesh MeshInstance mesh_local mesh_patch_idx",
+    "textures; use a field or an ndarray": "Texture Format",
+    "ahead-of-time modules or graphs; call the kernels from Python": "aot graph DeviceCapability",
+    "warp or block intrinsics; use atomics and fields": "simt",
 }
 
 
@@ -165,5 +191,9 @@ def __getattr__(name: str) -> _Any:
     if name in _LAZY_MEMBERS:
         return getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
     if name == "cfg":
-        return _current()
-    raise _absent(__name__, name, _NOT_OFFERED)
+        return _import_module("sparsefield.lang.impl").current_cfg()
+    return _stand_in(__name__, name, _NOT_OFFERED)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY, *_LAZY_MEMBERS})

@@ -31,7 +31,10 @@ class DataType:
         if self.is_float:
             if self.bits == 64:
                 return float(number)
-            return ctypes.c_float(number).value
+            if self.bits == 32:
+                return ctypes.c_float(number).value
+            with np.errstate(over="ignore"):
+                return float(np.float16(float(number)))
         if self.bits == 1:
             return int(bool(number))
         if isinstance(number, float | np.floating):
@@ -55,9 +58,9 @@ class DataType:
 u1 = DataType("u1", "bool")
 i8, i16, i32, i64 = (DataType(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (DataType(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
-f32, f64 = (DataType(f"f{bits}", f"float{bits}") for bits in (32, 64))
+f16, f32, f64 = (DataType(f"f{bits}", f"float{bits}") for bits in (16, 32, 64))
 
-BY_NAME = {t.name: t for t in (u1, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64)}
+BY_NAME = {t.name: t for t in (u1, i8, i16, i32, i64, u8, u16, u32, u64, f16, f32, f64)}
 BY_NUMPY = {t.dtype: t for t in BY_NAME.values()}
 # What `int` and `float` stand for. `settings.install` keeps it current.
 defaults: dict[type, DataType] = {int: i32, float: f32}
@@ -73,6 +76,8 @@ def as_dtype(given: Any) -> DataType:
         return BY_NAME[given]
     if isinstance(given, type | np.dtype) and np.dtype(given) in BY_NUMPY:
         return BY_NUMPY[np.dtype(given)]
+    if type(given).__name__ == "Absent":
+        raise given._error()
     raise TypeError(f"{given!r} is not a scalar type; use one of {', '.join(BY_NAME)}, int or float")
 
 

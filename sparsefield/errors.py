@@ -1,5 +1,7 @@
 """The exceptions and warnings that are sparsefield's own."""
 
+from __future__ import annotations
+
 
 class CompileError(Exception):
     """A kernel cannot be compiled. The message shows the line at fault and a remedy."""
@@ -14,12 +16,43 @@ class CompileWarning(UserWarning):
 
 
 class NotOffered(NotImplementedError, AttributeError):
-    """A part of Taichi that sparsefield leaves out. `hasattr` reports it as absent."""
+    """A part of Taichi that sparsefield leaves out."""
+
+
+class Absent:
+    """Stands for something that is left out, so that a program may name it. Using it raises.
+
+    Calling an absent type constructor gives an absent type, which an annotation may hold.
+    """
+
+    def __init__(self, path: str, feature: str) -> None:
+        self._path, self._feature = path, feature
+
+    def _error(self) -> NotOffered:
+        return NotOffered(f"{self._path}: sparsefield does not offer {self._feature}")
+
+    def __getattr__(self, name: str) -> Absent:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Absent(f"{self._path}.{name}", self._feature)
+
+    def __call__(self, *arguments: object, **keywords: object) -> Absent:
+        if not self._path.startswith("sparsefield.types."):
+            raise self._error()
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{self._path}, which is not offered>"
+
+
+def stand_in(module: str, name: str, not_offered: dict[str, str]) -> Absent:
+    """What stands for a name that a module lacks. `not_offered` maps each feature to its names."""
+    for feature, names in not_offered.items():
+        if name in names.split():
+            return Absent(f"{module}.{name}", feature)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
 def absent(module: str, name: str, not_offered: dict[str, str]) -> AttributeError:
-    """The error for a name that a module lacks. `not_offered` maps each feature to its names."""
-    for feature, names in not_offered.items():
-        if name in names.split():
-            return NotOffered(f"{module}.{name}: sparsefield does not offer {feature}")
-    return AttributeError(f"module {module!r} has no attribute {name!r}")
+    """The error for a missing function, which a program has no reason to name without calling it."""
+    return stand_in(module, name, not_offered)._error()

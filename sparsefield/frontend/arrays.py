@@ -9,7 +9,7 @@ import numpy as np
 from sparsefield.dtypes import BY_NUMPY, DataType, i32, i64
 from sparsefield.frontend.access import Cell, flat_index, index_values
 from sparsefield.frontend.storage import Storage
-from sparsefield.tracing.buffers import Buffer, buffer_of, watched
+from sparsefield.tracing.buffers import Buffer, buffer_of
 from sparsefield.tracing.program import active
 from sparsefield.values.matrix import Clamped, Matrix
 from sparsefield.values.parameters import add_operand, next_word
@@ -94,7 +94,6 @@ def captured(source: Any) -> Array:
             buffer.is_writable, element_type = False, None
         else:
             buffer, element_type = buffer_of(source.array, "a captured ndarray"), source.element_type
-            watched.add(buffer)
         buffer.name = "a NumPy array that the kernel captures (pass it as an argument instead)"
         program.handles[id(source)] = Array(buffer, element_type, is_captured=True), source
     return program.handles[id(source)][0]  # type: ignore[no-any-return]

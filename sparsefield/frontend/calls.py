@@ -138,6 +138,9 @@ _PYTHON_ONLY = frozenset(
 def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if not callable(function):
         raise TypeError(f"{function!r} cannot be called")
+    is_compiled = any(base.__module__.startswith("numba") for base in type(function).__mro__)
+    if is_compiled and hasattr(function, "py_func"):
+        return door.compiler().call_foreign(function, arguments, keywords)
     home = str(getattr(function, "__module__", None) or type(function).__module__)
     if home.startswith("sparsefield"):
         name = getattr(function, "__name__", "")
@@ -146,7 +149,6 @@ def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         return function(*arguments, **keywords)
     if home.startswith("numba.") and getattr(function, "__name__", "") == "prange":
         return _range(*arguments)
-    is_compiled = type(function).__module__.startswith("numba")
     if type(function).__hash__ is not None and not hasattr(function, "__func__"):
         if function in _ALWAYS:
             return _ALWAYS[function](*arguments, **keywords)

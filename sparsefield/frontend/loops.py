@@ -62,11 +62,16 @@ def _count(start: Any, stop: Any, step: Any, is_wide: bool) -> Index:
     return select((low < high) & (step != 0), typed(binary("min", count, i64.max), i64), 0)  # type: ignore[no-any-return]
 
 
+def _is_far(begin: Index) -> bool:
+    """Whether a box may begin so near the ends of i64 that sharing it out would overflow."""
+    is_far = begin.dtype is i64 if isinstance(begin, Scalar) else abs(begin) > 1 << 62
+    return is_far and not active().is_routine
+
+
 def _ordered(begin: Index, end: Index) -> tuple[Index, Index]:
     """64-bit bounds whose difference cannot wrap round from an empty range to a full one."""
-    is_wide = any(isinstance(part, Scalar) and part.dtype is i64 for part in (begin, end))
-    if is_wide and (isinstance(begin, Scalar) or begin != 0) and not active().is_routine:
-        return _wide(begin), binary("max", typed(begin, i64), typed(end, i64))
+    if isinstance(end, Scalar) and end.dtype is i64 and (isinstance(begin, Scalar) or begin > 0):
+        return _wide(begin), end if active().is_routine else binary("max", typed(begin, i64), end)
     return _wide(begin), _wide(end)
 
 
@@ -101,8 +106,15 @@ class _Loop:
 
     def ranges(self, bounds: list[tuple[Any, Any]], is_heavy: bool = False) -> list[Scalar]:
         pairs = [(bound(begin), bound(end)) for begin, end in bounds]
+        is_plain = len(pairs) == 1 and not self.is_parallel
+        if not is_plain and any(_is_far(begin) for begin, _ in pairs):
+            steps = self.ranges([(0, _count(*pair, 1, is_wide=True)) for pair in pairs], is_heavy)
+            return [
+                typed(typed(k, i64) + pair[0], _index_type(*pair))
+                for k, pair in zip(steps, pairs, strict=True)
+            ]
         self.bounds = [(_wide(begin), _wide(end)) for begin, end in pairs]
-        if len(pairs) == 1 and not self.is_parallel:
+        if is_plain:
             self.coordinates = [self.enter(counting(*self.bounds[0], label=self.label))]
         else:
             self.bounds = [_ordered(*pair) for pair in pairs]

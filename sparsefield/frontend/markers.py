@@ -7,9 +7,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from sparsefield.dtypes import i32
 from sparsefield.tracing.program import active, state
 from sparsefield.values.matrix import Matrix
-from sparsefield.values.scalar import Scalar, read
+from sparsefield.values.scalar import Scalar, read, typed
+from sparsefield.values.spelling import also_named
 
 
 def _known(value: Any) -> Any:
@@ -25,6 +27,7 @@ def static(value: Any, *more: Any) -> Any:
     return tuple(map(_known, (value, *more))) if more else _known(value)
 
 
+@also_named(cond="condition", msg="message")
 def static_assert(condition: Any, message: str = "static assertion failed") -> None:
     """Refuse to compile unless a compile-time condition holds."""
     if not _known(condition):
@@ -106,19 +109,31 @@ def hint(*arguments: Any) -> None:
     """Accepted for compatibility. The compiler makes this choice itself."""
 
 
+@also_named(val="value")
 def assume_in_range(value: Any, base: Any, low: Any, high: Any) -> Any:
     """Accepted as a hint; returns `value`."""
     return value
 
 
+def global_thread_idx() -> Any:
+    """The number of the thread that runs this iteration of a parallel loop; 0 outside one."""
+    iteration = active().iteration
+    return typed(iteration.worker if iteration else 0, i32)
+
+
 class template:
     """Annotates a parameter that is passed by reference and known at compile time."""
+
+    def __init__(self, tensor: Any = None, dim: Any = None) -> None:
+        pass
 
 
 class ArrayAnnotation:
     """Annotates an array parameter, optionally with its element type and its number of axes."""
 
     def __init__(self, dtype: Any = None, ndim: int | None = None, **hints: Any) -> None:
+        if hints.get("boundary", "unsafe") not in ("unsafe", "clamp"):
+            raise ValueError(f'boundary must be "unsafe" or "clamp", not {hints["boundary"]!r}')
         if unknown := set(hints) - {"needs_grad", "boundary", "element_dim", "element_shape", "field_dim"}:
             raise TypeError(f"types.ndarray() got unexpected arguments {sorted(unknown)}")
         self.dtype, self.ndim = dtype, hints.get("field_dim") if ndim is None else ndim

@@ -56,7 +56,9 @@ class InOrder:
             raise TypeError("a keyword argument is given twice")
         for key, value, clock, position in reversed(self.values):
             if clock < program.clock and any(program.changed.get(home, 0) > clock for home in _homes(value)):
-                if not _is_by_reference(function, key):
+                # A Numba function may store into a vector that it is passed.
+                is_lent = hasattr(function, "py_func") and isinstance(value, Matrix)
+                if not is_lent and not _is_by_reference(function, key):
                     values[key] = self._read_at(position, value)
         return values
 

@@ -1,6 +1,8 @@
 """GLSL-style helpers for kernels and for Python. Functions of scalars work entry by entry on vectors."""
 
+from importlib import import_module as _import_module
 from math import e, inf, nan, pi
+from typing import Any as _Any
 
 from sparsefield.math.common import (
     clamp,
@@ -74,3 +76,9 @@ __all__ = [
     "sign", "sin", "smoothstep", "sqrt", "step", "tan", "tanh", "translate", "uvec2", "uvec3", "uvec4",
     "vdir", "vec2", "vec3", "vec4",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "mathimpl":
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

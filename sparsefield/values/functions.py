@@ -11,6 +11,7 @@ from sparsefield.values import algebra, randomness, scalar
 from sparsefield.values.entries import as_scalar
 from sparsefield.values.matrix import elementwise
 from sparsefield.values.scalar import Reference, Scalar, binary, dtype_of, resolve, unary
+from sparsefield.values.spelling import also_named
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import CompoundType, as_element_type, conform, convert, leaves, rebuild
 
@@ -87,7 +88,7 @@ floor = _rounding("floor", "Round down.")
 ceil = _rounding("ceil", "Round up.")
 min = _extreme("min", "The least of the arguments.")
 max = _extreme("max", "The greatest of the arguments.")
-pow = _binary("pow", "pow", "x1 to the power x2.")
+pow = also_named(base="x1", exponent="x2")(_binary("pow", "pow", "x1 to the power x2."))
 atan2 = _binary("atan2", "atan2", "The angle of the point (x2, x1), from -pi to pi.")
 raw_div = _binary("raw_div", "raw_div", "Division as in C: a quotient of integers is rounded towards zero.")
 raw_mod = _binary("raw_mod", "raw_mod", "The remainder as in C: it has the sign of x1.")
@@ -162,7 +163,7 @@ def randn(dt: Any = None) -> Any:
     """A random number from the standard normal distribution, by the Box-Muller transform."""
     dtype = resolve(float if dt is None else dt)
     if not dtype.is_float:
-        raise TypeError(f"randn gives f32 or f64, not {dtype}")
+        raise TypeError(f"randn gives a float, not {dtype}")
     radius = sqrt(-2 * log(1 - random(dtype)))
     return radius * cos(scalar.cast(math.tau, dtype) * random(dtype))
 
@@ -175,6 +176,9 @@ def frexp(x: Any) -> tuple[Any, Any]:
     dtype = value.dtype
     if not dtype.is_float:
         raise TypeError(f"frexp takes a float, not {dtype}; cast it with float(...)")
+    if dtype.bits == 16:
+        fraction, exponent = frexp(cast(value, f32))
+        return cast(fraction, dtype), exponent
     word, fraction_bits = (u32, 23) if dtype is f32 else (u64, 52)
     top = (1 << dtype.bits - 1 - fraction_bits) - 1
     mask, half = scalar.cast(top << fraction_bits, word), scalar.cast(top // 2 - 1 << fraction_bits, word)

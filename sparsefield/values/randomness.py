@@ -48,7 +48,7 @@ def _draw(dtype: DataType) -> Any:
     bits = _mix(state.read())
     if not dtype.is_float:
         return typed(bits >> 64 - dtype.bits, dtype)
-    digits, integer = (24, i32) if dtype.bits == 32 else (53, i64)
+    digits, integer = {16: (11, i32), 32: (24, i32), 64: (53, i64)}[dtype.bits]
     return typed(typed(bits >> 64 - digits, integer), dtype) * typed(2.0**-digits, dtype)
 
 

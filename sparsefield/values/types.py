@@ -82,6 +82,18 @@ class MatrixType(CompoundType):
         return f"{'vector' if self.ndim == 1 else 'matrix'}({', '.join(map(str, self.shape))}, {self.dtype})"
 
 
+class _OfOneAxis(type):
+    def __instancecheck__(cls, given: Any) -> bool:
+        return isinstance(given, MatrixType) and given.ndim == 1
+
+
+class VectorType(metaclass=_OfOneAxis):
+    """For `isinstance`: a `MatrixType` of one axis. Calling it is calling `vector`."""
+
+    def __new__(cls, n: int, dtype: Any) -> Any:
+        return vector(n, dtype)
+
+
 class _Members(UserDict[str, Any]):
     """A struct type's members. Changing this changes the type, for what is made of it afterwards."""
 

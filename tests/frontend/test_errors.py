@@ -143,15 +143,6 @@ def test_long_elif_chains_and_expressions(define):
     assert (run(299), run(300)[0]) == ((299**2, 299 * sum(range(600))), -1)
 
 
-@pytest.mark.parametrize(
-    "path",
-    "f16 Mesh Texture aot real_func types.quant types.texture types.f16".split(),
-)
-def test_what_is_not_offered_says_so(path):
-    with pytest.raises(NotImplementedError, match="does not offer"):
-        eval("sf." + path)
-
-
 def test_an_unknown_name_is_an_attribute_error():
     assert not hasattr(sf, "feild")
     with pytest.raises(AttributeError, match="no attribute 'feild'"):

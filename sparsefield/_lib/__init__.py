@@ -1,0 +1,5 @@
+"""Where programs written for Taichi look for its native core."""
+
+from sparsefield._lib import core
+
+__all__ = ["core"]
