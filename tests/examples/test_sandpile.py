@@ -1,0 +1,18 @@
+import numpy as np
+from displays import require_driver
+from scipy.spatial.distance import pdist
+
+
+def test_grains_fall_off_the_ball_and_pass_through_nothing(example):
+    sand = example.Sand(3, 3)
+    sand.advance(3000, 9.8)
+    x, slack = sand.x.to_numpy(), 0.8 * example.RADIUS
+    assert np.median(x[:, 1]) < 3 * example.RADIUS and x.min() > slack
+    assert pdist(x).min() > 2 * slack
+    assert np.linalg.norm(x - sand.ball.to_numpy(), axis=1).min() > example.BALL + slack
+
+
+def test_it_saves_a_picture(example, picture):
+    require_driver()
+    example.main(1, picture, across=3, layers=3)
+    assert picture.exists()

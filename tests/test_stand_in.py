@@ -1,0 +1,57 @@
+"""`python -m sparsefield script.py`."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.cpu_only
+
+HELPER = """
+import taichi as ti
+from taichi.math import *
+
+@ti.kernel
+def norm(x: float) -> float:
+    return length(vec2(x, 4))
+"""
+SCRIPT = """
+import importlib.util, multiprocessing, sys
+import taichi as ti, taichi.math as tm
+from taichi.lang import impl
+from taichi.tools.video import VideoManager
+import helper, sparsefield as sf
+
+def is_ours():
+    return ti.field is sf.field
+
+if __name__ == "__main__":
+    assert tm.vec2 is sf.math.vec2 and VideoManager is sf.tools.VideoManager and impl.current_cfg
+    assert sf.math.__name__ == "sparsefield.math" and ti.__version__ >= (1, 7)
+    assert importlib.util.find_spec("taichi")
+    try:
+        import taichi.nothing
+    except ModuleNotFoundError as error:
+        print(error.name)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(is_ours), helper.norm(3), sys.argv[1:])
+    sys.exit(7)
+"""
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", "sparsefield", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_a_program_its_imports_and_its_workers_get_sparsefield(tmp_path):
+    (tmp_path / "helper.py").write_text(HELPER)
+    (tmp_path / "my script.py").write_text(SCRIPT, encoding="utf-8-sig", newline="\r\n")
+    done = run(tmp_path / "my script.py", "--check", "-h", "a b")
+    assert done.returncode == 7, done.stderr
+    assert done.stdout.splitlines() == ["taichi.nothing", "True 5.0 ['--check', '-h', 'a b']"]
+
+
+def test_a_missing_script_is_named():
+    done = run("absent.py")
+    assert done.returncode == 2 and "no file 'absent.py'" in done.stderr
