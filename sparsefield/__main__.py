@@ -14,7 +14,7 @@ from sparsefield.runtime import cache
 
 
 def _gpu() -> str:
-    from sparsefield.runtime.cuda import Driver
+    from sparsefield.runtime.device_driver import Driver
 
     try:
         driver = Driver()
@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Run a Taichi program on sparsefield. With no arguments, describe this installation.",
     )
     parser.add_argument("--clear-cache", action="store_true", help="delete the compiled kernels on disk")
+    parser.add_argument("--check", action="store_true", help="run self-tests on the GPU and print a report")
     parser.add_argument(
         "program", nargs=argparse.REMAINDER, metavar="script.py ...", help="a program, and its own arguments"
     )
@@ -70,11 +71,17 @@ def main() -> None:
     options = parser.parse_args()
     if options.program and not Path(options.program[0]).exists():
         parser.error(f"there is no file {options.program[0]!r}")
+    if options.program and options.check:
+        parser.error("--check takes no script; to pass it to one, put it after the script's name")
     if options.clear_cache:
         try:
             cache.evict(0)
         except OSError as error:
             sys.exit(f"the cache cannot be cleared: {error}")
+    if options.check:
+        from sparsefield.check import main as check
+
+        sys.exit(check())
     if options.program:
         _run(options.program[0], options.program[1:])
         return
