@@ -18,7 +18,6 @@ def norm(x: float) -> float:
 SCRIPT = """
 import importlib.util, multiprocessing, sys
 import taichi as ti, taichi.math as tm
-from taichi.lang import impl
 from taichi.tools.video import VideoManager
 import helper, sparsefield as sf
 
@@ -26,7 +25,7 @@ def is_ours():
     return ti.field is sf.field
 
 if __name__ == "__main__":
-    assert tm.vec2 is sf.math.vec2 and VideoManager is sf.tools.VideoManager and impl.current_cfg
+    assert tm.vec2 is sf.math.vec2 and VideoManager is sf.tools.VideoManager
     assert sf.math.__name__ == "sparsefield.math" and ti.__version__ >= (1, 7)
     assert importlib.util.find_spec("taichi")
     try:

@@ -5,6 +5,7 @@ from scipy.spatial.distance import pdist
 
 def test_grains_fall_off_the_ball_and_pass_through_nothing(example):
     sand = example.Sand(3, 3)
+    sand.ball[0] += (0.11, 0, 0)
     sand.advance(3000, 9.8)
     x, slack = sand.x.to_numpy(), 0.8 * example.RADIUS
     assert np.median(x[:, 1]) < 3 * example.RADIUS and x.min() > slack

@@ -66,8 +66,7 @@ def test_a_real_window_shows_frames_and_reports_keys_clicks_and_widgets(tmp_path
     script = """
         gui, other = sf.GUI("first", (400, 200), 0x0000FF), sf.GUI("second", 20)
         slider, button = gui.slider("size", 10, 20), gui.button("go")
-        send("search", "--sync", "--name", "second", "windowmove", "--sync", 500, 400)
-        focus("first")
+        place("second", 500, 400), place("first", 0, 0)
 
         def awaited(*wanted):
             until(lambda: other.show() or gui.show() or gui.get_event(*wanted))

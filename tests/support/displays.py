@@ -15,10 +15,13 @@ from PIL import ImageGrab
 import sparsefield as sf
 
 def send(*words):
-    subprocess.run(["xdotool", *map(str, words)], check=True)
+    return subprocess.check_output(["xdotool", *map(str, words)], text=True, timeout=90).strip()
 
-def focus(title):
-    send("search", "--sync", "--name", title, "windowmove", "--sync", 0, 0, "windowfocus", "--sync")
+def place(title, x, y):
+    "Move a window and give it the keyboard, as a window manager would. Returns its number."
+    (number,) = [n for n in send("search", "--class", ".").split() if send("getwindowname", n) == title]
+    send("windowmove", number, x, y, "windowfocus", number)
+    return number
 
 def until(frame):
     "Show frames until one returns something."
@@ -54,7 +57,7 @@ def run_script(script, folder, **environment):
 
 
 def run_on_virtual_screen(script, folder):
-    """The script finds `send`, `focus`, `until` and `on_screen` defined."""
+    """The script finds `send`, `place`, `until` and `on_screen` defined."""
     if not (shutil.which("Xvfb") and shutil.which("xdotool")):
         pytest.skip("needs Xvfb and xdotool")
     command = "Xvfb -displayfd 1 -screen 0 640x480x24 -nolisten tcp -noreset".split()

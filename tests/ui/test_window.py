@@ -145,7 +145,7 @@ def test_a_real_window_shows_frames_and_shares_events_with_its_widgets(tmp_path)
     require_driver()
     script = """
         window, value, taken = sf.ui.Window("scene", (300, 200), vsync=True), 0.0, []
-        focus("scene")
+        number = place("scene", 0, 0)
 
         def frame():
             global value
@@ -170,7 +170,7 @@ def test_a_real_window_shows_frames_and_shares_events_with_its_widgets(tmp_path)
         frame()
         assert taken == [sf.ui.RMB, "w"] and window.is_pressed("w")
         assert window.get_event(sf.ui.RELEASE) and window.event.key == sf.ui.RMB
-        send("search", "--name", "scene", "windowsize", 400, 300)
+        send("windowsize", number, 400, 300)
         until(lambda: frame() or on_screen(360, 270) == (255, 0, 0))
         assert window.get_window_shape() == (400, 300)
         window.destroy()
