@@ -156,7 +156,7 @@ def _fits(shortcut: int, arguments: int) -> Any:
     return True
 
 
-def _has_stopped(context: Any) -> Any:
+def has_stopped(context: Any) -> Any:
     return raw.load(i64, context, "monotonic") | raw.load(i64, context + INTERRUPT, "monotonic") != 0
 
 
@@ -171,13 +171,13 @@ def run_steps(_: None, context: int, first: int, end: int) -> int:
             raw.call(_word(row, 1), _word(row, 2))
             if code == LIST:
                 raw.store(i64, flag, _word(flag, 0) | bit)
-            if _has_stopped(context):
+            if has_stopped(context):
                 return 1
     return 0
 
 
 @func
-def _launch(context: int, shortcut: int) -> int:
+def launch(context: int, shortcut: int) -> int:
     """-1 if Python has to make the call after all."""
     if _word(shortcut + MAY_RUN_LONG, 0) != 0:
         if platform.python_thread(raw.extern) == _word(context + MAIN_THREAD, 0):
@@ -189,10 +189,10 @@ def _launch(context: int, shortcut: int) -> int:
         raw.store(i64, _word(shortcut + NUMBER, 0), raw.extern("PyLong_AsLongLong", number))
         raw.extern("Py_DecRef", number)
     thread = raw.extern("PyEval_SaveThread")
-    has_stopped = run_steps(None, context, _word(shortcut + STEPS, 0), _word(shortcut + STEPS, 1))
+    status = run_steps(None, context, _word(shortcut + STEPS, 0), _word(shortcut + STEPS, 1))
     raw.store(i64, context + ARMED, 0, "monotonic")
     raw.extern("PyEval_RestoreThread", thread)
-    return has_stopped
+    return status
 
 
 @func
@@ -218,13 +218,13 @@ def repeat(_: None, context: int, module: int, given: int, count: int) -> int:
     entries = raw.extern("PyDict_GetItem", _word(given, 0), number)
     raw.extern("Py_DecRef", number)
     for position in range(
-        0 if entries == 0 or _has_stopped(context) else raw.extern("PyTuple_Size", entries)
+        0 if entries == 0 or has_stopped(context) else raw.extern("PyTuple_Size", entries)
     ):
         entry = raw.extern("PyTuple_GetItem", entries, position)
         shortcut = raw.extern("PyLong_AsLongLong", raw.extern("PyTuple_GetItem", entry, 0))
         if _fits(shortcut, arguments):
             _new_reference(entry)
-            status = _launch(context, shortcut)
+            status = launch(context, shortcut)
             result = _word(given, 3) if status < 0 else raw.extern("PyTuple_GetItem", entry, 1 + status)
             _new_reference(result)
             raw.extern("Py_DecRef", entry)

@@ -78,7 +78,7 @@ class HostBackend(Backend):
         words, error = words_at(self.context, faults.WORDS), self.print_error
         is_interrupted = self.stop.value == context.CTRL_C or not words[0]
         self.recover()
-        if is_interrupted:
+        if is_interrupted and not isinstance(error, KeyboardInterrupt):
             self.interrupts.deliver()
         raise error or fault_in(launch.program, words)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import time
 from typing import NoReturn
 
 from sparsefield import platform
@@ -22,10 +23,11 @@ from sparsefield.tracing import context
 
 @cold
 def on_interrupt(_: None, block: int, signal: int) -> int:
-    raw.call(raw.load(i64, block + context.PYTHON_HANDLER), signal)
+    """Python comes last: once it knows, the main thread may go on to a kernel that must not be stopped."""
     armed = raw.load(i64, block + context.ARMED, "seq_cst")
     if armed != 0:
         raw.store(i64, block + context.INTERRUPT, armed, "seq_cst")
+    raw.call(raw.load(i64, block + context.PYTHON_HANDLER), signal)
     return 0
 
 
@@ -62,6 +64,8 @@ class Interrupts:
         self._seen.value = self._handler if is_ours else present
 
     def deliver(self) -> NoReturn:
-        """Raise the one `KeyboardInterrupt`, if Python has not done so yet."""
-        ctypes.pythonapi.PyErr_CheckSignals()
+        """Raise the one `KeyboardInterrupt`, which a handler on another thread may yet have to tell Python of."""
+        for _ in range(100):
+            ctypes.pythonapi.PyErr_CheckSignals()
+            time.sleep(0.01)
         raise KeyboardInterrupt

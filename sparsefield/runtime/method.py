@@ -6,6 +6,8 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
+from sparsefield import door
+
 
 class Method(partial[Any]):
     """Like Python's own bound method, which cannot serve because `grad` too needs the instance."""
@@ -23,6 +25,10 @@ class Method(partial[Any]):
         import inspect
 
         return inspect.signature(self._plain())
+
+    @property
+    def _numba_type_(self) -> Any:
+        return door.compiler().numba_type(self)
 
     def _plain(self) -> MethodType:
         return MethodType(self.func, self.args[0])
