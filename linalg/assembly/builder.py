@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import ctypes
+import warnings
 from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import f32
+from sparsefield.dtypes import f32, f64
+from sparsefield.fields.recorded import recorded
 from sparsefield.fields.triplets import Triplets
-from sparsefield.linalg.assembly import compress, device_compress
+from sparsefield.linalg.assembly import device_compress
+from sparsefield.linalg.assembly.reassembly import Assembler
 from sparsefield.linalg.csr.storage import array_module, checked_shape, float_type, move
 from sparsefield.linalg.matrix import SparseMatrix, check_storage_format
 from sparsefield.linalg.operands import plain_array
+from sparsefield.runtime.backend import launching
+from sparsefield.settings import current
 
 
 class SparseMatrixBuilder(Triplets):
     """Collects `A[i, j] += v`, `A[i, j] -= v` and `A.add_block(i, j, matrix)` from kernels.
 
-    `max_num_triplets` is a hint on the CPU, where the builder grows, and a limit on CUDA.
+    `max_num_triplets` is a hint on the CPU, where the builder grows, and a limit on CUDA. `dtype` is f32
+    unless given, whatever `default_fp` is.
     """
 
     def __init__(
@@ -26,16 +32,23 @@ class SparseMatrixBuilder(Triplets):
         num_rows: int,
         num_cols: int | None = None,
         max_num_triplets: int = 0,
-        dtype: Any = f32,
+        dtype: Any = None,
         storage_format: str = "col_major",
     ) -> None:
         check_storage_format(storage_format)
         if max_num_triplets < 0:
             raise ValueError(f"max_num_triplets cannot be negative, and is {max_num_triplets}")
+        if dtype is None and current().default_fp is f64:
+            warnings.warn(
+                "a SparseMatrixBuilder rounds its entries to f32 unless given a dtype, though default_fp is "
+                "f64; pass dtype=sf.f64 to keep their precision, or dtype=sf.f32 to accept this",
+                stacklevel=2,
+            )
+        dtype = f32 if dtype is None else dtype
         self.num_rows, self.num_cols = checked_shape(num_rows, num_cols)
         self.max_num_triplets = int(max_num_triplets)
         super().__init__(self.num_rows, self.num_cols, self.max_num_triplets, float_type(dtype))
-        self._scratch = compress.Scratch()
+        self._assembler, self._compressor = Assembler(), device_compress.Compressor()
 
     def add_triplets(self, rows: Any, cols: Any, values: Any) -> None:
         """`A[rows[k], cols[k]] += values[k]` for every k. The three arrays are broadcast together."""
@@ -44,15 +57,26 @@ class SparseMatrixBuilder(Triplets):
         arrays = array_module(self.on_device).broadcast_arrays(*arrays)
         self.extend(*(array.ravel() for array in arrays))
 
+    @recorded("build")
     def build(self, dtype: Any = None) -> SparseMatrix:
         """The matrix of the triplets, with duplicates summed. The builder is empty afterwards."""
         wanted = self.dtype if dtype is None else float_type(dtype)
         if self.on_device:
-            rows, cols, values = self.device_triplets()
-            csr = device_compress.compress(array_module(True), rows, cols, values, self.shape)
-        else:
-            csr = compress.compress(self.runs(), self.shape, self.record, self._scratch)
-        matrix = SparseMatrix._of(csr.astype(wanted.dtype))
+            csr = self._compressor(self)
+            self.clear()
+            return SparseMatrix._of(csr.astype(wanted.dtype))
+        with launching:
+            return SparseMatrix._of(self._assembler.build(self).astype(wanted.dtype), pattern="borrowed")
+
+    def build_petsc(self, comm: Any = None, *, local_size: int | tuple[int, int] | None = None) -> Any:
+        """One PETSc `Mat` of every rank's triplets, which have global indices. Each rank of `comm` calls it.
+
+        `comm` is PETSc's or mpi4py's, and by default the world. `local_size` is how many rows and columns
+        this rank is to own; by default PETSc deals them out evenly. The builder is empty afterwards.
+        """
+        from sparsefield.linalg import petsc
+
+        matrix = petsc.assemble(self._host_triplets(), self.shape, local_size, comm)
         self.clear()
         return matrix
 
@@ -65,7 +89,8 @@ class SparseMatrixBuilder(Triplets):
 
     def _host_triplets(self) -> tuple[Any, ...]:
         if self.on_device:
-            return tuple(move(part, on_device=False) for part in self.device_triplets())
+            parts = [move(part, on_device=False) for part in self.device_triplets()]
+            return tuple(part[parts[0] >= 0] for part in parts)
         size = self.record.itemsize
         content = b"".join(ctypes.string_at(address, count * size) for address, count in self.runs().tolist())
         records = np.frombuffer(content, self.record)

@@ -10,6 +10,7 @@ import numpy as np
 from sparsefield import door
 from sparsefield.dtypes import i32
 from sparsefield.fields.field import MatrixField, ScalarField
+from sparsefield.fields.recorded import recorded
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import grouped, static
 from sparsefield.linalg.csr.storage import MAX_INDEX, array_module, device_is_current, move
@@ -44,6 +45,7 @@ class Unknowns:
     def __kernel_getitem__(self, *index: Any) -> Any:
         return self._numbers[index] - 1
 
+    @recorded("opaque")
     def gather(self, field: Any) -> np.ndarray:
         """The field's values at the numbered cells: shape (n,), or (n, k) for vectors of k."""
         element = self._element_shape(field)
@@ -51,6 +53,7 @@ class Unknowns:
         _gather(self._numbers, field, table)
         return move(table, on_device=False).reshape(len(self), *element)
 
+    @recorded("opaque")
     def scatter(self, vector: Any, field: Any) -> None:
         """Write `vector`, shaped as `gather` gives it or flat, to the numbered cells, and activate them."""
         shape, array = (len(self), *self._element_shape(field)), plain_array(vector, "vector")

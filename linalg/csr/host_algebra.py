@@ -9,6 +9,7 @@ import numpy as np
 from sparsefield.dtypes import i64
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
+from sparsefield.linalg.csr import blocks
 from sparsefield.linalg.csr.chunks import chunk_count, first_row, lower_bound
 from sparsefield.linalg.csr.product import product as product
 from sparsefield.linalg.csr.storage import Csr, check_entry_count
@@ -20,37 +21,48 @@ LANES = 4
 
 
 class Multiplier:
-    """`y = A x` for contiguous vectors or 2-D arrays of the matrix's dtype."""
+    """`y = A x` for contiguous vectors or 2-D arrays of the matrix's dtype.
 
-    def __init__(self, a: Csr) -> None:
+    Looking for `blocks` takes about as long as one product, so it is for a multiplier that is kept.
+    """
+
+    def __init__(self, a: Csr, by_blocks: bool = True) -> None:
         self._a = a
+        self.block = blocks.find(a) if by_blocks else None
 
     def __call__(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         a = self._a
         if out is None:
             out = np.empty((a.shape[0], *x.shape[1:]), x.dtype)
-        if x.ndim == 1:
+        if x.ndim == 1 and self.block:
+            self.block.times(a, x, out)
+        elif x.ndim == 1:
             _times_vector(a.indptr, a.indices, a.data, x, out, chunk_count(len(a.data)))
         else:
             _times_columns(a.indptr, a.indices, a.data, x, out, chunk_count(len(a.data) * x.shape[1]))
         return out
 
 
+@func
+def row_times(indptr: Any, indices: Any, data: Any, x: Any, row: Any) -> Any:
+    p = i64(indptr[row])
+    stop = i64(indptr[row + 1])
+    lanes = Vector.zero(data.dtype, LANES)
+    while p + LANES <= stop:
+        lanes += Vector([data[p + k] * x[indices[p + k]] for k in static(range(LANES))])
+        p += LANES
+    total = lanes.sum()
+    for k in static(range(LANES - 1)):
+        if p + k < stop:
+            total += data[p + k] * x[indices[p + k]]
+    return total
+
+
 @routine
 def _times_vector(indptr: Any, indices: Any, data: Any, x: Any, y: Any, chunks: int) -> None:
     for t in parallel(chunks):
         for row in range(first_row(indptr, t, chunks), first_row(indptr, t + 1, chunks)):
-            p = i64(indptr[row])
-            stop = i64(indptr[row + 1])
-            lanes = Vector.zero(data.dtype, LANES)
-            while p + LANES <= stop:
-                lanes += Vector([data[p + k] * x[indices[p + k]] for k in static(range(LANES))])
-                p += LANES
-            total = lanes.sum()
-            for k in static(range(LANES - 1)):
-                if p + k < stop:
-                    total += data[p + k] * x[indices[p + k]]
-            y[row] = total
+            y[row] = row_times(indptr, indices, data, x, row)
 
 
 @routine(reassociate=True)

@@ -93,5 +93,5 @@ class Pinned:
             if shares.max() > GROSS and (whole := self._unpinned()) is not None:
                 x = np.where(shares.max(axis=0) > GROSS, whole.solve(wide), x)
                 message += ". This is the solution without pinning, which rests on the entries' last bits"
-            warnings.warn(f"{message}; balance b, or add a boundary condition", LinAlgWarning, stacklevel=3)
+            warnings.warn(f"{message}; balance b, or add a boundary condition", LinAlgWarning, stacklevel=5)
         return np.ascontiguousarray(x, b.dtype)

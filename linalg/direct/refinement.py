@@ -33,7 +33,7 @@ class Refined:
         if transposed or isinstance(self.factor, LibraryLU):
             return (matrix.T if transposed else matrix) @ x
         csr = Csr(matrix.shape, matrix.indptr, matrix.indices, matrix.data)
-        return Multiplier(csr)(np.ascontiguousarray(x))
+        return Multiplier(csr, by_blocks=False)(np.ascontiguousarray(x))
 
     def attempt(self, b: np.ndarray, transposed: bool = False) -> tuple[np.ndarray, bool]:
         """The best solution found, and whether its backward error is small."""

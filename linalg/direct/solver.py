@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, float_type
 from sparsefield.linalg.matrix import as_csr
 from sparsefield.linalg.operands import as_operand, shaped_like
@@ -40,10 +42,12 @@ class SparseSolver:
         a = self._converted(sparse_matrix)
         self._method(a).analyse(a)
 
+    @recorded("factorize")
     def factorize(self, sparse_matrix: Any) -> None:
         """Factorize. If the values do not allow it, `info()` is False and `solve` raises with the reason."""
         self._factorize(self._converted(sparse_matrix))
 
+    @recorded("factorize")
     def compute(self, sparse_matrix: Any) -> None:
         """`analyze_pattern`, then `factorize`."""
         self._factorize(self._converted(sparse_matrix))
@@ -52,19 +56,50 @@ class SparseSolver:
         """Whether the latest factorization succeeded."""
         return self._operand is not None
 
+    @recorded("solve")
     def solve(self, b: Any) -> Any:
         """The x of A x = b, with one solution for each column of a 2-D b.
 
         An `sf.ndarray` or a CuPy array gets its like; a NumPy array, a list or a field gets a NumPy array.
         """
+        return self._solve(b, self._factor_solve())
+
+    @recorded("opaque")
+    def matvec(self, b: Any) -> Any:
+        """`solve(b)`, so that SciPy takes a solver as a preconditioner or as an inverse."""
+        return self._solve(b, self._factor_solve())
+
+    @recorded("opaque")
+    def rmatvec(self, b: Any) -> Any:
+        """The x of Aᵀ x = b, with the same factor."""
+        return self._solve(b, self._transposed())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the matrix that was factorized."""
+        rows = self._form()[0]
+        return rows, rows
+
+    def _solve(self, b: Any, solve: Callable[[Any], Any]) -> Any:
+        array = as_operand(b, *self._form(), "b")
+        return shaped_like(b, solve(array) if array.size else array.copy())
+
+    def _factor_solve(self) -> Callable[[Any], Any]:
+        return self._factor.solve if self._form()[0] else lambda b: b
+
+    def _transposed(self) -> Callable[[Any], Any]:
+        """Solves with the transpose, on plain arrays. It outlives a later factorization."""
+        solve: Any = self._factor_solve()
+        return (lambda b: solve(b, True)) if self.solver_type == "LU" else solve
+
+    def _form(self) -> tuple[int, np.dtype, bool]:
         if self._failure is not None:
             raise np.linalg.LinAlgError(f"the {self.solver_type} factorization failed: {self._failure}")
         if self._operand is None:
             raise RuntimeError(
                 "there is no factorization to solve with; call compute(A) or factorize(A) first"
             )
-        array = as_operand(b, *self._operand, "b")
-        return shaped_like(b, self._factor.solve(array) if array.size else array.copy())
+        return self._operand
 
     def _converted(self, matrix: Any) -> Csr:
         a = as_csr(matrix)
@@ -107,4 +142,4 @@ class SparseSolver:
                 f"the matrix is singular to {a.data.dtype} precision. Free unknowns are pinned to 0 "
                 f"and their equations dropped, which is exact for a consistent right-hand side: {listed}"
             )
-            warnings.warn(message, LinAlgWarning, stacklevel=3)
+            warnings.warn(message, LinAlgWarning, stacklevel=4)

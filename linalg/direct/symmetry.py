@@ -10,7 +10,7 @@ import numpy as np
 TOLERANCE = 1e-5
 
 
-def check_symmetric(matrix: Any, diagonal: np.ndarray) -> None:
+def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = 'use solver_type="LU"') -> None:
     """Raise unless the SciPy CSR matrix is symmetric, or has nothing above its diagonal."""
     gaps = (matrix - matrix.T).tocoo()
     scale = np.sqrt(abs(diagonal))
@@ -27,7 +27,7 @@ def check_symmetric(matrix: Any, diagonal: np.ndarray) -> None:
         i, j = rows[differing[0]], cols[differing[0]]
         raise np.linalg.LinAlgError(
             f"the matrix is not symmetric at row {i}: A[{i}, {j}] is {matrix[i, j]!s} "
-            f'but A[{j}, {i}] is {matrix[j, i]!s}; use solver_type="LU"'
+            f"but A[{j}, {i}] is {matrix[j, i]!s}; {remedy}"
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from sparsefield.dtypes import f64
 from sparsefield.frontend.markers import grouped, static
 from sparsefield.linalg.csr.storage import array_module, device_is_current
+from sparsefield.linalg.iterative.device_fields import run_flat
 from sparsefield.linalg.iterative.spaces import DeviceScalars, HostScalars, Space
 from sparsefield.runtime.kernel import jit
 from sparsefield.values.functions import cast
@@ -29,6 +31,10 @@ class FieldSpace(Space):
         vector = self._domain.like()
         activate_like(vector, self._domain)
         return vector
+
+    def run(self, method: Any, A: Any, M: Any, x: Any, r: Any, goal: float, limit: int) -> tuple[int, float]:
+        run = partial(run_flat, self) if self._on_device else super().run
+        return run(method, A, M, x, r, goal, limit)
 
     def dot(self, x: Any, y: Any) -> Any:
         total = self._xp.zeros(1, np.float64)

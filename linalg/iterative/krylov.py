@@ -1,4 +1,4 @@
-"""Conjugate gradients, BiCGSTAB and MINRES, for any `Space` of vectors.
+"""Conjugate gradients, BiCGSTAB, MINRES and GMRES, for any `Space` of vectors.
 
 A method is a generator: it improves `x`, whose residual it is given in `r`, and yields the square
 of the residual's norm after each iteration. It never branches on a scalar, so scalars may live on
@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sparsefield.linalg.iterative.spaces import Space
+from sparsefield.linalg.iterative.spaces import HostScalars, Space
 
 # `operator(x, out)` computes a product, and returns the vector that holds it.
 Operator = Callable[[Any, Any], Any]
@@ -102,6 +102,50 @@ def minimum_residual(space: Space, A: Operator, M: Operator, x: Any, r: Any) -> 
         yield square
 
 
+def generalised_minimum_residual(
+    space: Space, A: Operator, M: Operator, x: Any, r: Any, restart: int
+) -> Iterator[Any]:
+    """Arnoldi with Givens rotations, after Saad and Schultz, preconditioned on the right.
+
+    x moves at every step, along the columns of M V R⁻¹. So M may differ from one step to the next.
+    """
+    basis, directions, spare = [space.zeros()], [], space.zeros()
+    while True:
+        left = space.root(space.dot(r, r))
+        space.combine(basis[0], space.ratio(1.0, left), r, 0.0, r)
+        rotations: list[tuple[Any, Any]] = []
+        for k in range(restart):
+            if k == len(directions):
+                basis.append(space.zeros())
+                directions.append(space.zeros())
+            z, w, p = M(basis[k], spare), basis[k + 1], directions[k]
+            A(z, w)
+            space.combine(p, 1.0, z, 0.0, z)
+            column = []
+            for v in basis[: k + 1]:
+                column.append(space.dot(v, w))
+                space.combine(w, 1.0, w, -column[-1], v)
+            length, entry = space.root(space.dot(w, w)), column[0]
+            space.combine(w, space.ratio(1.0, length), w, 0.0, basis[0])
+            for (cosine, sine), below, earlier in zip(rotations, column[1:], directions, strict=False):
+                space.combine(p, 1.0, p, -(cosine * entry + sine * below), earlier)
+                entry = cosine * below - sine * entry
+            inverse = space.ratio(1.0, space.root(entry * entry + length * length))
+            cosine, sine = entry * inverse, length * inverse
+            rotations.append((cosine, sine))
+            space.combine(p, inverse, p, 0.0, basis[0])
+            space.advance(x, cosine * left, p)
+            left = -sine * left
+            space.combine(r, sine * sine, r, cosine * left, w)
+            yield left * left
+
+
+def _watched(squares: Iterator[Any], callback: Callable[[Any], Any], x: Any) -> Iterator[float]:
+    for square in squares:
+        callback(x)
+        yield float(square)
+
+
 def run(
     method: Method,
     space: Space,
@@ -112,6 +156,7 @@ def run(
     goal: float,
     maxiter: int,
     verify: bool,
+    callback: Callable[[Any], Any] | None = None,
 ) -> tuple[int, float]:
     """Improve x until the residual's norm is at most `goal`. Returns the iterations and that norm.
 
@@ -126,7 +171,11 @@ def run(
 
     norm, aim = true_residual(), goal
     while goal < norm < math.inf and iterations < maxiter:
-        taken, square = space.run(method, A, M, x, r, aim * aim, maxiter - iterations)
+        stop = aim * aim, maxiter - iterations
+        if callback is None:
+            taken, square = space.run(method, A, M, x, r, *stop)
+        else:
+            taken, square = HostScalars().iterate(_watched(method(space, A, M, x, r), callback, x), *stop)
         iterations += taken
         if not verify:
             return iterations, math.sqrt(square)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sparsefield.fields.field import Field
+from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.iterative import krylov
 from sparsefield.linalg.iterative.field_space import FieldSpace, activate_like
 from sparsefield.linalg.iterative.problem import Problem
@@ -28,6 +29,7 @@ class LinearOperator:
         self._kernel(x, Ax)
 
 
+@recorded("opaque")
 def MatrixFreeCG(
     A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True
 ) -> bool:
@@ -39,6 +41,7 @@ def MatrixFreeCG(
     return _solve_in_place(krylov.conjugate_gradients, A, b, x, tol, maxiter, quiet)
 
 
+@recorded("opaque")
 def MatrixFreeBICGSTAB(
     A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True
 ) -> bool:

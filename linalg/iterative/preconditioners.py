@@ -1,34 +1,112 @@
-"""Approximate inverses by name: Jacobi, incomplete Cholesky and algebraic multigrid."""
+"""Approximate inverses, by name or to keep: Jacobi, incomplete factorizations and algebraic multigrid."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from sparsefield.linalg.csr.storage import Csr, array_module, move
+from sparsefield.linalg.direct.symmetry import check_symmetric
 from sparsefield.linalg.iterative.incomplete_cholesky import IncompleteCholesky
+from sparsefield.linalg.iterative.incomplete_lu import IncompleteLU
 from sparsefield.linalg.iterative.krylov import Operator
-from sparsefield.linalg.matrix import algebra
+from sparsefield.linalg.matrix import algebra, as_csr
+from sparsefield.linalg.operands import as_operand, shaped_like
+
+
+class Preconditioner:
+    """An approximate inverse from `ichol`, `ilu` or `amg`: `M @ r`. Pass it as `M`, here or to SciPy.
+
+    It keeps what it needs of the matrix, and does not follow later changes to that.
+    """
+
+    def __init__(self, name: str, a: Csr, apply: Operator) -> None:
+        self.shape, self.dtype = a.shape, a.data.dtype
+        self._name, self._form, self._apply = name, (a.shape[0], a.data.dtype, a.on_device), apply
+
+    def matvec(self, r: Any) -> Any:
+        """The approximate x of A x = r, for a vector or for each column of a 2-D array."""
+        array, xp = as_operand(r, *self._form, "r"), array_module(self._form[2])
+        columns = xp.ascontiguousarray(array.T if array.ndim == 2 else array[None])
+        results = xp.empty_like(columns)
+        for k in range(len(columns)):
+            self._apply(columns[k], results[k])
+        return shaped_like(r, xp.ascontiguousarray(results.T).reshape(array.shape))
+
+    __matmul__ = matvec
+
+    def __repr__(self) -> str:
+        return f"<Preconditioner {self._name}, {self.shape[0]} x {self.shape[1]}, {self.dtype}>"
+
+
+def ichol(A: Any) -> Preconditioner:
+    """Incomplete Cholesky without fill, for a symmetric positive definite matrix."""
+    a = _square(A)
+    return Preconditioner("ichol", a, _ichol(a, stacklevel=3))
+
+
+def ilu(A: Any) -> Preconditioner:
+    """Incomplete LU without fill, for any square matrix; for `gmres` and `bicgstab`."""
+    a = _square(A)
+    return Preconditioner("ilu", a, named("ilu", a, positive=False))
+
+
+def amg(A: Any, near_nullspace: Any = None) -> Preconditioner:
+    """A cycle of algebraic multigrid, by smoothed aggregation.
+
+    The columns of `near_nullspace` are the motions that cost A little energy; by default, the constant. For
+    elasticity give the rigid motions, and number the unknowns point by point.
+    """
+    a = _square(A)
+    if near_nullspace is not None:
+        near_nullspace = as_operand(near_nullspace, a.shape[0], a.data.dtype, False, "near_nullspace")
+        if not near_nullspace.size or not np.isfinite(near_nullspace).all():
+            raise ValueError("near_nullspace must have at least one column, and hold finite numbers")
+        near_nullspace = near_nullspace.reshape(a.shape[0], -1)
+    return Preconditioner("amg", a, _multigrid(a.with_values(a.data.copy()), near_nullspace))
 
 
 def named(name: str, a: Csr, positive: bool) -> Operator:
     """`positive` says that the method needs a positive definite preconditioner, whatever the matrix."""
     if name == "jacobi":
         return Jacobi(a, positive)
-    if name not in ("ichol", "amg"):
-        raise ValueError(f'M is "jacobi", "ichol", "amg", a matrix or an operator, not {name!r}')
-    host = a.moved(on_device=False)
-    solve = IncompleteCholesky(host).solve if name == "ichol" else _multigrid(host)
-    if not a.on_device:
-        return solve
+    if name == "ichol":
+        return _ichol(a, stacklevel=7)
+    if name == "ilu":
+        return _from_host(a, IncompleteLU(a.moved(on_device=False)).solve)
+    if name == "amg":
+        return _multigrid(a, None)
+    raise ValueError(f'M is "jacobi", "ichol", "ilu", "amg", a matrix, a solver or an operator, not {name!r}')
+
+
+def _square(A: Any) -> Csr:
+    a = as_csr(A)
+    if a.shape[0] != a.shape[1]:
+        raise ValueError(f"a preconditioner needs a square matrix, not {a.shape[0]} x {a.shape[1]}")
+    return a
+
+
+def _from_host(a: Csr, solve: Operator) -> Operator:
+    """An operator on a's side, from one on the host."""
 
     def through_host(r: Any, out: Any) -> Any:
         on_host = r.get()
         out[...] = move(solve(on_host, np.empty_like(on_host)), on_device=True)
         return out
 
-    return through_host
+    return through_host if a.on_device else solve
+
+
+def _ichol(a: Csr, stacklevel: int) -> Operator:
+    host = a.moved(on_device=False)
+    matrix = host.to_scipy()
+    try:
+        check_symmetric(matrix, matrix.diagonal(), 'ichol reads only the lower triangle: use "ilu"')
+    except np.linalg.LinAlgError as error:
+        warnings.warn(str(error), RuntimeWarning, stacklevel=stacklevel)
+    return _from_host(a, IncompleteCholesky(host).solve)
 
 
 class Jacobi:
@@ -42,19 +120,14 @@ class Jacobi:
         return self._xp.multiply(self.inverse_diagonal, r, out=out)
 
 
-def _multigrid(a: Csr) -> Operator:
-    try:
-        import pyamg
-    except ImportError as error:
-        raise ImportError('M="amg" needs pyamg: pip install "sparsefield[amg]"') from error
-    from sparsefield.linalg.blas import single_threaded
+def _multigrid(a: Csr, candidates: np.ndarray | None) -> Operator:
+    from sparsefield.linalg.iterative import aggregation
+    from sparsefield.linalg.iterative.multigrid import Cycle
 
-    with single_threaded:
-        cycle = pyamg.smoothed_aggregation_solver(a.to_scipy().copy()).aspreconditioner()
-
-    def solve(r: np.ndarray, out: np.ndarray) -> np.ndarray:
-        with single_threaded:
-            out[...] = cycle @ r
-        return out
-
-    return solve
+    host = a.moved(on_device=False)
+    if not np.isfinite(host.data).all():
+        row = host.row_of(int(np.isfinite(host.data).argmin()))
+        raise np.linalg.LinAlgError(f"multigrid needs finite entries, and row {row} has another")
+    if not aggregation.is_symmetric(host):
+        return _from_host(a, aggregation.gauss_seidel_cycle(host, candidates))
+    return Cycle(*aggregation.hierarchy(host, candidates), a.on_device)

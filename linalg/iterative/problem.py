@@ -25,10 +25,12 @@ class Problem:
     def norm_of_b(self) -> float:
         return math.sqrt(float(self.space.dot(self.b, self.b)))
 
-    def solve(self, method: krylov.Method, goal: float, maxiter: int, verify: bool) -> tuple[int, float]:
+    def solve(
+        self, method: krylov.Method, goal: float, maxiter: int, verify: bool, callback: Any = None
+    ) -> tuple[int, float]:
         """Improve `x` in place; see `krylov.run`."""
         if goal < 0 or maxiter < 0:
             raise ValueError("the tolerance and the limit on iterations cannot be negative")
         return krylov.run(
-            method, self.space, self.A, self.M, self.b, self.x, float(goal), int(maxiter), verify
+            method, self.space, self.A, self.M, self.b, self.x, float(goal), int(maxiter), verify, callback
         )

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, array_module, device_is_current, move
+from sparsefield.linalg.direct.solver import SparseSolver
 from sparsefield.linalg.iterative import krylov, preconditioners
 from sparsefield.linalg.iterative.matrix_free import LinearOperator, field_problem
 from sparsefield.linalg.iterative.problem import Problem
-from sparsefield.linalg.iterative.spaces import DeviceSpace, HostSpace
+from sparsefield.linalg.iterative.spaces import HostSpace
 from sparsefield.linalg.matrix import SparseMatrix, algebra, as_csr
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
 
@@ -30,31 +35,76 @@ class IterativeResult:
     residual: float
 
 
+@recorded("krylov")
 def cg(
-    A: Any, b: Any, *, x0: Any = None, rtol: float | None = None, maxiter: int | None = None, M: Any = None
+    A: Any,
+    b: Any,
+    *,
+    x0: Any = None,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[[Any], Any] | None = None,
 ) -> IterativeResult:
     """Solve A x = b by conjugate gradients, for a symmetric positive definite A.
 
     `A` is a sparse matrix, ours or SciPy's; a function of a vector, or an object with `@`; or a
-    `LinearOperator`, with fields for `b` and `x0`. `M` approximates its inverse: any of the same, or for
-    a matrix "jacobi", "ichol" or "amg". `rtol` is 1e-4 in f32 and 1e-8 in f64 unless given, and
-    `maxiter` ten times the number of unknowns. Not converging warns.
+    `LinearOperator`, with fields for `b` and `x0`. `M` approximates its inverse: any of the same, a
+    `SparseSolver`, a `Preconditioner`, or for a matrix "jacobi", "ichol", "ilu" or "amg". `rtol` is 1e-4 in
+    f32 and 1e-8 in f64 unless given, and `maxiter` ten times the number of unknowns. `callback(x)` is called
+    after each iteration. Not converging warns.
     """
-    return _solve("cg", krylov.conjugate_gradients, A, b, x0, rtol, maxiter, M)
+    return _solve("cg", krylov.conjugate_gradients, A, b, x0, rtol, maxiter, M, callback)
 
 
+@recorded("krylov")
 def bicgstab(
-    A: Any, b: Any, *, x0: Any = None, rtol: float | None = None, maxiter: int | None = None, M: Any = None
+    A: Any,
+    b: Any,
+    *,
+    x0: Any = None,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[[Any], Any] | None = None,
 ) -> IterativeResult:
     """Solve A x = b by BiCGSTAB, for any square A. The arguments are those of `cg`."""
-    return _solve("bicgstab", krylov.stabilised_biconjugate_gradients, A, b, x0, rtol, maxiter, M)
+    return _solve("bicgstab", krylov.stabilised_biconjugate_gradients, A, b, x0, rtol, maxiter, M, callback)
 
 
+@recorded("krylov")
 def minres(
-    A: Any, b: Any, *, x0: Any = None, rtol: float | None = None, maxiter: int | None = None, M: Any = None
+    A: Any,
+    b: Any,
+    *,
+    x0: Any = None,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[[Any], Any] | None = None,
 ) -> IterativeResult:
     """Solve A x = b by MINRES, for a symmetric A and a positive definite M. Arguments as for `cg`."""
-    return _solve("minres", krylov.minimum_residual, A, b, x0, rtol, maxiter, M)
+    return _solve("minres", krylov.minimum_residual, A, b, x0, rtol, maxiter, M, callback)
+
+
+@recorded("krylov")
+def gmres(
+    A: Any,
+    b: Any,
+    *,
+    x0: Any = None,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[[Any], Any] | None = None,
+    restart: int = 30,
+) -> IterativeResult:
+    """Solve A x = b by GMRES, for any square A. It starts afresh after every `restart` iterations, and keeps
+    twice that many vectors. The other arguments are those of `cg`; `maxiter` counts single iterations."""
+    if operator.index(restart) < 1:
+        raise ValueError(f"restart is at least 1, not {restart}")
+    method = functools.partial(krylov.generalised_minimum_residual, restart=restart)
+    return _solve("gmres", method, A, b, x0, rtol, maxiter, M, callback)
 
 
 class SparseCG:
@@ -63,6 +113,7 @@ class SparseCG:
     def __init__(self, A: Any, b: Any, x0: Any = None, max_iter: int = 50, atol: float = 1e-6) -> None:
         self.matrix, self.b, self.x0, self.max_iter, self.atol = A, b, x0, max_iter, atol
 
+    @recorded("sparse_cg")
     def solve(self) -> tuple[Any, bool]:
         """The solution, and whether the iteration's own residual met the tolerance."""
         problem = _array_problem(self.matrix, self.b, self.x0, "jacobi", positive=False)
@@ -72,7 +123,15 @@ class SparseCG:
 
 
 def _solve(
-    name: str, method: krylov.Method, A: Any, b: Any, x0: Any, rtol: float | None, maxiter: int | None, M: Any
+    name: str,
+    method: krylov.Method,
+    A: Any,
+    b: Any,
+    x0: Any,
+    rtol: float | None,
+    maxiter: int | None,
+    M: Any,
+    callback: Any,
 ) -> IterativeResult:
     on_fields = isinstance(A, LinearOperator)
     if on_fields:
@@ -84,14 +143,15 @@ def _solve(
     limit = max(100, 10 * problem.size) if maxiter is None else maxiter
     if scale == 0:
         problem.x = problem.space.zeros()
-    iterations, norm = problem.solve(method, rtol * scale, limit, verify=True)
+    watch = callback if on_fields or callback is None else lambda x: callback(shaped_like(b, x.copy()))
+    iterations, norm = problem.solve(method, rtol * scale, limit, verify=True, callback=watch)
     residual = norm / scale if scale else norm
     converged = norm <= rtol * scale and math.isfinite(norm)
     if not converged:
         message = (
             f"{name} reached a relative residual of {residual:.3g} in {iterations} iterations, not {rtol:g}"
         )
-        warnings.warn(f"{message}; {_advice(norm, iterations == limit)}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{message}; {_advice(norm, iterations == limit)}", RuntimeWarning, stacklevel=4)
     return IterativeResult(
         problem.x if on_fields else shaped_like(b, problem.x), converged, iterations, residual
     )
@@ -116,18 +176,30 @@ def _array_problem(A: Any, b: Any, x0: Any, M: Any, positive: bool) -> Problem:
     else:
         size, dtype, on_device = a.shape[0], a.data.dtype, a.on_device
     form = size, dtype, on_device
-    space = DeviceSpace(array_module(True), size, dtype) if on_device else HostSpace(size, dtype)
+    space = _device_space(size, dtype) if on_device else HostSpace(size, dtype)
     x = space.zeros() if x0 is None else _vector(x0, form, "x0").copy()
 
     if M is None:
         inverse: krylov.Operator = krylov.identity
+    elif isinstance(M, preconditioners.Preconditioner) and M._form == form:
+        inverse = M._apply
     elif not isinstance(M, str):
+        if isinstance(M, SparseSolver | preconditioners.Preconditioner):
+            if M.shape[0] != size:
+                raise ValueError(f"M has shape {M.shape}, and the system has {size} unknowns")
+            M = M.matvec
         inverse = _operator(M, _stored(M), form, "M")
     elif a is None:
         raise TypeError(f"M={M!r} is built from the matrix's entries, so A must be a sparse matrix")
     else:
         inverse = preconditioners.named(M, a, positive)
     return Problem(space, _operator(A, a, form, "A"), inverse, _vector(b, form, "b"), x, size, dtype)
+
+
+def _device_space(size: int, dtype: np.dtype) -> Any:
+    from sparsefield.linalg.iterative.device_krylov import FusedSpace
+
+    return FusedSpace(array_module(True), size, dtype)
 
 
 def _stored(given: Any) -> Csr | None:

@@ -23,12 +23,19 @@ _TRIPLETS, _RUNS, _SEQUENCE = (
     triplet_buffers.RUNS // 8,
     triplet_buffers.SEQUENCE // 8,
 )
+# The columns of `run_table`. A run's keys are (row, column) pairs of 32 bits each.
+KEY_AT, KEY_STEP, VALUE_AT, VALUE_STEP, COUNT, SEQUENCE, ITERATION, SITE = range(8)
+MOST_GUIDES = 16
 
 
 def _free(table: np.ndarray) -> None:
     starts = table[:, [_TRIPLETS, _RUNS]]
     for start in starts[starts != 0].tolist():
         host.extern("free", start)
+
+
+def _at(address: int, size: int, dtype: Any) -> np.ndarray:
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype)
 
 
 class Triplets(TripletOwner):
@@ -55,6 +62,9 @@ class Triplets(TripletOwner):
             self._lanes = (
                 self._header[triplet_buffers.LANES :].view(np.int64).reshape(triplet_buffers.LANE_COUNT, -1)
             )
+            self._keys = self._guides = np.empty(0, np.int64)
+            self._spelled_out = np.empty(0, self.record)
+            host.store(i64, self.address + triplet_buffers.SIZE, self.dtype.size)
             weakref.finalize(self, _free, self._lanes).atexit = False
 
     def words(self) -> list[int]:
@@ -78,20 +88,53 @@ class Triplets(TripletOwner):
         if (error := self.take_fault()) is not None:
             raise error
 
-    def runs(self) -> np.ndarray:
-        """The address and count of each stretch of records, in iteration order."""
+    def run_table(self) -> np.ndarray:
+        """A row for each run of triplets, in iteration order."""
         self.raise_fault()
-        tables = [np.empty((0, 4), np.int64)]
+        found = [np.empty((0, 5), np.int64)]
+        ends = [np.empty(0, np.int64)]
         for start, filled, _, first, last in self._lanes[self._lanes[:, _SEQUENCE] != 0, :5].tolist():
-            runs = np.frombuffer(ctypes.string_at(first, last - first), np.int64).reshape(-1, 3)
-            table = np.empty((len(runs), 4), np.int64)
-            table[:, :3], table[:-1, 3], table[-1:, 3] = runs, runs[1:, 2], filled - start
-            table[:, 3] = (table[:, 3] - table[:, 2]) // self.record.itemsize
-            table[:, 2] += start
-            tables.append(table)
-        table = np.concatenate(tables)
-        table = table[table[:, 3] > 0]
-        return np.ascontiguousarray(table[np.lexsort((table[:, 1], table[:, 0])), 2:])
+            runs = np.frombuffer(ctypes.string_at(first, last - first), np.int64).reshape(-1, 5).copy()
+            runs[:, 2] += start
+            found.append(runs)
+            ends += [runs[1:, 2], np.array([filled])]
+        sequence, iteration, address, echoed, site = np.concatenate(found).T
+        is_plain = echoed == 0
+        step = self.dtype.size + 8 * is_plain
+        keys = np.where(is_plain, address, echoed), np.where(is_plain, step, 8)
+        count = (np.concatenate(ends) - address) // step
+        table = np.array([*keys, address + 8 * is_plain, step, count, sequence, iteration, site]).T
+        order = np.lexsort((iteration, sequence))
+        return np.ascontiguousarray(table[order[count[order] > 0]])
+
+    def runs(self, table: np.ndarray | None = None) -> np.ndarray:
+        """The address and count of each stretch of whole records, in iteration order."""
+        table = self.run_table() if table is None else table
+        runs, echoes = table[:, [KEY_AT, COUNT]].copy(), np.flatnonzero(table[:, KEY_STEP] == 8)
+        if len(echoes):
+            self._spelled_out = records = np.empty(runs[echoes, 1].sum(), self.record)
+            for run in echoes.tolist():
+                key_at, _, value_at, size, count = table[run, :5].tolist()
+                keys = _at(key_at, 8 * count, np.int32)
+                records["row"][:count], records["col"][:count] = keys[::2], keys[1::2]
+                records["value"][:count] = _at(value_at, size * count, self.dtype.dtype)
+                runs[run, 0], records = records.ctypes.data, records[count:]
+        return runs
+
+    def expect(self, keys: np.ndarray, table: np.ndarray) -> None:
+        """Let later fills echo `keys`, which came in the runs of `table`. The builder must be empty."""
+        starts = keys.ctypes.data + 8 * (np.cumsum(table[:, COUNT]) - table[:, COUNT])
+        _, firsts, lengths = np.unique(table[:, SEQUENCE], return_index=True, return_counts=True)
+        guides = []
+        for first, last in zip(firsts[:MOST_GUIDES], firsts + lengths - 1, strict=False):
+            (site, begin), end = table[first, [SITE, ITERATION]], table[last, ITERATION]
+            stride = (starts[last] - starts[first]) // 8 // max(1, end - begin) * 8
+            if site != triplet_buffers.NO_SITE and len(keys):
+                guides.append((site, starts[first] - begin * stride, stride))
+        self._keys, self._guides = keys, np.array(guides, np.int64)
+        for offset, array in ((triplet_buffers.KEYS, keys), (triplet_buffers.GUIDES, self._guides)):
+            host.store(i64, self.address + offset, array.ctypes.data)
+            host.store(i64, self.address + offset + 8, array.ctypes.data + array.nbytes)
 
     def device_triplets(self, count: int | None = None) -> tuple[Any, ...]:
         """Rows, columns and values on the device. Too many triplets raise, and empty the builder."""
@@ -141,11 +184,17 @@ class Triplets(TripletOwner):
         raw.using(host)
         size = count * self.record.itemsize
         lane = triplet_buffers.enter(
-            None, self.address, self.address, 0, 0, next_launch(backend_for("cpu")) << 20, 0
+            None,
+            self.address,
+            self.address,
+            triplet_buffers.NO_SITE,
+            0,
+            next_launch(backend_for("cpu")) << 20,
+            0,
         )
         start = triplet_buffers.take(lane + triplet_buffers.TRIPLETS, self.address, 0, size)
         self.raise_fault()
-        records = np.frombuffer(memoryview((ctypes.c_char * size).from_address(start)), self.record)
+        records = _at(start, size, self.record)
         return [records[name] for name in ("row", "col", "value")]
 
     def clear(self) -> None:
@@ -153,6 +202,7 @@ class Triplets(TripletOwner):
         if self.on_device:
             self._memory.zero(self.address + triplet_buffers.TAKEN, 8)
             return
+        self._spelled_out = np.empty(0, self.record)
         for lane in np.flatnonzero(self._lanes[:, _SEQUENCE]).tolist():
             words = self._lanes[lane]
             words[_TRIPLETS + 1], words[_RUNS + 1], words[_SEQUENCE:] = words[_TRIPLETS], words[_RUNS], 0

@@ -10,9 +10,10 @@ from sparsefield.frontend.storage import Accumulator, Storage
 from sparsefield.routines import triplet_buffers
 from sparsefield.tracing.program import active
 from sparsefield.values.control import when
+from sparsefield.values.labels import labelled
 from sparsefield.values.matrix import as_matrix
 from sparsefield.values.parameters import add_operand, context, next_word, sequence, site_of
-from sparsefield.values.scalar import bit_cast, effect, inside, read, typed
+from sparsefield.values.scalar import bit_cast, effect, inside, read, select, typed
 
 
 class Builder(Storage):
@@ -21,7 +22,7 @@ class Builder(Storage):
         self.dtype = triplets.dtype
         self.address = next_word(captured=words[0])
         self.shape = tuple(next_word(i32, (0, i32.max), extent) for extent in words[1:])
-        add_operand(triplets if is_captured else None, ("builder",))
+        self.operand = add_operand(triplets if is_captured else None, ("builder", self.address.id))
 
     def __getitem__(self, key: Any) -> Entry:
         return Entry(self, index_values(flat_index(key), 2, "a matrix builder"))
@@ -52,14 +53,16 @@ class Builder(Storage):
         ok = inside(row, self.shape[0]) & inside(column, self.shape[1])
         facts = [typed(number, i64) for number in (row, column, *self.shape)]
         effect("check", ok, *facts, attribute=("triplet", subject))
-        bits = bit_cast(typed(value, self.dtype), i64 if self.dtype.size == 8 else i32)
+        value = labelled(typed(value, self.dtype), "triplet", self.operand, about=(facts[0], facts[1]))
+        bits = bit_cast(value, i64 if self.dtype.size == 8 else i32)
         width, site = triplet_buffers.WIDTHS[self.dtype.size], site_of(subject)
-        lane = None if program.on_device else self._lane(subject)
+        if program.on_device:
+            # Row -1 marks a void, which the build drops.
+            triplet_buffers.push_on_device(width, self.address, select(ok, row, -1), column, bits)
+            return
+        lane = self._lane(subject)
         with when(ok):
-            if lane is None:
-                triplet_buffers.push_on_device(width, self.address, row, column, bits)
-            else:
-                triplet_buffers.push(width, lane, context(), site, row, column, bits)
+            triplet_buffers.push(width, lane, context(), site, row, column, bits)
 
 
 class Entry(Accumulator):

@@ -2,6 +2,10 @@
 
 A run is a stretch of consecutive iterations, tagged with its loop's sequence number and its first
 iteration, so that sorting the runs restores iteration order whichever threads ran them.
+
+A builder may remember the (row, column) keys of its last matrix. A run then guesses where among those it
+begins, and for as long as its keys agree it is an *echo*, which stores only values. A wrong guess costs
+nothing but the saving: the first key that differs opens a plain run.
 """
 
 from __future__ import annotations
@@ -18,10 +22,19 @@ from sparsefield.routines.pools import MEMORY
 
 # Byte offsets in a builder's header, which opens with a fault record.
 TAKEN, LIMIT, ROWS, COLUMNS, VALUES, NUMBA_SEQUENCE, LANES = 256, 264, 272, 280, 288, 296, 384
+# On the host: where the remembered keys begin and end, and the same for a table of guides to them. A guide
+# is a site, the address of the first key of its loop's iteration 0, and the bytes of keys in an iteration.
+KEYS, KEYS_END, GUIDES, GUIDES_END = 304, 312, 320, 328
+SIZE = 336  # of a value
+GUIDE = 24
 # Byte offsets in a lane. Its triplets and its runs are each a (start, next, end) of addresses.
 TRIPLETS, RUNS, SEQUENCE, ITERATION, OWNER, LANE = 0, 24, 48, 56, 64, 128
 START, NEXT, END = 0, 8, 16
-RUN = 24
+# In an echo, values may go to addresses below ECHO_END, and ECHO_SHIFT leads from one to its key.
+ECHO_END, ECHO_SHIFT = 72, 80
+# A run is its sequence number, iteration, start in the buffer, first key if it is an echo, and site.
+RUN = 40
+NO_SITE = -1
 # The first lanes belong to the pool's threads, and the rest to whichever threads Numba runs.
 WORKER_LANES, LANE_COUNT = 512, 1024
 
@@ -64,16 +77,43 @@ def take(buffer: int, context: int, site: int, size: int) -> int:
 
 
 @cold
-def _open_run(_: None, lane: int, context: int, site: int, sequence: int, iteration: int) -> int:
+def _new_run(_: None, lane: int, context: int, site: int, sequence: int, iteration: int) -> int:
+    """A plain run's record, or 0 if memory has run out."""
     filled = raw.load(i64, lane + TRIPLETS + NEXT) - raw.load(i64, lane + TRIPLETS + START)
     run = raw.load(i64, lane + RUNS + NEXT) - RUN
     if run < raw.load(i64, lane + RUNS + START) or raw.load(i64, run + 16) != filled:
         run = take(lane + RUNS, context, site, RUN)
     if run != 0:
-        raw.store(i64, run, sequence)
-        raw.store(i64, run + 8, iteration)
-        raw.store(i64, run + 16, filled)
+        for position, word in static(enumerate((sequence, iteration, filled, 0, site))):
+            raw.store(i64, run + 8 * position, word)
         raw.store(i64, lane + SEQUENCE, sequence)
+        raw.store(i64, lane + ECHO_END, 0)
+    return run
+
+
+@cold
+def _open_run(
+    _: None, builder: int, lane: int, context: int, site: int, sequence: int, iteration: int
+) -> int:
+    run = _new_run(None, lane, context, site, sequence, iteration)
+    guide = raw.load(i64, builder + GUIDES)
+    while guide < raw.load(i64, builder + GUIDES_END) and raw.load(i64, guide) != site:
+        guide += GUIDE
+    if run != 0 and guide < raw.load(i64, builder + GUIDES_END):
+        key, size = (
+            raw.load(i64, guide + 8) + iteration * raw.load(i64, guide + 16),
+            raw.load(i64, builder + SIZE),
+        )
+        address = raw.load(i64, lane + TRIPLETS + NEXT)
+        room = (raw.load(i64, lane + TRIPLETS + END) - address) // 8
+        if raw.load(i64, builder + KEYS) <= key and key < raw.load(i64, builder + KEYS_END) and room > 0:
+            raw.store(i64, run + 24, key)
+            raw.store(i64, lane + ECHO_SHIFT, key - address * (8 // size))
+            raw.store(
+                i64,
+                lane + ECHO_END,
+                address + min(room, (raw.load(i64, builder + KEYS_END) - key) // 8) * size,
+            )
     return 0
 
 
@@ -83,7 +123,7 @@ def enter(_: None, builder: int, context: int, site: int, worker: int, sequence:
     lane = builder + LANES + worker * LANE
     step = iteration - raw.load(i64, lane + ITERATION)
     if raw.load(i64, lane + SEQUENCE) != sequence or step >> 1 != 0:
-        _open_run(None, lane, context, site, sequence, iteration)
+        _open_run(None, builder, lane, context, site, sequence, iteration)
     raw.store(i64, lane + ITERATION, iteration)
     return lane
 
@@ -104,13 +144,33 @@ def enter_by_thread(_: None, builder: int) -> int:
     return 0
 
 
+@cold
+def _make_way(_: None, lane: int, context: int, site: int, size: int) -> int:
+    """End any echo, and make room for a whole triplet. Returns where it goes, or 0."""
+    if raw.load(i64, lane + ECHO_END) != 0:
+        _new_run(None, lane, context, site, raw.load(i64, lane + SEQUENCE), raw.load(i64, lane + ITERATION))
+    address = 0
+    if raw.load(i64, lane + ECHO_END) == 0:
+        address = take(lane + TRIPLETS, context, site, size)
+    return address
+
+
 @hot
 def push(width: Width, lane: int, context: int, site: int, row: int, column: int, bits: int) -> int:
-    address = take(lane + TRIPLETS, context, site, 8 + width.key)
-    if address != 0:
-        raw.store(i32, address, row)
-        raw.store(i32, address + 4, column)
-        raw.store(static(i64 if width.key == 8 else i32), address + 8, bits)
+    size, kind = static(width.key, i64 if width.key == 8 else i32)
+    address, limit = raw.load(i64, lane + TRIPLETS + NEXT), raw.load(i64, lane + ECHO_END)
+    key = row | column << 32
+    if address < limit and raw.load(i64, address * (8 // size) + raw.load(i64, lane + ECHO_SHIFT)) == key:
+        raw.store(kind, address, bits)
+        raw.store(i64, lane + TRIPLETS + NEXT, address + size)
+    else:
+        if limit == 0 and address + 8 + size <= raw.load(i64, lane + TRIPLETS + END):
+            raw.store(i64, lane + TRIPLETS + NEXT, address + 8 + size)
+        else:
+            address = _make_way(None, lane, context, site, 8 + size)
+        if address != 0:
+            raw.store(i64, address, key)
+            raw.store(kind, address + 8, bits)
     return 0
 
 

@@ -115,8 +115,8 @@ def test_elements(rng):
     ("action", "error", "message"),
     [
         (lambda A: A[3, 0], IndexError, r"\[3, 0\] is outside"),
-        (lambda A: A[0], TypeError, "two integers"),
-        (lambda A: A[:, 0], TypeError, "to_scipy"),
+        (lambda A: A[0.5, 0], TypeError, "two integers"),
+        (lambda A: list(A), TypeError, "not iterable"),
         (lambda A: A + SparseMatrix(3, 4), ValueError, r"\(3, 3\) and \(3, 4\)"),
         (lambda A: A @ SparseMatrix(4, 3), ValueError, "do not match"),
         (lambda A: A @ np.ones(4), ValueError, r"shape \(4,\)"),

@@ -4,10 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 
 import sparsefield as sf
-from sparsefield.linalg.assembly import device_compress, row_runs
+from sparsefield.linalg.assembly import row_runs
 
 LARGEST = 2**31 - 1
 
@@ -16,12 +15,6 @@ def built(shape, rows, cols, values):
     builder = sf.linalg.SparseMatrixBuilder(*shape, max_num_triplets=len(rows), dtype=values.dtype)
     builder.add_triplets(rows, cols, values)
     return builder.build().to_scipy()
-
-
-def by_the_device_algorithm(shape, rows, cols, values):
-    csr = device_compress.compress(np, rows.astype(np.int32), cols.astype(np.int32), values, shape)
-    count = csr.indptr[-1]
-    return sp.csr_array((csr.data[:count], csr.indices[:count], csr.indptr), shape)
 
 
 def assert_sums(matrix, shape, rows, cols, values):
@@ -33,26 +26,25 @@ def assert_sums(matrix, shape, rows, cols, values):
     np.testing.assert_array_equal(matrix.data, np.bincount(inverse, values))
 
 
-@pytest.mark.parametrize("build", [built, by_the_device_algorithm])
 class TestAgainstNumPy:
     @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-    def test_random_shapes_and_densities(self, build, dtype, rng):
+    def test_random_shapes_and_densities(self, dtype, rng):
         for _ in range(40):
             shape = tuple(int(side) for side in 10 ** rng.uniform(0, (4, 7)))
             count = int(10 ** rng.uniform(0, 5))
             rows, cols = (rng.integers(0, side, count) for side in shape)
             values = rng.integers(-9, 9, count).astype(dtype)
-            assert_sums(build(shape, rows, cols, values), shape, rows, cols, values)
+            assert_sums(built(shape, rows, cols, values), shape, rows, cols, values)
 
     @pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 0), (4, 5)])
-    def test_no_triplets(self, build, shape):
-        matrix = build(shape, np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+    def test_no_triplets(self, shape):
+        matrix = built(shape, np.zeros(0, int), np.zeros(0, int), np.zeros(0))
         assert (matrix.shape, matrix.nnz, matrix.indptr.tolist()) == (shape, 0, [0] * (shape[0] + 1))
 
     @pytest.mark.parametrize(
         "pattern", ["random", "descending", "strided", "two runs", "powers", "one entry"]
     )
-    def test_one_row_holds_most_triplets_of_the_widest_matrix(self, build, pattern, rng):
+    def test_one_row_holds_most_triplets_of_the_widest_matrix(self, pattern, rng):
         k = np.arange(100_000)
         cols = {
             "random": rng.integers(0, LARGEST, len(k)),
@@ -63,7 +55,7 @@ class TestAgainstNumPy:
             "one entry": np.full(len(k), LARGEST - 1),
         }[pattern]
         rows, values = np.where(k % 1000, 2, k % 3), rng.integers(0, 9, len(k)).astype(np.float64)
-        assert_sums(build((5, LARGEST), rows, cols, values), (5, LARGEST), rows, cols, values)
+        assert_sums(built((5, LARGEST), rows, cols, values), (5, LARGEST), rows, cols, values)
 
 
 @pytest.mark.cpu_only

@@ -18,7 +18,7 @@ def relative_residual(matrix, x, b):
 
 
 @every_method
-@pytest.mark.parametrize("M", [None, "jacobi", "ichol", "amg"])
+@pytest.mark.parametrize("M", [None, "jacobi", "ichol", "ilu", "amg"])
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 1e-4), (np.float64, 1e-8)])
 def test_definite_systems(systems, method, M, dtype, rtol, rng):
     if M == "amg":
@@ -121,7 +121,7 @@ def test_misuse(systems):
         (lambda: cg(matrix, np.ones(4)), ValueError, "b has shape"),
         (lambda: cg(matrix, np.ones((3, 2))), ValueError, "one vector at a time"),
         (lambda: cg(matrix, b, x0=np.ones(2)), ValueError, "x0 has shape"),
-        (lambda: cg(matrix, b, M="ilu"), ValueError, "jacobi"),
+        (lambda: cg(matrix, b, M="sor"), ValueError, "jacobi"),
         (lambda: cg(matrix, b, M=sp.eye_array(2)), ValueError, "M has shape"),
         (lambda: cg(matrix, b, rtol=-1), ValueError, "negative"),
         (lambda: cg(lambda v: v, b, M="jacobi"), TypeError, "must be a sparse matrix"),
