@@ -62,7 +62,8 @@ def _time_build(count: int, shape: tuple[int, int]) -> str:
 
     if cupy.cuda.Device().mem_info[0] < count * _BYTES_EACH:
         return "left out: too little free memory"
-    random, builders = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    builders: list[Any] = []
     rows, cols = (cupy.asarray(random.integers(0, side, count, np.int32)) for side in shape)
     values = cupy.ones(count, np.float32)
 

@@ -43,7 +43,7 @@ class Compressor:
             if csr is not None:
                 return csr
         self._pattern = None
-        csr = _sorted(*triplets.device_triplets(count), triplets.shape)
+        csr = _sorted(triplets.shape, *triplets.device_triplets(count))
         if len(csr.data):
             self._pattern = csr.indptr.copy(), csr.indices.copy()
         return csr
@@ -65,7 +65,7 @@ class Compressor:
         return Csr(triplets.shape, copies[0], copies[1][:entries].copy(), data[:entries].copy()), count
 
 
-def _sorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Csr:
+def _sorted(shape: tuple[int, int], rows: Any, cols: Any, values: Any) -> Csr:
     xp, count = backend_for("cuda").memory.xp, len(values)
     if count == 0:
         return empty(shape, values.dtype, xp)
