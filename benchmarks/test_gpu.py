@@ -48,15 +48,24 @@ def test_least_squares(program, measure, scale):
 
 
 @pytest.mark.libraries("sparsefield", "sparsefield-cpu", "cupy")
+@pytest.mark.parametrize("pattern", ["new", "repeated"])
 @pytest.mark.parametrize("name", ["small", "large"])
-def test_build(program, measure, scale, xp, name):
+def test_build(program, measure, scale, xp, name, pattern):
+    """A builder remembers its last pattern, so a new pattern takes a new builder in each round."""
     triplets, shape = (SHAPE[0] * PER_ROW, SHAPE) if name == "small" else (50_000_000, (2_000_000,) * 2)
     triplets, rng = triplets * scale, np.random.default_rng(0)
     row, column = (rng.integers(0, side, triplets, dtype=np.int32) for side in shape)
     value = rng.random(triplets, np.float32)
     assembly = program("assembly")
-    fill, build = assembly.prepare_build(*map(xp.asarray, (row, column, value)), shape)
-    A = assembly.to_scipy(measure(f"build: {name}", build, before=fill, size=f"{triplets:,} triplets"))
+    arrays, steps = [xp.asarray(array) for array in (row, column, value)], []
+
+    def fill():
+        if pattern == "new" or not steps:
+            steps[:] = assembly.prepare_build(*arrays, shape)
+        steps[0]()
+
+    case = f"build: {name}, {pattern} pattern"
+    A = assembly.to_scipy(measure(case, lambda: steps[1](), before=fill, size=f"{triplets:,} triplets"))
 
     x = rng.random(shape[1])
     np.testing.assert_allclose(A @ x, np.bincount(row, value * x[column], shape[0]), rtol=1e-5)

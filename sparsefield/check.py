@@ -63,20 +63,23 @@ def _time_build(count: int, shape: tuple[int, int]) -> str:
     if cupy.cuda.Device().mem_info[0] < count * _BYTES_EACH:
         return "left out: too little free memory"
     random = np.random.default_rng(0)
-    builders: list[Any] = []
+    loaded: list[Any] = []
     rows, cols = (cupy.asarray(random.integers(0, side, count, np.int32)) for side in shape)
     values = cupy.ones(count, np.float32)
 
     def refill(is_new: bool) -> None:
         if is_new:
-            builders[:] = [sf.linalg.SparseMatrixBuilder(*shape, max_num_triplets=count)]
-        builders[0].add_triplets(rows, cols, values)
+            loaded[:] = [sf.linalg.SparseMatrixBuilder(*shape, max_num_triplets=count)]
+        loaded[0].add_triplets(rows, cols, values)
 
-    first, again = (_median_ms(lambda: builders[0].build(), partial(refill, new)) for new in (True, False))
-    coo = cupyx.scipy.sparse.coo_matrix((values, (rows, cols)), shape=shape)
-    return (
-        f"{first:.3g} ms, {again:.3g} ms on a repeated pattern; CuPy {_median_ms(coo.tocsr, sf.sync):.3g} ms"
-    )
+    first, again = (_median_ms(lambda: loaded[0].build(), partial(refill, new)) for new in (True, False))
+
+    def load() -> None:
+        """A COO matrix remembers that its duplicates were summed, so each round needs a new one."""
+        loaded[:] = [cupyx.scipy.sparse.coo_matrix((values, (rows, cols)), shape=shape)]
+
+    peer = _median_ms(lambda: loaded[0].tocsr(), load)
+    return f"{first:.3g} ms, {again:.3g} ms on a repeated pattern; CuPy {peer:.3g} ms"
 
 
 def _attempt(label: str, arch: Any, action: Callable[[], Any], failures: dict[str, str]) -> None:

@@ -54,7 +54,7 @@ class DeviceDirect:
         return _ThroughHost(factor), pinned
 
     def _sparse_factor(self, a: Csr) -> Any:
-        from sparsefield.linalg.direct.cudss import CudssFactor
+        from sparsefield.linalg.direct.cudss import CudssFactor, CudssPlan
 
         if len(a.data) == 0 or not cupy.isfinite(a.data).all():
             return None
@@ -62,8 +62,9 @@ class DeviceDirect:
             matrix = a.to_scipy()
             check_symmetric(matrix, matrix.diagonal())
         if self._cudss is None or not self._cudss.is_planned_for(a):
-            self._cudss = CudssFactor(a, self._solver_type)
-        return self._cudss if self._cudss.factorize(a) else None
+            self._cudss = CudssPlan(a, self._solver_type)
+        factor = CudssFactor(self._cudss, a)
+        return factor if factor.is_regular else None
 
 
 def _goes_dense(a: Csr) -> bool:
@@ -88,7 +89,7 @@ def _say_cpu_is_used() -> None:
     warnings.warn(
         f"systems of more than {DENSE_SIDE} unknowns are factorized on the CPU; "
         'to keep them on the GPU, pip install "sparsefield[cudss13]" (or cudss12), or use sf.linalg.cg',
-        stacklevel=5,
+        stacklevel=6,
     )
 
 
@@ -149,14 +150,15 @@ class _DenseLU:
             warnings.simplefilter("ignore", RuntimeWarning)
             self._factor = cupyx.scipy.linalg.lu_factor(dense, check_finite=False)
 
-    def solve(self, b: Any) -> Any:
-        x = cupyx.scipy.linalg.lu_solve(self._factor, (b.T * self._rows).T, check_finite=False)
-        return cupy.ascontiguousarray((x.T * self._columns).T)
+    def solve(self, b: Any, transposed: bool = False) -> Any:
+        before, after = (self._columns, self._rows) if transposed else (self._rows, self._columns)
+        x = cupyx.scipy.linalg.lu_solve(self._factor, (b.T * before).T, int(transposed), check_finite=False)
+        return cupy.ascontiguousarray((x.T * after).T)
 
 
 class _ThroughHost:
     def __init__(self, factor: Any) -> None:
         self._factor = factor
 
-    def solve(self, b: Any) -> Any:
-        return cupy.asarray(self._factor.solve(b.get()))
+    def solve(self, b: Any, transposed: bool = False) -> Any:
+        return cupy.asarray(self._factor.solve(b.get(), True) if transposed else self._factor.solve(b.get()))

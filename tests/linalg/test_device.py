@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from scipy.linalg import LinAlgWarning
 
 import sparsefield as sf
+from sparsefield.linalg.matrix import as_csr
 
 pytestmark = pytest.mark.gpu
 KINDS = ["LLT", "LDLT", "LU"]
@@ -84,10 +85,34 @@ def test_small_systems_go_through_cusolver(cupy, systems, no_cpu_factorization, 
     assert_solves_on_device(cupy, systems, sf.linalg.SparseSolver(dtype, kind), matrix)
 
 
+@pytest.fixture
+def cudss(arch, device_direct, monkeypatch):
+    if arch == "ptx":
+        from ptx_device.libraries import nvmath_sparse
+
+        monkeypatch.setitem(sys.modules, "nvmath.sparse", nvmath_sparse)
+        monkeypatch.setattr(device_direct, "has_cudss", lambda: True)
+    if not device_direct.has_cudss():
+        pytest.skip("needs the cudss12 or cudss13 extra")
+
+
+@pytest.mark.parametrize("side", [9, 65])
+def test_a_factor_solves_with_its_transpose_and_outlives_the_next(cupy, systems, device_direct, cudss, side):
+    matrix, b, method = (
+        systems.convection(side),
+        np.arange(side**2.0),
+        device_direct.DeviceDirect("LU", "AMD"),
+    )
+    factors = [method.factorize(as_csr(scale * matrix))[0] for scale in (1, 2)]
+    for scale, factor in enumerate(factors, 1):
+        for is_transposed, operator in ((False, matrix), (True, matrix.T)):
+            x = factor.solve(cupy.asarray(b), is_transposed).get()
+            np.testing.assert_allclose(scale * operator @ x, b, atol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", KINDS)
-def test_large_systems_go_through_cudss(cupy, systems, no_cpu_factorization, kind, dtype):
-    pytest.importorskip("nvmath")
+def test_large_systems_go_through_cudss(cupy, systems, cudss, no_cpu_factorization, kind, dtype):
     solver = sf.linalg.SparseSolver(dtype, kind)
     matrix = systems.convection(80) if kind == "LU" else systems.poisson(80, 80)
     for given in (matrix, 3 * matrix, systems.poisson(64, 100)):

@@ -1,10 +1,12 @@
-"""What stands in for cuSPARSE and cuSOLVER as `cupyx` offers them: SciPy, on the device's memory."""
+"""Stand-ins for cuSPARSE, cuSOLVER and cuDSS, as `cupyx` and nvmath offer them, computed by SciPy."""
 
 import contextlib
 import functools
+from types import SimpleNamespace
 
 import scipy.linalg
 import scipy.sparse
+import scipy.sparse.linalg
 
 from ptx_device import arrays, signatures
 from ptx_device.device import device
@@ -79,3 +81,30 @@ def dense_solver(name):
 
 
 errstate = signatures.checked("cupyx.errstate")(lambda **_: contextlib.nullcontext())
+
+
+class _DirectSolver:
+    """Like cuDSS, it reads the operands that it was made with. No signature of nvmath's is checked."""
+
+    def __init__(self, a, b, options):
+        self._a, self._b, self._is_lower = a, b, options["sparse_system_view"] == "LOWER"
+        self.plan = self.free = lambda: None
+
+    def factorize(self):
+        a = self._a._scipy()
+        a = scipy.sparse.tril(a) + scipy.sparse.tril(a, -1).T if self._is_lower else a
+        self._factor = scipy.sparse.linalg.splu(a.tocsc())
+        return SimpleNamespace(info=0)
+
+    def solve(self):
+        return _result(self._factor.solve(self._b.values))
+
+
+nvmath_sparse = SimpleNamespace(
+    advanced=SimpleNamespace(
+        DirectSolver=_DirectSolver,
+        DirectSolverOptions=dict,
+        DirectSolverMatrixType={name: name for name in ("SPD", "SYMMETRIC", "GENERAL")},
+        DirectSolverMatrixViewType={name: name for name in ("FULL", "LOWER")},
+    )
+)
