@@ -240,13 +240,17 @@ def await_ring(extern: Extern, bell: Any, scratch: Any) -> None:
 # Ctrl-C.
 
 
-def interrupt_handler() -> int:
-    """The address of the C function that SIGINT calls."""
-    return _c_function("PyOS_getsig", 1)(SIGINT)
+# The addresses of this package's handlers.
+own_handlers: set[int] = set()
 
 
-def set_interrupt_handler(address: int) -> None:
-    call_c("PyOS_setsig", SIGINT, address)
+def signal_handler(number: int) -> int:
+    """The address of the C function that a signal calls."""
+    return _c_function("PyOS_getsig", 1)(number)
+
+
+def set_signal_handler(number: int, address: int) -> None:
+    call_c("PyOS_setsig", number, address)
 
 
 def interrupt_raises() -> bool:

@@ -30,7 +30,7 @@ from sparsefield.routines.offsets import (
     STRIPE_BYTES,
     STRIPES,
 )
-from sparsefield.routines.pools import address_of, id_at, record_of, used
+from sparsefield.routines.pools import address_of, id_at, is_striped, record_of, used
 
 # How many blocks one thread looks at together.
 _SHARE = 1024
@@ -102,7 +102,7 @@ def _reopen(_: None, tree: int, pool: int, size: int) -> int:
     raw.store(i64, pool + COUNT, taken - dead)
     raw.store(i64, pool + DEAD, 0)
     raw.store(i64, pool + FAILED, 0)
-    if raw.load(i64, pool + STRIPES) != 0:
+    if is_striped(pool):
         raw.zero(raw.load(i64, pool + STRIPES), STRIPE_BYTES)
     resident, idle = max(raw.load(i64, pool + RESIDENT), taken), 0
     if 4 * taken < resident and (resident - taken) * (size + RECORD) > IDLE_BYTES:

@@ -136,12 +136,16 @@ def _lacks(pool: int, block: int) -> Any:
 
 
 @func
+def is_striped(pool: int) -> Any:
+    return raw.load(i64, pool + STRIPES) != 0 and raw.load(i64, pool + CAPACITY, "monotonic") > 64 * _BATCH
+
+
+@func
 def _next_place(pool: int) -> int:
     """What a thread leaves of its batch looks like dead blocks, and comes back at the next collection."""
     if static(not raw.on_device()):
-        stripes = raw.load(i64, pool + STRIPES)
-        if stripes != 0 and raw.load(i64, pool + CAPACITY, "monotonic") > 64 * _BATCH:
-            thread = platform.thread_identity(raw.extern)
+        if is_striped(pool):
+            stripes, thread = raw.load(i64, pool + STRIPES), platform.thread_identity(raw.extern)
             stripe = stripes + (thread * -0x61C8864680B583EB >> 40 & STRIPE_BYTES - STRIPE)
             # A stripe is the last place of a batch, above the count of those that are left.
             batch = raw.fetch("and", i64, stripe, 0)

@@ -8,7 +8,7 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import methodcaller
@@ -53,6 +53,20 @@ def _announced(name: str) -> Iterator[None]:
         timer.cancel()
 
 
+def compile_and_keep(key: bytes, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    from sparsefield.runtime import cache, uninterrupted
+
+    def action() -> dict[str, Any]:
+        with _announced(name):
+            entry = make()
+        if current().offline_cache:
+            cache.write(key, entry)
+        return entry
+
+    with compiling:
+        return uninterrupted.run(action)
+
+
 class Backend:
     """`launches` numbers the users' kernels, for random numbers; routines take the last number given."""
 
@@ -80,10 +94,7 @@ class Backend:
         if key not in self.loaded:
             entry = cache.read(key) if current().offline_cache else None
             if entry is None:
-                with compiling, _announced(program.name):
-                    entry = self.compile(program)
-                if current().offline_cache:
-                    cache.write(key, entry)
+                entry = compile_and_keep(key, program.name, partial(self.compile, program))
             self.loaded[key] = entry, self.load(entry)
         return self.loaded[key]
 

@@ -46,25 +46,26 @@ class Interrupts:
 
     def prepare(self) -> None:
         self._handler = self._handler or native.load(on_interrupt, self.context)
+        platform.own_handlers.add(self._handler)
 
     def arm(self) -> None:
         if threading.get_ident() == self._main.value:
-            if platform.interrupt_handler() != self._seen.value:
+            if platform.signal_handler(platform.SIGINT) != self._seen.value:
                 self._install()
             self.armed.value = self._when_armed.value
 
     def _install(self) -> None:
         """A handler that another library has set in C is left alone."""
-        present, pythons = platform.interrupt_handler(), platform.pythons_signal_handler()
+        present, pythons = platform.signal_handler(platform.SIGINT), platform.pythons_signal_handler()
         is_ours = present in (pythons, self._handler) and present != 0
         self._when_armed.value = context.CTRL_C if is_ours and platform.interrupt_raises() else 0
         if is_ours:
             host.store(i64, self.context + context.PYTHON_HANDLER, pythons)
-            platform.set_interrupt_handler(self._handler)
+            platform.set_signal_handler(platform.SIGINT, self._handler)
         self._seen.value = self._handler if is_ours else present
 
     def deliver(self) -> NoReturn:
-        """Raise the one `KeyboardInterrupt`, which a handler on another thread may yet have to tell Python of."""
+        """Raise the one `KeyboardInterrupt`, which a handler on another thread may still be passing on."""
         for _ in range(100):
             ctypes.pythonapi.PyErr_CheckSignals()
             time.sleep(0.01)

@@ -10,7 +10,7 @@ from typing import Any
 from sparsefield import door
 from sparsefield.frontend.func import Outlined
 from sparsefield.runtime import cache, loader
-from sparsefield.runtime.backend import compiling
+from sparsefield.runtime.backend import compile_and_keep
 from sparsefield.settings import current
 
 
@@ -21,8 +21,5 @@ def load(routine: Outlined, context: int, may_compile: bool = True) -> int:
     if entry is None:
         if not may_compile:
             return 0
-        with compiling:
-            entry = {"code": door.compiler().exported(routine)}
-        if is_cached:
-            cache.write(key, entry)
+        entry = compile_and_keep(key, routine.key[1], lambda: {"code": door.compiler().exported(routine)})
     return loader.load(entry["code"], ["exported"], sparsefield_context=context)["exported"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import ctypes
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +26,7 @@ class Buffer:
 
     __slots__ = (
         "source", "name", "address", "dtype", "shape", "strides", "is_writable", "on_device", "position",
-        "is_wide", "__weakref__",
+        "is_wide",
     )  # fmt: skip
 
     def __init__(
@@ -68,10 +67,6 @@ class Buffer:
         reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True)]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return self.address + low, self.address + high + self.dtype.itemsize
-
-
-# Captured arrays.
-watched: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def is_array(value: Any) -> bool:

@@ -60,7 +60,7 @@ def test_a_warm_run_is_the_same_and_imports_no_compiler(project):
     cold, warm = project.run("main.py"), project.run("main.py")
     assert cold == "value 6\nvalue 8\n11 11 True\ncompiled"
     assert warm == cold.replace("compiled", "loaded")
-    assert project.cache.stat().st_mode & 0o077 == 0
+    assert os.name == "nt" or project.cache.stat().st_mode & 0o077 == 0
 
 
 def test_edits_in_any_module_are_seen_and_moves_are_free(project):
@@ -81,7 +81,7 @@ def test_damaged_entries_are_replaced(project):
     assert [outcome(project.run("main.py")) for _ in range(2)] == [(6, "compiled"), (6, "loaded")]
 
 
-@pytest.mark.parametrize("variable", ["SPARSEFIELD_CACHE_DIR", "HOME"])
+@pytest.mark.parametrize("variable", ["SPARSEFIELD_CACHE_DIR", "LOCALAPPDATA" if os.name == "nt" else "HOME"])
 def test_a_place_that_cannot_be_written(project, variable):
     # Permissions do not stop root, but a file in the way stops everyone.
     places = {"SPARSEFIELD_CACHE_DIR": None, "XDG_CACHE_HOME": None, variable: project.folder / "main.py"}
@@ -96,6 +96,7 @@ def test_eight_processes_fill_one_cache(project):
     assert outcome(project.run("main.py")) == (6, "loaded")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="limits the size of files")
 @pytest.mark.parametrize("is_killed", [True, False], ids=["killed", "disk full"])
 def test_a_write_that_stops_halfway(project, is_killed):
     limited = f"""

@@ -79,7 +79,7 @@ def test_python_runs_while_a_kernel_does():
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "spawn"] if hasattr(os, "fork") else ["spawn"])
 def test_multiprocessing_after_a_launch(scripts, method):
     main = f"""
     @sf.jit
@@ -101,6 +101,7 @@ def test_multiprocessing_after_a_launch(scripts, method):
     assert scripts.run("main.py") == "[100000, 200000, 5] 300000\nTrue"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 @pytest.mark.cpu_only
 def test_a_forked_child_has_its_own_copy_of_the_fields(scripts):
     main = """

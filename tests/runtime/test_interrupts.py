@@ -10,6 +10,7 @@ import pytest
 
 import sparsefield as sf
 from sparsefield.runtime.backend import launching
+from sparsefield.runtime.host import HostBackend
 from sparsefield.runtime.repeats import repeats
 from sparsefield.tracing.program import state
 
@@ -165,3 +166,25 @@ def test_interrupting_a_mixed_program_at_seeded_points(monkeypatch, by):
             finally:
                 sys.setprofile(None)
         mixed.check()
+
+
+@pytest.mark.parametrize(("presses", "compiled"), [(1, 1), (2, 0)])
+def test_the_first_ctrl_c_waits_for_the_compiler(monkeypatch, presses, compiled):
+    sf.init(offline_cache=False)
+    finished, original = [], HostBackend.compile
+
+    def pressed(backend, program):
+        for _ in range(presses):
+            signal.raise_signal(signal.SIGINT)
+        finished.append(original(backend, program))
+        return finished[-1]
+
+    @sf.jit
+    def answer() -> int:
+        return 9_876_543 + presses
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(HostBackend, "compile", pressed)
+        answer()
+    assert len(finished) == compiled and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert answer() == 9_876_543 + presses

@@ -6,7 +6,7 @@ from sparsefield import platform
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("as_image", {False, platform.USES_IMAGES})
+@pytest.mark.parametrize("as_image", {platform.IS_WINDOWS, platform.USES_IMAGES})
 def test_code_that_uses_constants_libraries_and_threads_loads_either_way(init, monkeypatch, as_image):
     init(offline_cache=False)
     monkeypatch.setattr(platform, "USES_IMAGES", as_image)
