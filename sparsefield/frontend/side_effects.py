@@ -8,22 +8,26 @@ Python object from under a run-time condition or loop, which is found by compari
 from __future__ import annotations
 
 import builtins
+import dis
 import io
 import itertools
 import sys
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from sparsefield.frontend.source import closure_of
 from sparsefield.tracing.program import active
 
 _REACH, _ITEMS, _BYTES = 2000, 64, 1 << 16
 _LIBRARIES = frozenset(("sparsefield", "numba", "numpy", "scipy", *sys.stdlib_module_names))
 _UNREPEATABLE = ("random.", "_random.", "numpy.random.", "secrets.", "uuid.", "time.", "logging.")
+_HARMLESS = (print, len, abs, min, max, pow, sum, isinstance, hasattr, getattr)
 _ACTING = (print, input, open)
 
 
@@ -36,28 +40,34 @@ def _home(thing: Any) -> str:
     return str(thing.__module__ if is_named else type(thing).__module__)
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = [
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    ]
-    return [*code.co_names, *inner]
+@lru_cache(maxsize=256)
+def _paths(code: CodeType) -> tuple[list[list[str]], set[str]]:
+    """The dotted names that a function takes from outside itself, and every attribute that it names."""
+    paths: list[list[str]] = []
+    names, path = set(code.co_names), list[str]()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            paths.append(path := [instruction.argval])
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            path.append(instruction.argval)
+        elif instruction.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            paths.append([instruction.argval])
+        elif instruction.opname != "EXTENDED_ARG":
+            path = []
+        if isinstance(instruction.argval, CodeType):
+            inner_paths, inner_names = _paths(instruction.argval)
+            paths, names = paths + inner_paths, names | inner_names
+    return paths, names
 
 
 def _captures(function: FunctionType) -> Iterator[Any]:
-    """What a function names outside itself, with the attributes that it may take from modules."""
-    names = _names(function.__code__)
-    scopes = [function.__globals__, vars(builtins)]
-    for cell in function.__closure__ or ():
-        try:
-            scopes.append({"": cell.cell_contents})
-        except ValueError:
-            continue
-    for scope in scopes:
-        for value in [scope[name] for name in ("", *names) if name in scope]:
-            if not isinstance(value, ModuleType):
-                yield value
-            elif not any(vars(value) is known for known in scopes):
-                scopes.append(vars(value))
+    """What a function names outside itself. A module counts only for what is taken from it."""
+    scope = ChainMap(closure_of(function), function.__globals__, vars(builtins))
+    for name, *attributes in _paths(function.__code__)[0]:
+        value = scope.get(name)
+        while attributes and isinstance(value, ModuleType):
+            value = vars(value).get(attributes.pop(0))
+        yield value
     yield from function.__defaults__ or ()
 
 
@@ -65,6 +75,8 @@ def _parts(thing: Any, names: set[str]) -> list[Any]:
     """What can be reached from `thing` in one step. Attributes count only if some function names them."""
     if isinstance(thing, MethodType):
         return [thing.__func__, thing.__self__]
+    if isinstance(thing, partial):
+        return [thing.func, *thing.args]
     if isinstance(thing, BuiltinMethodType):
         return [] if isinstance(thing.__self__, ModuleType) else [thing.__self__]
     if isinstance(thing, list | tuple | set | deque | dict):
@@ -75,18 +87,20 @@ def _parts(thing: Any, names: set[str]) -> list[Any]:
     if _home(thing).partition(".")[0] in _LIBRARIES and not isinstance(thing, SimpleNamespace):
         return []
     if isinstance(thing, FunctionType):
-        names.update(_names(thing.__code__))
+        names.update(_paths(thing.__code__)[1])
         return list(_captures(thing))
     scopes = [getattr(owner, "__dict__", {}) for owner in (thing, *type(thing).__mro__[:-1])]
     return [value for scope in scopes for name, value in scope.items() if name in names]
 
 
 def _reach(function: Any, arguments: list[Any]) -> list[Any]:
-    found, seen, names = [function, *arguments], set(), {"__call__"}
-    for thing in found:
-        if len(found) < _REACH and (id(thing), len(names)) not in seen:
-            seen.add((id(thing), len(names)))
-            found += _parts(thing, names)
+    names, known = {"__call__", *(given for given in arguments if isinstance(given, str))}, 0
+    while known < len(names):
+        found, seen, known = [function, *arguments], set(), len(names)
+        for thing in found:
+            if len(found) < _REACH and id(thing) not in seen:
+                seen.add(id(thing))
+                found += _parts(thing, names)
     return found
 
 
@@ -103,7 +117,9 @@ def _is_same(a: Any, b: Any) -> bool:
 def is_plain(function: Any) -> bool:
     """Whether calling this runs Python, as opposed to a part of the kernel language."""
     function = getattr(function, "__func__", function)
-    if function is print or isinstance(function, type) and function.__module__ == "builtins":
+    if any(function is known for known in _HARMLESS) or (
+        isinstance(function, type) and _home(function) == "builtins"
+    ):
         return False
     return _home(function).partition(".")[0] not in ("sparsefield", "numba", "math")
 

@@ -22,6 +22,17 @@ on_definition: list[Callable[[], None]] = []
 _serials = itertools.count()
 
 
+def closure_of(function: Any) -> dict[str, Any]:
+    """The present values of the enclosing functions' variables."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            values[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return values
+
+
 class Source:
     """Made when a function is decorated, so that editing its file afterwards does not change it."""
 
@@ -95,14 +106,7 @@ class Source:
             raise located(problem, self.describe(self.definition.lineno)) from None
 
     def captures(self) -> dict[str, Any]:
-        """The present values of the enclosing functions' variables."""
-        values = {}
-        for name, cell in zip(self.code.co_freevars, self.function.__closure__ or (), strict=True):
-            try:
-                values[name] = cell.cell_contents
-            except ValueError:
-                continue
-        return values
+        return closure_of(self.function)
 
     def private(self, name: str) -> str:
         """An attribute's name as Python spells it inside this function's class."""

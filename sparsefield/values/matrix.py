@@ -168,9 +168,10 @@ class Matrix:
     @staticmethod
     def field(n: int, m: int, dtype: Any, *positional: Any, **options: Any) -> Any:
         """A field of n x m matrices. The other arguments are those of `sparsefield.field`."""
-        from sparsefield.values.types import matrix
+        from sparsefield.values.types import matrix, vector
 
-        return matrix(n, m, dtype).field(*positional, **options)
+        is_vector = options.pop("ndim", 2) == 1 and m == 1
+        return (vector(n, dtype) if is_vector else matrix(n, m, dtype)).field(*positional, **options)
 
     @staticmethod
     def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:

@@ -57,7 +57,7 @@ def every_form(c: sf.template(), table: sf.template()):
     )
 
 
-@pytest.mark.parametrize("home", ["variable", "cell", "entry"])
+@pytest.mark.parametrize("home", range(3), ids=["variable", "cell", "entry"])
 def test_what_stands_to_the_left_is_read_first(home):
     cell, table = sf.field(int, shape=()), sf.field(int, shape=(3, 3))
     table[1, 2] = 12
@@ -65,8 +65,8 @@ def test_what_stands_to_the_left_is_read_first(home):
     @sf.jit
     def run(k: int):
         variable, vector = 0, sf.Vector([0, 0])
-        place = sf.static({"variable": [variable], "cell": [cell[None]], "entry": [vector[k]]}[home])
-        return every_form(place[0], table)
+        place = sf.static([variable, cell[None], vector[k]])
+        return every_form(place[home], table)
 
     assert run(1) == (12, 21, 12, 12, 12, 12, 1, 1, 22, 4)
 
