@@ -16,7 +16,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.linalg.assembly import row_runs
 from sparsefield.linalg.csr import row_sort
-from sparsefield.linalg.csr.chunks import chunk_count, first_row
+from sparsefield.linalg.csr.chunks import chunk_count, first_row, sum_before
 from sparsefield.linalg.csr.row_sort import LANES, sort_row, sum_few
 from sparsefield.linalg.csr.storage import MAX_INDEX, Csr, check_entry_count, empty
 from sparsefield.runtime.routine import parallel, routine
@@ -55,7 +55,7 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch
     by_row = _stretches_by_row(runs, count, record.itemsize, shape[0], offset)
     if len(by_row[0]):
         indptr = np.empty(shape[0] + 1, offset)
-        row_runs.count_triplets(*by_row[:2], indptr)
+        row_runs.count_triplets(*by_row[:2], indptr, np.empty(chunk_count(len(by_row[1])), np.int64))
     else:
         indptr = _grouped(runs, record.itemsize, shape[0], offset, cols, values)
 
@@ -82,7 +82,7 @@ def _grouped(
     """Sort records by row into `cols` and `values`, and return where each row begins."""
     # A sorting thread has a counter for every row: use no more of them than there are records.
     cursors = np.zeros((max(1, min(chunk_count(len(cols)), len(cols) // rows)), rows + 1), offset)
-    _group_by_row(runs, len(cols), size, cursors, cols, values)
+    _group_by_row(runs, len(cols), size, cursors, np.empty(chunk_count(cursors.size), np.int64), cols, values)
     return cursors[-1].copy() if len(cursors) > 1 else cursors[0]
 
 
@@ -149,7 +149,9 @@ def _scatter_run(
 
 
 @routine
-def _group_by_row(runs: Any, count: int, size: int, cursors: Any, cols: Any, values: Any) -> None:
+def _group_by_row(
+    runs: Any, count: int, size: int, cursors: Any, totals: Any, cols: Any, values: Any
+) -> None:
     """Afterwards the last row of `cursors` points to each matrix row's triplets, as an indptr."""
     chunks = i64(cursors.shape[0])
     for t in parallel(chunks):
@@ -159,12 +161,20 @@ def _group_by_row(runs: Any, count: int, size: int, cursors: Any, cols: Any, val
             _count_run(runs[run, 0], max(skip, 0), min(stop, runs[run, 1]), size, cursors, t)
             skip -= runs[run, 1]
             stop -= runs[run, 1]
-    total = 0
-    for row in range(1, cursors.shape[1]):
+    parts, rows = i64(len(totals)), i64(cursors.shape[1]) - 1
+    for part in parallel(parts - 1):
+        total = 0
         for t in range(chunks):
-            here = cursors[t, row]
-            cursors[t, row] = total
-            total += here
+            for row in range(1 + rows * part // parts, 1 + rows * (part + 1) // parts):
+                total += cursors[t, row]
+        totals[part] = total
+    for part in parallel(parts):
+        total = sum_before(totals, part)
+        for row in range(1 + rows * part // parts, 1 + rows * (part + 1) // parts):
+            for t in range(chunks):
+                here = cursors[t, row]
+                cursors[t, row] = total
+                total += here
     for t in parallel(chunks):
         skip = count * t // chunks
         stop = count * (t + 1) // chunks
@@ -282,9 +292,10 @@ def _merge_rows(
             start = stop
             begin = end
         shares[t, KEPT] = begin - origin
-    kept = 0
-    for t in range(chunks):
+    for t in parallel(chunks):
+        before = 0
+        for earlier in range(t):
+            before += shares[earlier, KEPT]
         for row in range(shares[t, ROW], shares[t + 1, ROW]):
-            indptr[row + 1] += kept
-        kept += shares[t, KEPT]
-    return kept
+            indptr[row + 1] += before
+    return indptr[len(indptr) - 1]

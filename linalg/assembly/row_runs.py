@@ -14,6 +14,7 @@ import numpy as np
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
+from sparsefield.linalg.csr.chunks import sum_before
 from sparsefield.runtime.routine import parallel, routine
 
 RECORD = 16
@@ -65,14 +66,21 @@ def _find(runs: Any, count: int, size: int, room: Any, found: Any) -> None:
 
 
 @routine
-def count_triplets(first: Any, lengths: Any, indptr: Any) -> None:
+def count_triplets(first: Any, lengths: Any, indptr: Any, totals: Any) -> None:
     """Where each row's triplets would begin, from where its stretches do."""
-    total = 0
+    parts, rows = i64(len(totals)), i64(len(first)) - 1
     indptr[0] = 0
-    for row in range(len(first) - 1):
-        for stretch in range(first[row], first[row + 1]):
+    for part in parallel(parts - 1):
+        total = 0
+        for stretch in range(first[rows * part // parts], first[rows * (part + 1) // parts]):
             total += lengths[stretch]
-        indptr[row + 1] = total
+        totals[part] = total
+    for part in parallel(parts):
+        total = sum_before(totals, part)
+        for row in range(rows * part // parts, rows * (part + 1) // parts):
+            for stretch in range(first[row], first[row + 1]):
+                total += lengths[stretch]
+            indptr[row + 1] = total
 
 
 @func

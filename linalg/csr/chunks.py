@@ -31,6 +31,15 @@ def lower_bound(values: Any, start: Any, stop: Any, wanted: Any) -> Any:
 
 
 @func
+def sum_before(totals: Any, chunk: Any) -> Any:
+    """The middle of a parallel prefix sum: each chunk has left its total, and now starts from those before."""
+    total = i64(0)
+    for earlier in range(chunk):
+        total += totals[earlier]
+    return total
+
+
+@func
 def first_row(indptr: Any, chunk: Any, chunks: Any) -> Any:
     """Where a chunk's rows begin, so that all chunks hold about as many entries."""
     rows = i64(len(indptr)) - 1

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.linalg.csr.storage import Csr
+from sparsefield.linalg.csr.storage import Csr, from_scipy
 from sparsefield.linalg.direct.dense_factor import DenseFactor
 from sparsefield.linalg.direct.dense_factor import is_dense as is_dense
 from sparsefield.linalg.direct.recent_patterns import Analysed, analysed
 from sparsefield.linalg.direct.supernodal import SupernodalFactor
 from sparsefield.linalg.direct.symmetric import (
+    NotDefinite,
     SignedFactor,
     clear_signs,
-    not_definite,
     pin_free_unknowns,
     unsolved_row,
 )
@@ -51,10 +51,7 @@ class HostDirect:
         if self._solver_type != "LDLT":
             return False
         diagonal = a.to_scipy().diagonal()
-        if (diagonal > 0).all():
-            return False
-        roots = np.sqrt(abs(diagonal))
-        return bool((abs(a.data) / GROWTH > np.repeat(roots, np.diff(a.indptr)) * roots[a.indices]).any())
+        return diagonal.min(initial=1) <= 0 and _exceeds_diagonal(a, diagonal, GROWTH)
 
     def factorize(self, a: Csr) -> tuple[Any, list[int]]:
         """An object with `solve(b)`, and the pinned unknowns. Raises LinAlgError where there is none.
@@ -90,7 +87,23 @@ class HostDirect:
             del factor
             wide = a.astype(np.float64)
             factor = self._signed_factor(wide, wide.to_scipy())
-        return self._settle_doubts(a, matrix, factor)
+        try:
+            return self._settle_doubts(a, matrix, factor)
+        except NotDefinite:
+            if not factor.signs.all() and (found := self._pinned_by_choice(a, matrix)):
+                return found
+            raise
+
+    def _pinned_by_choice(self, a: Csr, matrix: Any) -> tuple[Any, list[int]] | None:
+        """Elimination pins whichever unknowns come last. With many free ones, what that leaves may be too
+        ill-conditioned to look definite, so they are chosen from the null vectors. None if it still is not."""
+        if matrix.diagonal().min() < 0 or _exceeds_diagonal(a, matrix.diagonal(), 1.01):
+            return None
+        full = mirrored(matrix)
+        factor, pinned = self._pivoting.pinned(full)
+        kept = np.delete(np.arange(a.shape[0]), pinned)
+        rest = pinned and _if_definite(self._ordering, from_scipy(full[kept][:, kept], np.float64))
+        return (factor, pinned) if rest else None
 
     def _settle_doubts(self, a: Csr, matrix: Any, factor: SignedFactor) -> tuple[Any, list[int]] | None:
         """Pin what is free, in an f64 factor of a matrix that may be singular."""
@@ -102,7 +115,7 @@ class HostDirect:
             return None
         if (row := unsolved_row(factor, matrix, _eps(a))) is not None:
             if definite:
-                raise not_definite(row)
+                raise NotDefinite(row)
             return None
         columns = np.flatnonzero(factor.signs == 0)
         held = columns[supported(full, factor, factor.order[columns], definite)] if len(columns) else columns
@@ -131,6 +144,12 @@ class HostDirect:
         diagonal = matrix.diagonal()
         check_symmetric(matrix, diagonal)
         return SupernodalFactor(a, diagonal, self._analysis(a))
+
+
+def _exceeds_diagonal(a: Csr, diagonal: np.ndarray, times: float) -> bool:
+    """Whether some entry is more than so many times √|aᵢᵢaⱼⱼ|."""
+    roots = np.sqrt(abs(diagonal))
+    return bool((abs(a.data) / times > np.repeat(roots, np.diff(a.indptr)) * roots[a.indices]).any())
 
 
 def _eps(a: Csr) -> float:

@@ -23,7 +23,7 @@ from sparsefield.linalg.direct.symmetric import CLEAR
 
 EPS = float(np.finfo(np.float64).eps)
 # How many null vectors are looked for in each round of pinning.
-NULL_SEARCHES = (8, 16, 32, 64, 128, 256, 256, 256)
+NULL_SEARCHES = (8, 16, 32, 64, *[128] * 28)
 
 
 class Singular(np.linalg.LinAlgError):

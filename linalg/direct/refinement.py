@@ -13,7 +13,8 @@ from sparsefield.linalg.direct.probes import probes
 from sparsefield.linalg.direct.symmetric import STABLE
 
 STEPS = 12
-GOAL = 2  # the backward error, in units of eps, at which refinement stops
+# The backward errors, in units of eps, at which refinement stops: in norm, and for each equation by itself.
+GOALS = np.array([2, 64])
 # A perturbed factor that misses a known solution by this much has met a null vector.
 MISSED = 1e-3
 # So has any factor that loses this share of the vector that A shrinks most.
@@ -26,33 +27,39 @@ class Refined:
     def __init__(self, matrix: Any, factor: Any) -> None:
         self.matrix, self.factor = matrix, factor
         self._eps = float(np.finfo(matrix.dtype).eps)
-        self._norm = float(abs(matrix).sum(axis=1).max())
+        self._magnitudes = abs(matrix)
+        self._norm = float(self._magnitudes.sum(axis=1).max())
 
-    def _times(self, x: np.ndarray, transposed: bool) -> np.ndarray:
-        matrix = self.matrix
+    def _times(self, x: np.ndarray, transposed: bool, matrix: Any = None) -> np.ndarray:
+        matrix = self.matrix if matrix is None else matrix
         if transposed or isinstance(self.factor, LibraryLU):
             return (matrix.T if transposed else matrix) @ x
         csr = Csr(matrix.shape, matrix.indptr, matrix.indices, matrix.data)
         return Multiplier(csr, by_blocks=False)(np.ascontiguousarray(x))
 
+    def _errors(self, x: np.ndarray, b: np.ndarray, residual: np.ndarray, transposed: bool) -> np.ndarray:
+        x, b, residual = abs(x), abs(b), abs(residual)
+        # A column of b that is not finite has no error to speak of.
+        counts = np.isfinite(b).all(axis=0) & (residual != 0)
+        sizes = x.max(axis=0) * self._norm + b.max(axis=0), self._times(x, transposed, self._magnitudes) + b
+        return np.array([(residual / size).max(where=counts, initial=0) for size in sizes]) / self._eps
+
     def attempt(self, b: np.ndarray, transposed: bool = False) -> tuple[np.ndarray, bool]:
         """The best solution found, and whether its backward error is small."""
         with np.errstate(all="ignore"):
             best = x = self.factor.solve(b, transposed)
-            least = np.inf
+            least = np.full(2, np.inf)
             for _ in range(STEPS):
                 residual = b - self._times(x, transposed)
-                sizes = abs(x).max(axis=0) * self._norm + abs(b).max(axis=0)
-                # A column of b that is zero, or not finite, has no error to speak of.
-                counts = np.isfinite(b).all(axis=0) & (sizes != 0)
-                error = np.where(counts, abs(residual).max(axis=0) / sizes, 0).max() / self._eps
-                is_gaining = error < least / 2
-                if error < least:
-                    best, least = x, error
-                if least <= GOAL or not is_gaining:
+                errors = self._errors(x, b, residual, transposed)
+                if not errors[0] <= max(least[0], GOALS[0]):
+                    break
+                is_gaining = ((errors < least / 2) & (errors > GOALS)).any()
+                best, least = x, errors
+                if not is_gaining:
                     break
                 x = x + self.factor.solve(residual, transposed)
-        return best, bool(least <= STABLE)
+        return best, bool(least[0] <= STABLE)
 
     def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
         x, is_sound = self.attempt(b, transposed)

@@ -66,7 +66,7 @@ def pin_free_unknowns(factor: SignedFactor, definite: bool, eps: float) -> None:
             # What follows a null pivot is judged again once that is pinned.
             negative = np.flatnonzero(factor.signs[: null[0] if len(null) else None] < 0)
             if len(negative):
-                raise not_definite(factor.order[negative[0]])
+                raise NotDefinite(factor.order[negative[0]])
         if not len(null):
             return
         factor.pin(null)
@@ -95,7 +95,6 @@ def unsolved_row(factor: SignedFactor, matrix: Any, eps: float) -> int | None:
     return int(failing[0]) if len(failing) else None
 
 
-def not_definite(row: int) -> np.linalg.LinAlgError:
-    return np.linalg.LinAlgError(
-        f'the matrix is not positive definite at row {row}; use solver_type="LDLT" or "LU"'
-    )
+class NotDefinite(np.linalg.LinAlgError):
+    def __init__(self, row: int) -> None:
+        super().__init__(f'the matrix is not positive definite at row {row}; use solver_type="LDLT" or "LU"')

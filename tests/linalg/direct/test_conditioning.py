@@ -140,6 +140,26 @@ def test_enclosed_flow_has_its_pressure_pinned_at_any_size(systems, n, boxes, dt
     assert not computed(matrix, "LU").info()
 
 
+@both_dtypes
+@symmetric_kinds
+def test_normal_equations_with_many_free_unknowns(kind, dtype, rng):
+    wide = sp.random_array((400, 540), density=0.012, format="csr", rng=rng)
+    matrix = sp.csr_array(wide.T @ wide).astype(dtype)
+    with pytest.warns(LinAlgWarning, match="pinned"):
+        solver = computed(matrix, kind)
+    b = matrix @ rng.standard_normal(540)
+    assert normwise_error(matrix, solver.solve(b), b) < 300
+
+
+@both_dtypes
+@pytest.mark.parametrize("kind", ["LDLT", "LU"])
+def test_each_equation_of_a_badly_scaled_saddle_point_holds(systems, kind, dtype, rng):
+    matrix = systems.badly_scaled(stokes(20, systems)[:-1, :-1], 3).astype(dtype)
+    b = matrix @ rng.standard_normal(matrix.shape[0])
+    x = computed(matrix, kind).solve(b).astype(float)
+    assert (abs(matrix @ x - b) < 200 * np.finfo(dtype).eps * (abs(matrix) @ abs(x) + abs(b))).all()
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("threads", [1, 5])
 @pytest.mark.parametrize("kind", ["LDLT", "LU"])
