@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections import deque
+from functools import cached_property
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -249,8 +250,15 @@ class BundleParameter(Parameter):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.array, self.number = ArrayParameter(name, ArrayAnnotation()), ScalarParameter(name, i32)
+        self._bare_name = name
+
+    @cached_property
+    def inferred(self) -> Parameter:
+        return InferredParameter(self._bare_name)
 
     def kind_of(self, part: Any) -> Parameter:
+        if isinstance(part, np.generic | tuple | Matrix | Struct):
+            return self.inferred
         return self.number if isinstance(part, int) else self.array
 
     def bind(self, value: Any, call: Call) -> Any:

@@ -3,6 +3,7 @@ import pytest
 
 import sparsefield as sf
 from sparsefield import platform
+from sparsefield.tracing.operations import MATH
 
 
 @pytest.mark.cpu_only
@@ -22,3 +23,27 @@ def test_code_that_uses_constants_libraries_and_threads_loads_either_way(init, m
     np.testing.assert_allclose(
         x.to_numpy(), np.tanh(np.sin(np.arange(10_000) * 0.125)) + as_image, atol=1e-14
     )
+
+
+@pytest.mark.cpu_only
+def test_this_system_has_every_c_function_that_code_may_call():
+    names = [name + suffix for name in (*MATH, "fmod", "exp2") for suffix in ("", "f")]
+    assert all(map(platform.c_address, [*names, "memset", "memcpy", "memmove", "realloc", platform.YIELD]))
+    with pytest.raises(LookupError, match="no_such_function"):
+        platform.c_address("no_such_function")
+
+
+@pytest.mark.cpu_only
+def test_a_large_stack_frame_on_every_thread():
+    """Windows wants each new page of stack probed, and macOS gives threads half a megabyte unless asked."""
+
+    @sf.jit
+    def shuffled(out, stride: int):
+        for i in out:
+            table = sf.Matrix.zero(sf.f64, 40, 40)
+            for k in range(1600):
+                table[k * stride % 1600 // 40, k * stride % 40] = k
+            out[i] = table[i % 40, 0]
+
+    shuffled(out := np.zeros(4000), 1)
+    np.testing.assert_array_equal(out, np.arange(4000) % 40 * 40)
