@@ -9,6 +9,7 @@ import numpy as np
 from sparsefield.fields import bulk_kernels
 from sparsefield.fields.elements import converted
 from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.recorded import before_writing
 from sparsefield.fields.views import packed_view, tiled_view
 from sparsefield.runtime.backend import launching
 from sparsefield.values.scalar import tracing
@@ -48,7 +49,8 @@ def tables(field: Field, given: Any, leading: tuple[int, ...]) -> list[tuple[Fie
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a field takes an array of real numbers, not of {array.dtype}")
     is_column = bool(element) and element[0] == len(field.components)
-    accepted = [(element[0],), (element[0], 1)] if is_column else [element]
+    accepted = [(element[0],), (element[0], 1), (1, element[0])] if is_column else [element]
+    accepted += [()] * (len(field.components) == 1)
     is_empty = 0 in leading and not array.size
     if array.shape not in [leading + shape for shape in accepted] and not is_empty:
         raise ValueError(f"expected an array of shape {leading + element}, not {array.shape}")
@@ -59,6 +61,7 @@ def tables(field: Field, given: Any, leading: tuple[int, ...]) -> list[tuple[Fie
 def fill(field: Field, value: Any) -> None:
     scalars = conform(value, field.element_type) if tracing() else converted(value, field.element_type)
     if not tracing() and _is_dense(field):
+        before_writing(field.components)
         whole = packed_view(field.components) if len(set(map(repr, scalars))) == 1 else None
         views = [tiled_view(*component.resolve()) for component in field.components]
         with launching:
@@ -113,6 +116,7 @@ def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
 def from_numpy(whole: Field, given: Any) -> None:
     for field, array in tables(whole, given, whole.shape):
         if (view := packed_view(field.components)) is not None:
+            before_writing(field.components)
             with launching:
                 field.snode.tree.memory.upload(view, array.reshape(view.shape))
         elif _goes_by_scalars(field):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from sparsefield.errors import NotOffered
 from sparsefield.fields.field import Component, Field, field_of
 from sparsefield.fields.nodes import AXIS_LIMIT, Axis, SNode, integers, root
 from sparsefield.values.types import CompoundType, MatrixType, as_element_type, leaf_dtypes
@@ -45,11 +44,15 @@ def field(
     """A field of `dtype`. With a shape it is dense; without one, place it under a node.
 
     `order` lists the axes from outermost to innermost in memory, and `offset` is the first index.
+    `needs_grad` and `needs_dual` give cells to its `grad` and its `dual`.
     """
-    if needs_grad or needs_dual:
-        raise NotOffered("sparsefield does not offer automatic differentiation; remove needs_grad")
     element_type = as_element_type(dtype)
     made = field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)
+    wanted = ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual)
+    if wanted and not any(component.dtype.is_float for component in made.components):
+        raise TypeError(f"a field of {element_type} has no derivative; needs_{wanted[0]} is for floats")
+    for component in made.components:
+        component.wanted = wanted
     if shape is None:
         if offset is not None or order is not None:
             raise ValueError("offset and order need a shape; without one, pass offset to place")

@@ -12,16 +12,18 @@ import numpy as np
 
 from sparsefield import door
 from sparsefield.dtypes import DataType
-from sparsefield.errors import NotOffered
-from sparsefield.fields import one_cell, references
+from sparsefield.fields import derivatives, one_cell, references
 from sparsefield.fields.elements import PLAIN, converted, element_in
 from sparsefield.fields.nodes import SNode
+from sparsefield.fields.recorded import before_writing
 from sparsefield.fields.tree import Tree
 from sparsefield.frontend import access
 from sparsefield.frontend.storage import Cells, FieldStorage
 from sparsefield.frontend.variables import overwrite
 from sparsefield.routines.level import Place
-from sparsefield.tracing.program import state
+from sparsefield.runtime import recording
+from sparsefield.tracing.program import require_python, state
+from sparsefield.values.spelling import also_named
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
 
 _MOST_CELLS_PRINTED = 1 << 24
@@ -34,8 +36,17 @@ class Component:
         self.dtype, self.name = dtype, name
         self.node: Any = None
         self.offset: tuple[int, ...] = ()
+        # The kinds of derivative that were asked for, those that exist, and which kind this is itself.
+        self.wanted: tuple[str, ...] = ()
+        self.partners: dict[str, Component] = {}
+        self.kind, self.is_provisional = "", False
 
     def placed(self) -> SNode:
+        if self.node is None and self.kind:
+            raise RuntimeError(
+                f"this field's {self.kind} has no cells; declare the field with needs_{self.kind}=True, "
+                f"or call sf.root.lazy_{self.kind}() before the field is used"
+            )
         if self.node is None:
             raise RuntimeError("this field has no cells yet; give it a shape, or place it under a node")
         return self.node
@@ -53,6 +64,17 @@ class Component:
         from sparsefield.fields.pickling import reduce_component
 
         return reduce_component(self)
+
+
+class _Cell(one_cell.Cell):
+    """One element, whose changes a tape hears of."""
+
+    __slots__ = ()
+
+    def write(self, start: int, scalars: Any) -> None:
+        if recording.recorder is not None:
+            before_writing(self.components[start : start + len(scalars)], self.index)
+        super().write(start, scalars)
 
 
 class Field(FieldStorage):
@@ -85,9 +107,21 @@ class Field(FieldStorage):
         """The node `n` levels above the field; 1 is the node that it was placed in."""
         return self.snode.parent(n)
 
-    @property
+    @cached_property
     def grad(self) -> Any:
-        raise NotOffered("sparsefield does not offer automatic differentiation, so fields have no grad")
+        """The field that reverse mode adds this one's gradient to. None for a field of integers."""
+        return self._derivative("grad")
+
+    @cached_property
+    def dual(self) -> Any:
+        """The field that holds this one's derivative in forward mode. None for a field of integers."""
+        return self._derivative("dual")
+
+    def _derivative(self, kind: str) -> Field | None:
+        if not any(component.dtype.is_float for component in self.components):
+            return None
+        partners = [derivatives.partner(component, kind) for component in self.components]
+        return field_of(self.element_type, partners, self.name and f"{self.name}.{kind}")
 
     @property
     def _scalars(self) -> list[Field]:
@@ -105,15 +139,13 @@ class Field(FieldStorage):
                 return _module("sparsity").List(self, index)
         if state.program is not None:
             return references.subscript(self, access.flat_index(key))
-        return element_in(one_cell.Cell(self.components, () if key is None else key), self.element_type)
+        return element_in(_Cell(self.components, () if key is None else key), self.element_type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if state.program is not None:
             overwrite(self[key], value)
         else:
-            one_cell.Cell(self.components, () if key is None else key).write(
-                0, converted(value, self.element_type)
-            )
+            _Cell(self.components, () if key is None else key).write(0, converted(value, self.element_type))
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("a field is iterated by a `for` in a kernel; from Python use to_numpy or to_sparse")
@@ -138,32 +170,53 @@ class Field(FieldStorage):
         """Empty a field that is one list."""
         self._only_list().deactivate()
 
+    @also_named(val="value")
     def fill(self, value: Any) -> None:
         """Set every active cell. Inactive cells stay inactive."""
         _module("bulk").fill(self, value)
 
     def copy_from(self, other: Field) -> None:
         """Make the field read as `other` does. The cells that are active in `other` are activated."""
+        require_python("copy_from")
         _module("bulk").copy(self, other)
 
     def to_numpy(self, dtype: Any = None, *, keep_dims: bool = False) -> Any:
         """A copy of the whole field, with zeros in inactive cells. A dict of arrays for structs."""
+        if isinstance(dtype, bool):
+            dtype, keep_dims = None, dtype
+        require_python("to_numpy")
         return _module("bulk").to_numpy(self, dtype, keep_dims)
 
+    @also_named(arr="array", array_dict="array")
     def from_numpy(self, array: Any) -> None:
         """Make the field read back as `array`. Cells with non-zero data are activated."""
+        require_python("from_numpy")
         _module("bulk").from_numpy(self, array)
+
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
+        """`to_numpy`, as a PyTorch tensor on `device`."""
+        require_python("to_torch")
+        return _module("tensors").to_torch(self.to_numpy(keep_dims=keep_dims), device)
+
+    @also_named(arr="tensor", array_dict="tensor")
+    def from_torch(self, tensor: Any) -> None:
+        """`from_numpy`, of a PyTorch tensor on any device."""
+        require_python("from_torch")
+        self.from_numpy(_module("tensors").from_torch(tensor))
 
     def to_sparse(self) -> tuple[np.ndarray, Any]:
         """The active cells: an `(n, ndim)` array of indices in sorted order, and their values."""
+        require_python("to_sparse")
         return _module("active").to_sparse(self)
 
     def from_sparse(self, indices: Any, values: Any) -> None:
         """Write `values` at `indices`, activating those cells. Other cells are left as they are."""
+        require_python("from_sparse")
         _module("active").from_sparse(self, indices, values)
 
     def lengths(self) -> np.ndarray:
         """The length of each of the field's lists."""
+        require_python("lengths")
         return _module("active").lengths(self)
 
     def like(self, dtype: Any = None) -> Any:
@@ -174,13 +227,17 @@ class Field(FieldStorage):
 
     @property
     def _numba_type_(self) -> Any:
+        before_writing(self.components, is_certain=False)
         return door.compiler().numba_type(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """The field's own memory where its layout allows, and otherwise a read-only copy."""
+        require_python("numpy.asarray of a field")
+        before_writing(self.components, is_certain=False)
         return _module("sharing").as_array(self, dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        before_writing(self.components, is_certain=False)
         return _module("sharing").to_dlpack(self, options)
 
     def __dlpack_device__(self) -> Any:
@@ -224,7 +281,7 @@ class ScalarField(Field):
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(value) in PLAIN and state.program is None:
+        if type(value) in PLAIN and state.program is None and recording.recorder is None:
             try:
                 view, at = one_cell.window(self.components[0], () if key is None else key)
                 view[at] = value

@@ -7,22 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.errors import NotOffered
-from sparsefield.fields import one_cell
+from sparsefield.fields import derivatives, one_cell
 from sparsefield.fields.elements import converted, element_in
 from sparsefield.fields.nodes import integers
+from sparsefield.fields.recorded import before_writing_array, recorded
 from sparsefield.frontend import arrays
 from sparsefield.frontend.access import flat_index
-from sparsefield.frontend.storage import ArrayOwner, Storage
+from sparsefield.frontend.storage import ArrayOwner
+from sparsefield.frontend.variables import overwrite
 from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
+from sparsefield.tracing.buffers import buffer_of
+from sparsefield.tracing.program import require_python
 from sparsefield.values.matrix import Matrix
+from sparsefield.values.scalar import tracing
+from sparsefield.values.spelling import also_named
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import (
     CompoundType,
+    MatrixType,
     as_element_type,
+    leaf_dtypes,
+    matrix,
     numpy_dtype,
     rebuild,
+    vector,
 )
 
 
@@ -37,7 +46,7 @@ class _Item:
 
     def __init__(self, owner: Ndarray, key: Any) -> None:
         at = one_cell.checked(flat_index(key), owner.shape, name="the array")
-        self.owner, self.view = owner, owner.array[(*at, ...)]
+        self.owner, self.at, self.view = owner, tuple(at), owner.array[(*at, ...)]
 
     def read(self, start: int, stop: int | None) -> list[Any]:
         return _flatten(self.owner._memory.download(self.view).tolist())[start:stop]
@@ -45,7 +54,11 @@ class _Item:
     def write(self, start: int, scalars: Sequence[Any]) -> None:
         whole = self.read(0, None)
         whole[start : start + len(scalars)] = scalars
-        self.owner._memory.upload(self.view, self.owner._element(whole))
+        self.set(self.owner._element(whole))
+
+    def set(self, element: np.ndarray) -> None:
+        before_writing_array(self.owner.array, self.at)
+        self.owner._memory.upload(self.view, element)
 
 
 def _flatten(item: Any) -> list[Any]:
@@ -57,6 +70,9 @@ def _flatten(item: Any) -> list[Any]:
 class Ndarray(ArrayOwner):
     """`array` is the NumPy or CuPy array itself. A vector's or a matrix's axes come last in it."""
 
+    # The array that reverse mode adds this one's gradient to, if it was made with `needs_grad`.
+    grad: Ndarray | None = None
+
     def __init__(self, element_type: Any, shape: Any) -> None:
         self.element_type: Any = as_element_type(element_type)
         self.shape = integers(shape, "shape")
@@ -65,6 +81,12 @@ class Ndarray(ArrayOwner):
         self._memory, record = memory_for(current()), numpy_dtype(self.element_type)
         self.element_shape = record.shape
         self.array = self._memory.zeros(self.shape + record.shape, record.base)
+
+    def _give_grad(self) -> None:
+        if not any(dtype.is_float for dtype in leaf_dtypes(self.element_type)):
+            raise TypeError(f"an array of {self.element_type} has no derivative; needs_grad is for floats")
+        self.grad = ndarray(self.element_type, self.shape)
+        derivatives.arrays[buffer_of(self.array, "the array").address] = self
 
     @property
     def dtype(self) -> Any:
@@ -82,43 +104,58 @@ class Ndarray(ArrayOwner):
         return int(self.element_type.m)
 
     def __getitem__(self, key: Any) -> Any:
+        if tracing():
+            return self._in_kernel()[key]
         return element_in(_Item(self, key), self.element_type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._memory.upload(_Item(self, key).view, self._element(converted(value, self.element_type)))
+        if tracing():
+            overwrite(self[key], value)
+        else:
+            _Item(self, key).set(self._element(converted(value, self.element_type)))
 
     def _element(self, scalars: list[Any]) -> np.ndarray:
         return np.array(_nested(rebuild(self.element_type, scalars)), self.array.dtype)
 
+    @also_named(val="value")
     def fill(self, value: Any) -> None:
         """Set every element."""
+        require_python("fill of an ndarray")
         element = self._element(converted(value, self.element_type))
         if element.dtype.fields:
             self.from_numpy(np.broadcast_to(element, self.shape))
         else:
+            before_writing_array(self.array)
             self.array[...] = self._memory.xp.asarray(element)
 
     def to_numpy(self) -> np.ndarray:
         """A copy on the host."""
+        require_python("to_numpy")
         return self._memory.download(self.array)  # type: ignore[no-any-return]
 
+    @also_named(arr="array")
     def from_numpy(self, array: Any) -> None:
         """Copy in an array of the shape that `to_numpy` gives, converting its type."""
+        require_python("from_numpy")
         array = np.asarray(array)
         if array.dtype.names != self.array.dtype.names or array.dtype.kind not in "biufV":
             wanted = f"records of {self.array.dtype.names}" if self.array.dtype.names else "real numbers"
             raise TypeError(f"this ndarray takes an array of {wanted}, not of {array.dtype}")
         if array.shape != self.array.shape:
             raise ValueError(f"expected an array of shape {self.array.shape}, not {array.shape}")
+        before_writing_array(self.array)
         self._memory.upload(self.array, array)
 
+    @recorded("copy_array")
     def copy_from(self, other: Ndarray) -> None:
         """Copy the values of another `ndarray` of the same shape."""
+        require_python("copy_from")
         if not isinstance(other, Ndarray) or other.array.shape != self.array.shape:
             raise ValueError(f"copy_from needs an ndarray of shape {self.shape} with the same elements")
         self.array[...] = other.array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        require_python("numpy.asarray of an ndarray")
         if copy is False and self._memory.on_device:
             raise ValueError("an array on the device cannot be seen from NumPy without a copy")
         if not self._memory.on_device:
@@ -141,18 +178,48 @@ class Ndarray(ArrayOwner):
     def __iter__(self) -> Any:
         raise TypeError("an ndarray is iterated by a `for` in a kernel; from Python use to_numpy")
 
-    def _in_kernel(self) -> Storage:
+    def _in_kernel(self) -> arrays.Array:
         return arrays.captured(self)
 
     def __repr__(self) -> str:
         return f"<ndarray of {self.element_type}, of shape {self.shape}>"
 
 
+class ScalarNdarray(Ndarray):
+    """An `ndarray` of numbers."""
+
+    def __init__(self, dtype: Any, arr_shape: Any) -> None:
+        super().__init__(dtype, arr_shape)
+
+
+class VectorNdarray(Ndarray):
+    """An `ndarray` of n-vectors."""
+
+    def __init__(self, n: int, dtype: Any, shape: Any) -> None:
+        super().__init__(vector(n, dtype), shape)
+
+
+class MatrixNdarray(Ndarray):
+    """An `ndarray` of n x m matrices."""
+
+    def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
+        super().__init__(matrix(n, m, dtype), shape)
+
+
+def _of_its_class(kind: Any, shape: Any) -> Ndarray:
+    if not isinstance(kind, MatrixType):
+        return Ndarray(kind, shape) if isinstance(kind, CompoundType) else ScalarNdarray(kind, shape)
+    if kind.ndim == 1:
+        return VectorNdarray(kind.n, kind.dtype, shape)
+    return MatrixNdarray(kind.n, kind.m, kind.dtype, shape)
+
+
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """An array of zeros that kernels take without a copy on either target."""
+    made = _of_its_class(as_element_type(dtype), shape)
     if needs_grad:
-        raise NotOffered("sparsefield does not offer automatic differentiation; remove needs_grad")
-    return Ndarray(dtype, shape)
+        made._give_grad()
+    return made
 
 
 CompoundType.make_ndarray = ndarray

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparsefield import door
 from sparsefield.errors import NotOffered
+from sparsefield.fields import derivatives
 from sparsefield.fields.tree import Declaration, Tree
 from sparsefield.frontend.storage import Cells, Walkable
 from sparsefield.routines.kinds import KINDS
@@ -18,17 +19,14 @@ from sparsefield.routines.layout import BYTE_LIMIT, DEPTH_LIMIT, TOO_LARGE
 from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import living
 from sparsefield.values.parameters import tree_operand
+from sparsefield.values.spelling import also_named
 
 if TYPE_CHECKING:
     from sparsefield.fields.describe import Stats
 
 AXIS_LIMIT = 12
 _INDEX_LIMIT = 1 << 62
-_NOT_OFFERED = {
-    "lazy_grad": "automatic differentiation",
-    "lazy_dual": "automatic differentiation",
-    "quant_array": "quantised types",
-}
+_NOT_OFFERED = {"quant_array": "quantised types"}
 
 
 class Axis(NamedTuple):
@@ -121,6 +119,7 @@ class SNode(Walkable):
             raise ValueError(f"nodes nest at most {DEPTH_LIMIT} deep")
         return self._adopt(Declaration(kind, tuple(sorted(zip(numbers, sizes, strict=True))), chunk))
 
+    @also_named(index="axis", indices="axis")
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
         """A list of up to `dimension` cells. `chunk_size` is a hint for its first allocation."""
         numbers = _numbers(axis, "dynamic")
@@ -140,6 +139,8 @@ class SNode(Walkable):
         if not all(isinstance(item, Field) for item in flat):
             raise TypeError("place takes fields that were declared without a shape")
         components = [component for field in flat for component in field.components]
+        for component in components:
+            derivatives.make_way(component)
         if any(component.node for component in components) or len(set(components)) != len(components):
             raise RuntimeError("a field is placed once; declare it without a shape to place it yourself")
         start = (0,) * len(self.shape) if offset is None else integers(offset, "offset")
@@ -151,10 +152,24 @@ class SNode(Walkable):
             raise ValueError(TOO_LARGE)
         holder = self if self._tree else self.dense([], ())
         for component in components:
-            declaration = Declaration("place")
-            declaration.dtype, declaration.name = component.dtype, component.name
-            component.node, component.offset = holder._adopt(declaration), start
+            holder._hold(component, start)
+        for kind in ("grad", "dual"):
+            derivatives.place_partners(holder, [c for c in components if kind in c.wanted], kind)
         return self
+
+    def _hold(self, component: Any, offset: tuple[int, ...]) -> None:
+        declaration = Declaration("place")
+        declaration.dtype, declaration.name = component.dtype, component.name
+        component.node, component.offset = self._adopt(declaration), offset
+        derivatives.note_placed(component)
+
+    def lazy_grad(self) -> None:
+        """Give cells to the `grad` of every float field that has been placed under this node."""
+        derivatives.place_all(self, "grad")
+
+    def lazy_dual(self) -> None:
+        """Give cells to the `dual` of every float field that has been placed under this node."""
+        derivatives.place_all(self, "dual")
 
     def deactivate_all(self) -> None:
         """Deactivate every cell of this node and of those under it."""
@@ -199,7 +214,7 @@ def _declaring(kind: Kind) -> Callable[..., SNode]:
         return self._add(kind.name, axes, dimensions)
 
     declare.__name__, declare.__qualname__, declare.__doc__ = kind.name, f"SNode.{kind.name}", kind.__doc__
-    return declare
+    return also_named(indices="axes")(declare)
 
 
 # A kind that takes more than axes and sizes has a method of its own above.

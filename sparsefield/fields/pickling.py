@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NAME
-from sparsefield.fields import active, bulk, bulk_kernels
+from sparsefield.fields import active, bulk, bulk_kernels, derivatives
 from sparsefield.fields.field import Component, Field, StructField, field_of
-from sparsefield.fields.ndarray import Ndarray
+from sparsefield.fields.ndarray import Ndarray, ndarray
 from sparsefield.fields.nodes import FieldsBuilder, Root, SNode, root
 from sparsefield.fields.tree import Declaration, Tree
 from sparsefield.routines.level import Level
@@ -155,6 +155,8 @@ def reduce_component(component: Component) -> Reduced:
 def _load_component(dtype: str, name: str, node: SNode | None, offset: tuple[int, ...]) -> Component:
     component = Component(BY_NAME[dtype], name)
     component.node, component.offset = node, offset
+    if node is not None:
+        derivatives.note_placed(component)
     return component
 
 
@@ -200,7 +202,7 @@ def reduce_ndarray(array: Ndarray) -> Reduced:
 
 
 def _load_ndarray(kind: Any, shape: tuple[int, ...], values: np.ndarray) -> Ndarray:
-    array = Ndarray(_type_from(kind), shape)
+    array = ndarray(_type_from(kind), shape)
     array.from_numpy(values)
     return array
 

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from sparsefield.fields import derivatives
 from sparsefield.runtime import recording
+from sparsefield.runtime.backend import backend_for, next_launch
 from sparsefield.tracing.program import state
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,7 +37,15 @@ def before_writing(components: Sequence[Any], index: Any = None, is_certain: boo
         tape.python_writes(components, index, is_certain)
 
 
+def before_writing_array(array: Any, index: tuple[int, ...] = ()) -> None:
+    tape: Any = recording.recorder
+    if tape is not None:
+        tape.python_writes_array(array, index)
+
+
 def before_deactivating(tree: Any) -> None:
+    if any(component.node and component.node.tree is tree for component in derivatives.partners):
+        derivatives.deactivated[tree] = next_launch(backend_for(tree.settings.arch))
     tape: Any = recording.recorder
     if tape is not None:
         tape.python_deactivates(tree)

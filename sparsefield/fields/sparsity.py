@@ -10,7 +10,8 @@ from sparsefield.errors import CapacityError
 from sparsefield.fields import elements, one_cell, references
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
-from sparsefield.frontend import access
+from sparsefield.fields.recorded import before_deactivating
+from sparsefield.frontend import access, raw
 from sparsefield.frontend.variables import overwrite, snapshot
 from sparsefield.routines import cells
 from sparsefield.routines.level import Level
@@ -79,6 +80,7 @@ def deactivate(node: Any, indices: Any) -> None:
     else:
         at = _at(node, level, indices, offset)
     if not tracing():
+        before_deactivating(node.tree)
         one_cell.deactivate(node.tree, level, at)
         return
     effect("deactivate", at, attribute=level.number)
@@ -120,7 +122,7 @@ def _append(node: SNode, indices: Any, offset: tuple[int, ...], places: list[int
             raise CapacityError(f"the list{at or ''} is full at {index} elements; declare it longer")
         cell = cells.for_writing(level, address, address, 0, [*at, index])
         for value, place in zip(values, targets, strict=True) if cell else ():
-            tree.memory.store(place.dtype, cell + place.offset, value)
+            raw.store(place.dtype, cell + place.offset, value)
         return int(index) + start
 
     return one_cell.activating(tree, level, store)

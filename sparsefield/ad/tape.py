@@ -1,0 +1,101 @@
+"""Reverse mode over everything that a block of Python runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sparsefield.ad import checking
+from sparsefield.ad.clearing import clear_all_gradients
+from sparsefield.ad.recorder import Recorder, listening
+from sparsefield.fields.field import Field, ScalarField
+from sparsefield.fields.ndarray import Ndarray
+from sparsefield.runtime import recording
+
+
+def require_no_listener(name: str) -> None:
+    if recording.recorder is not None:
+        raise RuntimeError(f"a {name} cannot be opened while a Tape or a FwdMode is; close that one first")
+
+
+def _require_loss(loss: Any) -> None:
+    if isinstance(loss, Field):
+        if not isinstance(loss, ScalarField) or loss.shape:
+            raise RuntimeError("the loss of a Tape must be a field of one number, declared with shape=()")
+        has_gradient = loss.grad is not None and loss.grad.components[0].node is not None
+    elif isinstance(loss, Ndarray) or hasattr(loss, "requires_grad"):
+        is_ours = isinstance(loss, Ndarray)
+        if (loss.array.size if is_ours else loss.numel()) != 1:
+            raise RuntimeError(f"the loss of a Tape must hold one number, not have shape {tuple(loss.shape)}")
+        has_gradient = loss.grad is not None if is_ours else loss.requires_grad
+    else:
+        raise TypeError(
+            f"the loss of a Tape is a field, an sf.ndarray or a tensor, not {type(loss).__name__}"
+        )
+    if not has_gradient:
+        raise RuntimeError(
+            "the loss has no gradient; declare it with needs_grad=True (requires_grad in torch)"
+        )
+
+
+def _fill(holder: Any, value: float) -> None:
+    if isinstance(holder, Field):
+        holder[None] = value
+    elif isinstance(holder, Ndarray):
+        holder.fill(value)
+    else:
+        holder.detach().fill_(value)
+
+
+class Tape:
+    """`with Tape(loss):` records what runs, and at its end adds the gradient of `loss` to each `grad`.
+
+    It starts by setting `loss` to 0 and, with `clear_gradients`, the `grad` of every field. A cell that is
+    overwritten gets the right gradient whatever `validation` is. `grad_check` lists f64 fields whose gradient
+    is then compared with finite differences. Without a loss, set some gradients before the block ends.
+    """
+
+    def __init__(
+        self,
+        loss: Any = None,
+        clear_gradients: bool = True,
+        validation: bool = False,
+        grad_check: Sequence[Field] | None = None,
+    ) -> None:
+        self.loss, self.clear_gradients, self.grad_check = loss, clear_gradients, grad_check
+        self._recorder: Recorder | None = None
+
+    def __enter__(self) -> Tape:
+        require_no_listener("Tape")
+        if self.loss is not None:
+            _require_loss(self.loss)
+            _fill(self.loss, 0)
+        if self.clear_gradients:
+            clear_all_gradients()
+        checked = self.grad_check
+        recording.recorder = self._recorder = checking.Checker(self.loss, checked) if checked else Recorder()
+        return self
+
+    def __exit__(self, kind: Any, *error: object) -> None:
+        recording.recorder = None
+        if kind is None and self._recorder is not None:
+            self.grad()
+        self._recorder = None
+
+    def grad(self) -> None:
+        """Find the gradients now. The end of the block does that otherwise."""
+        recorder, self._recorder = self._recorder, None
+        if recorder is None:
+            raise RuntimeError("a tape's gradients are found once, at the end of its `with` block")
+        recording.recorder = None
+        if self.loss is not None:
+            if self.loss.grad is None:
+                self.loss.grad = self.loss.new_zeros(self.loss.shape)
+            _fill(self.loss.grad, 1)
+        with listening(None):
+            try:
+                recorder.history.unwind()
+            finally:
+                recorder.history.return_to_present()
+        if isinstance(recorder, checking.Checker):
+            recorder.check()

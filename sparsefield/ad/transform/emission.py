@@ -1,0 +1,147 @@
+"""Writing a graph as a traced program, which the compiler takes like any other.
+
+A `special` is a word that the launch provides. A `routine` calls one of `records`, and so does a `query`,
+which has no effect.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from sparsefield.ad.transform.accesses import locator
+from sparsefield.ad.transform.graph import Body, Node, Value
+from sparsefield.dtypes import i64, u1
+from sparsefield.tracing.program import LAUNCH, Program, Region, writing
+from sparsefield.values import parameters
+from sparsefield.values.control import branch, counting, labelled, leave, when
+from sparsefield.values.locals import Variable
+from sparsefield.values.scalar import Scalar, effect, emit, typed
+
+
+def sibling(model: Program, owners: list[Any], suffix: str) -> Program:
+    """A program with the parameters and operands of `model`, and no operations yet."""
+    program = copy.copy(model)
+    for name, value in vars(model).items():
+        if isinstance(value, list | dict | set):
+            setattr(program, name, copy.copy(value))
+    program.name, program.owners, program.written = model.name + suffix, list(owners), set()
+    program.prologue = Region(None)
+    program.prologue.operations = list(model.prologue.operations)
+    program.top = program.region = Region(None)
+    for operand, (owner, about) in enumerate(zip(owners, model.operands, strict=True)):
+        if about[0] == "tree":
+            program.handles[id(owner.ready())] = operand, Scalar(about[2], i64)
+    return program
+
+
+class Emitter:
+    """`specials` lists the words that were added for the launch to provide.
+
+    With `is_replay`, the number of the launch is one of them, so that random numbers repeat.
+    """
+
+    def __init__(self, program: Program, is_replay: bool) -> None:
+        self.program = program
+        self.scalars: dict[Value, Scalar] = {}
+        self.specials: dict[Any, Scalar] = {}
+        self.worker: Scalar | None = None
+        prologue = program.prologue.operations
+        self.replayed = {number for _, number, _, about, _ in prologue if is_replay and about[0] == LAUNCH}
+
+    def run(self, body: Body) -> None:
+        with writing(self.program):
+            self._nodes(body)
+
+    def _scalar(self, value: Value) -> Scalar:
+        if value.constant is not None:
+            return Scalar(self.program.constant(value.constant, value.dtype), value.dtype, value.constant)
+        if value.number in self.replayed:
+            return self._special("launch")
+        return Scalar(value.number, value.dtype) if value.number >= 0 else self.scalars[value]
+
+    def _special(self, name: Any) -> Scalar:
+        if name == "worker":
+            return typed(0, i64) if self.worker is None else self.worker
+        if name == "context":
+            return parameters.context()
+        if name == "site":
+            return parameters.site_of(self.program.subject("what the gradient has to keep"))  # type: ignore[no-any-return]
+        if name not in self.specials:
+            self.specials[name] = parameters.next_word()
+        return self.specials[name]
+
+    def _nodes(self, body: Body) -> None:
+        program = self.program
+        for node in body.nodes:
+            program.site, args = node.site, [self._scalar(arg) for arg in node.args]
+            if node.bodies:
+                results = (self._if if node.code == "if" else self._loop)(node, args)
+            elif node.code == "special":
+                results = [self._special(node.attribute)]
+            elif node.code in ("routine", "query"):
+                results = [node.attribute(None, *args)]
+            else:
+                dtype = node.results[0].dtype if node.results else None
+                number = program.emit(node.code, dtype, tuple(arg.id for arg in args), node.attribute)
+                results = [Scalar(number, dtype)] if dtype else []
+                if node.code in ("store", "atomic"):
+                    program.written.add(locator(node)[0].attribute[0])
+            self.scalars.update(zip(node.results, results, strict=True))
+
+    def _variables(self, node: Node) -> list[Variable]:
+        variables = [Variable(result.dtype, 1) for result in node.results]
+        self._set(variables, node.initial)
+        return variables
+
+    def _set(self, variables: list[Variable], values: list[Value]) -> None:
+        for variable, value in zip(variables, values, strict=False):
+            effect("set", self._scalar(value), attribute=(variable.number, 0))
+
+    def _get(self, variables: list[Variable]) -> list[Scalar]:
+        return [emit("get", variable.dtype, attribute=(variable.number, 0)) for variable in variables]
+
+    def _if(self, node: Node, args: list[Scalar]) -> list[Scalar]:
+        variables = self._variables(node)
+        for region, body in zip(branch(args[0]), node.bodies, strict=True):
+            with self.program.inside(region):
+                self._nodes(body)
+                self._set(variables, body.yields)
+        return self._get(variables)
+
+    def _loop(self, node: Node, args: list[Scalar]) -> list[Scalar]:
+        program, loop, body = self.program, node.attribute, node.bodies[0]
+        variables, label = self._variables(node), program.new_label()
+        if loop.kind == "for":
+            with counting(*args, label=label) as counter:
+                self._iterate(body, [counter], variables, label)
+        elif loop.kind == "while":
+            with labelled("while", label):
+                self._iterate(body, [], variables, label)
+        else:
+            region = Region(program.region, is_loop=True)
+            effect(loop.kind, *args, attribute=((label, loop.is_parallel, *loop.details), region.operations))
+            with program.inside(region):
+                index = [emit("coordinate", i64, attribute=axis) for axis in range(len(body.index))]
+                if loop.is_parallel:
+                    self._share(body, index, variables)
+                else:
+                    self._iterate(body, index, variables, label)
+        return self._get(variables)
+
+    def _iterate(self, body: Body, index: list[Scalar], variables: list[Variable], label: int) -> None:
+        self.scalars.update(zip(body.index + body.carried, index + self._get(variables), strict=True))
+        self._nodes(body)
+        self._set(variables, body.yields)
+        if body.stop:
+            with when(self._scalar(body.stop)):
+                leave(label)
+
+    def _share(self, body: Body, index: list[Scalar], variables: list[Variable]) -> None:
+        self.worker = emit("worker", i64)
+        self.scalars.update(zip(body.index, index, strict=True))
+        self._nodes(body)
+        for variable, value in zip(variables, body.yields, strict=True):
+            first = typed(0, i64), typed(True, u1)
+            emit("update_at", value.dtype, *first, self._scalar(value), attribute=(variable.number, "add"))
+        self.worker = None

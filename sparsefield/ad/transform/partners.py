@@ -1,0 +1,104 @@
+"""The cells that hold the derivatives of a program's cells: in a `grad` or a `dual`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from sparsefield.ad.transform.accesses import Access, level_of, locator
+from sparsefield.ad.transform.graph import Body, Node, Value, add, apply, cast, into, make
+from sparsefield.dtypes import DataType, i32, i64
+from sparsefield.fields import derivatives
+from sparsefield.frontend.arrays import Array
+from sparsefield.tracing.buffers import Buffer
+from sparsefield.tracing.program import Program, writing
+from sparsefield.values.parameters import tree_operand
+
+
+class Partner(NamedTuple):
+    """`value` is what the access writes. `original` is the cell itself, if it may be inactive."""
+
+    cell: Value
+    where: tuple[int, int]
+    dtype: DataType
+    value: Value
+    original: Value | None
+
+    def load(self) -> Value:
+        return make("load", self.dtype, self.cell, attribute=self.where)
+
+    def store(self, value: Value) -> None:
+        add("store", [self.cell, cast(value, self.dtype)], self.where)
+
+    def update(self, operator: str, value: Value) -> Value:
+        return make(
+            "atomic", self.dtype, self.cell, cast(value, self.dtype), attribute=(*self.where, operator)
+        )
+
+    @contextmanager
+    def if_active(self) -> Iterator[None]:
+        """An inactive cell is the constant 0, and writing its gradient must not activate it."""
+        if self.original is None:
+            yield
+            return
+        is_active = apply("ne", make("is_active", i32, self.original), 0)
+        with into(add("if", [is_active], bodies=[Body(), Body()]).bodies[0]):
+            yield
+
+
+class Partners:
+    """Adds their operands to `program`. `arrays` has the partner of each array operand that has one."""
+
+    def __init__(self, program: Program, kind: str, arrays: dict[int, Buffer]) -> None:
+        self.program, self.kind, self.arrays = program, kind, {}
+        with writing(program):
+            for operand, buffer in arrays.items():
+                self.arrays[operand] = Array(buffer, _record_type(buffer), is_captured=False).operand
+
+    def component(self, operand: int, place: int) -> Any:
+        return derivatives.partner_at(self.program.owners[operand], place, self.kind)
+
+    def exists(self, access: Access) -> bool:
+        if self.program.operands[access.operand][0] == "tree":
+            return self.component(access.operand, access.place) is not None
+        node = access.node
+        return access.operand in self.arrays and (node.results or node.args[1:])[0].dtype.is_float
+
+    def of(self, node: Node, copy: Callable[[Value], Value]) -> Iterator[Partner]:
+        """One for each scalar with a derivative that an access touches."""
+        cell, entry = locator(node)
+        index, value = [copy(arg) for arg in cell.args], (node.args[1:] or node.results)[0]
+        if node.code == "append":
+            for place, value in zip(node.attribute[1], node.args[1:], strict=True):
+                yield from self._in_tree(cell, place, index, value, copy(node.results[0]))
+        elif cell.code == "cell":
+            yield from self._in_tree(cell, node.attribute[0], index, value)
+        elif cell.attribute[0] in self.arrays and value.dtype.is_float:
+            found = make(
+                "element", i64, *index, attribute=(self.arrays[cell.attribute[0]], *cell.attribute[1:])
+            )
+            found = make("entry", i64, found, attribute=entry) if entry else found
+            yield Partner(found, node.attribute[:2], value.dtype, value, None)
+
+    def _in_tree(
+        self, cell: Node, number: int, index: list[Value], value: Value, appended: Value | None = None
+    ) -> Iterator[Partner]:
+        operand, level, offset, subject, _ = cell.attribute
+        if (component := self.component(operand, number)) is None:
+            return
+        tree, place = component.resolve()
+        with writing(self.program):
+            own = tree_operand(tree)[0]
+        original = None
+        if appended:
+            index, offset = [*index, appended], offset and (*offset, 0)
+        elif not level_of(self.program, operand, level).anchor.is_root:
+            original = make("cell", i64, *index, attribute=(operand, level, offset, subject, ()))
+        found = make("cell", i64, *index, attribute=(own, place.level.number, offset, subject, ()))
+        yield Partner(found, (component.node.declaration.number, place.offset), place.dtype, value, original)
+
+
+def _record_type(buffer: Buffer) -> Any:
+    """Only the operand is wanted of an `Array`, so any type will do for records."""
+    return i64 if buffer.dtype.fields else None

@@ -1,0 +1,271 @@
+"""Reading a traced program into a graph: variables become values, and jumps become conditions.
+
+Labels become nodes of their own. A `surrogate` has the value of its first operand and the derivative of its
+second. A `frozen` value has no derivative. A `triplet` is a value, a row and a column given to a builder.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+from sparsefield.ad.transform import factorizations
+from sparsefield.ad.transform.graph import (
+    Body,
+    Loop,
+    Value,
+    add,
+    apply,
+    at_site,
+    constant,
+    into,
+    make,
+    select,
+    walk,
+)
+from sparsefield.dtypes import BY_NAME, i64, u1
+from sparsefield.tracing.program import Program, Traced
+
+_USES = ("get", "set", "declare", "get_at", "set_at", "update_at")
+_NO, _YES = constant(0, u1), constant(1, u1)
+_LEFT = "left"
+
+
+def bodies_of(operation: Traced) -> Sequence[Sequence[Traced]]:
+    code, _, _, attribute, _ = operation
+    if code in ("for", "while", "block", "box", "cells"):
+        return attribute[1:]  # type: ignore[no-any-return]
+    return attribute if code == "if" else [attribute] if code == "group" else ()  # type: ignore[no-any-return]
+
+
+def traced_walk(operations: Sequence[Traced]) -> Iterator[Traced]:
+    pending = [iter(operations)]
+    while pending:
+        for operation in pending[-1]:
+            yield operation
+            if bodies := bodies_of(operation):
+                pending.append(iter([inner for body in bodies for inner in body]))
+                break
+        else:
+            pending.pop()
+
+
+def _flat(operations: Sequence[Traced]) -> list[Traced]:
+    return [part for whole in operations for part in (_flat(whole[3]) if whole[0] == "group" else [whole])]
+
+
+def _label(operation: Traced) -> str:
+    attribute = operation[3]
+    return attribute[1] if operation[0] == "copy" and type(attribute) is tuple else ""  # type: ignore[no-any-return]
+
+
+class Reader:
+    """`state` has the value of each entry of a variable, and for each label whether it has been left.
+
+    A parallel loop is read as a serial one if its label is in `serial`, or if its iterations do more to a
+    shared variable than add to it. `serialised` has the sites of those, and `racing` of those among them
+    whose iterations look at the variable.
+    """
+
+    def __init__(self, program: Program, serial: Collection[int]) -> None:
+        self.program, self.serial = program, serial
+        self.serialised: list[int] = []
+        self.racing: list[int] = []
+        self.labels: dict[Any, int] = {}
+        self.dtypes = [BY_NAME[name] for name in program.types]
+        self.values = {n: Value(self.dtypes[n], x) for n, x in program.constants.values()}
+        self.values |= {n: Value(self.dtypes[n], number=n) for _, n, *_ in program.prologue.operations}
+        everything = list(traced_walk(program.top.operations))
+        self.uses = Counter(operation[3][0] for operation in everything if operation[0] in _USES)
+        self.used = {number for operation in everything for number in operation[2]}
+        self.state: dict[Any, Value] = {}
+        self.stopped: frozenset[tuple[int, int]] = frozenset()
+        self.coordinates: list[Value] = []
+        self.linearised: dict[Any, list[Value]] = {}
+
+    def read(self) -> Body:
+        with into(Body()) as body:
+            self._sequence(self.program.top.operations)
+        for origin, node in enumerate(walk(body)):
+            node.origin = origin
+        return body
+
+    def _entry(self, key: Any) -> Value:
+        if key not in self.state:
+            return _NO if key[0] == _LEFT else constant(0, BY_NAME[self.program.variables[key[0]][0]])
+        return self.state[key]
+
+    def _has_left(self) -> Value:
+        flags = [flag for key, flag in self.state.items() if key[0] == _LEFT and flag is not _NO]
+        return _YES if _YES in flags else reduce(lambda a, b: apply("or", a, b), flags) if flags else _NO
+
+    def _sequence(self, given: Sequence[Traced]) -> None:
+        operations, stopped = _flat(given), self.stopped
+        self.stopped |= {place for inner in operations if _label(inner) == "stop" for place in inner[3][2]}
+        for position, operation in enumerate(operations):
+            code, result, arguments, attribute, site = operation
+            at_site(site)
+            method = getattr(self, "_read_" + code, self._read_plain)
+            self.values[result] = method(operation, [self.values[n] for n in arguments], attribute)
+            if (code == "leave" or bodies_of(operation)) and (left := self._has_left()) is not _NO:
+                if left is not _YES and (rest := operations[position + 1 :]):
+                    self._branch(left, lambda: None, lambda: self._still_here(rest))  # noqa: B023
+                break
+        self.stopped = stopped
+
+    def _still_here(self, rest: Sequence[Traced]) -> None:
+        self.state = {key: value for key, value in self.state.items() if key[0] != _LEFT}
+        self._sequence(rest)
+
+    def _branch(self, condition: Value, *arms: Callable[[], None]) -> None:
+        node, before, states = add("if", [condition], bodies=[Body(), Body()]), self.state, []
+        for body, arm in zip(node.bodies, arms, strict=True):
+            self.state = dict(before)
+            with into(body):
+                arm()
+            states.append(self.state)
+        self.state, merged = {}, {}
+        for key in states[0] | states[1]:
+            first, second = (state.get(key) or self._entry(key) for state in states)
+            merged[key] = first if first is second else node.merge(first, second)
+        self.state = merged
+
+    def _read_plain(self, operation: Traced, args: list[Value], attribute: Any) -> Any:
+        node = add(operation[0], args, attribute)
+        if node.code == "load" and args[0].node.code == "cell":
+            node.is_stopped = (args[0].node.attribute[0], attribute[0]) in self.stopped
+        return node.give(self.dtypes[operation[1]]) if operation[1] >= 0 else None
+
+    def _read_copy(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
+        if (kind := _label(operation)) in ("", "stop"):
+            return args[0]
+        details, about = attribute[2], [self.values[n] for n in attribute[3]]
+        if kind == "triplet":
+            add("triplet", [args[0], *about], details[0])
+            return args[0]
+        if details[0] == 0:
+            self.linearised[attribute[3]] = factorizations.linearised(kind, details[1], about)
+        return make("surrogate", args[0].dtype, args[0], self.linearised[attribute[3]][details[0]])
+
+    def _read_declare(self, operation: Traced, args: list[Value], attribute: Any) -> None:
+        self.state.update({(attribute[0], position): value for position, value in enumerate(args)})
+
+    def _read_set(self, operation: Traced, args: list[Value], key: Any) -> None:
+        self.state[key] = args[0]
+
+    def _read_get(self, operation: Traced, args: list[Value], key: Any) -> Value:
+        return self._entry(key)
+
+    def _candidates(self, variable: int, position: Value, ok: Value) -> list[tuple[Any, Value]]:
+        """The entries that a position may name, and when it does."""
+        if position.constant is not None:
+            return [((variable, position.constant), ok)]
+        positions = range(self.program.variables[variable][1])
+        return [((variable, k), apply("and", ok, apply("eq", position, k))) for k in positions]
+
+    def _read_get_at(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
+        value = constant(0, self.dtypes[operation[1]])
+        for key, is_named in self._candidates(attribute[0], *args[:2]):
+            value = select(is_named, self._entry(key), value)
+        return value
+
+    def _read_set_at(self, operation: Traced, args: list[Value], attribute: Any) -> None:
+        for key, is_named in self._candidates(attribute[0], *args[:2]):
+            new = apply(attribute[1], self._entry(key), args[2]) if attribute[1] else args[2]
+            self.state[key] = select(is_named, new, self._entry(key))
+
+    def _read_update_at(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
+        old = self._read_get_at(operation, args, attribute)
+        self._read_set_at(operation, args, attribute)
+        return old
+
+    def _read_coordinate(self, operation: Traced, args: list[Value], axis: int) -> Value:
+        return self.coordinates[axis]
+
+    def _read_worker(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
+        return make("special", i64, attribute="worker")
+
+    def _read_leave(self, operation: Traced, args: list[Value], label: int) -> None:
+        self.state[_LEFT, label] = _YES
+
+    def _read_if(self, operation: Traced, args: list[Value], arms: Any) -> None:
+        self._branch(args[0], lambda: self._sequence(arms[0]), lambda: self._sequence(arms[1]))
+
+    def _read_block(self, operation: Traced, args: list[Value], attribute: Any) -> None:
+        self._sequence(attribute[1])
+        self.state.pop((_LEFT, attribute[0]), None)
+
+    def _shared(self, operations: Sequence[Traced]) -> tuple[list[Any], list[Traced]]:
+        """The entries that a loop changes and that outlive it, and its uses of their variables."""
+        uses = [inner for inner in traced_walk(operations) if inner[0] in _USES]
+        counts, keys = Counter(use[3][0] for use in uses), dict[Any, None]()
+        for code, _, _, (variable, position), _ in uses:
+            if not code.startswith("get") and counts[variable] < self.uses[variable]:
+                positions = [position] if code == "set" else range(self.program.variables[variable][1])
+                keys.update(dict.fromkeys((variable, k) for k in positions))
+        changed = {variable for variable, _ in keys}
+        return list(keys), [use for use in uses if use[3][0] in changed]
+
+    def _loop(
+        self, loop: Loop, args: list[Value], axes: int, keys: list[Any], fill: Callable[[list[Value]], None]
+    ) -> Any:
+        node, before = add("loop", args, loop, [Body()]), dict(self.state)
+        body, initial = node.bodies[0], [self._entry(key) for key in keys]
+        body.index = [Value(i64) for _ in range(axes)]
+        carried = [constant(0, v.dtype) if loop.is_parallel else Value(v.dtype) for v in initial]
+        self.state.update(zip(keys, carried, strict=True))
+        with into(body):
+            fill(body.index)
+            body.stop = None if (left := self._has_left()) is _NO else left
+        for key, first, current in zip(keys, initial, carried, strict=True):
+            before[key] = node.carry(
+                first, Value(first.dtype) if loop.is_parallel else current, self.state[key]
+            )
+        for key, flag in self.state.items():
+            if key[0] == _LEFT and flag is not _NO:
+                before[key] = node.carry(_NO, Value(u1), flag)
+        self.state = before
+        return node
+
+    def _read_for(self, operation: Traced, args: list[Value], attribute: Any) -> None:
+        def fill(index: list[Value]) -> None:
+            self.values[operation[1]] = index[0] if index else _NO
+            self._sequence(attribute[1])
+
+        self._loop(Loop(operation[0]), args, len(args) // 3, self._shared(attribute[1])[0], fill)
+        self.state.pop((_LEFT, attribute[0]), None)
+
+    _read_while = _read_for
+
+    def _stays_parallel(self, label: int, uses: list[Traced], site: int) -> bool:
+        if any(use[0].startswith("get") or use[1] in self.used for use in uses):
+            self.racing.append(site)
+        elif label not in self.serial and all(use[0] == "update_at" and use[3][1] == "add" for use in uses):
+            return True
+        self.serialised.append(site)
+        return False
+
+    def _read_box(self, operation: Traced, args: list[Value], attribute: Any) -> None:
+        (label, is_parallel, *details), operations = attribute
+        keys, uses = self._shared(operations)
+        is_parallel = is_parallel and self._stays_parallel(label, uses, operation[4])
+        axes = sum(inner[0] == "coordinate" for inner in operations)
+
+        def fill(index: list[Value]) -> None:
+            if len(index) == axes:
+                self.coordinates = index
+                self._sequence(operations)
+            else:
+                bounds = [*args[2 * len(index) : 2 * len(index) + 2], constant(1)]
+                self._loop(Loop("for"), bounds, 1, keys, lambda more: fill(index + more))
+
+        if is_parallel or operation[0] == "cells":
+            loop = Loop(operation[0], is_parallel, tuple(details))
+            self.labels[self._loop(loop, args, axes, keys, fill)] = label
+        else:
+            fill([])
+        self.state.pop((_LEFT, label), None)
+
+    _read_cells = _read_box
