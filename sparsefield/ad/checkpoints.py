@@ -1,4 +1,4 @@
-"""Long runs on a tape: keep the state at every so many steps, and run each stretch again when its turn comes."""
+"""Long runs on a tape: keep the state every so many steps, and run each stretch again in its turn."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class _Stretch(Listener):
         raise GradientError("checkpointed steps can run only kernels; put solves in a plain loop")
 
     def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
-        for _, part in parts_of(components, index):
+        for part in parts_of(components, index):
             self._keep(part)
 
     def python_writes_array(self, array: Any, index: tuple[int, ...]) -> None:

@@ -47,7 +47,7 @@ class _Carrier(Listener):
         return function() if backwards else super().custom(function, backwards)
 
     def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
-        for _, part in parts_of(components, index) if is_certain and self.is_recording else ():
+        for part in parts_of(components, index) if is_certain and self.is_recording else ():
             partner = derivatives.partner_at(part.owner, part.places[0], "dual")
             if partner and self.written.meets(part):
                 field = field_of(partner.dtype, [partner])
@@ -101,5 +101,5 @@ class FwdMode:
     def __exit__(self, *error: object) -> None:
         """The seed is cleared, unless kernels have put their own derivatives in its place."""
         recording.recorder = None
-        if not any(self._carrier.written.meets(part) for _, part in parts_of(self.param.components, None)):
+        if not any(self._carrier.written.meets(part) for part in parts_of(self.param.components, None)):
             self.param.dual.fill(0)

@@ -26,7 +26,7 @@ def _is_same(view: Any, saved: Any) -> bool:
 
 
 class History:
-    """`steps` are run from last to first. A history made `within` another shares what that has to put back."""
+    """`steps` are run from last to first. One made `within` another shares what that must put back."""
 
     def __init__(self, within: History | None = None) -> None:
         self.steps: list[Callable[[], None]] = []

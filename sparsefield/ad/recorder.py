@@ -1,4 +1,4 @@
-"""What hears of kernel calls, of Python's writes and of linear algebra, and keeps the steps that undo them."""
+"""What hears of kernels, of writes from Python and of linear algebra, and keeps the steps to undo them."""
 
 from __future__ import annotations
 
@@ -78,13 +78,13 @@ def listening(listener: Listener | None) -> Iterator[None]:
         recording.recorder = outer
 
 
-def parts_of(components: Sequence[Any], index: Any) -> Iterator[tuple[Any, Part]]:
+def parts_of(components: Sequence[Any], index: Any) -> Iterator[Part]:
     for component in components:
         tree, _ = component.resolve()
         at = [None] * len(component.offset)
         if index is not None:
             at = list(map(operator.sub, map(operator.index, flat_index(index)), component.offset))
-        yield component, Part(tree, (component.node.declaration.number,), tuple(at))
+        yield Part(tree, (component.node.declaration.number,), tuple(at))
 
 
 class Recorder(Listener):
@@ -171,7 +171,7 @@ class Recorder(Listener):
 
     def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
         """What a recorded kernel had written there has no further effect, so its gradient starts at zero."""
-        for component, part in parts_of(components, index):
+        for part in parts_of(components, index):
             self._before_write(part)
             partner = derivatives.partner_at(part.owner, part.places[0], "grad")
             if partner and is_certain and self.is_recording and self.written.meets(part):
