@@ -172,6 +172,11 @@ class Callee:
         except NumbaError as error:
             raise CompileError(f"Numba cannot compile this call:\n{_explained(error)}") from None
         self.compiled = function.overloads[kinds]
+        library = self.compiled.library
+        if library.has_dynamic_globals and "sparsefield.replay." in library.get_llvm_str():
+            raise CompileError(
+                "this function launches a kernel, so a kernel cannot call it; call it from Python"
+            )
         self.result = _outline(self.compiled.signature.return_type)
         self.source = source_in(self.compiled)
         small = [k for k, given in enumerate(arguments) if isinstance(given, SmallArray)]

@@ -97,7 +97,7 @@ class Handle(types.Type):
     mode: str
 
     def __init__(self, label: str, words: int, path: Path, *identity: Any) -> None:
-        self.words, self.path = words, path
+        self.words, self.path, self.identity = words, path, (label, identity)
         digest = hashlib.sha256(repr((compiler_digest(), path, identity)).encode()).hexdigest()[:16]
         super().__init__(f"{label}#{digest}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from functools import cache
 from typing import Any
@@ -35,6 +36,7 @@ from sparsefield.runtime.backend import backend_for, next_launch
 from sparsefield.runtime.memory import address_of, host
 
 _types: weakref.WeakKeyDictionary[Any, Handle] = weakref.WeakKeyDictionary()
+_matrices: weakref.WeakValueDictionary[Handle, Any] = weakref.WeakValueDictionary()
 _sparse_type = cache(SparseType)
 
 
@@ -72,11 +74,34 @@ def _is_matrix(thing: Any) -> bool:
 def type_of(thing: Any) -> Handle:
     """The Numba type of a field, a node, a builder, a matrix or unknowns."""
     if _is_matrix(thing):
-        return _sparse_type(BY_NUMPY[thing.dtype.dtype])
+        matrix = _sparse_type(BY_NUMPY[thing.dtype.dtype])
+        _matrices[matrix] = thing
+        return matrix
     kind = _types.get(thing)
     if kind is None:
         kind = _types[thing] = _describe(thing)
     return kind
+
+
+def _follow(thing: Any, path: Any) -> Any:
+    for name, arguments in path:
+        thing = getattr(thing, name) if arguments is None else getattr(thing, name)(*arguments)
+    return thing
+
+
+def example_of(kind: Handle) -> Any:
+    """A living object of this type."""
+    for thing, known in [*_types.items(), *[(matrix, known) for known, matrix in _matrices.items()]]:
+        if kind.trees and (
+            known.trees != kind.trees
+            or any(t.is_destroyed for t in trees_of(getattr(thing, "_numbers", thing)))
+        ):
+            continue
+        with contextlib.suppress(AttributeError):
+            found = _follow(thing, kind.path)
+            if type_of(found).identity == kind.identity:
+                return found
+    raise TypingError(f"annotate the kernel's result: there is no {kind} at hand to find its type with")
 
 
 def expose(tree: Tree) -> None:
@@ -139,10 +164,7 @@ class Loan:
 
     def follow(self, *path: Any) -> Any:
         """The object, or the member or node of it that compiled code went on to."""
-        thing: Any = self.thing
-        for name, arguments in path:
-            thing = getattr(thing, name) if arguments is None else getattr(thing, name)(*arguments)
-        return thing
+        return _follow(self.thing, path)
 
 
 def _constant(python: Any, thing: Any) -> Any:
