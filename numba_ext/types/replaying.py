@@ -56,7 +56,7 @@ def _still_holds(guards: int, table: int) -> Any:
     for pair in range(_word(table + _EXPECTED), _word(table + _EXPECTED, 1), _PAIR):
         if _word(_word(pair)) != _word(pair, 1):
             return False
-    return not steps.has_stopped(_word(table + _CONTEXT))
+    return not steps._has_stopped(_word(table + _CONTEXT))
 
 
 @func
@@ -68,7 +68,7 @@ def _run(plan: int, scalars: int, results: int) -> int:
         raw.store(i64, _word(pair), _word(pair, 1))
     for pair in range(_word(table + _SCALARS), _word(table + _SCALARS, 1), _PAIR):
         raw.store(i64, _word(pair), _word(scalars + 8 * _word(pair, 1)))
-    status = steps.launch(_word(table + _CONTEXT), table)
+    status = steps._launch(_word(table + _CONTEXT), table)
     if status < 0:
         return MISSED
     if status > 0:
@@ -153,6 +153,7 @@ class Site:
 
         expected = [(at, host.load(i64, at)) for at in (backend.context + POOL, backend.context + TABLES)]
         expected += [(tree.address, 0) for tree in launch.trees]
+        expected += [(ctypes.addressof(tree.attention), int(tree.is_exposed)) for tree in launch.trees]
         results = [(frame + 8 * (launch.program.words + k), k) for k in range(len(self.results))]
         table = [0, launch.may_run_long, id(backend.launches), frame + 8 * LAUNCH, 0, 0]
         table += [*bounds([*_catching_up(launch, kept), *shortcuts.steps_of(launch, kept, [])]), 0]
@@ -164,12 +165,13 @@ class Site:
         guards += [recording, "recorder", None, backend, "launches", backend.launches]
         for tree in launch.trees:
             guards += [weakref.proxy(tree.ready()), "is_destroyed", False]
+            guards += [weakref.proxy(tree.ready()), "is_exposed", tree.is_exposed]
         return bounds(table)[0], tuple(guards), partial(backend.fail, alive), kept
 
 
 def _catching_up(launch: Any, kept: list[Any]) -> Iterator[tuple[int, ...]]:
     """Steps for what Numba's code may have done to the trees since the last launch."""
-    for tree in launch.trees:
+    for tree in [tree for tree in launch.trees if tree.is_exposed]:
         yield steps.FORGET, 0, 0, ctypes.addressof(tree.listed), 0
         if tree.layout.pooled:
             (function, frame, _), is_dirty, _ = tree.native_step(("collect",), 0)

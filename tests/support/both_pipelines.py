@@ -27,13 +27,19 @@ def contents(argument):
     return (argument,) if isinstance(argument, np.ndarray) else ()
 
 
+def bits(array):
+    """The sign and the payload of a NaN are left to chance."""
+    array = np.asarray(array)
+    return (np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array).tobytes()
+
+
 def outcome(function, arguments):
     try:
         result = function(*arguments)
     except (LookupError, ArithmeticError, ValueError, AssertionError, sf.CapacityError) as error:
         result = error
     stored = map(contents, arguments)
-    return repr(result), [np.asarray(part).tobytes() for parts in stored for part in parts]
+    return repr(result), [bits(part) for parts in stored for part in parts]
 
 
 class Both:
@@ -46,7 +52,8 @@ class Both:
     def agree(self, make):
         """They give the same result or exception, and leave the same bits and the same active cells."""
         expected = outcome(self.stock, make())
-        assert outcome(self.ours, make()) == expected
+        found = outcome(self.ours, make())
+        assert found == expected, (found[0], expected[0])
         return expected[0]
 
     @property

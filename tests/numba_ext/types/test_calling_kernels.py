@@ -58,7 +58,8 @@ def test_a_time_loop_runs_without_python_and_raises_the_kernels_faults():
     with pytest.raises(IndexError, match=r"(?s)index \[51\d\].*in kernel spread"):
         march(a, b, 300, 1)
     with pytest.raises(OverflowError, match="cannot hold"):
-        march(c, d, 1, 1 << 32)
+        march(line(), line(), 1, 1 << 32)
+    march(c, d, 3, 1)
     tree = weakref.ref(c.snode.tree)
     del c, d
     gc.collect()

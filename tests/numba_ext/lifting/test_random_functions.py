@@ -1,0 +1,11 @@
+"""A few of the random functions. See `random_functions.py` for a long run."""
+
+import pytest
+from random_functions import check
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_pipeline_agrees_with_stock_numba(seed):
+    lifted, _ = check(seed)
+    assert lifted
