@@ -40,14 +40,16 @@ def test_nest(program, measure, scale):
 
 
 @pytest.mark.libraries("sparsefield", "numba")
+@pytest.mark.parametrize("fastmath", [True, False], ids=["fastmath", "strict"])
 @pytest.mark.parametrize("form", [*NATURAL_FORMS, "nest"])
-def test_njit_pipeline(library, load, measure, scale, form):
+def test_njit_pipeline(library, load, measure, scale, form, fastmath):
     """One function on plain arrays and one thread, through the exported pipeline and through Numba's."""
-    options = {"parallel": False}
+    options = {"parallel": False, "fastmath": fastmath}
     if library.name == "sparsefield":
         from sparsefield.numba_ext import Pipeline
 
         options["pipeline_class"] = Pipeline
     prepare = partial(load(Path(__file__).parent / "programs" / "loops_numba.py").prepare, **options)
     rows, columns = (65_536, 1) if form == "nest" else (2048, 8192)
-    time_form(prepare, measure, "njit pipeline", form, rows * scale, columns)
+    topic = "njit pipeline" if fastmath else "njit pipeline without fastmath"
+    time_form(prepare, measure, topic, form, rows * scale, columns)

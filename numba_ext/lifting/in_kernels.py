@@ -66,7 +66,7 @@ def trace_in_place(
 ) -> list[Scalar]:
     """The scalars of the result, which has type `kind`. It raises `Unsupported` before it traces anything."""
     lifter = Lifter()
-    lifter.is_in_kernel, lifter.region.is_fast = True, active().settings.fast_math
+    lifter.is_in_kernel, lifter.region.fast_math = True, active().settings.fast_math
     parameters = [lifter.receive(scalar_type(scalar.dtype), "") for scalar in given]
     with writing(None), lifter.nested() as body:
         results = flat(lifter.inline(source, parameters, kind))

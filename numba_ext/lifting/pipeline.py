@@ -15,10 +15,12 @@ from numba.core.ir_utils import build_definitions, merge_adjacent_blocks
 from numba.core.typed_passes import InlineOverloads
 
 from sparsefield.frontend.entry import deep_recursion
+from sparsefield.numba_ext.ir.statements import walk
 from sparsefield.numba_ext.lifting.nest import Nest
 from sparsefield.numba_ext.lifting.source import SOURCE, Source
 from sparsefield.numba_ext.lifting.splicing import Splice
 from sparsefield.numba_ext.lifting.stopping import stop_at_faults
+from sparsefield.numba_ext.passes.jam import jam_rows
 from sparsefield.numba_ext.passes.pipeline import add_passes
 from sparsefield.numba_ext.types import extension  # noqa: F401
 from sparsefield.numba_ext.types.frame import LiftedRegion, Unsupported
@@ -89,7 +91,7 @@ def _notes(candidate: _Candidate) -> list[tuple[str, int, str]]:
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class CallRegions(FunctionPass):
-    """Over plain arrays, Numba's own loop is as good unless a pass has saved an access."""
+    """Over plain arrays, Numba's own loop is as good unless a pass has saved an access or found lanes."""
 
     _name = "sparsefield_call_regions"
 
@@ -101,7 +103,9 @@ class CallRegions(FunctionPass):
         for candidate in state.candidates:
             region, block, opening, place = candidate
             block.body = [statement for statement in block.body if statement is not region]
-            if region.has_handles or (region.has_gained and not state.source.is_partly_fast):
+            jam_rows(region)
+            has_gained = region.has_gained or any(statement.lanes for statement in walk(region.body))
+            if region.has_handles or (has_gained and not state.source.is_partly_fast):
                 Splice(state, block, opening).replace(region)
                 used.append(region)
                 notes += _notes(candidate)

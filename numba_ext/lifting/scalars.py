@@ -59,7 +59,7 @@ class Scalars(Accesses):
 
     def compute(self, code: str, dtype: DataType, *given: Value) -> Value:
         """A strict function stays strict inside one that has `fastmath`."""
-        is_strict = dtype.is_float and not self.source.is_fast and self.region.is_fast
+        is_strict = dtype.is_float and not self.source.is_fast and self.region.fast_math
         return self.emit(
             code, dtype, *[self.cast(v, dtype) for v in given], attribute="exact" * is_strict or None
         )
@@ -136,7 +136,7 @@ class Scalars(Accesses):
         if self.is_in_kernel or not all(map(dtype_of, kinds)):
             raise Unsupported(f"a call that gives {typed.return_type}")
         typed = typed.replace(args=tuple(map(types.unliteral, typed.args[: len(given)])), recvr=None)
-        name = symbol("operation", (identity, typed, self.region.is_fast, type(self.error_model).__name__))
+        name = symbol("operation", (identity, typed, self.region.fast_math, type(self.error_model).__name__))
         self.region.operations[name] = callee, typed, self.error_model
         has_raised = self.emit("numba", u1, *given, attribute=(name, None))
         if may_raise:

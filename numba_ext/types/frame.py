@@ -79,7 +79,6 @@ class LiftedRegion(Region):
     reductions: dict[str, str] | None = None
     is_nest: bool = False
     has_handles: bool = False
-    is_fast: bool = False
 
     def new_words(self, count: int = 1) -> int:
         self.frame_words += count

@@ -56,7 +56,7 @@ def _still_holds(guards: int, table: int) -> Any:
     for pair in range(_word(table + _EXPECTED), _word(table + _EXPECTED, 1), _PAIR):
         if _word(_word(pair)) != _word(pair, 1):
             return False
-    return not steps._has_stopped(_word(table + _CONTEXT))
+    return not steps.has_stopped(_word(table + _CONTEXT))
 
 
 @func
@@ -68,7 +68,7 @@ def _run(plan: int, scalars: int, results: int) -> int:
         raw.store(i64, _word(pair), _word(pair, 1))
     for pair in range(_word(table + _SCALARS), _word(table + _SCALARS, 1), _PAIR):
         raw.store(i64, _word(pair), _word(scalars + 8 * _word(pair, 1)))
-    status = steps._launch(_word(table + _CONTEXT), table)
+    status = steps.launch(_word(table + _CONTEXT), table)
     if status < 0:
         return MISSED
     if status > 0:

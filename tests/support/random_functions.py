@@ -51,7 +51,9 @@ class Writer:
 
     def whole(self):
         name = self.random.choice(self.wholes[-3:])
-        return self.choose(name, name, name, f"{name} + 1", f"{name} - 1", f"{name} // 2", "2", f"n[{name} % 5]")
+        return self.choose(
+            name, name, name, f"{name} + 1", f"{name} - 2", f"{name} // 2", "2", f"n[{name} % 5]"
+        )
 
     def cell(self):
         """A field's index, which is sometimes outside it."""
@@ -64,7 +66,9 @@ class Writer:
 
     def real(self, depth=2):
         if not depth:
-            return self.choose(self.place, self.place, "s", "t", "pair[0]", "1.5", lambda: f"float({self.whole()})")
+            return self.choose(
+                self.place, self.place, "s", "t", "pair[0]", "1.5", lambda: f"float({self.whole()})"
+            )
         x, y = self.real(depth - 1), self.real(self.random.randrange(depth))
         plain = [f"({x} {sign} {y})" for sign in "++--*"]
         odd = [f"({x} / {y})", f"({x} % {y})", f"({x} // 3)", f"min({x}, {y})", f"abs({x})", f"math.cos({x})"]
@@ -87,7 +91,9 @@ class Writer:
         odd += [f"t = sf.atomic_max(u, {self.cell()}, 2.0)", f"sf.activate(w, {self.cell()})"]
         if self.tree:
             odd += [f"sf.deactivate(u.parent({1 + self.tree % 2}), ({self.whole()}) % 3)"]
-        return self.choose(*plain, f"s += {self.real()}", f"t = {self.real()}", *[lambda: self.choose(*odd)] * 3)
+        return self.choose(
+            *plain, f"s += {self.real()}", f"t = {self.real()}", *[lambda: self.choose(*odd)] * 3
+        )
 
     def loop(self, depth):
         name, indent = f"i{len(self.lines)}", "    " * depth

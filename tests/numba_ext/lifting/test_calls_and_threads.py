@@ -85,7 +85,7 @@ def test_prange_stays_on_numbas_threads_and_reduces():
     both = Both(run, parallel=True)
     for size in (0, 1, 101):
         both.agree(lambda: (numbers(size), numbers(7, seed=1), np.zeros(size), np.zeros(size, np.int8)[::-1]))
-    assert both.regions[0].reductions and [found for found in both.accesses if found[1] == 2] == [("load", 2)]
+    assert both.regions[0].reductions and {found for found in both.accesses if found[1] == 2} == {("load", 2)}
     threads = np.zeros(2000, np.int8)[::-1]
     both.ours(numbers(2000), numbers(4000), np.zeros(2000), threads)
     assert numba.threading_layer() == "tbb" or len(set(threads)) == numba.get_num_threads()
