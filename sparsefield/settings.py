@@ -19,6 +19,7 @@ SWITCHES = (
     "reduce",
     "version",
     "scatter",
+    "prefetch",
     "lanes",
 )
 

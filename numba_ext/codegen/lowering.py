@@ -67,7 +67,8 @@ class Lowering(Text):
         self.names: dict[Value, str] = {}
         self.once: dict[Any, str] = {}
         self.exits: dict[int, str] = {}
-        # Where one lane's variables are, while a batch runs.
+        # While a batch runs: what reads one lane's values, at each use, and where its variables are.
+        self.fetchers: dict[Value, Callable[[], str]] = {}
         self.slots: dict[Slot, str] = {}
         self.adds = PrivateAdds(self)
 
@@ -87,6 +88,8 @@ class Lowering(Text):
     def use(self, value: Value) -> str:
         if value.constant is not None:
             return literal(value)
+        if value in self.fetchers:
+            return self.fetchers[value]()
         return self.names.get(value) or self.foreign_value(value)
 
     def at_entry(self, key: Any, make: Callable[[], str]) -> str:

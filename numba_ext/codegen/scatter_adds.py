@@ -20,16 +20,17 @@ class PrivateAdds:
     def __init__(self, text: Any) -> None:
         self.text = text
         self.key: Any = None
+        self.start = 0
         self.held: list[tuple[Statement, str]] = []
 
     def hold(self, statement: Statement, block: str, offset: str, guard: str, value: str) -> None:
         text, at = self.text, statement.attribute.at
-        start, kind = at - at % scatter_tables.WINDOW, scatter_tables.KINDS.index(statement.args[-1].dtype)
-        key = (*statement.args[:3], start, kind)
-        if not self.held or key != self.key:
+        kind = scatter_tables.KINDS.index(statement.args[-1].dtype)
+        key = (*statement.args[:3], kind)
+        if not self.held or key != self.key or not 0 <= at - self.start < scatter_tables.WINDOW:
             self.emit()
-            self.key, (table, spare) = key, text.private_table()
-            self.address = text.put(f"add i64 {text.put(f'add i64 {block}, {offset}')}, {start}")
+            self.key, self.start, (table, spare) = key, at, text.private_table()
+            self.address = text.put(f"add i64 {text.put(f'add i64 {block}, {offset}')}, {at}")
             self.window = text.guarded(
                 guard,
                 "i64",
@@ -39,7 +40,7 @@ class PrivateAdds:
         self.held.append((statement, value))
 
     def _place(self, base: str, statement: Statement) -> str:
-        at = statement.attribute.at % scatter_tables.WINDOW
+        at = statement.attribute.at - self.start
         return f"ptr {self.text.put(f'getelementptr i8, ptr {memory.pointer(self.text, base)}, i64 {at}')}"
 
     def _add_plainly(self, run: list[tuple[Statement, str]], dtype: DataType) -> None:

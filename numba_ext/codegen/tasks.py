@@ -169,6 +169,8 @@ class TaskLowering(Lowering):
         # It is called with integers. Were it to take a pointer, LLVM would think that it writes nothing.
         body.entry.append("%frame = inttoptr i64 %address to ptr")
         body.body(statement.bodies[0])
+        if "table" in body.once:
+            body.routine(scatter_tables.leave_place, None, body.once["table"])
         body.do("ret void")
         parameters = "i64 %address, i64 %begin, i64 %end, i64 %worker, i64 %alone"
         body.finish(f"internal void @{body.function}({parameters}) nounwind noinline")

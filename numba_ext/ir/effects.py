@@ -7,6 +7,7 @@ opaque statement reads and writes everything.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -130,3 +131,11 @@ def cell_of(access: Statement) -> tuple[Any, tuple[int, ...]]:
         # A matrix entry that is outside its row has the position of another entry, under a false guard.
         family += (access.args[2],)
     return family, tuple([shift for _, shift in forms])
+
+
+def effects_of(statements: Iterable[Statement]) -> Effects:
+    """Of statements whose bodies have been summarised."""
+    effects = Effects()
+    for statement in statements:
+        effects.include(statement.effects) if statement.bodies else effects.add(statement)
+    return effects

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType, i32, i64
 from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
+from sparsefield.tracing.operations import LOOPS
 
 
 class Independence(NamedTuple):
@@ -88,3 +90,12 @@ def is_fallback(statement: Statement, arm: int) -> bool:
 def is_narrow(value: Value) -> bool:
     """Whether a 64-bit integer is known to fit in 32 bits, which take half the registers."""
     return value.dtype is i64 and i32.min <= value.low and value.high <= i32.max
+
+
+def main_path(body: list[Statement], is_repeated: bool = False) -> Iterator[tuple[Statement, bool]]:
+    """The statements outside the checked copies, and whether each is in an inner loop."""
+    for statement in body:
+        yield statement, is_repeated
+        for arm, inner in enumerate(statement.bodies):
+            if not is_fallback(statement, arm):
+                yield from main_path(inner, is_repeated or statement.code in LOOPS)

@@ -11,6 +11,7 @@ from sparsefield.numba_ext.ir.statements import Region
 from sparsefield.numba_ext.passes.branches import flatten_branches
 from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
 from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
+from sparsefield.numba_ext.passes.corners import resolve_corners
 from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.defer import defer_appends
@@ -21,6 +22,7 @@ from sparsefield.numba_ext.passes.hoist import hoist
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lookups import share_lookups
+from sparsefield.numba_ext.passes.prefetch import prefetch_indirect
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
 from sparsefield.numba_ext.passes.remainders import fold_remainders
@@ -32,6 +34,7 @@ from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
 from sparsefield.numba_ext.passes.sums import keep_order_of_sums
 from sparsefield.numba_ext.passes.version import version_loops
+from sparsefield.numba_ext.passes.windows import join_windows
 
 # Each step: the switch that it answers to (None: it always runs), and the pass.
 PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
@@ -55,6 +58,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, remove_dead_code),
     ("scatter", defer_appends),
     ("reduce", reduce),
+    ("stencil", resolve_corners),
     (None, simplify),
     ("version", version_loops),
     ("hoist", hoist),
@@ -66,6 +70,8 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("stencil", shape_rows),
     ("version", flatten_branches),
     ("reduce", keep_order_of_sums),
+    ("scatter", join_windows),
+    ("prefetch", prefetch_indirect),
     ("lanes", assign_lanes),
 ]
 # The tests put `ir.verifier.verify` here.

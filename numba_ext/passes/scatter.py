@@ -20,6 +20,8 @@ def _reason(loop: Statement, accesses: list[Statement]) -> str:
     """Why the atomics on this space cannot be private."""
     if loop.effects.clears(accesses[0].attribute.group):
         return "the loop may deactivate it, or calls unknown code"
+    if loop.effects.has_while and any(s.code == "atomic" and s.result for s in walk(loop.bodies[0])):
+        return "the loop may wait for another thread"
     if any(access.code != "atomic" for access in accesses):
         return "other iterations may reach the same cell, and the loop also reads or assigns it"
     if not only_accumulates(accesses):
@@ -38,8 +40,10 @@ def privatise_scatters(region: Region) -> None:
                 spaces[statement.attribute.space].append(statement)
         for accesses in spaces.values():
             reason = "the device has native atomics" if region.on_device else _reason(loop, accesses)
+            # Beside private adds a reduced one must be private too: a thread may be adding in place.
+            is_reduced = all(access.attribute.method for access in accesses)
             for access in accesses:
-                if access.code != "atomic" or access.attribute.method:
+                if access.code != "atomic" or is_reduced:
                     continue
                 if reason:
                     region.note(access, f"update of {{}} is left atomic: {reason}")

@@ -175,7 +175,7 @@ define("indirect", "*word", E.OPAQUE, L.MEMORY, W.NEVER, cost=12_000)
 define("zero", "word word", E.OPAQUE, L.TARGET, W.NEVER)
 define("claim", "word -> word", E.OPAQUE, L.TARGET, W.NEVER)
 define("pause", "", E.RUNS, L.TARGET, W.NEVER)
-define("prefetch", "word", E.RUNS, L.TARGET, W.BY_LANE)
+define("prefetch", "word", E.RUNS, L.TARGET, W.SPECIAL)
 define("across_warp", "T T -> T", E.RUNS, L.TARGET, W.NEVER)
 
 

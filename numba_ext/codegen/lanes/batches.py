@@ -8,15 +8,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
-from sparsefield.dtypes import DataType, i32, u1
+from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.lanes.accesses import Accesses
 from sparsefield.numba_ext.codegen.lanes.rows import to_rows
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import added_together
-from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.effects import effects_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, is_narrow
 from sparsefield.numba_ext.ir.statements import Statement, Value, walk
 
@@ -88,8 +89,8 @@ class Batches(Accesses):
             self.host.do(f"store {kind} {row}, ptr {self._step(array, 16 * lane)}, align 16")
         return array
 
-    def _operands(self, inner: list[Statement]) -> Callable[[str], dict[Value, str]]:
-        """Put the operands that differ where scalar code can read them. Gives what reads them for a lane."""
+    def _operands(self, inner: list[Statement]) -> dict[Value, Callable[[str], str]]:
+        """Put the operands that differ where scalar code can read them. Gives what reads each for a lane."""
         own = {statement.result for statement in inner}
         given = dict.fromkeys(
             arg for s in inner for arg in s.args if arg not in own and self.lanes.differs(arg)
@@ -106,21 +107,28 @@ class Batches(Accesses):
             and (dtype := i32 if is_narrow(value) else value.dtype)
         }
 
-        def read(lane: str) -> dict[Value, str]:
-            names = {value: self.in_lane(value, lane) for value in given if value in self.lanes.strides}
-            for value, (array, dtype) in arrays.items():
-                names[value] = scalars.convert(self.host, self._take(array, dtype, lane), dtype, value.dtype)
-            for run, array in in_rows:
-                kind = type_of(run[0].dtype, 16 // run[0].dtype.size)
-                row = self.put(
-                    f"load {kind}, ptr {self.put(f'getelementptr {kind}, ptr {array}, i64 {lane}')}"
-                )
-                names |= {
-                    value: self.put(f"extractelement {kind} {row}, i32 {k}") for k, value in enumerate(run)
-                }
-            return names
+        def from_array(value: Value, lane: str) -> str:
+            array, dtype = arrays[value]
+            return scalars.convert(self.host, self._take(array, dtype, lane), dtype, value.dtype)
 
-        return read
+        def from_row(run: list[Value], array: str, value: Value, lane: str) -> str:
+            kind = type_of(value.dtype, 16 // value.dtype.size)
+            row = self.put(f"load {kind}, ptr {self.put(f'getelementptr {kind}, ptr {array}, i64 {lane}')}")
+            return self.put(f"extractelement {kind} {row}, i32 {run.index(value)}")
+
+        def from_stride(first: str, stride: int, lane: str) -> str:
+            return scalars.affine(self.host, i64, [(first, 1), (lane, stride)], 0)
+
+        strides = self.lanes.strides
+        return (
+            {
+                value: partial(from_stride, self.host.use(value), strides[value])
+                for value in given
+                if value in strides
+            }
+            | {value: partial(from_array, value) for value in arrays}
+            | {value: partial(from_row, run, array, value) for run, array in in_rows for value in run}
+        )
 
     @contextmanager
     def _each_lane(self) -> Iterator[str]:
@@ -146,12 +154,11 @@ class Batches(Accesses):
             s.attribute for s in inner if s.code in ("get", "set") and s.attribute in self.lanes.slots
         )
         slots = {slot: self._spill(self.read(slot, slot.dtype), slot.dtype) for slot in touched}
-        exits = {label: self._spill("zeroinitializer", u1) for label in sorted(summarise(statements).leaves)}
-        outer = host.exits, host.slots
+        exits = {label: self._spill("zeroinitializer", u1) for label in sorted(effects_of(statements).leaves)}
+        outer = host.exits, host.slots, host.fetchers
         with self._each_lane() as lane:
-            names, done = operands(lane), host.name("b")
-            shadowed = {value: host.names[value] for value in names if value in host.names}
-            host.names.update(names)
+            done = host.name("b")
+            host.fetchers = {value: partial(fetch, lane) for value, fetch in operands.items()}
             host.exits = {label: host.name("b") for label in exits}
             host.slots = {slot: host.allocate(type_of(slot.dtype)) for slot in slots}
             for slot, array in slots.items():
@@ -169,8 +176,7 @@ class Batches(Accesses):
                 self._give(
                     array, slot.dtype, lane, self.put(f"load {type_of(slot.dtype)}, ptr {host.slots[slot]}")
                 )
-        host.exits, host.slots = outer
-        host.names.update(shadowed)
+        host.exits, host.slots, host.fetchers = outer
         for value, array in results.items():
             self.define(value, self._reload(array, value.dtype))
         for slot, array in slots.items():

@@ -85,7 +85,7 @@ class _Control(Batches):
             return {statement.attribute}
         if code in ("get", "set") and statement.attribute in lanes.slots:
             self._variable(statement)
-        elif code in ("lane", "repeated"):
+        elif code in ("lane", "repeated", "prefetch"):
             getattr(self, "_" + code)(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
@@ -106,6 +106,10 @@ class _Control(Batches):
 
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"
+
+    def _prefetch(self, statement: Statement) -> None:
+        for lane in range(self.width):
+            self.host.target.prefetch(self.host, statement, self.in_lane(statement.args[0], str(lane)))
 
     def _check(self, checks: list[Statement]) -> None:
         if not checks:

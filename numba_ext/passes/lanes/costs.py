@@ -62,6 +62,8 @@ class VectorCost:
     def __init__(self, lanes: Lanes, width: int, vector_bits: int) -> None:
         self.lanes, self.width, self.vector_bits = lanes, width, vector_bits
         self.flat: set[Statement] = set()
+        # The share of the lanes that is guessed to be on.
+        self.density = 1.0
 
     def _registers(self, value: Value) -> float:
         bits = self.width * (32 if is_narrow(value) else max(value.dtype.bits, 32))
@@ -81,7 +83,11 @@ class VectorCost:
         inputs = {
             arg for s in walk(statements) for arg in s.args if arg not in own and self.lanes.differs(arg)
         }
-        return self.width * (scalar_cost(statements, {}) + 4 + 0.5 * len(inputs)) + 2 * len(inputs) + 20
+        return (
+            self.density * self.width * (scalar_cost(statements, {}) + 4 + 0.5 * len(inputs))
+            + 2 * len(inputs)
+            + 20
+        )
 
     def _may_run_empty(self, step: Step) -> bool:
         if isinstance(step, Batch):
@@ -91,14 +97,16 @@ class VectorCost:
             return bool(statement.attribute.is_checked and not statement.attribute.is_settled)
         if statement.code == "if":
             return statement in self.flat
-        return statement.code in ("get", "set", "leave", "check") or (
+        return statement.code in ("get", "set", "leave", "check", "prefetch") or (
             statement.code in PURE and statement.code != "item"
         )
 
     def _branch(self, branch: Statement) -> float:
         if branch.attribute == "versions":
             return 2 + self.body(branch, 0)
-        arms = [self.body(branch, arm) for arm in range(2)]
+        density = self.density
+        self.density *= 0.6 if self.lanes.differs(branch.args[0]) else 1
+        arms, self.density = [self.body(branch, arm) for arm in range(2)], density
         if not self.lanes.differs(branch.args[0]):
             return 1 + 0.7 * max(arms) + 0.3 * min(arms)
         steps = [step for arm in range(2) for step in self.lanes.steps[branch, arm]]
@@ -118,6 +126,8 @@ class VectorCost:
             return self.body(statement, 0)
         if code == "set":
             return self._registers(statement.args[0]) * (statement in lanes.masked)
+        if code == "prefetch":
+            return 2 * self.width
         if code == "check":
             return 3
         if statement.result not in lanes.varying:

@@ -8,6 +8,7 @@ from sparsefield.numba_ext.ir.effects import form_of, summarise
 from sparsefield.numba_ext.ir.lanes import Independence, is_fallback
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.ownership import accesses_by_space, are_comparable, never_meet, varying_in
+from sparsefield.numba_ext.passes.reduce import only_accumulates
 
 # Larger loops get no lanes: their code would have to stay one function.
 SIZE_LIMIT = 9000
@@ -30,7 +31,7 @@ def _independence(loop: Statement, inner: list[Statement]) -> Independence:
             if space in loop.effects.writes and space not in fresh and are_comparable(accesses):
                 if never_meet([loop.result], accesses, varying):
                     apart.add(space)
-                elif any(access.code == "store" for access in accesses) and (key := _key(accesses, varying)):
+                elif not only_accumulates(accesses) and (key := _key(accesses, varying)):
                     keys[space] = key
     return Independence(frozenset(apart), keys, fresh)
 

@@ -7,25 +7,15 @@ loop in lanes computes exactly what it computes serially, whatever its iteration
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
-from sparsefield.numba_ext.ir.lanes import is_fallback
+from sparsefield.numba_ext.ir.lanes import main_path
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
 from sparsefield.numba_ext.passes.reduce import only_accumulates
-from sparsefield.tracing.operations import ACCESSES, LOOPS, Effect, having
+from sparsefield.tracing.operations import ACCESSES, Effect, having
 
 _STRUCTURAL = having(Effect.LOOKS_UP | Effect.OBSERVES | Effect.ACTIVATES | Effect.DEACTIVATES)
 _LASTING = having(Effect.WRITES | Effect.ACTIVATES | Effect.DEACTIVATES | Effect.RUNS) - {"prefetch"}
-
-
-def main_path(body: list[Statement], is_repeated: bool = False) -> Iterator[tuple[Statement, bool]]:
-    """The statements outside the checked copies, and whether each is in an inner loop."""
-    for statement in body:
-        yield statement, is_repeated
-        for arm, inner in enumerate(statement.bodies):
-            if not is_fallback(statement, arm):
-                yield from main_path(inner, is_repeated or statement.code in LOOPS)
 
 
 class Order:

@@ -6,7 +6,7 @@ on the branches between its home, the innermost body that holds all its uses, an
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.effects import effects_of
 from sparsefield.numba_ext.ir.lanes import Lanes, is_fallback
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
 from sparsefield.numba_ext.passes.lanes.order import Order
@@ -77,7 +77,7 @@ class Shapes:
     def _by_lane(self, statement: Statement, path: Path) -> None:
         self._vary(statement.result)
         if statement.bodies or statement.code in ("set", "leave"):
-            effects = statement.effects if statement.bodies else summarise([statement])
+            effects = effects_of([statement])
             self.lanes.slots.update(effects.sets - self.carried)
             for label in effects.leaves:
                 self._leave_some(label, path)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.ir.effects import Effects, form_of
+from sparsefield.numba_ext.ir.effects import Effects, effects_of, form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, Step, displacement, dtype_moved, is_fallback
 from sparsefield.numba_ext.ir.statements import Statement, Value
 from sparsefield.tracing.operations import ACCESSES, PURE
@@ -36,10 +36,7 @@ class _Batcher:
         self.waiting.append(statement)
         self.results.add(statement.result)
         self.has_variables |= bool(statement.bodies) or statement.code in ("get", "set")
-        if statement.bodies:
-            self.effects.include(statement.effects)
-        else:
-            self.effects.add(statement)
+        self.effects.include(effects_of([statement]))
 
     def may_overtake(self, statement: Statement) -> bool:
         code, effects = statement.code, self.effects
@@ -52,7 +49,7 @@ class _Batcher:
         if code in ACCESSES:
             space = statement.attribute.space
             return space not in effects.writes and (code == "load" or space not in effects.reads)
-        return code == "check" or (code in ("get", "set") and not self.has_variables)
+        return code in ("check", "prefetch") or (code in ("get", "set") and not self.has_variables)
 
 
 def _batched(body: list[Statement], scalar: set[Statement], stretch: set[Statement]) -> list[Step]:
@@ -66,13 +63,6 @@ def _batched(body: list[Statement], scalar: set[Statement], stretch: set[Stateme
         batcher.steps.append(statement)
     batcher.flush()
     return batcher.steps
-
-
-def _effects_of(step: Statement | Batch) -> Effects:
-    effects = Effects()
-    for statement in step.statements if isinstance(step, Batch) else [step]:
-        effects.include(statement.effects) if statement.bodies else effects.add(statement)
-    return effects
 
 
 def _gathered(steps: list[Step], lanes: Lanes, code: str) -> list[Step]:
@@ -96,7 +86,7 @@ def _gathered(steps: list[Step], lanes: Lanes, code: str) -> list[Step]:
             if code == "store":
                 touched[space] = max(start, time), row
         else:
-            effects = _effects_of(Batch(step.accesses) if isinstance(step, Rows) else step)
+            effects = effects_of([step] if isinstance(step, Statement) else step[0])
             if effects.leaves or effects.deactivates:
                 rows.clear()
             for space in effects.writes | effects.reads if code == "store" else effects.writes:

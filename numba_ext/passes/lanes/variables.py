@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import reduce
 
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
+from sparsefield.numba_ext.ir.statements import TRUE, Slot, Statement, Value
 from sparsefield.tracing.operations import LOOPS
 
 _OPERATORS = {name: name for name in "add mul min max and or xor".split()} | {"sub": "add"}
@@ -63,11 +63,14 @@ def accumulations(statements: list[Statement], slots: Collection[Slot]) -> dict[
         if code == "get" and statement.attribute in operators:
             chains[statement.result] = statement.attribute
         elif code == "set" and statement.attribute in operators and used[0] is not statement.attribute:
-            operators[statement.attribute].add("")
+            operators[statement.attribute].add("or" if args[0] is TRUE else "")
         if not any(used) or (code == "set" and used[0] is statement.attribute):
             continue
         if code == "select" and used[0] is None and used[1] is used[2]:
             chains[statement.result] = chains[args[1]]
+        elif code == "select" and used[0] is None and TRUE in args[1:]:
+            slot = chains[statement.result] = chains[args[1] if used[1] else args[2]]
+            operators[slot].add("or")
         elif code in _OPERATORS and None in used and (code != "sub" or used[0]):
             slot = chains[statement.result] = chains[args[0] if used[0] else args[1]]
             operators[slot].add(_OPERATORS[code])
