@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # Who `make bench` runs, each in a process of its own, and further pytest options (ARGS="-k stencil").
-LIBRARIES ?= sparsefield passes-off taichi quadrants warp numba scipy
+LIBRARIES ?= sparsefield passes-off taichi quadrants warp numba scipy pyamg
 SCALE ?= 1
 ARGS ?=
 # Names the result files, so that a run of a few cases does not replace those of a full run.

@@ -53,6 +53,8 @@ LIBRARIES = {
         Library("quadrants", "Quadrants", "quadrants", "fields", solitary=True),
         Library("warp", "Warp", "warp", "warp", solitary=True),
         Library("numba", "Numba", "numba", "numba"),
+        Library("pyamg", "pyamg", "pyamg", "scipy"),
+        Library("mumps", "MUMPS", "petsc4py", "scipy"),
         Library("scipy", "SciPy", "scipy", "scipy"),
         Library("cupy", "CuPy", "cupy", "cupy"),
     ]

@@ -33,9 +33,8 @@ class ExplicitAccesses(LoweringPass):
     def run_pass(self, state: Any) -> bool:
         block = ir.Block(ir.Scope(None, ir.unknown_loc), ir.unknown_loc)
         state.region = read_program(state.program)
-        state.region.vector_bits = (
-            0 if state.program.is_routine or state.program.on_device else state.target.vector_bits()
-        )
+        if not (state.program.is_routine or state.program.on_device):
+            state.region.vector_bits, state.region.is_interruptible = state.target.vector_bits(), True
         block.body.append(state.region)
         state.func_ir = ir.FunctionIR({0: block}, False, state.func_id, ir.unknown_loc, {}, 0, ())
         return True

@@ -20,6 +20,7 @@ from sparsefield.numba_ext.passes.dead_code import finish
 from sparsefield.numba_ext.passes.schedule import schedule_loops
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.routines import cells, faults
+from sparsefield.tracing.context import INTERRUPT
 from sparsefield.tracing.operations import MATH, PURE, LoweredBy
 from sparsefield.tracing.program import CONTEXT, SITE_BASE
 
@@ -200,7 +201,14 @@ class Lowering(Text):
 
     def must_stop(self, loop: Statement) -> str:
         """Whether a fault or Ctrl-C ends the loop after this iteration."""
-        return self.put(f"load i1, ptr {self.faulted()}") if loop.flag == "watchful" else "false"
+        stops = self.put(f"load i1, ptr {self.faulted()}") if loop.flag == "watchful" else "false"
+        if loop.is_polled:
+            place = self.put(
+                f"getelementptr i8, ptr {memory.pointer(self, self.word(CONTEXT))}, i64 {INTERRUPT}"
+            )
+            word = self.put(f"load volatile i64, ptr {place}, align 8{self.module.alias_tag('interrupt')}")
+            stops = self.put(f"or i1 {stops}, {self.put(f'icmp ne i64 {word}, 0')}")
+        return stops
 
     def counted(
         self, loop: Statement, begin: str, end: str, step: str, write: Callable[[], str | None]

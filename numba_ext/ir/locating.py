@@ -59,6 +59,12 @@ class TreeCell(NamedTuple):
     frozen: tuple[int, ...]
     is_sole: bool
 
+    @property
+    def is_frozen_whole(self) -> bool:
+        """Whether `no_activate` leaves a write nothing to activate."""
+        level = self.node.level
+        return bool(self.frozen) and level.layout.levels[self.frozen[-1]].anchor is level.anchor
+
 
 class ArrayCell(NamedTuple):
     data: Value
@@ -167,12 +173,23 @@ class Locator(Writer):
         allowed = (
             self._require_active(cell, level.layout.levels[cell.frozen[-1]].anchor) if cell.frozen else TRUE
         )
-        block, _ = self._block("activate", cell, allowed)
         ok = self.both(cell.ok, allowed)
+        if cell.is_frozen_whole:
+            return self._existing(cell), ok
+        block, _ = self._block("activate", cell, allowed)
         if level.anchor.kind.marks_cells:
             exists = TRUE if block is cell.tree else self.emit("ne", u1, block, constant(0))
             self.on("mark", None, cell._replace(ok=self.both(ok, exists)), level)
         return block, ok
+
+    def _existing(self, cell: TreeCell) -> Value:
+        """A cell's block for writing, or null. Another thread may have deactivated it since it was tested."""
+        block, level = self._block("lookup", cell)[0], cell.node.level
+        if level.holder.kind.has_blocks:
+            zeros = self.emit("add", i64, cell.tree, constant(level.layout.zeros))
+            block = self.emit("select", i64, self.emit("eq", u1, block, zeros), constant(0), block)
+            block.is_nullable = True
+        return block
 
     def _require_active(self, cell: TreeCell, anchor: Level) -> Value:
         above = cell._replace(at=[_plain(term) for term in cell.node.level.within(anchor, self._terms(cell))])
@@ -190,7 +207,7 @@ class Locator(Writer):
             node = cell.node
             block, guard = self._block("lookup", cell) if code == "load" else self.open(cell)
             offset = _plain(node.level.offset_in_block(self._terms(cell)))
-            is_frozen = bool(cell.frozen) and code != "load"
+            is_frozen = bool(cell.frozen) and not cell.is_frozen_whole and code != "load"
             access = Access(
                 (node.group,),
                 node.group,

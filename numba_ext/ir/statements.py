@@ -160,6 +160,8 @@ class Statement(ir.Stmt):
     bodies: tuple[list[Statement], ...] = ()
     flag = ""
     effects: Any = None
+    # On a loop: whether Ctrl-C ends it.
+    is_polled = False
     # On a `for`: what its iterations share, and how it runs in lanes. See `ir.lanes`.
     independence: Independence | None = None
     lanes: Lanes | None = None
@@ -249,6 +251,7 @@ class Region(ir.Stmt):
     # Whether float sums may be reordered, and the bits in a vector register; without any there are no lanes.
     fast_math: bool = False
     vector_bits: int = 0
+    is_interruptible: bool = False
     # Whether a pass has saved a load, a store, a lookup or an activation.
     has_gained: bool = False
     notes: dict[tuple[int, str, int], None] = field(default_factory=dict)

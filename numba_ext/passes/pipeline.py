@@ -19,6 +19,7 @@ from sparsefield.numba_ext.passes.demote import demote_atomics
 from sparsefield.numba_ext.passes.fences import place_fences
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
+from sparsefield.numba_ext.passes.interrupts import poll_for_interrupts
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lookups import share_lookups
@@ -73,6 +74,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("scatter", join_windows),
     ("prefetch", prefetch_indirect),
     ("lanes", assign_lanes),
+    (None, poll_for_interrupts),
 ]
 # The tests put `ir.verifier.verify` here.
 AFTER_EACH_PASS: list[Callable[[Region], None]] = []

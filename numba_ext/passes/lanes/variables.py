@@ -71,7 +71,12 @@ def accumulations(statements: list[Statement], slots: Collection[Slot]) -> dict[
         elif code == "select" and used[0] is None and TRUE in args[1:]:
             slot = chains[statement.result] = chains[args[1] if used[1] else args[2]]
             operators[slot].add("or")
-        elif code in _OPERATORS and None in used and (code != "sub" or used[0]):
+        elif (
+            code in _OPERATORS
+            and statement.attribute != "exact"
+            and None in used
+            and (code != "sub" or used[0])
+        ):
             slot = chains[statement.result] = chains[args[0] if used[0] else args[1]]
             operators[slot].add(_OPERATORS[code])
         else:

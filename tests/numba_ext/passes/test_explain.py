@@ -109,17 +109,20 @@ _SIGNS = {
     "reduce": "gathered in a register",
     "version": "tested once",
     "scatter": "thread-private",
+    "prefetch": "prefetched",
     "lanes": "lanes",
 }
 
 
 def _report_on_everything():
     (_, u, w), x, y, bins = blocked(2), dense([1, 2, 3, 4]), dense([0] * 4), dense([0] * 2)
-    u[5] = 1
+    u[5], large = 1, sf.field(sf.i32, shape=1 << 20)
 
     @sf.jit
     def run(n: int) -> int:
         total = 0
+        for i in x:
+            large[x[i]] = i
         for i in u:
             w[i] = u[i + 1]
         for i in range(n):

@@ -1,0 +1,62 @@
+"""Mark the loops that look for Ctrl-C after each iteration. One that finds it ends, as after a fault.
+
+The look is one load, so it goes only into loops that can run long and whose iterations cost far more. A
+light loop of over 2**32 iterations is run in strips instead, with a look after each.
+"""
+
+from __future__ import annotations
+
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, constant, walk
+from sparsefield.numba_ext.passes.lanes.costs import scalar_cost
+from sparsefield.numba_ext.passes.trips import has_fixed_trips, is_loaded, trips
+from sparsefield.tracing.operations import MATH, OPAQUE
+
+_LONG, _HEAVY, _STRIP = 64, 150, 1 << 24
+
+
+def _in_strips(loop: Statement) -> list[Statement]:
+    """The turns are counted, since stepping past the end could wrap."""
+    (begin, end, step), before, inner = loop.args, Writer([], loop.site), Writer([], loop.site)
+    span = before.emit(
+        "select", i64, before.emit("lt", u1, begin, end), before.emit("sub", i64, end, begin), constant(0)
+    )
+    whole = before.emit("lshr", i64, span, constant(_STRIP.bit_length() - 1))
+    turn = before.emit(
+        "for", i64, constant(0), before.emit("add", i64, whole, step), step, attribute=loop.attribute
+    )
+    before.out[-1].holding(inner.out).is_polled, before.out[-1].partials = True, loop.partials
+    first = inner.emit("affine", i64, begin, turn, attribute=((1, _STRIP), 0))
+    last = inner.emit(
+        "select", i64, inner.emit("eq", u1, turn, whole), end, inner.emit("add", i64, first, constant(_STRIP))
+    )
+    loop.args[:2], loop.attribute, loop.partials = (first, last), min(loop.attribute, 0), ()
+    inner.out.append(loop)
+    return before.out
+
+
+def _visit(body: list[Statement], is_in_lanes: bool) -> None:
+    for loop in [statement for statement in body if statement.bodies]:
+        for inner in loop.bodies:
+            _visit(inner, is_in_lanes or bool(loop.lanes))
+        most = loop.args[1].high - loop.args[0].low if loop.code == "for" and not has_fixed_trips(loop) else 0
+        if loop.code == "while":
+            loop.is_polled = True
+        elif loop.code == "for" and max(most, trips(loop)) > _LONG:
+            calls = any(s.code in MATH or s.code in OPAQUE or s.code == "call" for s in walk(loop.bodies[0]))
+            loop.is_polled = calls or scalar_cost(loop.bodies[0], {}) > _HEAVY
+            is_endless = (
+                max(most, trips(loop)) > 1 << 32
+                and not is_loaded(loop.args[1])
+                and loop.args[2].constant == 1
+            )
+            if is_endless and not (loop.is_polled or is_in_lanes or loop.lanes):
+                body[body.index(loop) : body.index(loop) + 1] = _in_strips(loop)
+            loop.is_polled |= is_endless and bool(is_in_lanes or loop.lanes)
+
+
+def poll_for_interrupts(region: Region) -> None:
+    if region.is_interruptible:
+        summarise(region.body)
+        _visit(region.body, False)
