@@ -52,6 +52,8 @@ class IncrementModel(models.PrimitiveModel):
 class _Lent(Builder):
     """The kernels' builder, with a lane that was found by the thread's identity."""
 
+    operand = 0
+
     def __init__(self, dtype: Any, lane: Any, address: Any, *shape: Any) -> None:
         self.dtype, self.lane, self.address = dtype, lane, address
         self.shape = tuple(typed(extent, i32) for extent in shape)

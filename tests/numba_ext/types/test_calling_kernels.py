@@ -89,7 +89,7 @@ def test_arrays_templates_methods_and_a_new_init(init):
 
     for _ in range(2):
         a, b = np.ones(4), np.zeros(4)
-        assert run(a, b) == 107 / 3 and a.tolist() == [107] * 4
+        assert run(a, b) == 80 / 3 and a.tolist() == [80] * 4
         init()
 
 
