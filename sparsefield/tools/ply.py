@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,6 @@ Channels = dict[str, tuple[str, np.ndarray]]
 
 
 def _converted(key: str, data_type: str, data: Any) -> np.ndarray:
-    if data_type not in _TYPES:
-        raise ValueError(f"PLY has no type {data_type!r}; it has {', '.join(_TYPES)}")
     array, dtype = numbers(data, f"the channel {key!r}"), np.dtype(_TYPES[data_type])
     if dtype.kind != "f" and not np.all(
         (array > np.iinfo(dtype).min - 1) & (array < np.iinfo(dtype).max + 1)
@@ -35,6 +34,11 @@ def _channels(key: str, data_type: str, data: Any, count: int, owners: str) -> C
     """One channel, or `key_1`, `key_2` and so on where there are several values for each owner."""
     if key.split() != [key]:
         raise ValueError(f"a channel's name must be one word, not {key!r}")
+    if data_type not in _TYPES:
+        # Taichi carries on too, and its example relies on that.
+        known = ", ".join(_TYPES)
+        warnings.warn(f"{key!r} is left out: PLY has no type {data_type!r}, only {known}", stacklevel=3)
+        return {}
     array = _converted(key, data_type, data)
     if array.size == count:
         return {key: (data_type, array.ravel())}

@@ -15,6 +15,7 @@ from sparsefield.tools.image import write_rows
 from sparsefield.tools.pixels import numbers, to_rows
 
 _FIRST_BUILD = 4
+_SAMPLE = 96
 
 
 class VideoManager:
@@ -124,7 +125,16 @@ def _write_mp4(images: Iterator[Any], path: Path, framerate: float) -> None:
         writer.close()
 
 
+def _with_palette(image: Any) -> Any:
+    """Choosing 256 colours is slow where there are very many, so then a sample of the pixels chooses."""
+    if image.getcolors(_SAMPLE**2):
+        return image.quantize()
+    sample = image.resize((_SAMPLE, _SAMPLE), library("PIL.Image", "video").Resampling.NEAREST)
+    return image.quantize(palette=sample.quantize())
+
+
 def _write_gif(images: Iterator[Any], path: Path, framerate: float) -> None:
     # Viewers slow down any frame that is shorter than 20 ms.
     duration = max(20, round(100 / framerate) * 10)
-    next(images).save(path, save_all=True, append_images=images, duration=duration, loop=0)
+    frames = map(_with_palette, images)
+    next(frames).save(path, save_all=True, append_images=frames, duration=duration, loop=0)

@@ -16,7 +16,7 @@ from sparsefield.tools.extras import library
 from sparsefield.tools.pixels import numbers, vectors
 
 _SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
-_CELLS = {
+_CELLS: dict[int, tuple[str, Any]] = {
     1: ("line", [(0,), (1,)]),
     2: ("quad", _SQUARE),
     3: ("hexahedron", [(*corner, z) for z in (0, 1) for corner in _SQUARE]),

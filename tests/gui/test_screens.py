@@ -93,7 +93,8 @@ def test_a_real_window_shows_frames_and_reports_keys_clicks_and_widgets(tmp_path
 
         import sdl2
         closing = sdl2.SDL_Event(sdl2.SDL_WINDOWEVENT)
-        closing.window.event, closing.window.windowID = sdl2.SDL_WINDOWEVENT_CLOSE, sdl2.SDL_GetWindowID(gui._screen._window)
+        closing.window.event = sdl2.SDL_WINDOWEVENT_CLOSE
+        closing.window.windowID = sdl2.SDL_GetWindowID(gui._screen._window)
         sdl2.SDL_PushEvent(closing)
         awaited(gui.EXIT)
         assert other.running and not gui.running

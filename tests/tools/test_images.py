@@ -88,3 +88,12 @@ def test_videos_hold_this_runs_frames_in_order(tmp_path, monkeypatch):
     assert [path.name for path in (tmp_path / folder / "frames").iterdir()] == ["mine.png"]
     with pytest.raises(RuntimeError, match="no frames"):
         video.make_video()
+
+
+def test_a_gif_of_very_many_colours_stays_close(tmp_path):
+    ramps = np.stack(np.indices((128, 128)), -1) / 127
+    video = sf.tools.VideoManager(tmp_path)
+    video.write_frame(ramps)
+    video.make_video(mp4=False)
+    (frame,), _ = frames_of(video.get_output_filename(".gif"))
+    assert np.abs(frame[..., :2] / 255 - ramps).mean() < 0.03

@@ -19,6 +19,8 @@ def test_a_ply_file_reads_back_exactly(tmp_path, export, face_type, faces):
     writer.add_vertex_pos(*POINTS.T * 0)
     writer.add_vertex_pos(*POINTS.T)
     writer.add_vertex_id()
+    with pytest.warns(UserWarning, match="left out"):
+        writer.add_vertex_channel("id", "half", np.zeros(5))
     writer.add_vertex_channel("pair", "double", np.arange(10) / 3)
     writer.add_faces(np.ravel(faces))
     writer.add_face_piece([7, -8])
@@ -37,7 +39,6 @@ def test_a_ply_file_reads_back_exactly(tmp_path, export, face_type, faces):
     [
         (lambda w: w.add_vertex_channel("a", "float", np.zeros(4)), ValueError, "4 values for 5"),
         (lambda w: w.add_vertex_channel("a b", "float", np.zeros(5)), ValueError, "one word"),
-        (lambda w: w.add_vertex_channel("a", "half", np.zeros(5)), ValueError, "no type"),
         (lambda w: w.add_vertex_channel("a", "uchar", np.full(5, 256)), ValueError, "do not fit"),
         (lambda w: w.add_faces([0, 1, 5]), IndexError, "outside"),
         (lambda w: w.export("never.ply"), ValueError, "add_vertex_pos"),
