@@ -11,11 +11,11 @@ from typing import Any
 
 from sparsefield.ad.footprints import Marks, Part
 from sparsefield.ad.transform.activity import GradientError
-from sparsefield.tracing.buffers import watched
+from sparsefield.fields.recorded import handed_out
 
 
 def may_change_unseen(part: Part) -> bool:
-    return part.is_array or part.owner.is_exposed or part.owner in watched
+    return part.is_array or part.owner.is_exposed or part.owner.ready() in handed_out
 
 
 def _is_same(view: Any, saved: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,8 @@ from sparsefield.runtime.backend import backend_for, next_launch
 from sparsefield.tracing.program import state
 
 F = TypeVar("F", bound=Callable[..., Any])
+# The trees whose memory others may have been given.
+handed_out: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def recorded(name: str) -> Callable[[F], F]:
@@ -32,6 +35,8 @@ def recorded(name: str) -> Callable[[F], F]:
 
 def before_writing(components: Sequence[Any], index: Any = None, is_certain: bool = True) -> None:
     """Say that a field is about to change, at one index or anywhere. Handing out its memory is uncertain."""
+    if not is_certain:
+        handed_out.update(component.node.tree for component in components if component.node)
     tape: Any = recording.recorder
     if tape is not None:
         tape.python_writes(components, index, is_certain)
