@@ -6,24 +6,28 @@ from typing import Any
 
 from sparsefield.dtypes import i64, u64
 from sparsefield.fields.field import Field
-from sparsefield.frontend.access import flat_index
+from sparsefield.fields.nodes import SNode
+from sparsefield.fields.references import locate
+from sparsefield.frontend.access import Cell, flat_index, index_values
 from sparsefield.routines import cells
 from sparsefield.values.parameters import tree_operand
 from sparsefield.values.scalar import binary, typed
-from sparsefield.values.types import leaves
 
 
 def get_addr(f: Any, indices: Any) -> Any:
     """In a kernel, the address of an element's first scalar, as a u64. Inactive cells may share one."""
-    if not isinstance(f, Field):
-        raise TypeError(f"get_addr takes a field, not {type(f).__name__}")
-    index = flat_index(indices)
-    tree, place = f.components[0].resolve()
-    address = tree_operand(tree)[1]
-    leaves(f[index])[0].read()  # for its bounds check
+    node = f.snode if isinstance(f, Field) else f
+    if not isinstance(node, SNode) or node.declaration.kind != "place":
+        raise TypeError(f"get_addr takes a field or its `snode`, not {type(f).__name__}")
+    tree, number = node.tree.ready(), node.declaration.number
+    place, (operand, address) = tree.layout.places[number], tree_operand(tree)
+    index = index_values(flat_index(indices), len(node.shape), "this field")
+    offset = f.offset if isinstance(f, Field) else (0,) * len(index)
+    # The read brings the bounds check with it.
+    Cell(locate(tree, place.level, index, offset), operand, place.dtype, number, place.offset).read()
     at = [
         binary("max", binary("min", typed(coordinate, i64) - start, typed(extent - 1, i64)), 0)
-        for coordinate, start, extent in zip(index, f.offset, f.shape, strict=True)
+        for coordinate, start, extent in zip(index, offset, node.shape, strict=True)
     ]
     level = place.level
     holder = level.holder

@@ -25,16 +25,21 @@ class Cell(Reference):
         return emit("load", self.dtype, self.cell, attribute=self.where)
 
     def store(self, value: Any) -> None:
-        active().written.add(self.operand)
         effect("store", self.cell, converted(value, self.dtype), attribute=self.where)
+        self._note_write()
+
+    def _note_write(self) -> None:
+        program = active()
+        program.written.add(self.operand)
+        program.changed[self.operand, self.where[0]] = program.clock
 
     def atomic(self, operator: str, value: Any) -> Scalar:
-        program = active()
-        if program.is_routine:
+        if active().is_routine:
             return super().atomic(operator, value)
-        program.written.add(self.operand)
         operator, operand = atomic_operand(operator, value, self.dtype)
-        return emit("atomic", self.dtype, self.cell, operand, attribute=(*self.where, operator))
+        old = emit("atomic", self.dtype, self.cell, operand, attribute=(*self.where, operator))
+        self._note_write()
+        return old
 
 
 def flat_index(key: Any) -> list[Any]:

@@ -21,7 +21,7 @@ from sparsefield.frontend.markers import static
 from sparsefield.frontend.order import InOrder
 from sparsefield.frontend.side_effects import is_plain, watching
 from sparsefield.frontend.source import Source
-from sparsefield.frontend.storage import Capturable
+from sparsefield.frontend.storage import Bundle, Capturable
 from sparsefield.frontend.variables import Meeting, snapshot
 from sparsefield.tracing.program import LINE_BITS, Function, Region, active
 from sparsefield.values.control import branch, labelled, leave, when
@@ -85,6 +85,12 @@ def choose(condition: Scalar, first: Callable[[], Any], second: Callable[[], Any
     if all(dtype_of(value) is u1 for value in values) and any(value is condition for value in values):
         return binary("or" if values[0] is condition else "and", *values)
     return select(condition, *values)
+
+
+def _refuse_captured_bundle(owner: Any) -> None:
+    """Its arrays may be replaced between calls, so a kernel would keep stale ones."""
+    if isinstance(owner, Bundle):
+        raise TypeError(f"a kernel cannot capture a {type(owner).__name__}; pass it as an argument")
 
 
 class Scope(dict[str, Any]):
@@ -212,6 +218,8 @@ class Expressions:
 
     def Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
+        if node.attr not in ("shape", "dtype", "n", "m"):
+            _refuse_captured_bundle(owner)
         if isinstance(owner, str) and node.attr == "format":
             return lambda *arguments, **keywords: printing.formatted(owner, *arguments, **keywords)
         if not self.source.is_library:
@@ -227,6 +235,7 @@ class Expressions:
             return elementwise(lambda *options: pick(options, key), *owner)
         if isinstance(owner, np.ndarray) and any(isinstance(entry, Scalar) for entry in flat_index(key)):
             owner = arrays.captured(owner)
+        _refuse_captured_bundle(owner)
         if isinstance(owner, Scalar):
             raise TypeError("a scalar cannot be indexed")
         if hasattr(type(owner), "__kernel_getitem__"):

@@ -10,12 +10,14 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from sparsefield.frontend.access import Cell
 from sparsefield.frontend.markers import static, template
 from sparsefield.frontend.variables import snapshot
 from sparsefield.tracing.program import Region, active
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import Reference
 from sparsefield.values.struct import Struct
+from sparsefield.values.types import leaves
 
 
 def _homes(value: Any) -> Iterator[int | None]:
@@ -61,6 +63,22 @@ class InOrder:
                 if not is_lent and not _is_by_reference(function, key):
                     values[key] = self._read_at(position, value)
         return values
+
+    def overtaken(self) -> Any:
+        """For `x += f()`: the first value as it was, if `f` wrote to it and no other thread can."""
+        program, (_, target, clock, position) = self.program, self.values[0]
+        if clock == program.clock:
+            return None
+        for entry in leaves(target):
+            if isinstance(entry, Cell):
+                home, is_shared = (entry.operand, entry.where[0]), program.iteration is not None
+            elif hasattr(entry, "variable"):
+                home, is_shared = entry.variable.number, entry.variable.is_shared
+            else:
+                continue
+            if not is_shared and program.changed.get(home, 0) > clock:
+                return self._read_at(position, target)
+        return None
 
     def _read_at(self, position: int, value: Any) -> Any:
         program = self.program

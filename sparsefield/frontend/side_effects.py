@@ -66,7 +66,9 @@ def _captures(function: FunctionType) -> Iterator[Any]:
     for name, *attributes in _paths(function.__code__)[0]:
         value = scope.get(name)
         while attributes and isinstance(value, ModuleType):
-            value = vars(value).get(attributes.pop(0))
+            # NumPy loads `random` when it is first named. Our own lazy modules are of no interest.
+            is_ours = value.__name__.partition(".")[0] in ("sparsefield", "taichi")
+            value = None if is_ours else getattr(value, attributes.pop(0), None)
         yield value
     yield from function.__defaults__ or ()
 

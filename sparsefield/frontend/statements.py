@@ -11,6 +11,7 @@ from sparsefield.frontend import loops, printing
 from sparsefield.frontend.diagnosis import located
 from sparsefield.frontend.expressions import NESTED_ARMS, OPERATORS, Expressions, combine
 from sparsefield.frontend.markers import grouped, static
+from sparsefield.frontend.order import InOrder
 from sparsefield.frontend.results import as_declared, names_values, require_result, returned, zeros_like
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Accumulator
@@ -187,10 +188,14 @@ class Statements(Expressions):
 
     def AugAssign(self, node: ast.AugAssign) -> None:
         name, target = OPERATORS[type(node.op)], self.evaluate(node.target)
+        order = InOrder()
+        order.add(target)
         value = self.value(node.value)
         self.at(node)
         if isinstance(target, Accumulator):
             target.augment(name, value)
+        elif (earlier := order.overtaken()) is not None:
+            overwrite(target, combine(name, earlier, value))
         elif name not in ATOMIC_OPERATORS or (name == "mul" and _is_float(value) and not _is_float(target)):
             overwrite(target, combine(name, snapshot(target), value))
         else:

@@ -96,9 +96,10 @@ class Program:
         self.labels = 0
         self.tasks = 0
         self.epoch = 0
-        # A count of the changes so far, and its reading at the last one to each variable, or to any cell.
+        # A count of the changes so far, and its reading at the last one to each variable, to each
+        # place of each operand, and under None to any cell.
         self.clock = 0
-        self.changed: dict[int | None, int] = {}
+        self.changed: dict[Any, int] = {}
         self.call_depth = 0
         self.static_depth = 0
         self.may_have_left = 0

@@ -82,5 +82,11 @@ def unary(name: str, x: Any, dtype: DataType) -> Any:
 def binary(name: str, a: Any, b: Any, dtype: DataType) -> Any:
     if name == "lshr":
         return dtype.convert(a % (1 << dtype.bits) >> b)
-    result = (_BINARY.get(name) or getattr(operator, name))(a, b)
+    try:
+        result = (_BINARY.get(name) or getattr(operator, name))(a, b)
+    except (OverflowError, ZeroDivisionError):
+        if name != "pow":
+            raise
+        with np.errstate(all="ignore"):
+            return float(np.float64(a) ** b)
     return math.nan if isinstance(result, complex) else result

@@ -38,7 +38,7 @@ def _truncated(a: Scalar, b: Scalar, needs_rest: bool) -> tuple[Any, Any]:
     """A whole quotient that is at most one above the floor, and what it leaves."""
     whole = unary("trunc", _exactly("truediv", a, b))
     if b.value is not None and abs(b.value) >= 1 and abs(math.frexp(b.value)[0]) == 0.5:
-        return whole, _exactly("sub", a, _exactly("mul", whole, b))
+        return select(abs(a) == math.inf, math.nan, whole), _exactly("sub", a, _exactly("mul", whole, b))
     rest = _residual(a, b, whole)
     if a.dtype is not f64 and not needs_rest:
         # The f64 product has room for every f32 quotient, so only infinities are left to handle.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import DataType, as_dtype, f32, i64, promote, u1
+from sparsefield.dtypes import DataType, as_dtype, f32, i64, promote, u1, u8
 from sparsefield.settings import current
 from sparsefield.tracing.program import active, state
 from sparsefield.values import numbers
@@ -296,6 +296,8 @@ def _integer_binary(name: str, a: Any, b: Any, dtype: DataType) -> Scalar:
     a, b = typed(a, dtype), typed(b, dtype)
     if name in COMPARISONS:
         return emit(name, u1, a, b)
+    if dtype is u1 and (name in _DIVISIONS or name == "pow"):
+        return typed(_integer_binary(name, a, b, u8), u1)
     program = active()
     if name in _DIVISIONS and not b.value and not program.is_routine:
         report(b != 0, "division", "", a)

@@ -191,3 +191,12 @@ def test_remainders_and_quotients_are_numpys_at_every_scale(t):
     np.testing.assert_array_equal(out[1::2][is_small], wanted[is_small])
     np.testing.assert_allclose(out[1::2], wanted, rtol=4 * np.finfo(t.dtype).eps)
     assert np.array_equal(np.signbit(out[0]), np.signbit(b))
+
+
+def test_truth_values_and_overflowing_literals():
+    @sf.jit
+    def run(a: bool, b: bool):
+        return a & b, a | b, a ^ b, ~a, a * b, a // b, a % b, a < b, a**b, b**a, 0.0**-1, -(10.0**400)
+
+    assert run(False, True) == (0, 1, 1, 1, 0, 0, 0, 1, 0, 1, math.inf, -math.inf)
+    assert run(True, True)[:10] == (1, 1, 0, 0, 1, 1, 0, 0, 1, 1)

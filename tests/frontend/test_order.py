@@ -158,3 +158,18 @@ def test_loop_config_does_not_leak_out_of_a_func():
 
     with pytest.warns(sf.CompileWarning, match="no loop follows"):
         assert schedule(run) == ["parall"]
+
+
+def test_an_update_reads_its_target_first_unless_it_must_be_atomic():
+    cell, counts = sf.field(int, shape=()), sf.field(int, shape=2)
+
+    @sf.jit
+    def run(n: int):
+        cell[None] = n
+        cell[None] += bump(cell[None])
+        n *= bump(n)
+        for _ in range(50_000):
+            counts[0] += min(bump(counts[1]), 1)
+        return cell[None], n, counts[0]
+
+    assert run(3) == (7, 12, 50_000)

@@ -105,9 +105,9 @@ def test_addresses():
 
     @sf.jit
     def distances(i: int):
-        return sf.get_addr(dense, [i, 2]) - sf.get_addr(dense, [-1, 0]), sf.get_addr(sparse, 7) - sf.get_addr(
-            sparse, 4
-        )
+        return sf.get_addr(dense, [i, 2]) - sf.get_addr(dense, [-1, 0]), sf.get_addr(
+            sparse.snode, 7
+        ) - sf.get_addr(sparse, 4)
 
     assert distances(0) == (24, 6)
     with pytest.raises(IndexError):
