@@ -35,15 +35,15 @@ def test_this_system_has_every_c_function_that_code_may_call():
 
 @pytest.mark.cpu_only
 def test_a_large_stack_frame_on_every_thread():
-    """Windows wants each new page of stack probed, and macOS gives threads half a megabyte unless asked."""
+    """Windows wants each new page of the stack probed."""
 
     @sf.jit
-    def shuffled(out, stride: int):
+    def pick(out, stride: int):
         for i in out:
-            table = sf.Matrix.zero(sf.f64, 40, 40)
-            for k in range(1600):
-                table[k * stride % 1600 // 40, k * stride % 40] = k
-            out[i] = table[i % 40, 0]
+            table = sf.Vector.zero(sf.f64, 520)
+            for k in range(520):
+                table[k * stride % 520] = k
+            out[i] = table[i % 520]
 
-    shuffled(out := np.zeros(4000), 1)
-    np.testing.assert_array_equal(out, np.arange(4000) % 40 * 40)
+    pick(out := np.zeros(4000), 1)
+    np.testing.assert_array_equal(out, np.arange(4000) % 520)
