@@ -25,6 +25,7 @@ BINARY = (
 PRELUDE = """
 @sf.func
 def clipped(z):
+    sf.loop_config(serialize=True)
     for m in range(3):
         if z < 0.31 * m - 0.23:
             return z * z

@@ -52,12 +52,13 @@ class Partners:
 
     def __init__(self, program: Program, kind: str, arrays: dict[int, Buffer]) -> None:
         self.program, self.kind, self.arrays = program, kind, {}
+        self.owners = list(program.owners)
         with writing(program):
             for operand, buffer in arrays.items():
                 self.arrays[operand] = Array(buffer, _record_type(buffer), is_captured=False).operand
 
     def component(self, operand: int, place: int) -> Any:
-        return derivatives.partner_at(self.program.owners[operand], place, self.kind)
+        return derivatives.partner_at(self.owners[operand], place, self.kind)
 
     def exists(self, access: Access) -> bool:
         if self.program.operands[access.operand][0] == "tree":
