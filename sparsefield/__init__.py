@@ -9,7 +9,7 @@ from sparsefield.errors import CapacityError, CompileError, CompileWarning
 from sparsefield.errors import stand_in as _stand_in
 from sparsefield.fields.declare import Layout, field
 from sparsefield.fields.field import Field, MatrixField, ScalarField, StructField
-from sparsefield.fields.ndarray import Ndarray, ndarray
+from sparsefield.fields.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from sparsefield.fields.nodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
 from sparsefield.fields.sparsity import (
     activate,
@@ -130,23 +130,24 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 __all__ = [
     "ArgPack", "CRITICAL", "CapacityError", "CompileError", "CompileWarning", "DEBUG", "ERROR", "Field",
-    "FieldsBuilder", "INFO", "Layout", "Matrix", "MatrixField", "Ndarray", "SNode", "ScalarField", "Struct",
-    "StructField", "TRACE", "TaichiAssertionError", "TaichiCompilationError", "TaichiNameError",
-    "TaichiRuntimeError", "TaichiRuntimeTypeError", "TaichiSyntaxError", "TaichiTypeError", "Vector", "WARN",
-    "abs", "acos", "activate", "algorithms", "amdgpu", "append", "argpack", "arm64", "asin",
-    "assume_in_range", "atan2", "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul",
-    "atomic_or", "atomic_sub", "atomic_xor", "axes", "bit_cast", "bit_shr", "block_dim", "block_local",
-    "cache_read_only", "cast", "ceil", "cfg", "cos", "cpu", "cuda", "data_oriented", "dataclass",
-    "deactivate", "deactivate_all_snodes", "dx11", "dx12", "eig", "exp", "experimental", "extension", "f16",
-    "f32", "f64", "field", "float16", "float32", "float64", "floor", "frexp", "func", "get_addr", "gles",
-    "global_thread_idx", "gpu", "grouped", "i", "i16", "i32", "i64", "i8", "ij", "ijk", "ijkl", "ijl", "ik",
-    "ikl", "il", "init", "int16", "int32", "int64", "int8", "is_active", "is_extension_supported",
-    "is_logging_effective", "j", "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "lang", "length",
-    "linalg", "log", "loop_config", "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one",
-    "opengl", "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod",
-    "real_func", "ref", "rescale_index", "reset", "root", "round", "rsqrt", "select", "set_logging_level",
-    "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print",
-    "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1", "u16", "u32", "u64", "u8", "uint1",
+    "FieldsBuilder", "GUI", "INFO", "Layout", "Matrix", "MatrixField", "MatrixNdarray", "Ndarray", "SNode",
+    "ScalarField", "ScalarNdarray", "Struct", "StructField", "TRACE", "TaichiAssertionError",
+    "TaichiCompilationError", "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError",
+    "TaichiSyntaxError", "TaichiTypeError", "Vector", "VectorNdarray", "WARN", "abs", "acos", "activate",
+    "ad", "algorithms", "amdgpu", "append", "argpack", "arm64", "asin", "assume_in_range", "atan2",
+    "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub",
+    "atomic_xor", "axes", "bit_cast", "bit_shr", "block_dim", "block_local", "cache_read_only", "cast",
+    "ceil", "cfg", "cos", "cpu", "cuda", "data_oriented", "dataclass", "deactivate", "deactivate_all_snodes",
+    "dx11", "dx12", "eig", "exp", "experimental", "extension", "f16", "f32", "f64", "field", "float16",
+    "float32", "float64", "floor", "frexp", "func", "get_addr", "gles", "global_thread_idx", "gpu", "grouped",
+    "hex_to_rgb", "i", "i16", "i32", "i64", "i8", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il", "init",
+    "int16", "int32", "int64", "int8", "is_active", "is_extension_supported", "is_logging_effective", "j",
+    "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "lang", "length", "linalg", "log", "loop_config",
+    "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose",
+    "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index",
+    "reset", "rgb_to_hex", "root", "round", "rsqrt", "select", "set_logging_level", "sin", "solve", "sparse",
+    "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig",
+    "sync", "tan", "tanh", "template", "tools", "types", "u1", "u16", "u32", "u64", "u8", "ui", "uint1",
     "uint16", "uint32", "uint64", "uint8", "vulkan", "x64", "x86_64", "zero",
 ]  # fmt: skip
 
@@ -169,7 +170,6 @@ _LAZY_MEMBERS = {
     for module, names in {
         "ad": "stop_grad",
         "fields.addresses": "get_addr",
-        "fields.ndarray": "MatrixNdarray ScalarNdarray VectorNdarray",
         "gui": "GUI hex_to_rgb rgb_to_hex",
         "lang.misc": "extension is_extension_supported is_logging_effective set_logging_level",
         "numba_ext": "njit",

@@ -36,6 +36,25 @@ class ArgPack(Bundle):
 
     __setattr__ = __setitem__
 
+    def __getattribute__(self, name: str) -> Any:
+        # The user's names come first, so that a member may be called `keys` or `items`.
+        members = object.__getattribute__(self, "__dict__")
+        return members[name] if name in members else object.__getattribute__(self, name)
+
+    @property
+    def keys(self) -> list[str]:
+        """The members' names, in order."""
+        return list(self._members)
+
+    @property
+    def items(self) -> list[tuple[str, Any]]:
+        """A list of (name, value) pairs."""
+        return [(name, self[name]) for name in self._members]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The members by name."""
+        return {name: self[name] for name in self._members}
+
     def _typed(self, name: str) -> Any:
         """A member with NumPy's scalars in it, which keep their types on the way into a kernel."""
         value, element_type = self[name], value_type(self._members[name])

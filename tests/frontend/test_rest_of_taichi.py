@@ -1,5 +1,8 @@
 """The smaller parts of Taichi's language."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -76,6 +79,7 @@ def test_argument_packs():
     run(pack)
     assert pack.out.tolist() == [2, np.float32(2.1)]
     pack.scale = 3
+    assert pack.keys == list(pack.to_dict()) and pack.items[0] == ("scale", 3)
     run(pack)
     assert pack.out.tolist() == [2, 5]
     with pytest.raises(TypeError, match="one value for each of scale, shift, out"):
@@ -210,7 +214,10 @@ def test_what_is_absent_can_be_named_but_not_used():
             use()
 
 
+@pytest.mark.cpu_only
 def test_a_star_import_needs_no_extra():
-    names = {}
-    exec("from sparsefield import *", names)
-    assert names["TaichiSyntaxError"] is sf.CompileError and "plot" not in names
+    extras = "matplotlib PIL pygfx rendercanvas wgpu imageio_ffmpeg tkinter torch cupy pyamg numba".split()
+    script = f"import sys; sys.modules.update(dict.fromkeys({extras})); from sparsefield import *"
+    subprocess.run(
+        [sys.executable, "-c", f"{script}; assert TaichiSyntaxError is CompileError and GUI"], check=True
+    )

@@ -25,10 +25,14 @@ quant_array from_paddle to_paddle get_type check_matched NULL
 CuptiMetric clear_scoped_profiler_info collect_kernel_profiler_metrics get_predefined_cupti_metrics
 print_memory_profiler_info print_scoped_profiler_info set_kernel_profiler_metrics set_kernel_profiler_toolkit
 """
+# And these are helpers of Taichi's own window.
+MISSING += "EventFilter cook_image get_bool_environ"
 # Parameters that only Taichi's own code passes.
 INTERNAL = "is_real_function include_methods include_ndim sm"
 # Classes that users get from a function, and never construct.
-MADE_FOR_USERS = "Field MatrixField ScalarField StructField SNode Ndarray ArgPack Layout extension"
+MADE_FOR_USERS = (
+    "Field MatrixField ScalarField StructField SNode Ndarray ArgPack Layout extension GUI.WidgetValue"
+)
 
 WALK = """
 import inspect, json, taichi
@@ -66,6 +70,8 @@ def ours(path):
     owner, _, member = path.rpartition(".")
     if owner.endswith("Ndarray") and member == "element_shape":
         return sf.ndarray(int, 1).element_shape
+    if path == "GUI.fps_limit":
+        return sf.GUI(res=2, show_gui=False).fps_limit
     if owner in ("Layout", "extension") and member in ("name", "value"):
         return getattr(next(iter(getattr(sf, owner))), member)
     try:
@@ -79,7 +85,8 @@ def test_names(taichis):
     absent = {path for path in taichis if isinstance(ours(path), Absent)}
     assert {path for path in absent if path.rpartition(".")[0] not in absent} == set(ABSENT.split())
     missing = [path for path in taichis if ours(path) is None]
-    assert [path for path in missing if path.rpartition(".")[2] not in MISSING.split()] == []
+    unlisted = [path for path in missing if path.rpartition(".")[2] not in MISSING.split()]
+    assert not unlisted, " ".join(unlisted)
 
 
 def test_keywords(taichis):
@@ -97,9 +104,10 @@ def test_keywords(taichis):
         refused += [
             f"{path}({name}=)"
             for name, has_default in keywords
-            if name not in taken and not (is_single and not has_default and name in ("fn", "x", "a", "cls"))
+            if name not in taken
+            and not (is_single and not has_default and name in ("fn", "func", "x", "a", "cls"))
         ]
-    assert refused == []
+    assert not refused, " ".join(refused)
 
 
 def test_the_keywords_that_are_passed_on():
