@@ -28,7 +28,7 @@ from sparsefield.tracing.program import Program
 
 LINES_ROOM = 8 << 20
 # A loop whose length is unknown to the host gets this many blocks for each multiprocessor.
-_BLOCKS_EACH, _MOST_BLOCKS_EACH = 16, 256
+BLOCKS_EACH, _MOST_BLOCKS_EACH = 16, 256
 
 
 class DeviceMemory:
@@ -127,7 +127,7 @@ class CudaBackend(Backend):
         # Each thread would hold a listing of its own.
         if "snapshots" in needs:
             return 1, BLOCK
-        most = self.driver.multiprocessors * (_MOST_BLOCKS_EACH if is_known else _BLOCKS_EACH)
+        most = self.driver.multiprocessors * (_MOST_BLOCKS_EACH if is_known else BLOCKS_EACH)
         return max(1, min(-(-iterations // BLOCK), most)), BLOCK
 
     def run(self, launch: Any, function: Any, stage: tuple[Any, ...]) -> None:

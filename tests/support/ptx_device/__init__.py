@@ -13,8 +13,8 @@ import numpy as np
 from ptx_device import arrays, libraries, runtime, signatures
 from ptx_device.assembler import PtxError
 from ptx_device.device import device
+from sparsefield.runtime import cuda
 from sparsefield.runtime.backend import backends
-from sparsefield.runtime.cuda import CudaBackend
 
 __all__ = ["PtxError", "device", "install"]
 
@@ -56,6 +56,8 @@ _STAND_INS = _modules()
 def install(seed=0):
     """Make `import cupy` give the stand-in, and so `sf.init(arch=sf.cuda)` use this device."""
     device.seed = seed
-    if type(backends.get("cuda")) is not CudaBackend or sys.modules["cupy"] is not _STAND_INS["cupy"]:
+    # Idle blocks are slow to interpret, and with few of them even short loops stride by the grid.
+    cuda.BLOCKS_EACH = 3
+    if type(backends.get("cuda")) is not cuda.CudaBackend or sys.modules["cupy"] is not _STAND_INS["cupy"]:
         backends.pop("cuda", None)
     sys.modules.update(_STAND_INS)
