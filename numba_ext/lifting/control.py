@@ -60,8 +60,10 @@ class Lifter(Variables):
             passed = list(given[: len(expression.args)])
             if expression.kws or self.is_in_kernel or not all(isinstance(value, Value) for value in passed):
                 raise Unsupported(f"a call of {callee.dispatcher.__name__}, which has {reason}") from None
-        name = callee.dispatcher.get_compile_result(typed).fndesc.llvm_func_name
-        return self.by_numba(callee, name, typed, passed, may_raise=True)
+        compiled = callee.dispatcher.get_compile_result(typed)
+        if "numba_gil_ensure" in compiled.library.get_llvm_str():
+            raise Unsupported(f"a call of {callee.dispatcher.__name__}, which may run Python or a kernel")
+        return self.by_numba(callee, compiled.fndesc.llvm_func_name, typed, passed, may_raise=True)
 
     def inline(self, source: Source, arguments: list[Any], kind: Any) -> Any:
         """Write a whole function here, and give its result. Nothing is written if that cannot be done."""

@@ -176,7 +176,7 @@ class Expressions(Scalars):
 
     def on_call(self, expression: ir.Expr, kind: Any) -> Any:
         callee, typed = self.kind_of(expression.func), self.source.calltypes[expression]
-        if isinstance(callee, types.Dispatcher) and not expression.vararg:
+        if type(callee) is types.Dispatcher and not expression.vararg:
             return self.call_function(callee, expression)
         if isinstance(callee, types.ExceptionClass):
             return None

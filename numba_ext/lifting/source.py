@@ -8,6 +8,7 @@ from typing import Any
 import numba
 from numba.core import analysis, config, ir, types
 from numba.core.ir_utils import merge_adjacent_blocks
+from numba.core.registry import CPUDispatcher
 
 from sparsefield.numba_ext.codegen.scalars import FAST
 from sparsefield.numba_ext.types.frame import Unsupported
@@ -85,8 +86,8 @@ class Source:
 
     def opening(self, header: int) -> tuple[int, list[ir.Assign]]:
         """The block that enters a loop, and those of its statements that only make the loop's iterator."""
-        label, *others = self.ways_into(header) or [header, header]
-        if others or not isinstance(self.blocks[label].terminator, ir.Jump):
+        label, *more = self.ways_into(header) or [header, header]
+        if more or not isinstance(self.blocks[label].terminator, ir.Jump):
             raise Unsupported("several ways in")
         iterator, chain = self.iterator(header), list[ir.Assign]()
         wanted, later = {iterator.name} if iterator else set(), set[str]()
@@ -101,8 +102,10 @@ class Source:
             chain.insert(0, statement)
             wanted.remove(statement.target.name)
             wanted |= {v.name for v in operands if v is value or self.is_fresh_iterable(v)}
-        if wanted:
-            raise Unsupported("an iterator that was made elsewhere")
+        made, own = {statement.target.name for statement in chain}, set(map(id, chain))
+        others = [statement for statement in self.blocks[label].body if id(statement) not in own]
+        if wanted or any(variable.name in made for statement in others for variable in statement.list_vars()):
+            raise Unsupported("an iterator that is made or used elsewhere")
         return label, chain
 
     def is_fresh_iterable(self, variable: ir.Var) -> bool:
@@ -116,6 +119,8 @@ def operator_of(binary: ir.Expr) -> Any:
 
 def source_of(dispatcher: Any, signature: Any) -> Source:
     """Of a compiled function, with its globals as they were frozen. Numba's cache does not keep that."""
+    if not isinstance(dispatcher, CPUDispatcher):
+        raise Unsupported("object mode")
     compiled = dispatcher.get_compile_result(signature)
     if not hasattr(compiled.type_annotation, "blocks"):
         compiled = dispatcher._compiler.compile(signature.args, signature.return_type)

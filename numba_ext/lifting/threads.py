@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 
@@ -93,6 +94,8 @@ def _launch(code: Emitter, lowered: Lowered, frames: Any, count: Any, size: Any)
 def run_on_threads(frame: Frame, kinds: list[Any]) -> None:
     """Afterwards `frame` is as a serial run would have left it. `kinds` are the types of the outputs."""
     code, builder, stride = frame.code, frame.code.builder, frame.region.frame_words + _GAP
+    # This starts the threading layer, whose functions are called below.
+    numba.get_num_threads()
     count = code.extern("get_num_threads", WORD)
     memory = code.extern("malloc", _POINTER, builder.mul(count, WORD(8 * stride)))
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import BY_NUMPY, DataType, f32, f64, i8, i16, i32, i64, u1
+from sparsefield.dtypes import BY_NUMPY, DataType, f16, f32, f64, i8, i16, i32, i64, u1
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
 from sparsefield.frontend import raw
@@ -24,6 +24,7 @@ from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.func import hot
 from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
+from sparsefield.frontend.storage import Storage
 from sparsefield.frontend.variables import snapshot
 from sparsefield.numba_ext.lifting.in_kernels import trace_in_place
 from sparsefield.numba_ext.lifting.mutation import has_output
@@ -33,7 +34,7 @@ from sparsefield.numba_ext.types.bridge import serial
 from sparsefield.numba_ext.types.descriptions import ArrayShape, SmallArray
 from sparsefield.numba_ext.types.frame import Unsupported
 from sparsefield.numba_ext.types.handles import record_class
-from sparsefield.routines import triplet_buffers
+from sparsefield.routines import faults, triplet_buffers
 from sparsefield.routines.kernel_builder import Builder
 from sparsefield.runtime.backend import backend_for
 from sparsefield.runtime.memory import address_of, host
@@ -128,7 +129,7 @@ class _Expression:
         if isinstance(value, NUMBERS) and not is_numpy:
             value = typed(value, BY_NUMPY[np.asarray(value).dtype])
         if isinstance(value, Scalar):
-            value = value.read()
+            value = typed(value.read(), f32) if value.dtype is f16 else value.read()
             return self._argument(value.dtype, [_to_word(value)], value)
         if isinstance(value, Matrix):
             return self._matrix(value)
@@ -139,6 +140,9 @@ class _Expression:
         if isinstance(value, Array | Builder | Field | SNode):
             self.touches_memory = True
             return self._argument(*self._storage(value))
+        if isinstance(value, Storage) and hasattr(value, "indptr"):
+            self.touches_memory = True
+            return self._argument(handles.SparseType(value.dtype), self._sparse_words(value))
         if hasattr(value, "_numbers") and hasattr(type(value), "_numba_type_"):
             self.touches_memory = True
             return self._argument(extension.type_of(value), [*self._storage(value._numbers)[1], len(value)])
@@ -152,9 +156,15 @@ class _Expression:
                 if all(a is b and isinstance(a, Reference) for a, b in zip(given[0], places, strict=True)):
                     return f"a{position}"
         entries = Matrix(snapshot(value)).entries
-        dtype = dtype_of(entries[0])
+        dtype = f32 if dtype_of(entries[0]) is f16 else dtype_of(entries[0])
         words = [_to_word(typed(entry, dtype)) for entry in entries]
         return self._argument(SmallArray(dtype, value.shape), words, (places, words))
+
+    def _sparse_words(self, matrix: Any) -> list[Any]:
+        record = np.zeros(faults.WORDS, np.int64)
+        self.program.subject("", detail=record)
+        addresses = matrix.indptr.data, matrix.indices.data, raw.address(matrix.data)
+        return [next_word(captured=address_of(record)), *addresses, *matrix.shape, matrix.n + 1, matrix.nnz]
 
     def _group(self, value: Any, is_numpy: bool) -> str:
         maker = self._constant(record_class(tuple(value.members))) if isinstance(value, Struct) else ""

@@ -15,7 +15,7 @@ from numba import from_dtype
 from numba.core import types
 from numba.extending import models, register_model
 
-from sparsefield.dtypes import BY_NUMPY, DataType, i32
+from sparsefield.dtypes import BY_NUMPY, DataType, f16, i32
 from sparsefield.routines.layout import layout_of
 from sparsefield.routines.level import Level, Place
 from sparsefield.runtime.cache import compiler_digest
@@ -26,6 +26,8 @@ Path = tuple[tuple[str, tuple[int, ...] | None], ...]
 
 
 def scalar_type(dtype: DataType) -> Any:
+    if dtype is f16:
+        raise TypeError("Numba has no f16 on the CPU; use sf.jit, or f32")
     return from_dtype(dtype.dtype)
 
 
@@ -34,7 +36,7 @@ def dtype_of(kind: Any) -> DataType | None:
     return _DTYPES.get(types.unliteral(getattr(kind, "stored_as", kind)))
 
 
-_DTYPES = {scalar_type(dtype): dtype for dtype in BY_NUMPY.values()}
+_DTYPES = {scalar_type(dtype): dtype for dtype in BY_NUMPY.values() if dtype is not f16}
 
 
 def is_empty(kind: Any) -> bool:

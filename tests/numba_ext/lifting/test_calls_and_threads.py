@@ -124,3 +124,22 @@ def test_a_prange_that_is_not_understood_is_left_whole():
     both = Both(run, parallel=True)
     both.agree(lambda: (numbers(5), np.zeros(9)))
     assert not both.regions
+
+
+def test_a_callee_that_launches_a_kernel_is_a_barrier():
+    x = sf.field(sf.i32, 1)
+
+    @sf.jit
+    def double():
+        x[0] *= 2
+
+    step = numba.njit(lambda: double())
+
+    @sf.njit
+    def run(x):
+        for _ in range(4):
+            x[0] += 1
+            step()
+
+    run(x)
+    assert x[0] == 30 and "may run Python or a kernel" in run.explain()

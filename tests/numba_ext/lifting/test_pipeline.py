@@ -217,3 +217,10 @@ def test_rows_are_jammed_only_where_they_are_independent():
             both.agree(lambda: (numbers(rows, 5), numbers(5, seed=1), numbers(11)))
         notes = [text for region in both.regions for _, text, _ in region.notes]
         assert any("run as one" in text or "vector lanes" in text for text in notes) == (function is product)
+
+
+def test_a_comprehension_that_measures_its_iterator():
+    def squares(a):
+        return np.array([a[0] * a[0] + i for i in range(len(a))]).tolist()
+
+    Both(squares).agree(lambda: (numbers(50),))

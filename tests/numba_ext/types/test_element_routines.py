@@ -5,6 +5,7 @@ import math
 import numba
 import numpy as np
 import pytest
+import scipy.sparse
 
 import sparsefield as sf
 
@@ -102,3 +103,40 @@ def test_an_array_whose_size_varies_is_refused():
 
     with pytest.raises(sf.CompileError, match="array of a fixed shape"):
         run(3)
+
+
+def test_a_call_that_is_not_inlined_gives_each_iteration_its_own_result():
+    scratch = numba.njit(lambda x: np.full(2, x)[1])
+
+    @sf.jit
+    def run(a, out):
+        for i in a:
+            x = scratch(a[i])
+            for _ in range(40):
+                x = sf.sqrt(x * x) if x > 0 else x
+            out[i] = x
+
+    a, out = np.arange(3000.0), np.zeros(3000)
+    run(a, out)
+    assert np.array_equal(a, out) and "call is not inlined" in run.explain()
+
+
+def test_a_helper_takes_a_matrix_and_unknowns():
+    x = sf.field(sf.f32)
+    sf.root.pointer(sf.i, 8).place(x)
+    x[3] = x[6] = 1
+    unknowns, A = sf.linalg.Unknowns(x), sf.linalg.SparseMatrix.from_scipy(scipy.sparse.eye_array(2))
+
+    @numba.njit
+    def add(A, u, i, column):
+        A[u[i], u[i] + column] += i
+
+    @sf.jit
+    def run(A, column):
+        for i in x:
+            add(A, unknowns, i, column)
+
+    run(A, 0)
+    assert A.to_numpy().tolist() == [[4, 0], [0, 7]]
+    with pytest.raises(IndexError, match="stores no entry|is outside"):
+        run(A, 1)
