@@ -13,7 +13,7 @@ def bound(given: Any) -> Any:
     """A Python integer, or a signed run-time one that is wide enough for `given`."""
     given = read(given)
     if not isinstance(given, Scalar) or (given.dtype in (u32, u64) and given.value is not None):
-        number = given.value if isinstance(given, Scalar) else given
+        number: Any = given.value if isinstance(given, Scalar) else given
         whole = int(converted(number, i64).value or 0)
         if not i64.min <= number <= i64.max:
             raise OverflowError(f"a loop's bound is {number}, and its index is i64; loop over an offset")

@@ -1,4 +1,4 @@
-"""Each public name, method and keyword of Taichi is offered, or is on a short list. Skipped without Taichi."""
+"""Each public name, method and keyword of Taichi is offered, or is on a short list. Needs Taichi."""
 
 import inspect
 import json
@@ -42,7 +42,8 @@ def keywords(thing):
         parameters = inspect.signature(thing).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [[p.name, p.default is not p.empty] for p in parameters if "VAR" not in p.kind.name and p.name[0] != "_"]
+    named = [p for p in parameters if "VAR" not in p.kind.name and p.name[0] != "_"]
+    return [[p.name, p.default is not p.empty] for p in named]
 
 found = {}
 for prefix in ("", "types.", "math.", "algorithms.", "linalg.", "profiler.", "sparse.", "experimental."):
