@@ -10,12 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
+from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, constant, walk
 from sparsefield.numba_ext.lifting.control import Lifter
 from sparsefield.numba_ext.lifting.source import Source
 from sparsefield.numba_ext.types.accesses import flat
 from sparsefield.numba_ext.types.frame import NEST
 from sparsefield.numba_ext.types.handles import scalar_type
+from sparsefield.tracing.operations import LOOPS
 from sparsefield.tracing.program import active, writing
 from sparsefield.values.control import branch, counting, labelled, leave, when
 from sparsefield.values.locals import Variable
@@ -61,6 +63,20 @@ class _Tracer:
             self.values[statement.result] = emit(code, statement.result.dtype, *args, attribute=attribute)
 
 
+def _carry_on(lifter: Lifter, body: list[Statement], slots: list[Slot]) -> None:
+    """Without a loop, running on past an exception is harmless, and spares vector code its masks."""
+    for inner in [body, *[inner for statement in walk(body) for inner in statement.bodies]]:
+        inner[:] = [s for s in inner if (s.code, s.attribute) != ("leave", NEST)]
+    with lifter.nested() as tail:
+        has_raised = lifter.emit("get", u1, attribute=lifter.has_ended)
+        for slot in slots:
+            value = lifter.emit("get", slot.dtype, attribute=slot)
+            lifter.store(
+                [slot], lifter.emit("select", slot.dtype, has_raised, constant(0, slot.dtype), value)
+            )
+    body += tail
+
+
 def trace_in_place(
     source: Source, kind: Any, given: list[Scalar], really_call: Callable[[], Any]
 ) -> list[Scalar]:
@@ -73,6 +89,8 @@ def trace_in_place(
         slots = [Slot(value.dtype) for value in results]
         if may_raise := any(statement.code == "result" for statement in walk(body)):
             lifter.store(slots, tuple(results))
+    if may_raise and not any(statement.code in LOOPS for statement in walk(body)):
+        _carry_on(lifter, body, slots)
     if may_raise:
         lifter.holding("block", [], NEST, body)
         *results, has_raised = (lifter.emit("get", s.dtype, attribute=s) for s in (*slots, lifter.has_ended))

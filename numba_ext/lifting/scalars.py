@@ -156,7 +156,11 @@ class Scalars(Accesses):
     def _divide(self, function: Any, dtype: DataType, *given: Value) -> Value | None:
         code, *messages = _DIVISIONS[function]
         dividend, divisor = (self.cast(value, dtype) for value in given)
-        if self.error_model.raise_on_fp_zero_division and not divisor.constant:
+        if (
+            self.error_model.raise_on_fp_zero_division
+            and not divisor.constant
+            and not _is_above(divisor, True)
+        ):
             # The passes know the ranges of integers, and an integer is zero exactly if its float is.
             tested = divisor
             while tested.dtype.is_float and tested.source and tested.source.code == "cast":
@@ -180,11 +184,29 @@ class Scalars(Accesses):
         """By squaring, with the products in Numba's order."""
         if exponent is None or not 0 <= exponent <= _POWER_LIMIT:
             return None
-        total = constant(1, base.dtype)
+        total = None
         for bit in range(exponent.bit_length()):
-            total = self.compute("mul", base.dtype, total, base) if exponent >> bit & 1 else total
+            if exponent >> bit & 1:
+                total = self.compute("mul", base.dtype, total, base) if total else base
             base = self.compute("mul", base.dtype, base, base)
-        return total
+        return total or constant(1, base.dtype)
+
+
+def _is_above(value: Value, strictly: bool, depth: int = 8) -> bool:
+    """Whether a float is NaN, or else above 0, or not below it. Softened divisors then need no test."""
+    if value.constant is not None or not value.dtype.is_float or not depth:
+        return value.constant is not None and (value.constant > 0 if strictly else value.constant >= 0)
+    code, args = value.source.code, value.source.args
+    if code == "add":
+        return any(
+            _is_above(a, strictly, depth - 1) and _is_above(b, False, depth - 1)
+            for a, b in (args, args[::-1])
+        )
+    if code == "sqrt" or (code == "cast" and args[0].dtype.bits <= value.dtype.bits):
+        return (code == "sqrt" and not strictly) or _is_above(args[0], strictly, depth - 1)
+    if code == "mul" and not strictly:
+        return args[0] is args[1] or all(_is_above(arg, False, depth - 1) for arg in args)
+    return code in ("abs", "exp") and not strictly
 
 
 def _name(function: Any) -> str:

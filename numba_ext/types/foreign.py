@@ -183,6 +183,8 @@ class _Expression:
             operand, address = tree_operand(tree)
             addresses.append(address)
             with writing(None):
+                tree.check()
+                tree.stays_exposed = True
                 passing.expose(tree)
             if tree.layout.pooled:
                 self.program.deactivated.add(operand)

@@ -105,8 +105,7 @@ def example_of(kind: Handle) -> Any:
 
 
 def expose(tree: Tree) -> None:
-    """Get a tree ready for code that changes it without telling the runtime."""
-    tree.check()
+    """Get a tree ready for code that changes it without telling the runtime. `check` comes first."""
     if tree.memory.on_device:
         raise TypeError("numba.njit runs on the CPU, and this field is on the GPU; use sf.jit, or to_numpy()")
     tree.is_exposed = tree.needs_attention = True
@@ -151,8 +150,9 @@ class Loan:
     def _trees(self, thing: Field | SNode) -> tuple[int, ...]:
         trees = trees_of(thing)
         for tree in trees:
-            expose(tree)
+            tree.check()
             tree.borrowers.add(self)
+            expose(tree)
         return tuple([tree.address for tree in trees])
 
     def _matrix(self, matrix: Any) -> tuple[int, ...]:
