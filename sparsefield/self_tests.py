@@ -118,8 +118,9 @@ def _fill_and_thin(make_blocks):
                 sf.deactivate(blocks, [block])
 
     keys = _random().integers(0, 2048, COUNT, np.int32)
-    for _ in range(2):
-        scatter(keys)
+    # In sorted order, all the lanes of a warp race for one block.
+    for order in (np.sort(keys), keys):
+        scatter(order)
         thin()
     cells, counts = np.unique(keys[keys // 16 % 2 == 0], return_counts=True)
     indices, values = x.to_sparse()

@@ -1,8 +1,9 @@
 /* Runs one launch of decoded PTX: blocks of warps of threads, interleaved in an order drawn from a seed.
 
    A few blocks are resident at once. In each round one warp is drawn, and each of its threads runs until it
-   has made a drawn number of accesses or has to wait for others. Every access is checked against the
-   allocations and for alignment. Memory is sequentially consistent, which a device's is not. */
+   has made a drawn number of accesses or has to wait for others. In every other block that number is 1,
+   so that lanes move in step. Every access is checked against the allocations and for alignment.
+   Memory is sequentially consistent, which a device's is not. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -25,7 +26,7 @@ typedef struct {
 typedef struct {
     Thread *threads;
     char *shared;
-    i64 living, at_barrier;
+    i64 living, at_barrier, is_in_step;
 } Block;
 
 typedef struct {
@@ -235,7 +236,7 @@ static void meet_at_barrier(Machine *machine, Block *block) {
 static int run_warp(Machine *machine, Block *block, int number) {
     Thread *warp = block->threads + number * WARP;
     int left = machine->launch->threads - number * WARP, width = left < WARP ? left : WARP, has_moved = 0, waiting = 0;
-    int first = draw(machine), step = draw(machine) | 1, turns = 1 << draw(machine) % 10;
+    int first = draw(machine), step = draw(machine) | 1, turns = block->is_in_step ? 1 : 1 << draw(machine) % 10;
     for (unsigned k = 0; k < WARP; k++) {
         Thread *thread = warp + (first + k * step) % WARP;
         if (thread >= warp + width) continue;
@@ -272,7 +273,10 @@ static void run_grid(Machine *machine, Block *blocks, int resident) {
     while (finished < launch->blocks) {
         Block *block = blocks + draw(machine) % resident;
         if (!block->living && started == launch->blocks) continue;
-        if (!block->living) start_block(launch, block, (first + direction * started++) % launch->blocks);
+        if (!block->living) {
+            block->is_in_step = started % 2 == 0 && launch->threads > 1;
+            start_block(launch, block, (first + direction * started++) % launch->blocks);
+        }
         idle = run_warp(machine, block, draw(machine) % warps) ? 0 : idle + 1;
         finished += !block->living;
         if (block->living && (idle > 10000 || launch->counts[INSTRUCTIONS] > launch->patience)) {
