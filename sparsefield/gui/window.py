@@ -71,7 +71,7 @@ class GUI(Drawing):
         self._is_running, self._screen.is_dismissed = bool(value), False
 
     def show(self, file: str | os.PathLike[str] | None = None) -> None:
-        """Show the frame, save it if a file is named, and start the next one from the background colour."""
+        """Show the frame, save it if a file is named, and clear it, unless `fast_gui` is set."""
         if file is not None or self._screen.is_watched:
             self._panel.draw(self._frame)
             rows = self._frame.rows()
@@ -79,7 +79,8 @@ class GUI(Drawing):
                 write_rows(rows[..., :3], file)
             self._screen.present(rows)
         self.frame += 1
-        self.clear()
+        if not self.fast_gui:
+            self.clear()
         self._inputs.end_frame()
         self._screen.end_frame(self.fps_limit)
         self._poll()

@@ -72,7 +72,8 @@ class Renderer:
             is_flat = layer.camera is None
             made = [self._objects.for_item(item, is_flat) for item in layer.items if _is_seen(item)]
             if is_flat:
-                flat += made
+                # An image covers all that is under it.
+                flat = made if layer.items[0].kind == "image" else flat + made
             elif made:
                 self._draw(flat, self._flat)
                 self._camera.follow(layer.camera, self.size[0] / self.size[1])

@@ -24,6 +24,13 @@ def test_a_saved_frame_is_upright_and_the_next_starts_blank(tmp_path):
     assert (second == (0x10, 0x20, 0x30)).all()
 
 
+def test_a_fast_gui_keeps_its_image_from_frame_to_frame():
+    gui = sf.GUI("test", 4, show_gui=False, fast_gui=True)
+    gui.set_image(np.ones((4, 4)))
+    gui.show()
+    assert gui.get_image().min() == 1
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 def test_with_no_display_it_says_so_once_and_draws(tmp_path):
     script = """
