@@ -41,7 +41,7 @@ BUSY = 1 << 31
 ID_LIMIT = (1 << 31) - 1
 MEMORY = faults.KINDS.index("memory")
 # How many places a thread takes from the shared counter at once, where threads have counters of their own.
-_BATCH = 16
+_BATCH = 64
 RECENT_BYTES = 1 << 18
 
 

@@ -50,7 +50,7 @@ def _write(launch: Launch, call: Call, parameters: list[Any], arguments: Any) ->
     for position, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
         register = checks.head + codes.HEADER + 24 * position
         checks.argument(register, value, parameter)
-        if position < 62 and id(value) in checks.identities:
+        if position < 62 and checks.rows[-1][:3] == (codes.IS, register, id(value)):
             checks.mask |= 1 << position
     if next(checks.places, None) is not None:
         raise TooUnusual

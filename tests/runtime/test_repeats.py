@@ -165,6 +165,18 @@ def test_templates_and_methods(natively):
         ]
 
 
+def test_many_values_of_a_template_all_stay_native(natively, from_python):
+    @sf.jit
+    def ignore(value: sf.template()):
+        pass
+
+    for value in range(20):
+        natively(ignore, value)
+    for value in range(20):
+        ignore(value)
+    assert from_python == []
+
+
 def test_a_template_is_neither_kept_alive_nor_mistaken_for_its_successor(natively):
     gc.disable()
     try:
