@@ -24,6 +24,8 @@ from sparsefield.values.positions import align
 _TABLE_ROOM = 1023
 # Everything that is carved doubles from one time to the next: pools, listings and batches to lend.
 _DOUBLINGS = 40
+# For a loop that empties and fills cells again and again, whose old blocks wait until it has ended.
+_SLACK = 64 << 20
 Range = tuple[int, int]
 
 
@@ -132,7 +134,7 @@ class Heap:
 
     def _grow(self) -> list[Range]:
         most = align(sum(account.most for account in self._accounts.values()), ALIGNMENT)
-        size = (min(most, self.limit) - self.size) // ALIGNMENT * ALIGNMENT
+        size = (min(most and most + _SLACK, self.limit) - self.size) // ALIGNMENT * ALIGNMENT
         if size <= 0:
             return []
         try:

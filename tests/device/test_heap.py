@@ -48,7 +48,7 @@ def test_a_small_tree_reserves_little_and_reset_returns_it(init):
     init(device_memory_fraction=0.9)
     x, heap = blocks(8), backends["cuda"].memory.heap
     touch(x, 8)
-    assert 0 < heap.size < 1 << 20
+    assert 0 < heap.size < 65 << 20
     sf.reset()
     assert heap.size == 0
 
@@ -95,3 +95,17 @@ def test_a_nested_loop_sees_what_its_own_iteration_activated(heap):
     find_own(found)
     assert "listed once" not in find_own.explain()
     assert (found == 1).all()
+
+
+def test_one_loop_may_refill_a_small_tree_many_times():
+    x = blocks(2, 16)
+
+    @sf.jit
+    def churn():
+        sf.loop_config(serialize=True)
+        for k in range(2000):
+            sf.deactivate(x.parent(2), [0])
+            x[0] += k
+
+    churn()
+    assert x[0] == 1999

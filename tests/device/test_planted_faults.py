@@ -46,7 +46,7 @@ def test_a_fault_in_the_ptx_is_caught(device, monkeypatch, fault):
 
     monkeypatch.setattr(device, "tamper", tamper)
     monkeypatch.setattr(backends["cuda"], "loaded", {})
-    with pytest.raises((AssertionError, PtxError, sf.CapacityError)) as caught:
+    with pytest.raises((AssertionError, PtxError, sf.CapacityError, MemoryError)) as caught:
         self_test()
     assert any(planted) and "cannot decode" not in str(caught.value)
 

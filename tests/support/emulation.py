@@ -6,11 +6,11 @@ CuPy and the instructions that span a warp are replaced.
 """
 
 import ctypes
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from sparsefield import platform
 from sparsefield.dtypes import i64
 from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.compiler import Compilation
@@ -56,7 +56,7 @@ class EmulatedDriver:
 
     def __init__(self):
         self._hire()
-        os.register_at_fork(after_in_child=self._hire)
+        platform.at_fork(after_in_child=self._hire)
 
     def _hire(self):
         self.workers = ThreadPoolExecutor(GRID)
