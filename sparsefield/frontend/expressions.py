@@ -87,10 +87,10 @@ def choose(condition: Scalar, first: Callable[[], Any], second: Callable[[], Any
     return select(condition, *values)
 
 
-def _refuse_captured_bundle(owner: Any) -> None:
-    """Its arrays may be replaced between calls, so a kernel would keep stale ones."""
+def _warn_if_frozen(owner: Any) -> None:
+    """A sparse matrix is live only as an argument, because its arrays may be replaced between calls."""
     if isinstance(owner, Bundle):
-        raise TypeError(f"a kernel cannot capture a {type(owner).__name__}; pass it as an argument")
+        active().warn(f"the kernel keeps what this {type(owner).__name__} holds now; pass it as an argument")
 
 
 class Scope(dict[str, Any]):
@@ -218,8 +218,8 @@ class Expressions:
 
     def Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
-        if node.attr not in ("shape", "dtype", "n", "m"):
-            _refuse_captured_bundle(owner)
+        if node.attr not in ("shape", "dtype", "n", "m", "nnz"):
+            _warn_if_frozen(owner)
         if isinstance(owner, str) and node.attr == "format":
             return lambda *arguments, **keywords: printing.formatted(owner, *arguments, **keywords)
         if not self.source.is_library:
@@ -235,7 +235,7 @@ class Expressions:
             return elementwise(lambda *options: pick(options, key), *owner)
         if isinstance(owner, np.ndarray) and any(isinstance(entry, Scalar) for entry in flat_index(key)):
             owner = arrays.captured(owner)
-        _refuse_captured_bundle(owner)
+        _warn_if_frozen(owner)
         if isinstance(owner, Scalar):
             raise TypeError("a scalar cannot be indexed")
         if hasattr(type(owner), "__kernel_getitem__"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from sparsefield.dtypes import f64, i64, u1
+from sparsefield.dtypes import f64, i64
 from sparsefield.values.control import when
 from sparsefield.values.locals import declare_entries
 from sparsefield.values.scalar import Scalar, binary, bit_cast, emit, select, typed, unary
@@ -56,7 +56,7 @@ def _truncated(a: Scalar, b: Scalar, needs_rest: bool) -> tuple[Any, Any]:
 def floored(name: str, a: Scalar, b: Scalar) -> Scalar:
     """`a // b` or `a % b`, for floats of one type."""
     whole, rest = _truncated(a, b, needs_rest=name == "mod")
-    is_over = emit("select", u1, b < 0, rest > 0, rest < 0)
+    is_over = _exactly("mul", rest, emit("copysign", b.dtype, typed(1, b.dtype), b)) < 0
     if name == "floordiv":
         return select(is_over, _exactly("sub", whole, typed(1, a.dtype)), whole)  # type: ignore[no-any-return]
     return emit("copysign", a.dtype, select(is_over, _exactly("add", rest, b), rest), b)

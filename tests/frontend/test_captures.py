@@ -176,7 +176,7 @@ def test_python_that_only_computes_is_quiet():
     assert run(2) == 6
 
 
-def test_a_captured_sparse_matrix_gives_only_its_shape():
+def test_a_captured_sparse_matrix_warns_unless_only_its_shape_is_read():
     matrix = sf.linalg.SparseMatrix(2, 3)
 
     @sf.jit
@@ -184,5 +184,5 @@ def test_a_captured_sparse_matrix_gives_only_its_shape():
         return matrix[0, 0] if reads else matrix.shape[1]
 
     assert run(False) == 3
-    with pytest.raises(sf.CompileError, match="pass it as an argument"):
-        run(True)
+    with pytest.warns(sf.CompileWarning, match="pass it as an argument"):
+        assert run(True) == 0

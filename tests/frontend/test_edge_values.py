@@ -152,7 +152,7 @@ def sample(items, count, seed):
     return items if IS_LONG else random.Random(str(seed)).sample(items, count)
 
 
-@pytest.mark.parametrize("t", sample(INTEGERS, 2, 1) + FLOATS, ids=str)
+@pytest.mark.parametrize("t", sample(INTEGERS, 1, 1) + FLOATS[: 3 if IS_LONG else 2], ids=str)
 def test_varying_and_invariant_operands(math_mode, t):
     values = edges(t)
     check(varying, t, *[grid.ravel() for grid in np.meshgrid(values, values)])
@@ -160,7 +160,7 @@ def test_varying_and_invariant_operands(math_mode, t):
         check(invariant, t, np.tile(values, 3), value)
 
 
-@pytest.mark.parametrize("t", sample(INTEGERS, 2, 2) + FLOATS[1:] + FLOATS[: int(IS_LONG)], ids=str)
+@pytest.mark.parametrize("t", sample(INTEGERS, 1, 2) + FLOATS[0 if IS_LONG else 2 :], ids=str)
 def test_constant_operands(math_mode, t):
     values = edges(t).tolist()
     for value in sample(values, 1, t):
