@@ -32,7 +32,7 @@ def lower_bound(values: Any, start: Any, stop: Any, wanted: Any) -> Any:
 
 @func
 def sum_before(totals: Any, chunk: Any) -> Any:
-    """The middle of a parallel prefix sum: each chunk has left its total, and now starts from those before."""
+    """The middle of a parallel prefix sum: each chunk has left its total, and starts from those before."""
     total = i64(0)
     for earlier in range(chunk):
         total += totals[earlier]

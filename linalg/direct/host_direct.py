@@ -96,7 +96,7 @@ class HostDirect:
 
     def _pinned_by_choice(self, a: Csr, matrix: Any) -> tuple[Any, list[int]] | None:
         """Elimination pins whichever unknowns come last. With many free ones, what that leaves may be too
-        ill-conditioned to look definite, so they are chosen from the null vectors. None if it still is not."""
+        ill-conditioned to look definite, so the null vectors choose them. None if it still is not."""
         if matrix.diagonal().min() < 0 or _exceeds_diagonal(a, matrix.diagonal(), 1.01):
             return None
         full = mirrored(matrix)

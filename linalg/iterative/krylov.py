@@ -109,7 +109,7 @@ def generalised_minimum_residual(
 
     x moves at every step, along the columns of M V R⁻¹. So M may differ from one step to the next.
     """
-    basis, directions, spare = [space.zeros()], [], space.zeros()
+    basis, directions, spare = [space.zeros()], list[Any](), space.zeros()
     while True:
         left = space.root(space.dot(r, r))
         space.combine(basis[0], space.ratio(1.0, left), r, 0.0, r)
