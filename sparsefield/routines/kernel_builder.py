@@ -47,22 +47,36 @@ class Builder(Storage):
                 )
         return iteration.prepared[self]
 
-    def add(self, row: Any, column: Any, value: Any) -> None:
-        program = active()
-        subject = program.subject()
+    def _checked(self, row: Any, column: Any, subject: int) -> Any:
         ok = inside(row, self.shape[0]) & inside(column, self.shape[1])
         facts = [typed(number, i64) for number in (row, column, *self.shape)]
         effect("check", ok, *facts, attribute=("triplet", subject))
-        value = labelled(typed(value, self.dtype), "triplet", self.operand, about=(facts[0], facts[1]))
+        return ok
+
+    def add(self, row: Any, column: Any, value: Any) -> None:
+        program = active()
+        subject = program.subject()
+        value = labelled(
+            typed(value, self.dtype), "triplet", self.operand, about=(typed(row, i64), typed(column, i64))
+        )
         bits = bit_cast(value, i64 if self.dtype.size == 8 else i32)
         width, site = triplet_buffers.WIDTHS[self.dtype.size], site_of(subject)
         if program.on_device:
             # Row -1 marks a void, which the build drops.
-            triplet_buffers.push_on_device(width, self.address, select(ok, row, -1), column, bits)
+            row = select(self._checked(row, column, subject), row, -1)
+            triplet_buffers.push_on_device(width, self.address, row, column, bits)
             return
         lane = self._lane(subject)
-        with when(ok):
-            triplet_buffers.push(width, lane, context(), site, row, column, bits)
+        if row.dtype is i32 and column.dtype is i32:
+            # Two such indices that make a remembered key are inside the matrix.
+            with (
+                when(triplet_buffers.echo(width, lane, row, column, bits) == 0),
+                when(self._checked(row, column, subject)),
+            ):
+                triplet_buffers.push_whole(width, lane, context(), site, row, column, bits)
+        else:
+            with when(self._checked(row, column, subject)):
+                triplet_buffers.push(width, lane, context(), site, row, column, bits)
 
 
 class Entry(Accumulator):

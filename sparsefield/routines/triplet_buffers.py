@@ -156,21 +156,36 @@ def _make_way(_: None, lane: int, context: int, site: int, size: int) -> int:
 
 
 @hot
-def push(width: Width, lane: int, context: int, site: int, row: int, column: int, bits: int) -> int:
+def echo(width: Width, lane: int, row: int, column: int, bits: int) -> int:
+    """Append only the value, if this is the key that the run expects. Returns whether it is."""
     size, kind = static(width.key, i64 if width.key == 8 else i32)
-    address, limit = raw.load(i64, lane + TRIPLETS + NEXT), raw.load(i64, lane + ECHO_END)
-    key = row | column << 32
-    if address < limit and raw.load(i64, address * (8 // size) + raw.load(i64, lane + ECHO_SHIFT)) == key:
-        raw.store(kind, address, bits)
+    address = raw.load(i64, lane + TRIPLETS + NEXT)
+    if address < raw.load(i64, lane + ECHO_END):
+        if raw.load(i64, address * (8 // size) + raw.load(i64, lane + ECHO_SHIFT)) == row | column << 32:
+            raw.store(kind, address, bits)
+            raw.store(i64, lane + TRIPLETS + NEXT, address + size)
+            return 1
+    return 0
+
+
+@hot
+def push_whole(width: Width, lane: int, context: int, site: int, row: int, column: int, bits: int) -> int:
+    address, size = raw.load(i64, lane + TRIPLETS + NEXT), 8 + width.key
+    if raw.load(i64, lane + ECHO_END) == 0 and address + size <= raw.load(i64, lane + TRIPLETS + END):
         raw.store(i64, lane + TRIPLETS + NEXT, address + size)
     else:
-        if limit == 0 and address + 8 + size <= raw.load(i64, lane + TRIPLETS + END):
-            raw.store(i64, lane + TRIPLETS + NEXT, address + 8 + size)
-        else:
-            address = _make_way(None, lane, context, site, 8 + size)
-        if address != 0:
-            raw.store(i64, address, key)
-            raw.store(kind, address + 8, bits)
+        address = _make_way(None, lane, context, site, size)
+    if address != 0:
+        raw.store(i32, address, row)
+        raw.store(i32, address + 4, column)
+        raw.store(static(i64 if width.key == 8 else i32), address + 8, bits)
+    return 0
+
+
+@hot
+def push(width: Width, lane: int, context: int, site: int, row: int, column: int, bits: int) -> int:
+    if echo(width, lane, row, column, bits) == 0:
+        push_whole(width, lane, context, site, row, column, bits)
     return 0
 
 

@@ -25,6 +25,7 @@ class Mesh:
     def __init__(self, rng, dtype=np.float64):
         self.rng, self.dtype = rng, dtype
         self.nodes = (np.sort(rng.integers(0, N, ELEMENTS))[:, None] + rng.integers(0, 9, (ELEMENTS, 4))) % N
+        self.nodes = self.nodes.astype(np.int32)
         self.counts = np.full(ELEMENTS, 4)
         self.builder = SparseMatrixBuilder(N, dtype=dtype)
 
@@ -107,6 +108,20 @@ def test_editing_one_matrix_reaches_neither_the_builder_nor_its_other_matrices(r
         edited.eliminate_zeros()
     mesh.step()
     assert np.array_equal(kept.to_numpy(), expected)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("index_type", "step"), [(np.int32, -N), (np.int32, N), (np.int64, 1 << 32)])
+def test_an_index_outside_the_matrix_is_no_remembered_key(init, rng, index_type, step):
+    init(cpu_max_num_threads=1)
+    mesh = Mesh(rng)
+    mesh.nodes = mesh.nodes.astype(index_type)
+    for _ in range(3):
+        mesh.step()
+    mesh.nodes[77, 2] += step
+    with pytest.raises(IndexError, match="outside the matrix"):
+        fill(mesh.builder, mesh.nodes, np.ones((ELEMENTS, 4)), mesh.counts)
+    assert mesh.echoed and mesh.builder.build().sum() < 4 * ELEMENTS
 
 
 @pytest.mark.cpu_only
