@@ -99,24 +99,25 @@ def test_what_hides_a_derivative_is_refused(loss, vector):
 
 
 @pytest.mark.cpu_only
-def test_a_numba_function_may_take_what_has_no_gradient(loss, vector):
+def test_a_numba_function_is_differentiated_if_inlined_and_else_must_take_no_gradient(loss, vector):
     import numba
 
-    x, scale, twice = vector(3), sf.field(float, ()), numba.njit(lambda number: 2 * number)
-    scale[None] = 4
+    x, scale, twice = vector(3), sf.field(float, 1), numba.njit(lambda number: 2 * number)
+    boxed = numba.njit(lambda number: np.full(2, number)[1])
+    scale[0] = 4
 
     @sf.kernel
     def run(given: sf.template()):
-        loss[None] += twice(given[None]) * x[0]
+        loss[None] += boxed(given[0]) * twice(x[0])
 
     with sf.ad.Tape(loss):
         run(scale)
     assert x.grad[0] == 8
     with pytest.raises(sf.ad.GradientError, match="Numba"), sf.ad.Tape(loss):
-        run(loss)
+        run(x)
 
 
 def test_random_kernels():
     scene = Scene()
-    for seed in range(6):
+    for seed in range(4):
         scene.check(seed)

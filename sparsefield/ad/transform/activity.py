@@ -11,6 +11,7 @@ from sparsefield.ad.transform import rules
 from sparsefield.ad.transform.accesses import Access, Accesses
 from sparsefield.ad.transform.graph import Body, Node, Value, passages, reach, walk
 from sparsefield.ad.transform.reading import Reader
+from sparsefield.tracing.operations import OPAQUE
 from sparsefield.tracing.program import Program
 
 
@@ -77,12 +78,17 @@ class Activity:
         starts: list[Value] = []
         casts: list[Node] = []
         for node in walk(self.body):
+            if node.code in OPAQUE:
+                raise GradientError(
+                    "this hands a field or an array to code that has no derivative; write it as an sf.func, "
+                    "or mark the kernel with sf.ad.grad_replaced or no_grad" + line_of(self.program, node.site)
+                )
             if node.code == "bit_cast" and node.args[0] in self.varied:
                 starts += node.results
             elif node.code == "bit_cast" and node.results[0] in self.useful:
                 casts.append(node)
             pairs: list[Any] = [*passages(node)] or [(x, y) for x in node.args for y in node.results]
-            if node.code in ("call", "indirect") and self._is_foreign(node):
+            if node.code == "call" and "foreign" in self.program.statics[node.attribute[0]].key[0]:
                 pairs += [(x, "foreign") for x in node.args] + [("foreign", y) for y in node.results]
             for source, target in pairs:
                 if source == "foreign" or not (source.dtype.is_float or source.dtype.name == "u1"):
@@ -95,9 +101,6 @@ class Activity:
                     "function, and these have no derivative; write the step as an sf.func, or give the "
                     "kernel its own derivative with sf.ad.grad_replaced" + line_of(self.program, node.site)
                 )
-
-    def _is_foreign(self, node: Node) -> bool:
-        return node.code == "indirect" or "foreign" in self.program.statics[node.attribute[0]].key[0]
 
 
 def _is_split(node: Node) -> bool:
