@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from displays import require_driver
 from scipy.spatial.distance import pdist
 
 
+@pytest.mark.cpu_only
 def test_grains_fall_off_the_ball_and_pass_through_nothing(example):
     sand = example.Sand(3, 3)
     sand.ball[0] += (0.11, 0, 0)
@@ -13,6 +15,7 @@ def test_grains_fall_off_the_ball_and_pass_through_nothing(example):
     assert np.linalg.norm(x - sand.ball.to_numpy(), axis=1).min() > example.BALL + slack
 
 
+@pytest.mark.cpu_only
 def test_it_saves_a_picture(example, picture):
     require_driver()
     example.main(1, picture, across=3, layers=3)
