@@ -78,6 +78,7 @@ class Model:
         self.formats = [word_format(BY_NAME[types[word]]) for word in places]
         self.is_random = self._draws()
         self.derived: dict[Any, Any] = {}
+        self.generation = derivatives.generation
 
     def _draws(self) -> bool:
         """Whether it has a random seed, the one captured word that is unsigned."""
@@ -152,6 +153,10 @@ class Bound:
         word = model.words[number]
         return model.captured[word] if word in model.captured else self.call.words[model.positions[word]]  # type: ignore[no-any-return]
 
+    def builders(self) -> list[int]:
+        """The address of each matrix builder that the kernel takes or captures."""
+        return [self.word(about[1]) for about in self.model.program.operands if about[0] == "builder"]
+
     def find_gradients(self, others: Gradients) -> None:
         if self.model.arrays:
             others = {**others, **_torch_gradients(self.arguments)}
@@ -161,7 +166,9 @@ class Bound:
     def derived(self, make: Any) -> Any:
         """`make(self)`, kept for as long as the same things have derivatives."""
         arrays = [(operand, bool(buffer.strides)) for operand, buffer in self.gradients.items()]
-        key = make, derivatives.generation, *arrays
+        if self.model.generation != derivatives.generation:
+            self.model.derived, self.model.generation = {}, derivatives.generation
+        key = make, *arrays
         if key not in self.model.derived:
             with deep_recursion:
                 self.model.derived[key] = make(self)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sparsefield.ad.calls import Bound
+from sparsefield.ad.fleeting import array_in
 from sparsefield.ad.footprints import Part
 from sparsefield.ad.history import may_change_unseen
 from sparsefield.ad.recorder import Listener, Recorder, listening, parts_of
@@ -28,6 +29,13 @@ def _signature(bound: Bound) -> Any:
     return bound.kernel, [repr(word) for at, word in enumerate(bound.call.words) if at not in addresses]
 
 
+def _operation(factorized: set[int], name: str, given: list[Any]) -> Any:
+    """The same for linear algebra. A solver that no step factorizes must still hold the same factor."""
+    if name == "factorize":
+        factorized.add(id(given[0]))
+    return name, name == "solve" and id(given[0]) not in factorized and given[0]._factor
+
+
 class _Stretch(Listener):
     """Runs some steps without recording them, and copies each part before its first change."""
 
@@ -37,6 +45,11 @@ class _Stretch(Listener):
         self.starts: dict[Any, Callable[[], None]] = {}
         self.changed: dict[Any, Part] = {}
         self.calls: list[tuple[Any, int]] = []
+        # Stands for the step that is running.
+        self.token = object()
+        self.factorized: set[int] = set()
+        self.filled: set[int] = set()
+        self.depth = 0
 
     def _keep(self, part: Part, is_written: bool = True) -> None:
         if part.is_sparse:
@@ -50,21 +63,56 @@ class _Stretch(Listener):
     def run(self, bound: Bound) -> Any:
         if bound.model.deactivates:
             raise GradientError(_SPARSE)
+        fleeting = self.tape.fleeting
+        fleeting.require_usable(bound.arguments, self.token)
+        passing = fleeting.addresses(bound.arguments)
+        self.tape.follow_matrices([given for given in bound.arguments if not fleeting.has(given)])
         for part in [footprint.at(bound) for footprint in bound.model.touches]:
             if part.is_sparse:
                 self.tape.frozen.add(part.owner.serial)
+            elif part.is_array and part.owner.address in passing:
+                continue
             elif may_change_unseen(part):
                 self._keep(part, is_written=False)
             else:
                 self.tape.history.needed.add(part)
-        for footprint in bound.model.writes:
-            self._keep(footprint.at(bound))
+        for part in [footprint.at(bound) for footprint in bound.model.writes]:
+            if not (part.is_array and part.owner.address in passing):
+                self._keep(part)
+        self.filled.update(bound.builders())
         result = bound.run()
         self.calls.append((_signature(bound), int(bound.launch.frame[LAUNCH])))
         return result
 
     def operation(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        raise GradientError("checkpointed steps can run only kernels; put solves in a plain loop")
+        """Linear algebra is run again with the step, so what it makes must not outlive that."""
+        if self.depth:
+            return function(*arguments, **keywords)
+        given = [*arguments, *keywords.values()]
+        self.tape.fleeting.require_usable(given[name == "factorize" :], self.token)
+        if name == "become" and not self.tape.fleeting.has(given[0]):
+            raise GradientError("a checkpointed step cannot use += on an older matrix; make a new one")
+        if name == "build" and given[0].address in self.tape.assemblies:
+            raise GradientError("a checkpointed step can build only a matrix that it has filled itself")
+        self._keep_operands(name, given)
+        self.filled.discard(given[0].address if name == "build" else 0)
+        self.calls.append((_operation(self.factorized, name, given), 0))
+        self.depth += 1
+        try:
+            result = function(*arguments, **keywords)
+        finally:
+            self.depth -= 1
+        made = given[:1] if name == "factorize" else result if isinstance(result, tuple) else [result]
+        self.tape.fleeting.add([getattr(item, "x", item) for item in made], self.token)
+        return result
+
+    def _keep_operands(self, name: str, given: list[Any]) -> None:
+        for position, item in enumerate(given):
+            if (array := array_in(item)) is not None and not self.tape.fleeting.has(item):
+                self._keep(
+                    Part(buffer_of(array, "an operand"), (0,), ()),
+                    name in ("copy_array", "fill") and not position,
+                )
 
     def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
         for part in parts_of(components, index):
@@ -79,7 +127,10 @@ class _Stretch(Listener):
     def forwards(self, listener: Listener) -> None:
         with listening(listener):
             for number in self.steps:
+                self.token = object()
                 self.step(number)
+                if self.filled:
+                    raise GradientError("a checkpointed step must build the matrices that it fills")
 
     def _go_to_start(self) -> None:
         for put_back in reversed(self.starts.values()):
@@ -102,15 +153,26 @@ class _Again(Recorder):
     def __init__(self, tape: Recorder, calls: Iterator[tuple[Any, int]]) -> None:
         super().__init__(within=tape)
         self.calls, self.written = calls, tape.written
+        self.factorized: set[int] = set()
+        self.depth = 0
 
     def expect(self, signature: Any) -> int:
         expected, number = next(self.calls, (None, 0))
         if signature != expected:
             raise GradientError(
-                "a checkpointed step made other kernel calls when it was run again; "
+                "a checkpointed step made other calls when it was run again; "
                 "it must depend only on its number, and on fields and arrays"
             )
         return number
+
+    def operation(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        if self.depth == 0:
+            self.expect(_operation(self.factorized, name, [*arguments, *keywords.values()]))
+        self.depth += 1
+        try:
+            return super().operation(name, function, arguments, keywords)
+        finally:
+            self.depth -= 1
 
     def run(self, bound: Bound) -> Any:
         number, backend = self.expect(_signature(bound)), bound.launch.backend

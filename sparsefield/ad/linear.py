@@ -133,7 +133,7 @@ def _matrix_of(tape: Recorder, A: Any) -> Entries:
 
 
 def _krylov(tape: Recorder, run: Run, method: Any, A: Any, b: Any, **options: Any) -> Any:
-    """The second solve has the first one's tolerance. A preconditioner that is an object is not transposed."""
+    """The second solve has the same tolerance. A preconditioner that is an object cannot be transposed."""
     entries = _matrix_of(tape, A)
     require_ndarray(b, "b")
     result, options = run(), options | {"x0": None, "callback": None}

@@ -14,6 +14,7 @@ import numpy as np
 
 from sparsefield.ad.adjoints import DEACTIVATED, TapedAdjoint
 from sparsefield.ad.calls import Bound, gradient_of
+from sparsefield.ad.fleeting import Fleeting
 from sparsefield.ad.footprints import Marks, Part
 from sparsefield.ad.history import History
 from sparsefield.ad.pools import Pool
@@ -97,7 +98,8 @@ class Recorder(Listener):
         # The sparse trees that hold gradients, and those that checkpointed steps will read again.
         self.trees: set[int] = set()
         self.frozen: set[int] = set()
-        self.gradients: dict[int, tuple[Any, Any]] = within.gradients if within else {}
+        self.gradients: dict[int, tuple[Any, Any]] = dict(within.gradients) if within else {}
+        self.fleeting = Fleeting()
         self.solvers: dict[Any, Any] = dict(within.solvers) if within else {}
         self.assemblies: dict[int, list[Any]] = {}
 
@@ -125,14 +127,18 @@ class Recorder(Listener):
         writes = self.before_running(bound)
         if not self.is_recording:
             return bound.run()
-        for given in bound.arguments:
-            if isinstance(given, Bundle):
-                import_module("sparsefield.ad.linear").follow_argument(self, given)
+        self.fleeting.require_usable(bound.arguments, None)
+        self.follow_matrices(bound.arguments)
         bound.find_gradients(self.gradients)
         adjoint = bound.derived(TapedAdjoint)
         for part in writes:
             self.written.add(part)
         return bound.run() if adjoint.compiled is None else self._record(bound, adjoint)
+
+    def follow_matrices(self, arguments: Sequence[Any]) -> None:
+        for given in arguments:
+            if isinstance(given, Bundle):
+                import_module("sparsefield.ad.linear").follow_argument(self, given)
 
     def _record(self, bound: Bound, adjoint: TapedAdjoint) -> Any:
         specials: dict[Any, Any] = {}
@@ -161,6 +167,8 @@ class Recorder(Listener):
     def operation(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
         if not self.is_recording or threading.get_ident() != self.thread:
             return function(*arguments, **keywords)
+        self.fleeting.require_usable([*arguments[name == "factorize" :], *keywords.values()], None)
+        self.fleeting.discard(arguments[: name == "factorize"])
         return import_module("sparsefield.ad.linear").record(self, name, function, arguments, keywords)
 
     def custom(self, function: Callable[[], Any], backwards: Callable[[], Any] | None) -> Any:

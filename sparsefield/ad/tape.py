@@ -82,6 +82,12 @@ class Tape:
             self.grad()
         self._recorder = None
 
+    def insert(self, func: Any, args: Sequence[Any]) -> None:
+        """Have `func.grad(*args)` called at this point on the way back."""
+        if self._recorder is None:
+            raise RuntimeError("a tape takes calls only inside its `with` block")
+        self._recorder.history.steps.append(lambda: func.grad(*args))
+
     def grad(self) -> None:
         """Find the gradients now. The end of the block does that otherwise."""
         recorder, self._recorder = self._recorder, None

@@ -6,6 +6,7 @@ a dense field get a tree like its own, so that both stay contiguous.
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -91,13 +92,19 @@ def place_partners(node: Any, components: Sequence[Any], kind: str) -> None:
 
 
 def place_all(node: Any, kind: str) -> None:
-    """Give a partner to every float under a node. A sparse tree that is in use has no room, and is left."""
+    """Give a partner to every float under a node."""
     children = node._children()
     held = [_held_by(child.declaration) for child in children if child.declaration.dtype]
     floats = [
         component for component in held if component and component.dtype.is_float and not component.kind
     ]
-    if floats and not (node.tree.is_frozen and not node.level.anchor.is_root):
+    floats = [component for component in floats if partner(component, kind).node is None]
+    if floats and node.tree.is_frozen and not node.level.anchor.is_root:
+        message = (
+            f"a sparse field that is in use has no room for a {kind}, and gets none; call lazy_{kind} sooner"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3 + node._depth)
+    elif floats:
         place_partners(node, floats, kind)
     for child in children:
         if not child.declaration.dtype:

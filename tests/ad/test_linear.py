@@ -103,3 +103,28 @@ def test_what_would_lose_a_gradient_is_refused(system):
     ):
         with pytest.raises(sf.ad.GradientError, match=message):
             system(lose)
+
+
+def test_checkpointed_steps_may_solve(system):
+    state, held = sf.ndarray(float, N, needs_grad=True), linalg.SparseSolver()
+
+    def solve(make, b):
+        def step(t):
+            state.copy_from(
+                held.solve(solved(make(t / 9), make() @ state, linalg.SparseSolver(solver_type="LU")))
+            )
+
+        held.compute(make() / 4)
+        state.copy_from(b)
+        sf.ad.checkpointed(step, 3)
+        return state
+
+    system(solve)
+    kept = []
+
+    def leak(make, b):
+        sf.ad.checkpointed(lambda t: kept.append(make() @ b), 1)
+        return kept[-1]
+
+    with pytest.raises(sf.ad.GradientError, match="after that step"):
+        system(leak)

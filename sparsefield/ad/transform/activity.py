@@ -81,7 +81,8 @@ class Activity:
             if node.code in OPAQUE:
                 raise GradientError(
                     "this hands a field or an array to code that has no derivative; write it as an sf.func, "
-                    "or mark the kernel with sf.ad.grad_replaced or no_grad" + line_of(self.program, node.site)
+                    "or mark the kernel with sf.ad.grad_replaced or no_grad"
+                    + line_of(self.program, node.site)
                 )
             if node.code == "bit_cast" and node.args[0] in self.varied:
                 starts += node.results

@@ -51,6 +51,12 @@ def _power(r: Value, a: Value, b: Value) -> list[Scaling]:
     ]
 
 
+def _quotient(r: Value, a: Value, b: Value) -> list[Scaling]:
+    if b.constant:
+        return [lambda d: d * (1 / b.constant), _same]
+    return [_steep(lambda: 1 / b), _steep(lambda: -r * (1 / b))]
+
+
 def _bell(a: Value) -> Value:
     return 2 / math.sqrt(math.pi) * apply("exp", -(a * a))
 
@@ -59,7 +65,7 @@ RULES: dict[str, Callable[..., Sequence[Scaling | None]]] = {
     "add": lambda r, a, b: [_same, _same],
     "sub": lambda r, a, b: [_same, lambda d: -d],
     "mul": lambda r, a, b: [lambda d: d * b, lambda d: d * a],
-    "truediv": lambda r, a, b: [_steep(lambda: 1 / b), _steep(lambda: -r * (1 / b))],
+    "truediv": _quotient,
     # At a tie the second operand has the derivative, as in Taichi.
     "min": lambda r, a, b: _either(apply("lt", a, b)),
     "max": lambda r, a, b: _either(apply("gt", a, b)),
