@@ -12,6 +12,7 @@ import inspect
 import linecache
 import os
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from typing import Any
 
 _STARTED = time.time()
 _KEPT_VERSIONS = 8
+# The warning filters belong to the process, so only one thread at a time may swap them.
+_quietly = threading.RLock()
 _POSTPONED = __future__.annotations.compiler_flag
 
 
@@ -44,7 +47,7 @@ class Text:
 
     def _compiled(self, flags: int) -> Any:
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        with warnings.catch_warnings(action="ignore"):
+        with _quietly, warnings.catch_warnings(action="ignore"):
             try:
                 return compile("".join(self.lines), "", "exec", flags, dont_inherit=True)
             except (SyntaxError, ValueError):
@@ -111,13 +114,20 @@ def _in_past_cells(function: Any) -> Iterator[str]:
 
 
 def _is_settled(function: Any) -> bool:
-    """Whether the text must be taken on trust: a cell cannot change, and an import hook alters bytecode."""
+    """Whether the text is taken on trust.
+
+    A cell cannot change. Nor has a file that is older than its cached bytecode, which an import hook or
+    another release of Python may have compiled differently.
+    """
+    names = function.__globals__
     try:
         changed = os.stat(function.__code__.co_filename).st_ctime
     except OSError:
-        return function.__globals__.get("__file__") != function.__code__.co_filename
-    loader = function.__globals__.get("__loader__")
-    return type(loader) not in (SourceFileLoader, type(None)) and changed < _STARTED
+        return bool(names.get("__file__") != function.__code__.co_filename)
+    if type(names.get("__loader__")) not in (SourceFileLoader, type(None)):
+        return changed < _STARTED
+    cached = names.get("__cached__") or ""
+    return os.path.exists(cached) and changed < os.path.getmtime(cached) < _STARTED
 
 
 class Origin:

@@ -65,6 +65,7 @@ def test_a_helper_cannot_copy_a_field_while_a_kernel_compiles():
         run()
 
 
+@pytest.mark.cpu_only
 def test_an_element_taken_in_python_warns():
     x = sf.Vector.field(2, int, shape=2)
     x[0] = [3, 4]
