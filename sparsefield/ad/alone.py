@@ -64,7 +64,8 @@ class _Alone(Adjoint):
 
     def __init__(self, bound: Bound) -> None:
         super().__init__(bound, _refuse_if_unrepeatable)
-        activity, self.listing = self.activity, None
+        activity = self.activity
+        self.listing: Compiled | None = None
         if self.compiled and activity.reader.racing:
             where = line_of(activity.program, activity.reader.racing[0])
             raise GradientError(f"this loop's iterations race for a variable; {_USE_A_TAPE}{where}")

@@ -112,7 +112,7 @@ _models: weakref.WeakKeyDictionary[Launch, Model] = weakref.WeakKeyDictionary()
 
 
 def _torch_gradients(arguments: Any) -> dict[int, tuple[Any, Any]]:
-    found = {}
+    found: dict[int, tuple[Any, Any]] = {}
     for given in arguments:
         if isinstance(given, tuple):
             found |= _torch_gradients(given)

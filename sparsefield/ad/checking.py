@@ -42,7 +42,7 @@ class Checker(Recorder):
         self.calls.append(bound)
         return super().run(bound)
 
-    def _refuse(self, *arguments: Any) -> Any:
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
         raise GradientError("grad_check takes only kernels that draw no random numbers and write dense cells")
 
     operation = python_writes = python_writes_array = _refuse

@@ -242,7 +242,8 @@ def record(tape: Recorder, name: str, function: Any, arguments: Any, keywords: d
         with tape.paused():
             return function(*arguments, **keywords)
 
-    first, name = (*arguments, None)[0], "scatter" if function.__name__ == "scatter" else name
+    first: Any = arguments[0] if arguments else None
+    name = "scatter" if function.__name__ == "scatter" else name
     if name == "build":
         return _build(tape, run, first) if first.address in tape.assemblies else run()
     given = [first.matrix, first.b] if name == "sparse_cg" else [*arguments, *keywords.values()]

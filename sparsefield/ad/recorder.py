@@ -93,7 +93,7 @@ class Recorder(Listener):
 
     def __init__(self, within: Recorder | None = None) -> None:
         super().__init__()
-        self.history: History = History(within and within.history)
+        self.history: History = History(within.history if within else None)
         self.written = Marks()
         # The sparse trees that hold gradients, and those that checkpointed steps will read again.
         self.trees: set[int] = set()

@@ -128,3 +128,22 @@ def test_checkpointed_steps_may_solve(system):
 
     with pytest.raises(sf.ad.GradientError, match="after that step"):
         system(leak)
+
+
+def test_a_solution_scattered_to_a_sparse_field(system):
+    grid, out = sf.field(float, needs_grad=True), sf.ndarray(float, N, needs_grad=True)
+    sf.root.pointer(sf.i, 40).place(grid)
+    grid.from_sparse(7 * np.arange(N)[:, None], np.ones(N))
+    unknowns = linalg.Unknowns(grid)
+
+    @sf.kernel
+    def read():
+        for i in grid:
+            out[unknowns[i]] = grid[i] * i / 9
+
+    def solve(make, b):
+        unknowns.scatter(solved(make(), b, linalg.SparseSolver()), grid)
+        read()
+        return out
+
+    system(solve)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from sparsefield.ad.transform.graph import Body, Node, Value
 from sparsefield.routines.layout import layout_of
@@ -57,7 +58,8 @@ class Forms(dict[Value, Form]):
         return {value: 1}
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     """`place` is a tree's place or a record's member. `loops` are those round it, outermost first."""
 
     node: Node

@@ -113,7 +113,7 @@ class Emitter:
         program, loop, body = self.program, node.attribute, node.bodies[0]
         variables, label = self._variables(node), program.new_label()
         if loop.kind == "for":
-            with counting(*args, label=label) as counter:
+            with counting(args[0], args[1], args[2], label) as counter:
                 self._iterate(body, [counter], variables, label)
         elif loop.kind == "while":
             with labelled("while", label):
