@@ -3,13 +3,14 @@
 import ctypes
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import threadpoolctl
 
 from sparsefield.frontend import raw
-from sparsefield.linalg import blas
+from sparsefield.linalg import SparseSolver, blas
 from sparsefield.runtime.routine import routine
 
 pytestmark = pytest.mark.cpu_only
@@ -42,12 +43,21 @@ def test_a_hold_that_was_never_left_ends_with_the_next():
         assert threadpoolctl.threadpool_info() == before
 
 
+@pytest.mark.parametrize("kind", ["LLT", "LU"])
+def test_a_sparse_factorization_asks_for_room_first(systems, monkeypatch, kind):
+    def refuse(size):
+        raise OSError
+
+    monkeypatch.setattr(blas, "platform", SimpleNamespace(mapping=refuse))
+    with pytest.raises(MemoryError, match="ulimit"):
+        SparseSolver(solver_type=kind).compute(systems.poisson(30, 30))
+
+
 LIMITED = """
 import resource, scipy.sparse as sp, sparsefield as sf
+import sparsefield.linalg.direct.host_direct, sparsefield.linalg.direct.pivoting
 solvers = [sf.linalg.SparseSolver(solver_type=kind) for kind in ("LLT", "LU")]
-for solver in solvers:
-    solver.compute(sp.eye_array(1000))
-line = sp.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(60, 60))
+line = sp.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(20, 20))
 limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (30 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 for solver in solvers:

@@ -118,6 +118,7 @@ def test_a_captured_matrix_gives_constants_only():
     def varying(i) -> float:
         return A[i, 1]
 
-    assert constant() == 3
+    with pytest.warns(Warning, match="keeps what"):
+        assert constant() == 3
     with pytest.raises(sf.CompileError, match="passed as an argument"):
         varying(2)
