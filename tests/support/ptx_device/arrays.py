@@ -193,7 +193,8 @@ class Function:
         name = self._name
         is_method = "." in name and isinstance(getattr(self._numpy, "__self__", None), np.ufunc)
         signatures.check(f"cupy.{name}", (self,) * is_method + arguments, keywords)
-        if name in _UPLOADS and hasattr(arguments[0], "__cuda_array_interface__"):
+        is_foreign = name in _UPLOADS and not isinstance(arguments[0], ndarray)
+        if is_foreign and hasattr(arguments[0], "__cuda_array_interface__"):
             arguments = _imported(arguments[0].__cuda_array_interface__), *arguments[1:]
         if name == "argsort":
             keywords["kind"] = "stable"

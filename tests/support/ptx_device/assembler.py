@@ -86,7 +86,7 @@ class Assembly:
             self._line, seen = self._line + text.count("\n", seen, piece.end()), piece.end()
             try:
                 self._read(piece)
-            except (KeyError, ValueError) as error:
+            except (AttributeError, KeyError, ValueError) as error:
                 raise PtxError(f"cannot decode `{piece[0].strip()}`: {error!r}") from error
         for fix in self._fixes:
             fix()
@@ -109,6 +109,8 @@ class Assembly:
         elif (statement := piece["statement"]) and statement.startswith(".reg"):
             names = statement.split(None, 2)[2].split(",")
             self._scopes[-1] |= {name.strip(): self._new_register() for name in names if "<" not in name}
+        elif statement and statement.startswith(".branchtargets"):
+            self._scopes[-1][next(reversed(self._function.labels))] = _OPERAND.findall(statement)[1:]
         elif statement and statement[0] == ".":
             if not statement.startswith(".pragma"):
                 self._declare(statement)
@@ -301,6 +303,18 @@ class Assembly:
     def _do_bra(self, name, words, operands, fields):
         row, labels = self._emit("BRA"), self._function.labels
         self._fixes.append(lambda: row.update(offset=labels[operands[0]]))
+
+    def _do_brx(self, name, words, operands, fields):
+        """As a chain of comparisons."""
+        if self._guard:
+            raise KeyError("a guard")
+        matches, index = self._new_register(), self._operand(operands[0])
+        for position, label in enumerate(self._named(operands[1])):
+            self._emit("SETP", bits=32, variant=_TESTS["eq"], d=matches, a=index, b=self._constant(position))
+            self._guard = {"guard": matches}
+            self._do_bra(name, words, [label], fields)
+            self._guard = {}
+        self._emit("TRAP")
 
     def _do_ret(self, name, words, operands, fields):
         self._emit("EXIT" if self._function.is_kernel else "RET", a=self._function.caller)
