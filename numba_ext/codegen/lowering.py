@@ -265,6 +265,17 @@ class Lowering(Text):
     def _fence(self, statement: Statement) -> None:
         self.do(f"fence {self.target.scope} acq_rel")
 
+    def extend_list(self, enlist: Statement, kind: str, indices: str, count: str) -> None:
+        """Write 32-bit indices at the end of a list, of which the first `count` stay."""
+        place = self.slot(enlist.attribute)
+        length = self.put(f"load i64, ptr {place}")
+        end = self.put(f"getelementptr i32, ptr {self.use(enlist.args[0])}, i64 {length}")
+        self.do(f"store {kind} {indices}, ptr {end}, align 4{self.module.alias_tag((enlist.attribute,))}")
+        self.do(f"store i64 {self.put(f'add i64 {length}, {count}')}, ptr {place}")
+
+    def _enlist(self, statement: Statement, room: str, index: str) -> None:
+        self.extend_list(statement, "i32", self.put(f"trunc i64 {index} to i32"), "1")
+
     def check(self, check: Statement, ok: str, *values: str) -> None:
         (kind, subject), failed, after = check.attribute, self.name("b"), self.name("b")
         self.do(f"br i1 {ok}, label %{after}, label %{failed}{self.module.likely()}")
@@ -323,7 +334,6 @@ def define_outlined(module: Module, routine: Outlined, static: Any, count: int, 
         lowering.body(region.body)
         lowering.do(f"ret i64 {lowering.value}")
         parameters = ", ".join(f"i64 %a{word}" for word in range(count))
-        manner = "cold noinline optsize" if routine.is_cold else "alwaysinline"
         linkage = "linkonce_odr" if name else "internal"
-        lowering.finish(f"{linkage} i64 {module.definitions[key]}({parameters}) nounwind {manner}")
+        lowering.finish(f"{linkage} i64 {module.definitions[key]}({parameters}) nounwind {routine.manner}")
     return module.definitions[key]

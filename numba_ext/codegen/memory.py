@@ -80,7 +80,7 @@ def _access(
     dtype = statement.result.dtype if code == "load" else statement.args[-1].dtype
     if statement.args[0].is_nullable:
         guard = text.put(f"and i1 {guard}, {text.put(f'icmp ne i64 {block}, 0')}")
-    if access.method == "private":
+    if access.is_private:
         text.adds.hold(statement, block, offset, guard, value)
         return ""
     place, tag = _place(text, statement, block, offset, access.at), text.module.alias_tag(access.space)
@@ -122,6 +122,8 @@ def lower(text: Lowering, statement: Statement, names: list[str]) -> str:
         return (
             text.call(statement.attribute, "void" if statement.attribute == "free" else "i64", *words) or "0"
         )
+    if code == "shadow":
+        return text.adds.shadow(names[0], *statement.attribute)
     if code == "release":
         return text.call("free", "void", *words)
     text.do(f"call void {pointer(text, names[0])}({', '.join(map(' '.join, words[1:]))})")

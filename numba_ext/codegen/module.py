@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,6 +44,14 @@ class Module:
 
     def declare(self, name: str, result: str, parameters: list[str]) -> str:
         self.declarations.setdefault(name, f"declare {result} @{name}({', '.join(parameters)})")
+        return f"@{name}"
+
+    def table(self, name: str, make: Callable[[], bytes]) -> str:
+        """Constant bytes."""
+        if name not in self.declarations:
+            data = make()
+            text = "".join(f"\\{byte:02X}" for byte in data)
+            self.declarations[name] = f'@{name} = private constant [{len(data)} x i8] c"{text}", align 64'
         return f"@{name}"
 
     def node(self, text: str) -> str:

@@ -13,7 +13,8 @@ from sparsefield.dtypes import DataType
 from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.ir.statements import Statement, Value
-from sparsefield.routines import scatter_tables
+from sparsefield.routines import block_shadows, line_shadows
+from sparsefield.routines.scatter_claims import KINDS_OF_SUMS
 
 
 class PrivateAdds:
@@ -25,16 +26,21 @@ class PrivateAdds:
 
     def hold(self, statement: Statement, block: str, offset: str, guard: str, value: str) -> None:
         text, at = self.text, statement.attribute.at
-        kind = scatter_tables.KINDS.index(statement.args[-1].dtype)
+        kind = KINDS_OF_SUMS.index(statement.args[-1].dtype)
         key = (*statement.args[:3], kind)
-        if not self.held or key != self.key or not 0 <= at - self.start < scatter_tables.WINDOW:
+        if statement.attribute.method == "shadowed":
+            if not self.held or key != self.key:
+                self.emit()
+                self.key, self.start, self.guard = key, 0, guard
+                self.window = text.put(f"add i64 {block}, {offset}")
+        elif not self.held or key != self.key or not 0 <= at - self.start < line_shadows.WINDOW:
             self.emit()
             self.key, self.start, (table, spare) = key, at, text.private_table()
             self.address = text.put(f"add i64 {text.put(f'add i64 {block}, {offset}')}, {at}")
             self.window = text.guarded(
                 guard,
                 "i64",
-                lambda: text.routine(scatter_tables.window, None, table, self.address, str(kind)),
+                lambda: text.routine(line_shadows.window, None, table, self.address, str(kind)),
                 spare,
             )
         self.held.append((statement, value))
@@ -56,20 +62,30 @@ class PrivateAdds:
             )
         text.do(f"store {kind} {total}, {where}")
 
+    def _add_runs(self, held: list[tuple[Statement, str]], dtype: DataType) -> None:
+        start = 0
+        for run in added_together([statement for statement, _ in held]):
+            self._add_plainly(held[start : start + len(run)], dtype)
+            start += len(run)
+
+    def shadow(self, block: str, dtype: DataType, size: int) -> str:
+        table, kind = self.text.private_table()[0], KINDS_OF_SUMS.index(dtype)
+        return self.text.routine(block_shadows.shadow, None, table, block, str(kind), str(size))  # type: ignore[no-any-return]
+
     def emit(self) -> None:
         """Add what is held: plainly where the thread has a window, else atomically."""
         if not self.held:
             return
         text, held, self.held = self.text, self.held, []
         dtype = held[0][0].args[-1].dtype
+        if held[0][0].attribute.method == "shadowed":
+            text.guarded(self.guard, "", lambda: self._add_runs(held, dtype))
+            return
         plainly, atomically, after = (text.name("b") for _ in range(3))
         is_found = text.put(f"icmp ne i64 {self.window}, 0")
         text.do(f"br i1 {is_found}, label %{plainly}, label %{atomically}{text.module.likely()}")
         text.begin(plainly)
-        start = 0
-        for run in added_together([statement for statement, _ in held]):
-            self._add_plainly(held[start : start + len(run)], dtype)
-            start += len(run)
+        self._add_runs(held, dtype)
         text.do(f"br label %{after}")
         text.begin(atomically)
         for statement, value in held:
@@ -81,7 +97,7 @@ def added_together(statements: list[Statement]) -> Iterator[list[Value]]:
     """The values that consecutive private adds send to neighbouring scalars, 16 bytes at a time."""
     run: list[Statement] = []
     for add in statements:
-        if add.code == "atomic" and add.attribute.method == "private":
+        if add.code == "atomic" and add.attribute.is_private:
             if run and not _continues(run, add):
                 yield [statement.args[-1] for statement in run]
                 run = []

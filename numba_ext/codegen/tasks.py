@@ -14,7 +14,7 @@ from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
-from sparsefield.routines import scatter_tables, threads
+from sparsefield.routines import line_shadows, scatter_tables, threads
 from sparsefield.tracing.operations import ACTIVATIONS, MATH, PURE
 from sparsefield.tracing.program import CONTEXT, SHARE_LOOP
 
@@ -96,7 +96,7 @@ class Plan:
                 {s.attribute.operand for s in inner if s.code in ACTIVATIONS or s.code == "deactivate"}
             )
             needs = {"threads"} if any(s.code == "parallel" for s in group) else set()
-            needs |= {"tables" for s in inner if s.code == "atomic" and s.attribute.method == "private"}
+            needs |= {"tables" for s in inner if s.code == "atomic" and s.attribute.is_private}
             count = first.args[1].high - first.args[0].low if first.code == "parallel" else 0
             is_known = all(arg.constant is not None for arg in first.args)
             self.module.target.entry_point(self, name, group)
@@ -148,7 +148,7 @@ class TaskLowering(Lowering):
         spare = self.at_entry(
             "spare",
             lambda: self.put(
-                f"ptrtoint ptr {self.allocate(f'[{scatter_tables.WINDOW} x i8]', 'zeroinitializer')} to i64"
+                f"ptrtoint ptr {self.allocate(f'[{line_shadows.WINDOW} x i8]', 'zeroinitializer')} to i64"
             ),
         )
         return self.at_entry("table", lambda: self.routine(scatter_tables.table_of, None, *arguments)), spare
@@ -170,7 +170,8 @@ class TaskLowering(Lowering):
         body.entry.append("%frame = inttoptr i64 %address to ptr")
         body.body(statement.bodies[0])
         if "table" in body.once:
-            body.routine(scatter_tables.leave_place, None, body.once["table"])
+            has_blocks = any(inner.code == "shadow" for inner in walk([statement]))
+            body.routine(scatter_tables.end_share, None, body.once["table"], str(int(has_blocks)))
         body.do("ret void")
         parameters = "i64 %address, i64 %begin, i64 %end, i64 %worker, i64 %alone"
         body.finish(f"internal void @{body.function}({parameters}) nounwind noinline")

@@ -9,6 +9,7 @@ Values are assigned once and are visible to the end of their body; slots carry w
     lookup    tree, guard, *coordinates              a block for reading: the zeros, or null for a list
     activate  tree, guard, *coordinates              a block for writing, or null
     mark, append, length, is_active, deactivate      the same arguments; see `routines.cells`
+    enlist    room, index                            appends to a list on the stack, whose length is a slot
     check     ok, *values                            records a fault and carries on
     for       begin, end, step                       the counter; `leave` with its label breaks
     parallel  begin, end                             its body runs once for each `share`
@@ -104,6 +105,11 @@ class Access(NamedTuple):
     is_settled: bool = False
     extent: int = 0
     margin: int = 0
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is an add that goes to a shadow of a line or of a block."""
+        return self.method in ("private", "shadowed")
 
 
 class Structure(NamedTuple):

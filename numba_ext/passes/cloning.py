@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.ir.statements import Statement, Value
+from sparsefield.numba_ext.ir.statements import Statement, Value, walk
 from sparsefield.tracing.operations import PURE
 
 
@@ -30,3 +30,21 @@ def recomputed(value: Value, replaced: dict[Any, Value], out: list[Statement], d
         return replaced.setdefault(value, value)
     out.append(copy_of(value.source, replaced))
     return replaced[value]
+
+
+def copy_with_ranges(statement: Statement, replaced: dict[Any, Value]) -> Statement:
+    """`copy_of`, for a pass after which nothing works out ranges and forms again."""
+    copy = copy_of(statement, replaced)
+    for old, new in zip(walk([statement]), walk([copy]), strict=True):
+        if old.result is not None:
+            new.result.low, new.result.high, new.result.is_exact = (
+                old.result.low,
+                old.result.high,
+                old.result.is_exact,
+            )
+            if form := old.result.form:
+                new.result.form = (
+                    tuple((replaced.get(atom, atom), factor) for atom, factor in form[0]),
+                    form[1],
+                )
+    return copy

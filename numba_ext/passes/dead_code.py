@@ -33,7 +33,7 @@ class _Sweep:
         for statement in reversed(statements):
             if self._is_dead(statement):
                 continue
-            if statement.code == "get":
+            if statement.code in ("get", "enlist"):
                 self.slots.add(statement.attribute)
             elif statement.code in ACCESSES:
                 if statement.code == "atomic" and statement.result not in self.used:

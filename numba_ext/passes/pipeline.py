@@ -10,6 +10,7 @@ from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pa
 from sparsefield.numba_ext.ir.statements import Region
 from sparsefield.numba_ext.passes.branches import flatten_branches
 from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
+from sparsefield.numba_ext.passes.compaction import compact_searches
 from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
 from sparsefield.numba_ext.passes.corners import resolve_corners
 from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
@@ -30,6 +31,7 @@ from sparsefield.numba_ext.passes.remainders import fold_remainders
 from sparsefield.numba_ext.passes.rows import shape_rows
 from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.schedule import schedule_loops
+from sparsefield.numba_ext.passes.shadows import shadow_blocks
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
@@ -71,8 +73,10 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("stencil", shape_rows),
     ("version", flatten_branches),
     ("reduce", keep_order_of_sums),
+    ("scatter", shadow_blocks),
     ("scatter", join_windows),
     ("prefetch", prefetch_indirect),
+    ("lanes", compact_searches),
     ("lanes", assign_lanes),
     (None, poll_for_interrupts),
 ]

@@ -12,7 +12,7 @@ from sparsefield.numba_ext.ir.effects import form_of, may_leave, summarise
 from sparsefield.numba_ext.ir.lanes import displacement
 from sparsefield.numba_ext.ir.statements import Region, Statement, walk
 from sparsefield.numba_ext.passes.dead_code import remove_dead_code
-from sparsefield.routines.scatter_tables import WINDOW
+from sparsefield.routines.line_shadows import WINDOW
 
 # An add moves at most this many statements, since its value stays live meanwhile.
 _REACH = 400
@@ -33,13 +33,14 @@ def _join(body: list[Statement]) -> None:
     for position, add in enumerate(body):
         if may_leave(add):
             windows.clear()
-        elif add.code == "atomic" and add.attribute.method == "private":
+        elif add.code == "atomic" and add.attribute.is_private:
             (block, offset, guard, value), at = add.args, displacement(add)
             known = windows[block, form_of(offset)[0], guard, value.dtype]
+            width = WINDOW if add.attribute.method == "private" else add.attribute.extent
             near = (
                 adds
                 for start, adds in known
-                if position - start < _REACH and all(abs(at - displacement(s)) < WINDOW for s in adds)
+                if position - start < _REACH and all(abs(at - displacement(s)) < width for s in adds)
             )
             homes[add] = next(near, [])
             known += [] if homes[add] else [(position, homes[add])]
@@ -59,9 +60,7 @@ def _join(body: list[Statement]) -> None:
 
 def join_windows(region: Region) -> None:
     statements = list(walk(region.body))
-    if any(
-        statement.code == "atomic" and statement.attribute.method == "private" for statement in statements
-    ):
+    if any(statement.code == "atomic" and statement.attribute.is_private for statement in statements):
         summarise(region.body)
         for body in [body for statement in statements for body in statement.bodies]:
             _join(body)

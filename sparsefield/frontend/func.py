@@ -41,8 +41,8 @@ class Outlined:
     64-bit integers. It touches no cell that a kernel's own loads and stores can see change.
     """
 
-    def __init__(self, function: Callable[..., Any], is_cold: bool) -> None:
-        self.function, self.source, self.is_cold = function, Source(function), is_cold
+    def __init__(self, function: Callable[..., Any], manner: str) -> None:
+        self.function, self.source, self.manner = function, Source(function), manner
         self.key = function.__module__, function.__name__
 
     def __call__(self, static: Any, *arguments: Any) -> Any:
@@ -55,9 +55,14 @@ class Outlined:
 
 def hot(function: Callable[..., Any]) -> Outlined:
     """An outlined routine that LLVM inlines into its callers."""
-    return Outlined(function, is_cold=False)
+    return Outlined(function, "alwaysinline")
 
 
 def cold(function: Callable[..., Any]) -> Outlined:
     """An outlined routine that is rarely reached and stays a call."""
-    return Outlined(function, is_cold=True)
+    return Outlined(function, "cold noinline optsize")
+
+
+def apart(function: Callable[..., Any]) -> Outlined:
+    """An outlined routine that is optimised for speed, and stays a call so that it is compiled once."""
+    return Outlined(function, "noinline")

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import sparsefield as sf
-from sparsefield.routines import scatter_tables
+from sparsefield.routines import line_shadows
+from sparsefield.routines.scatter_claims import LINE
 
 pytestmark = pytest.mark.cpu_only
 
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint64])
 def test_addresses_that_compete_for_a_slot_lose_nothing(init, dtype):
     init(cpu_max_num_threads=4)
-    period = scatter_tables.LINE * scatter_tables.SLOTS // np.dtype(dtype).itemsize
+    period = LINE * line_shadows.SLOTS // np.dtype(dtype).itemsize
     rng = np.random.default_rng(0)
     where = rng.integers(0, 3, 50_000) * period + rng.integers(0, 200, 50_000)
 

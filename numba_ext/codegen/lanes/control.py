@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from sparsefield.dtypes import i32, i64, u1, u64
+from sparsefield.dtypes import i32, i64, u1, u8, u64
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.batches import Batches, vector_variable
 from sparsefield.numba_ext.codegen.lanes.values import Values
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 
 # A check commutes with everything but a jump, so several wait to share one branch.
 _CHECKS_TOGETHER = 8
+
+
+def _lanes_on(mask: int) -> list[int]:
+    return sorted(range(8), key=lambda lane: not mask >> lane & 1)
 
 
 class _Control(Batches):
@@ -85,7 +89,7 @@ class _Control(Batches):
             return {statement.attribute}
         if code in ("get", "set") and statement.attribute in lanes.slots:
             self._variable(statement)
-        elif code in ("lane", "repeated", "prefetch"):
+        elif code in ("lane", "repeated", "prefetch", "enlist"):
             getattr(self, "_" + code)(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
@@ -106,6 +110,26 @@ class _Control(Batches):
 
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"
+
+    def _enlist(self, statement: Statement) -> None:
+        """Eight lanes at a time. A table has, for each mask, the numbers of the lanes that are on."""
+        host, bits = self.host, self.bits(self.mask)
+        first = self.put(f"trunc i64 {host.use(statement.args[1])} to i32")
+        table = host.module.table(
+            "lanes.on", lambda: bytes(k for mask in range(256) for k in _lanes_on(mask))
+        )
+        eight = Values(host, Lanes(8))
+        for start in range(0, self.width, 8):
+            shifted = self.put(f"lshr i32 {bits}, {start}")
+            part = self.put(f"zext i32 {self.put(f'and i32 {shifted}, 255')} to i64")
+            row = self.put(
+                f"load <8 x i8>, ptr {self.put(f'getelementptr i64, ptr {table}, i64 {part}')}, align 8"
+            )
+            base = eight.splat(self.put(f"add i32 {first}, {start}"), i32)
+            indices = eight.arithmetic("add", i32, eight.convert(row, u8, i32), base)
+            host.extend_list(
+                statement, eight.kind(i32), indices, scalars.arithmetic(host, "popcnt", i64, [part])
+            )
 
     def _prefetch(self, statement: Statement) -> None:
         for lane in range(self.width):

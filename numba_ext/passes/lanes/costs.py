@@ -28,8 +28,8 @@ def _of_scalar(statement: Statement) -> float:
         return _SCALAR_MATH
     if code in ("get", "set", "bounded"):
         return 0
-    if code == "atomic" and statement.attribute.method == "private":
-        return 4
+    if code == "atomic" and statement.attribute.is_private:
+        return 4 if statement.attribute.method == "private" else 2
     if code in ("lookup", "activate"):
         return 12 * sum(level.kind.is_holder for level in statement.attribute.level.path)
     return cost * _PACKED if code in PURE else cost
@@ -97,7 +97,7 @@ class VectorCost:
             return bool(statement.attribute.is_checked and not statement.attribute.is_settled)
         if statement.code == "if":
             return statement in self.flat
-        return statement.code in ("get", "set", "leave", "check", "prefetch") or (
+        return statement.code in ("get", "set", "leave", "check", "prefetch", "enlist") or (
             statement.code in PURE and statement.code != "item"
         )
 

@@ -25,7 +25,7 @@ class _Batcher:
     def _start(self) -> None:
         self.waiting: list[Statement] = []
         self.results: set[Value] = set()
-        self.effects, self.has_variables = Effects(), False
+        self.effects, self.has_variables, self.is_adding = Effects(), False, False
 
     def flush(self) -> None:
         if self.waiting:
@@ -35,8 +35,15 @@ class _Batcher:
     def hold(self, statement: Statement) -> None:
         self.waiting.append(statement)
         self.results.add(statement.result)
+        self.is_adding |= statement.code == "shadow"
         self.has_variables |= bool(statement.bodies) or statement.code in ("get", "set")
         self.effects.include(effects_of([statement]))
+
+    def chooses_shadow(self, statement: Statement) -> bool:
+        """A choice among the batch's shadows stays in it, so that the adds can follow in the same batch."""
+        choices = statement.args[1:] if statement.code == "select" else []
+        is_ours = bool(choices) and self.results.issuperset(choices)
+        return is_ours and self.is_adding
 
     def may_overtake(self, statement: Statement) -> bool:
         code, effects = statement.code, self.effects
@@ -55,7 +62,11 @@ class _Batcher:
 def _batched(body: list[Statement], scalar: set[Statement], stretch: set[Statement]) -> list[Step]:
     batcher = _Batcher()
     for statement in body:
-        if statement in scalar or (statement in stretch and not batcher.may_overtake(statement)):
+        if (
+            statement in scalar
+            or batcher.chooses_shadow(statement)
+            or (statement in stretch and not batcher.may_overtake(statement))
+        ):
             batcher.hold(statement)
             continue
         if not batcher.may_overtake(statement):

@@ -27,7 +27,9 @@ class Variables:
         """Gives what is certain to be set at the end. `exits` has the same for the jumps to each label."""
         for statement in body:
             code, read = statement.code, 0
-            if code == "set":
+            if code == "enlist":
+                read = self._bits[statement.attribute]
+            elif code == "set":
                 known |= self._bits[statement.attribute]
             elif code == "get":
                 read = self._bits[statement.attribute]
@@ -44,7 +46,7 @@ class Variables:
             self._exposed[loop] |= read & ~known
         return known
 
-    def is_carried(self, slot: Slot, loop: Statement) -> bool:
+    def is_carried(self, slot: Slot, loop: Statement | None) -> bool:
         return bool(self._bits[slot] & self._exposed[loop])
 
     def shared(self, loop: Statement, enclosing: Sequence[Statement]) -> set[Slot]:
