@@ -64,3 +64,8 @@ def finish(region: Region) -> None:
     """Also drop what only the passes need: advice, and the logical index of each access."""
     remove_dead_code(region, is_final=True)
     note_what_remains(region, region.body)
+
+
+def drop_unread(region: Region) -> None:
+    """One sweep, before the passes spend time on the entries of large matrices that nothing reads."""
+    region.body = _Sweep(None, False).body(region.body)

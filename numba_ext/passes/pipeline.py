@@ -13,7 +13,7 @@ from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
 from sparsefield.numba_ext.passes.compaction import compact_searches
 from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
 from sparsefield.numba_ext.passes.corners import resolve_corners
-from sparsefield.numba_ext.passes.dead_code import finish, remove_dead_code
+from sparsefield.numba_ext.passes.dead_code import drop_unread, finish, remove_dead_code
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.defer import defer_appends
 from sparsefield.numba_ext.passes.demote import demote_atomics
@@ -29,6 +29,7 @@ from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
 from sparsefield.numba_ext.passes.remainders import fold_remainders
 from sparsefield.numba_ext.passes.rows import shape_rows
+from sparsefield.numba_ext.passes.runs import join_runs
 from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.schedule import schedule_loops
 from sparsefield.numba_ext.passes.shadows import shadow_blocks
@@ -42,6 +43,7 @@ from sparsefield.numba_ext.passes.windows import join_windows
 # Each step: the switch that it answers to (None: it always runs), and the pass.
 PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, schedule_loops),
+    (None, drop_unread),
     (None, simplify),
     ("forward", nest_conjunctions),
     ("demote", demote_atomics),
@@ -60,6 +62,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("dead_stores", remove_dead_stores),
     (None, remove_dead_code),
     ("scatter", defer_appends),
+    ("version", join_runs),
     ("reduce", reduce),
     ("stencil", resolve_corners),
     (None, simplify),

@@ -11,7 +11,7 @@ from sparsefield.tracing.operations import PURE
 _WHILE_TRIPS, _LOADED_TRIPS, _MANY_TRIPS = 12, 10, 256
 
 
-def is_loaded(value: Value, depth: int = 4) -> bool:
+def is_loaded(value: Value, depth: int = 6) -> bool:
     source = value.source
     if source is None or not depth:
         return False
@@ -29,6 +29,8 @@ def trips(loop: Statement) -> float:
     terms, shift = combined([(wide_form(end), 1), (wide_form(begin), -1)])
     if not terms:
         return max(shift, 0) / (step.constant or 1)
+    if end.source is not None and end.source.code == "select" and end.source.args[1].constant is not None:
+        return float(max(end.source.args[1].constant - begin.low, 1))
     guess = _LOADED_TRIPS if is_loaded(begin) or is_loaded(end) else _MANY_TRIPS
     return max(min(guess, end.high - begin.low), 0)
 
