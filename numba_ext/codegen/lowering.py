@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
-from sparsefield.numba_ext.codegen import memory, scalars
+from sparsefield.numba_ext.codegen import functions, memory, scalars
 from sparsefield.numba_ext.codegen.lanes.control import accumulating, lower_in_lanes
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, KEEP_SCALAR, Module, Text, literal, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import PrivateAdds
@@ -289,6 +289,16 @@ class Lowering(Text):
 
     def _call(self, statement: Statement, *arguments: str) -> str:
         return self.routine(*statement.attribute, *arguments)
+
+    def fresh(self) -> Lowering:
+        """For another function of the module, which only computes."""
+        return Lowering(self.module)
+
+    def invoke(self, statement: Statement, arguments: Sequence[str], width: int = 0, mask: str = "") -> str:
+        return functions.invoke(self, statement, arguments, width, mask)
+
+    def _invoke(self, statement: Statement, *arguments: str) -> str:
+        return self.invoke(statement, arguments)
 
     def is_alone(self) -> str:
         """1 where no other thread is running the loop."""

@@ -22,6 +22,11 @@ def _kind(value: Value) -> str:
     return "ptr" if value.source is not None and value.source.code == "stack" else type_of(value.dtype)
 
 
+def _jumps_out(statements: list[Statement]) -> set[int]:
+    inner = list(walk(statements))
+    return {s.attribute for s in inner if s.code == "leave"} - {s.attribute for s in inner if s.bodies}
+
+
 class _Part(Lowering):
     def __init__(self, caller: Any) -> None:
         super().__init__(caller.module)
@@ -66,35 +71,62 @@ class _Part(Lowering):
 
     _stack = _frame = _share = _parameter
 
-    def call_from_caller(self, statements: list[Statement], results: list[Value]) -> None:
+    def _run(self, statements: list[Statement], results: list[Value], labels: list[int]) -> list[str]:
+        """The results, and last which way it left, counting the end as 0."""
+        done = self.name("b")
+        self.exits = {label: self.name("b") for label in labels}
         self.body(statements)
+        names, ways = (
+            [self.use(value) for value in results],
+            [self.block, *[self.exits[label] for label in labels]],
+        )
+        for way in ways[1:]:
+            self.do(f"br label %{done}")
+            self.begin(way)
+        self.fall_into(done)
+        kinds = [*map(_kind, results), "i32"]
+        columns = [[name, *["zeroinitializer"] * len(labels)] for name in names] + [
+            list(map(str, range(len(ways))))
+        ]
+        return [
+            self.put(
+                f"phi {kind} "
+                + ", ".join(f"[{name}, %{way}]" for name, way in zip(column, ways, strict=True))
+            )
+            for kind, column in zip(kinds, columns, strict=True)
+        ]
+
+    def call_from_caller(self, statements: list[Statement], results: list[Value]) -> None:
+        labels, kinds = sorted(_jumps_out(statements)), [*map(_kind, results), "i32"]
+        members = self._run(statements, results, labels)
         for kind, local, original in self.copies:
             self.do(f"store {kind} {self.put(f'load {kind}, ptr {local}')}, ptr {original}")
-        record, packed = "{" + ", ".join(map(_kind, results)) + "}", "zeroinitializer"
-        for position, value in enumerate(results):
-            packed = self.put(f"insertvalue {record} {packed}, {_kind(value)} {self.use(value)}, {position}")
-        record = record if results else "void"
-        self.do(f"ret {record} {packed if results else ''}")
+        record, packed = "{" + ", ".join(kinds) + "}", "zeroinitializer"
+        for position, (kind, member) in enumerate(zip(kinds, members, strict=True)):
+            packed = self.put(f"insertvalue {record} {packed}, {kind} {member}, {position}")
+        self.do(f"ret {record} {packed}")
         name, arguments = f"@part{len(self.module.functions)}", self.arguments.values()
         self.finish(
             f"internal {record} {name}({', '.join(f'{k} {inner}' for k, _, inner in arguments)}) noinline"
         )
         call = f"call {record} {name}({', '.join(f'{kind} {outer}' for kind, outer, _ in arguments)})"
-        returned = self.caller.put(call) if results else self.caller.do(call)
+        returned = self.caller.put(call)
         for position, value in enumerate(results):
             self.caller.defined(value, self.caller.put(f"extractvalue {record} {returned}, {position}"))
+        way, onward = (
+            self.caller.put(f"extractvalue {record} {returned}, {len(results)}"),
+            self.caller.name("b"),
+        )
+        cases = " ".join(f"i32 {k}, label %{self.caller.exits[label]}" for k, label in enumerate(labels, 1))
+        self.caller.do(f"switch i32 {way}, label %{onward} [{cases}]")
+        self.caller.begin(onward)
 
 
 def _runs(nests: list[list[Statement]]) -> Iterator[tuple[bool, int, int]]:
-    """Stretches of a body, and whether each can be a part: it must be small and not jump out."""
+    """Stretches of a body, and whether each can be a part: it must be small."""
     start = size = 0
     for position, nest in enumerate(nests):
-        labels = {statement.attribute for statement in nest if statement.bodies}
-        is_bound = any(
-            s.code in ("parallel", "result") or (s.code == "leave" and s.attribute not in labels)
-            for s in nest
-        )
-        stays = is_bound or len(nest) > PART_SIZE
+        stays = any(s.code in ("parallel", "result") for s in nest) or len(nest) > PART_SIZE
         if stays or size + len(nest) > PART_SIZE:
             yield size > PART_SIZE // 10, start, position
             start, size = position, 0

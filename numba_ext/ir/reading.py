@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from sparsefield.dtypes import BY_NAME, i64
+from sparsefield.dtypes import BY_NAME, DataType, i64
 from sparsefield.numba_ext.ir.locating import ArrayCell, Locator, TreeCell
 from sparsefield.numba_ext.ir.statements import (
     TRUE,
@@ -132,7 +132,10 @@ class Reader(Locator):
                 self.frame[variable] = self.frame_words
                 self.frame_words += -(-size * dtype.size // 8)
             block = self.emit("frame", i64, attribute=self.frame[variable])
-        offset = self.emit("mul", i64, position, constant(dtype.size))
+        if position.constant is None:
+            offset = self.emit("mul", i64, position, constant(dtype.size))
+        else:
+            offset = constant(position.constant * dtype.size)
         access = Access(space, space, 0, 0, -1, True, operator or "")
         return self.emit(
             code, None if code == "store" else dtype, block, offset, ok, position, *value, attribute=access
@@ -227,12 +230,15 @@ class Reader(Locator):
         routine, static = (None if number < 0 else self.program.statics[number] for number in attribute)
         return self.emit("call", dtype, *args, attribute=(routine, static))
 
+    def _invoke(self, dtype: DataType, args: list[Value], attribute: tuple[int, int]) -> Value:
+        return self.emit("invoke", dtype, *args, attribute=(self.program.statics[attribute[0]], attribute[1]))
+
     def _result(self, dtype: Any, args: list[Value], number: int) -> None:
         self.emit("result", None, *args, attribute=self.program.words + number)
 
 
 _CODES = "group if declare set get get_at set_at update_at cell element entry load store atomic touch"
-_CODES += " is_active length deactivate append collect call result"
+_CODES += " is_active length deactivate append collect call invoke result"
 Reader.methods = {code: getattr(Reader, "_" + code) for code in _CODES.split()}
 
 

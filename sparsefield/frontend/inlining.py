@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sparsefield.frontend import functions
 from sparsefield.frontend.markers import ArrayAnnotation, template
 from sparsefield.frontend.results import returned
 from sparsefield.frontend.source import Source
@@ -59,13 +60,14 @@ def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
     except TypeError as error:
         raise TypeError(f"{source.code.co_name}(): {error}") from None
     bound.apply_defaults()
-    variables = {}
+    variables, by_reference = {}, []
     for position, (name, value) in enumerate(bound.arguments.items()):
         annotation = source.annotations.get(name)
         if is_template(annotation) or (position == 0 and _is_receiver(source, name, value)):
             variables[name] = value
+            by_reference.append(value)
         elif source.signature.parameters[name].kind.name.startswith("VAR_"):
             variables[name] = declare(snapshot(value))
         else:
             variables[name] = declare(_argument(snapshot(value), annotation))
-    return execute(source, variables)
+    return functions.call(execute, source, variables, by_reference)

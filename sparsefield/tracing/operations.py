@@ -44,7 +44,7 @@ class Widening(Enum):
 
 
 class Operation(NamedTuple):
-    """`cost` is in simple instructions. A `libm` operation is a call when it is not in lanes."""
+    """`cost` is in simple instructions. A `libm` operation is a call, which is not worth running early."""
 
     operands: tuple[str, ...]
     result: str
@@ -166,6 +166,8 @@ _expanded("owns given same fresh", "*word", E.ADVISES)
 _expanded("observe", "", E.OBSERVES | E.ADVISES)
 
 # Calls, and the raw memory of routines.
+# One result of a func that has stayed a function. LLVM merges the calls for its several results.
+define("invoke", "*any -> any", E.NONE, L.CONTROL, W.SPECIAL, cost=100, is_libm=True)
 define("call", "*word -> word", E.RUNS, L.CONTROL, W.BY_LANE, cost=20)
 define("numba", "*any -> any", E.RUNS, L.CONTROL, W.NEVER)
 define("peek", "word -> any", E.OPAQUE, L.MEMORY, W.NEVER)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from sparsefield.values.scalar import binary, select, tracing, unary
+from sparsefield.dtypes import promote
+from sparsefield.values.control import counting
+from sparsefield.values.locals import Local, Variable, declare_entries, holder_of, may_use_loops
+from sparsefield.values.scalar import Scalar, binary, dtype_of, select, tracing, typed, unary
 
 Rows = Sequence[Sequence[Any]]
+# A product with more multiplications than this is a loop.
+_MOST_UNROLLED = 600
 
 
 def fold(operation: str, scalars: Iterable[Any]) -> Any:
@@ -31,8 +37,28 @@ def dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
     return fold("add", [x * y for x, y in zip(a, b, strict=True)])
 
 
+def _in_memory(values: list[Scalar]) -> Variable:
+    return holder_of(values) or declare_entries(values)[0].variable  # type: ignore[no-any-return]
+
+
+def _product_by_loops(a: Sequence[Any], b: Sequence[Any], inner: int, columns: int) -> list[Any]:
+    """Each entry is summed in the same order as it would be unrolled, but a row at a time."""
+    dtype = reduce(promote, set(map(dtype_of, [*a, *b])))
+    left, right = (_in_memory([typed(entry, dtype) for entry in side]) for side in (a, b))
+    result = Variable(dtype, len(a) // inner * columns)
+    result.fill(lambda _: typed(-0.0, dtype))
+    with counting(0, len(a) // inner) as i, counting(0, inner) as k:
+        factor = left.at(i * inner + k)
+        with counting(0, columns) as j:
+            result.set_at(i * columns + j, result.at(i * columns + j) + factor * right.at(k * columns + j))
+    return [Local(result, position).read() for position in range(result.size)]
+
+
 def product(a: Sequence[Any], b: Sequence[Any], inner: int, columns: int) -> list[Any]:
     """The row-major entries of a matrix product."""
+    are_values = all(any(isinstance(x, Scalar) for x in side) for side in (a, b))
+    if len(a) * columns > _MOST_UNROLLED and columns > 1 and are_values and may_use_loops():
+        return _product_by_loops(a, b, inner, columns)
     return [dot(a[i : i + inner], b[j::columns]) for i in range(0, len(a), inner) for j in range(columns)]
 
 

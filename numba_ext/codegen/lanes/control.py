@@ -18,7 +18,7 @@ from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
-from sparsefield.numba_ext.ir.statements import Statement, walk
+from sparsefield.numba_ext.ir.statements import Statement, Value, walk
 from sparsefield.numba_ext.passes.reduce import neutral_element
 from sparsefield.tracing.operations import ACCESSES
 
@@ -290,6 +290,18 @@ class _Control(Batches):
 def lower_in_lanes(host: Lowering, loop: Statement, begin: str, end: str) -> None:
     assert loop.lanes is not None
     _Control(host, loop.lanes, loop).run(loop, begin, end)
+
+
+def lower_function_in_lanes(
+    host: Lowering, whole: Statement, given: dict[Value, str], results: list[Value]
+) -> list[str]:
+    """`whole` holds the body, which ends by setting one slot to each result."""
+    assert whole.lanes is not None
+    control = _Control(host, whole.lanes, whole)
+    for value, name in given.items():
+        control.define(value, name)
+    control.body(whole, 0, control.pinned("%mask"))
+    return [control.read(s.attribute, s.attribute.dtype) for s in whole.bodies[0][-len(results) :]]
 
 
 @contextmanager

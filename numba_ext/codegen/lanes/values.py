@@ -182,6 +182,10 @@ class Values:
         code, args, result = statement.code, statement.args, statement.result
         if code == "affine":
             return
+        if code == "invoke":
+            return self.define(
+                result, self.host.invoke(statement, list(map(self.vector, args)), self.width, self.mask)
+            )
         if code in MATH:
             given = [
                 self.select(self.mask, arg.dtype, self.vector(arg), self.vector(constant(1, arg.dtype)))

@@ -10,13 +10,13 @@ gain most is taken.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.lanes import Lanes, Partial, dtype_moved, is_fallback
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial, dtype_moved, is_fallback
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost, scalar_cost
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
@@ -210,3 +210,20 @@ def assign_lanes(region: Region) -> None:
         chooser = _Chooser(region)
         chooser.weigh(region.body, [], 1)
         chooser.commit(region.body, [])
+
+
+def plan_function(
+    body: list[Statement], given: Iterable[Value], results: list[Value], width: int, vector_bits: int
+) -> Statement:
+    """A function's body as that of a loop in lanes, in which every parameter varies."""
+    ends = [Statement("set", None, [value], Slot(value.dtype), 0) for value in results]
+    whole = Statement("for", i64, [constant(0), constant(1), constant(1)], 0, 0).holding(body + ends)
+    whole.independence = Independence(frozenset(), {}, frozenset())
+    summarise([whole])
+    whole.lanes = lanes = Lanes(width, varying=set(given), slots={end.attribute for end in ends})
+    order = Order(whole, set(), set(), False)
+    arrange(whole, lanes, Shapes(whole, lanes, order, set(), Variables([whole])).scalar, set())
+    model = VectorCost(lanes, width, vector_bits)
+    model.body(whole, 0)
+    lanes.flat = model.flat
+    return whole

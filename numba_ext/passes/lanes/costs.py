@@ -24,6 +24,8 @@ _FLAT_LIMIT = 48
 
 def _of_scalar(statement: Statement) -> float:
     code, cost = statement.code, statement.operation.cost
+    if code == "invoke":
+        return float(statement.attribute[0].size / len(statement.attribute[0].results))
     if code in MATH:
         return _SCALAR_MATH
     if code in ("get", "set", "bounded"):
@@ -98,7 +100,7 @@ class VectorCost:
         if statement.code == "if":
             return statement in self.flat
         return statement.code in ("get", "set", "leave", "check", "prefetch", "enlist") or (
-            statement.code in PURE and statement.code != "item"
+            statement.code in PURE and statement.code not in ("item", "invoke")
         )
 
     def _branch(self, branch: Statement) -> float:
@@ -132,7 +134,13 @@ class VectorCost:
             return 3
         if statement.result not in lanes.varying:
             return 3 if code == "store" else _of_scalar(statement)
-        cost = _VECTOR_MATH if code in MATH else statement.operation.cost * (code != "get")
+        cost = (
+            1.5 * _of_scalar(statement)
+            if code == "invoke"
+            else _VECTOR_MATH
+            if code in MATH
+            else statement.operation.cost * (code != "get")
+        )
         if (
             code in ("floordiv", "mod", "raw_div", "raw_mod")
             and (statement.args[1].constant or 0).bit_count() != 1

@@ -1,0 +1,154 @@
+"""Large funcs that only compute stay functions, which are compiled once for each signature.
+
+A func is inlined at its first call, which shows how large it is. If it is called again in a program that has
+grown large, it is traced into a program of its own. One that touches a cell, can fault or has a `while` is
+always inlined, since the passes have to see those.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sparsefield.dtypes import DataType
+from sparsefield.frontend.source import Source
+from sparsefield.frontend.variables import declare
+from sparsefield.tracing.operations import PURE
+from sparsefield.tracing.program import Program, Traced, active, writing
+from sparsefield.values.locals import may_use_loops
+from sparsefield.values.matrix import Matrix
+from sparsefield.values.parameters import next_word
+from sparsefield.values.scalar import NUMBERS, Scalar, effect, emit
+from sparsefield.values.struct import Struct
+
+# In values: the least that a func makes, and that the program has by then.
+LARGE_FUNC, LARGE_PROGRAM = 120, 600
+_ALLOWED = PURE | {
+    "declare",
+    "get",
+    "set",
+    "if",
+    "group",
+    "block",
+    "for",
+    "box",
+    "coordinate",
+    "leave",
+    "result",
+}
+Execute = Callable[[Source, dict[str, Any]], Any]
+
+
+class Subprogram:
+    """`outline` is what the func returns, with the number of a result in place of each run-time scalar."""
+
+    def __init__(
+        self, program: Program, parameters: list[DataType], results: list[DataType], outline: Any
+    ) -> None:
+        self.program, self.parameters, self.results, self.outline = program, parameters, results, outline
+        self.key = hashlib.sha256(program.fingerprint()).digest()
+        self.size: int = len(program.types) + sum(inner.size for inner in program.statics)
+
+
+class _Result(int):
+    pass
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_mapped(change, item) for item in value)
+    if isinstance(value, Matrix):
+        return Matrix.of(list(map(change, value.entries)), value.shape)
+    if isinstance(value, Struct):
+        return Struct.of(
+            {name: _mapped(change, item) for name, item in value.members.items()}, value.struct_type
+        )
+    return change(value)
+
+
+def _signature(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value), *map(_signature, value)
+    if isinstance(value, Matrix):
+        return value.shape, *map(_signature, value.entries)
+    if isinstance(value, Struct):
+        return id(value.struct_type), *[(name, _signature(item)) for name, item in value.members.items()]
+    if isinstance(value, Scalar):
+        return value.dtype
+    return repr(value) if isinstance(value, (*NUMBERS, str)) else id(value)
+
+
+def _only_computes(operations: Sequence[Traced]) -> bool:
+    for code, _, _, attribute, _ in operations:
+        bodies = {"if": attribute, "group": [attribute]}.get(
+            code, attribute[1:] if code in ("block", "for", "box") else []
+        )
+        if code not in _ALLOWED or not all(map(_only_computes, bodies)):
+            return False
+    return True
+
+
+def _trace(execute: Execute, source: Source, variables: dict[str, Any]) -> Subprogram | None:
+    caller, parameters, results = active(), [], []
+    program = Program(source.code.co_name, caller.settings)
+    program.words, program.may_have_left, program.call_depth = 0, 1, caller.call_depth
+    program.prepared["functions"] = caller.prepared["functions"]
+
+    def parameter(value: Any) -> Any:
+        if not isinstance(value, Scalar):
+            return value
+        parameters.append(value.dtype)
+        return next_word(value.dtype)
+
+    def result(value: Any) -> Any:
+        if not isinstance(value, Scalar):
+            return value
+        effect("result", value.read(), attribute=len(results))
+        results.append(value.dtype)
+        return _Result(len(results) - 1)
+
+    with writing(program):
+        given = {
+            name: declare(_mapped(parameter, value)) if _scalars(value) else value
+            for name, value in variables.items()
+        }
+        outline = _mapped(result, execute(source, given))
+    is_pure = (
+        program.words == len(parameters) and not program.operands and _only_computes(program.top.operations)
+    )
+    return Subprogram(program, parameters, results, outline) if is_pure and results else None
+
+
+def _scalars(value: Any) -> list[Scalar]:
+    found: list[Any] = []
+    _mapped(found.append, value)
+    return [item for item in found if isinstance(item, Scalar)]
+
+
+def call(execute: Execute, source: Source, variables: dict[str, Any], by_reference: list[Any]) -> Any:
+    """What `execute` gives, through a function where that is possible and worth it."""
+    program = active()
+    is_shared = any(isinstance(value, list | dict) or _scalars(value) for value in by_reference)
+    if is_shared or program.on_device or not may_use_loops():
+        return execute(source, variables)
+    sizes, functions = program.prepared.setdefault("functions", ({}, {}))
+    if sizes.get(source) and (len(program.types) >= LARGE_PROGRAM or functions):
+        key = source, program.settings, *map(_signature, variables.values())
+        if key not in functions:
+            # The arguments are kept, since the key holds the ids of some.
+            functions[key] = _trace(execute, source, variables), variables
+        if function := functions[key][0]:
+            number, given = program.static(function), [s.read() for s in _scalars(list(variables.values()))]
+            values = [
+                emit("invoke", t, *given, attribute=(number, k)) for k, t in enumerate(function.results)
+            ]
+            return _mapped(lambda item: values[item] if type(item) is _Result else item, function.outline)
+    before, start = len(program.types), len(program.region.operations)
+    result = execute(source, variables)
+    if source not in sizes:
+        size = len(program.types) - before
+        sizes[source] = (
+            size if size >= LARGE_FUNC and _only_computes(program.region.operations[start:]) else 0
+        )
+    return result
