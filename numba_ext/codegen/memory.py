@@ -8,6 +8,7 @@ from sparsefield.dtypes import DataType, u1
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.module import Text, memory_type, type_of
 from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.routines import device_heap
 from sparsefield.tracing.operations import ACCESSES
 
 if TYPE_CHECKING:
@@ -124,6 +125,8 @@ def lower(text: Lowering, statement: Statement, names: list[str]) -> str:
         )
     if code == "shadow":
         return text.adds.shadow(names[0], *statement.attribute)
+    if code == "release" and text.target.arch == "cuda":
+        return text.routine(device_heap.give_back, None, *names)
     if code == "release":
         return text.call("free", "void", *words)
     text.do(f"call void {pointer(text, names[0])}({', '.join(map(' '.join, words[1:]))})")

@@ -14,6 +14,7 @@ from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.numba_ext.passes.device_snapshots import takes_snapshot
 from sparsefield.routines import line_shadows, scatter_tables, threads
 from sparsefield.tracing.operations import ACTIVATIONS, MATH, PURE
 from sparsefield.tracing.program import CONTEXT, SHARE_LOOP
@@ -97,6 +98,7 @@ class Plan:
             )
             needs = {"threads"} if any(s.code == "parallel" for s in group) else set()
             needs |= {"tables" for s in inner if s.code == "atomic" and s.attribute.is_private}
+            needs |= {"snapshots" for s in inner if self.region.on_device and takes_snapshot(s)}
             count = first.args[1].high - first.args[0].low if first.code == "parallel" else 0
             is_known = all(arg.constant is not None for arg in first.args)
             self.module.target.entry_point(self, name, group)

@@ -72,7 +72,9 @@ class _Queue:
         site = writer.emit(
             "add", i64, writer.emit("parameter", i64, attribute=(SITE_BASE, None)), constant(node.subject)
         )
-        entry = self._call(writer, append_queues.send, site, worker, key, constant(self.size))
+        entry = self._call(
+            writer, append_queues.send, site, worker, key, constant(self.size), constant(node.level.count)
+        )
         entry.is_nullable = True
         for value, (dtype, at) in self.places.items():
             stored = value if dtype is value.dtype else writer.emit("cast", dtype, value)

@@ -1,7 +1,8 @@
 """Mark the loops that look for Ctrl-C after each iteration. One that finds it ends, as after a fault.
 
 The look is one load, so it goes only into loops that can run long and whose iterations cost far more. A
-light loop of over 2**32 iterations is run in strips instead, with a look after each.
+light loop of over 2**32 iterations is run in strips instead, with a look after each. The loops that
+drain queues of appends always finish.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ def _in_strips(loop: Statement) -> list[Statement]:
 
 
 def _visit(body: list[Statement], is_in_lanes: bool) -> None:
-    for loop in [statement for statement in body if statement.bodies]:
+    for loop in [statement for statement in body if statement.bodies and statement.flag != "heavy"]:
         for inner in loop.bodies:
             _visit(inner, is_in_lanes or bool(loop.lanes))
         most = loop.args[1].high - loop.args[0].low if loop.code == "for" and not has_fixed_trips(loop) else 0

@@ -17,6 +17,8 @@ from sparsefield.numba_ext.passes.dead_code import drop_unread, finish, remove_d
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.defer import defer_appends
 from sparsefield.numba_ext.passes.demote import demote_atomics
+from sparsefield.numba_ext.passes.device_claims import merge_claims
+from sparsefield.numba_ext.passes.device_snapshots import share_snapshots
 from sparsefield.numba_ext.passes.fences import place_fences
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
@@ -46,6 +48,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, drop_unread),
     (None, simplify),
     ("forward", nest_conjunctions),
+    ("reduce", merge_claims),
     ("demote", demote_atomics),
     (None, place_fences),
     ("forward", forward),
@@ -72,6 +75,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("lookups", fold_remainders),
     ("lanes", remove_dead_code),
     ("lanes", find_independence),
+    (None, share_snapshots),
     (None, finish),
     ("stencil", shape_rows),
     ("version", flatten_branches),

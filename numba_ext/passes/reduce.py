@@ -2,7 +2,7 @@
 
 Sound where every access to the space in the loop is an atomic with the same operator and an unused
 result: such updates commute, and nothing in the loop can see them early. On the device, the partial
-results of a whole parallel loop are first combined across each warp.
+results of a whole parallel loop are first combined across each block.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def neutral_element(operator: str, dtype: DataType) -> Value:
     return constant({"mul": 1, "min": highest, "max": lowest, "and": -1}.get(operator, 0), dtype)
 
 
-def _gather(nest: Nest, accesses: list[Statement], is_across_warp: bool) -> None:
+def _gather(nest: Nest, accesses: list[Statement], is_across_block: bool) -> None:
     model = accesses[0]
     operator, dtype = model.attribute.operator, model.args[-1].dtype
     slot, neutral = Slot(dtype), neutral_element(operator, dtype)
@@ -37,8 +37,8 @@ def _gather(nest: Nest, accesses: list[Statement], is_across_warp: bool) -> None
         writer.emit("set", None, total, attribute=slot)
     after = Writer(nest.after, model.site)
     total = after.emit("get", dtype, attribute=slot)
-    if is_across_warp and dtype.size >= 4:
-        total = after.emit("across_warp", dtype, total, neutral, attribute=operator)
+    if is_across_block and dtype.size >= 4:
+        total = after.emit("across_block", dtype, total, neutral, attribute=operator)
     update = Statement(
         "atomic", None, [*model.args[:-1], total], model.attribute._replace(method="reduced"), model.site
     )

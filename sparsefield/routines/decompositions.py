@@ -16,6 +16,7 @@ from sparsefield.routines import jacobi
 from sparsefield.values import algebra
 from sparsefield.values.functions import cast, max, rsqrt, select, sqrt
 from sparsefield.values.indexing import describe
+from sparsefield.values.labels import factors_of
 from sparsefield.values.matrix import Matrix, Vector, as_matrix
 from sparsefield.values.scalar import dtype_of, resolve, tracing
 
@@ -32,7 +33,7 @@ def svd(A: Any, dt: Any = None) -> tuple[Matrix, Matrix, Matrix]:
     U, sigma, V = (_svd2 if unit.n == 2 else _svd3)(unit, dtype)
     n, zero = unit.n, cast(0, dtype)
     S = Matrix.of([sigma[i] * scale if i == j else zero for i in range(n) for j in range(n)], unit.shape)
-    return U, S, V
+    return factors_of("svd", as_matrix(A), U, S, V)
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -45,7 +46,8 @@ def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
         R = U @ V.transpose()
     n, S = unit.n, R.transpose() @ unit
     upper = {(i, j): S[i, j] * scale for i in range(n) for j in range(i, n)}
-    return R, Matrix.of([upper[(i, j) if i < j else (j, i)] for i in range(n) for j in range(n)], unit.shape)
+    entries = [upper[(i, j) if i < j else (j, i)] for i in range(n) for j in range(n)]
+    return factors_of("polar", as_matrix(A), R, Matrix.of(entries, unit.shape))
 
 
 def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -60,7 +62,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
         values, vectors = jacobi.diagonalise(diagonal, couplings, _basis(dtype), _epsilon(dtype))
         negated, vectors = _sort(list(-values), vectors)
         values = -Vector(negated)
-    return values * scale, Matrix.cols(vectors)
+    return factors_of("sym_eig", as_matrix(A), values * scale, Matrix.cols(vectors))
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:

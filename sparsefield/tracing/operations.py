@@ -180,7 +180,7 @@ define("zero", "word word", E.OPAQUE, L.TARGET, W.NEVER)
 define("claim", "word -> word", E.OPAQUE, L.TARGET, W.NEVER)
 define("pause", "", E.RUNS, L.TARGET, W.NEVER)
 define("prefetch", "word", E.RUNS, L.TARGET, W.SPECIAL)
-define("across_warp", "T T -> T", E.RUNS, L.TARGET, W.NEVER)
+define("across_block", "T T -> T", E.RUNS, L.TARGET, W.NEVER)
 
 
 def where(test: Callable[[Operation], object]) -> frozenset[str]:
