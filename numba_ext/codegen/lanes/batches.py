@@ -39,22 +39,6 @@ class Batches(Accesses):
                 for arg in statement.args:
                     self.users[arg].append(statement)
 
-    def read(self, key: object, dtype: DataType) -> str:
-        if dtype is u1:
-            return self.released(self._read(key, self.holder))
-        return self._read(key, dtype)
-
-    def _read(self, key: object, dtype: DataType) -> str:
-        return self.put(
-            f"load {self.kind(dtype)}, ptr {vector_variable(self.host, key, dtype, self.width)}, align 8"
-        )
-
-    def write(self, key: object, dtype: DataType, name: str) -> None:
-        """`key` is a slot, a label for the lanes that have left it, or a loop for those still in it."""
-        name, dtype = (self.held(name), self.holder) if dtype is u1 else (name, dtype)
-        place = vector_variable(self.host, key, dtype, self.width)
-        self.host.do(f"store {self.kind(dtype)} {name}, ptr {place}, align 8")
-
     def leave(self, label: int, mask: str) -> None:
         self.write(label, u1, self.arithmetic("or", u1, self.read(label, u1), mask))
 
@@ -184,9 +168,3 @@ class Batches(Accesses):
         for label, array in exits.items():
             self.leave(label, self._reload(array, u1))
         return set(exits)
-
-
-def vector_variable(host: Lowering, key: object, dtype: DataType, width: int) -> str:
-    return host.at_entry(
-        ("lanes", key, width), lambda: host.allocate(type_of(dtype, width), "zeroinitializer")
-    )

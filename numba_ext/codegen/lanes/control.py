@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import i32, i64, u1, u8, u64
 from sparsefield.numba_ext.codegen import scalars
-from sparsefield.numba_ext.codegen.lanes.batches import Batches, vector_variable
+from sparsefield.numba_ext.codegen.lanes.batches import Batches
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.ir.effects import form_of
@@ -308,23 +308,17 @@ def lower_function_in_lanes(
 def accumulating(host: Lowering, partials: Sequence[Partial]) -> Iterator[None]:
     """Start a partial result for each lane, and afterwards fold them into their variables."""
     for slot, operator, width in partials:
-        with host.widened(width):
-            neutral = host.number(neutral_element(operator, slot.dtype).constant, slot.dtype)
-        place = vector_variable(host, slot, slot.dtype, width)
-        host.do(f"store {type_of(slot.dtype, width)} {neutral}, ptr {place}, align 8")
+        values = Values(host, Lanes(width))
+        values.write(slot, slot.dtype, values.vector(neutral_element(operator, slot.dtype)))
     yield
     for slot, operator, width in partials:
-        dtype, kind = slot.dtype, type_of(slot.dtype, width)
-        total, values = (
-            host.put(f"load {kind}, ptr {vector_variable(host, slot, dtype, width)}, align 8"),
-            Values(host, Lanes(width)),
-        )
+        values, dtype = Values(host, Lanes(width)), slot.dtype
+        total, kind = values.read(slot, dtype), values.kind(dtype)
         for level in reversed(range(width.bit_length() - 1)):
             other = values.shuffle(kind, total, "poison", [lane ^ 1 << level for lane in range(width)])
             total = values.arithmetic(operator, dtype, total, other)
-        parts = [
-            host.put(f"load {type_of(dtype)}, ptr {host.slot(slot)}"),
-            host.put(f"extractelement {kind} {total}, i32 0"),
-        ]
-        total = scalars.arithmetic(host, operator, dtype, parts)
+        before = host.put(f"load {type_of(dtype)}, ptr {host.slot(slot)}")
+        total = scalars.arithmetic(
+            host, operator, dtype, [before, host.put(f"extractelement {kind} {total}, i32 0")]
+        )
         host.do(f"store {type_of(dtype)} {total}, ptr {host.slot(slot)}")

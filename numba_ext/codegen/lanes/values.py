@@ -106,6 +106,26 @@ class Values:
     def pinned(self, mask: str) -> str:
         return mask if mask == self.everywhere else self.released(self.held(mask))
 
+    def read(self, key: object, dtype: DataType) -> str:
+        if dtype is u1:
+            return self.released(self._read(key, self.holder))
+        return self._read(key, dtype)
+
+    def _read(self, key: object, dtype: DataType) -> str:
+        return self.put(f"load {self.kind(dtype)}, ptr {self._variable_of(key, dtype)}, align 8")
+
+    def write(self, key: object, dtype: DataType, name: str) -> None:
+        """`key` is a slot, a label for the lanes that have left it, or a loop for those still in it."""
+        name, dtype = (self.held(name), self.holder) if dtype is u1 else (name, dtype)
+        place = self._variable_of(key, dtype)
+        self.host.do(f"store {self.kind(dtype)} {name}, ptr {place}, align 8")
+
+    def _variable_of(self, key: object, dtype: DataType) -> str:
+        host = self.host
+        return host.at_entry(
+            ("lanes", key, self.width), lambda: host.allocate(self.kind(dtype), "zeroinitializer")
+        )
+
     def bits(self, mask: str) -> str:
         """One for each lane, as a 32-bit integer."""
         return self.put(

@@ -56,9 +56,10 @@ def test_a_large_func_that_reads_a_cell_is_inlined_and_sees_each_store():
     @sf.jit
     def run() -> float:
         total = 0.0
-        for k in sf.static(range(8)):
-            x[None] = k
-            total += scaled(1.0)
+        if x[None] == 0:
+            for k in sf.static(range(8)):
+                x[None] = k
+                total += scaled(1.0)
         return total
 
     assert run() == 28

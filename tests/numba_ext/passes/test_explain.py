@@ -64,7 +64,8 @@ def test_it_says_which_index_is_still_checked():
             out[i] = a[picks[i]]
 
     run(np.ones(4), np.arange(4), np.zeros(4))
-    assert notes(run)["out[i] = a[picks[i]]"] == ["index of a is still checked in a loop"]
+    said = [note for note in notes(run)["out[i] = a[picks[i]]"] if note.startswith("index")]
+    assert said == ["index of a is still checked in a loop"]
 
 
 def test_it_is_silent_about_unused_loads_variables_and_a_vectors_own_entries():

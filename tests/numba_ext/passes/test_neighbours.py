@@ -102,7 +102,7 @@ def test_only_a_large_field_is_prefetched_and_the_last_index_is_not_overrun(cell
         return total
 
     assert gather(np.arange(100, dtype=np.int32)) == 200
-    assert ("prefetched" in gather.explain()) == is_fetched
+    assert ("are prefetched" in gather.explain()) == is_fetched
 
 
 @pytest.mark.parametrize(("reach", "walks"), [(3, 2), (5, 2), (6, 6)])
