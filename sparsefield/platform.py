@@ -57,7 +57,12 @@ def host_features() -> tuple[str, str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple = llvm.get_process_triple() + "-elf" * IS_WINDOWS
-    return triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        # Where LLVM cannot ask the system, as on some of Apple's processors, the name implies them.
+        features = ""
+    return triple, llvm.get_host_cpu_name(), features
 
 
 def processor() -> str:

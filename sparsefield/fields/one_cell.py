@@ -54,7 +54,7 @@ def window(component: Any, key: Any) -> tuple[Any, Any]:
 def _open_window(component: Any) -> None:
     tree, place = component.resolve()
     if component.node.declaration not in tree.views:
-        view = None if tree.memory.on_device else flat_view(tree, place)
+        view: Any = None if tree.memory.on_device else flat_view(tree, place)
         # Before Python 3.12 a memoryview cannot hold f16.
         is_viewable = view is not None and view.dtype.char != "e"
         tree.views[component.node.declaration] = memoryview(view) if is_viewable else None

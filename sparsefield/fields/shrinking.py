@@ -16,12 +16,16 @@ from sparsefield.runtime.memory import host
 _PAGE = platform.PAGE
 
 
+def _words(address: int, count: int) -> np.ndarray:
+    return np.frombuffer(memoryview((ctypes.c_char * (8 * count)).from_address(address)), np.int64)
+
+
 def _ids(pool: int, count: int) -> list[np.ndarray]:
     """Views of the first `count` of a pool's ids, one for each segment."""
     views = []
     for first in (1 << bits for bits in range(count.bit_length())):
         words = min(first, count + 1 - first) * RECORD // 8
-        records = np.frombuffer((ctypes.c_int64 * words).from_address(record_of(pool, first)), np.int64)
+        records = _words(record_of(pool, first), words)
         views.append(records[SPARE // 8 :: RECORD // 8])
     return views
 
@@ -61,7 +65,7 @@ def _forget_above(pool: int, size: int, live: np.ndarray, peak: int) -> None:
         _clear(address_of(pool, size, begin), (end - begin) * size)
     views = _ids(pool, top)
     pieces = np.split(order, [(2 << bits) - 1 for bits in range(len(views) - 1)])[: len(views)]
-    views.append(np.frombuffer(ctypes.c_int64.from_address(pool + PEAK), np.int64))
+    views.append(_words(pool + PEAK, 1))
     # One call that runs no Python code, so that Ctrl-C cannot come between the new order and the new peak.
     list(map(np.ndarray.__setitem__, views, [...] * len(views), [*pieces, top]))
     for begin, end in stretches:

@@ -92,6 +92,8 @@ class Tree:
         self.start = self.address = 0
         self.attention, self.listed = ctypes.c_int64(), _Listed()
         self.is_frozen = self.is_destroyed = self.is_exposed = self.needs_attention = False
+        # Whether a kernel hands it to Numba, so that it may change unannounced at any launch.
+        self.stays_exposed = False
         self.views: dict[Any, Any] = {}
         # Python's writes since it last collected.
         self.changes = 0
@@ -111,8 +113,17 @@ class Tree:
         if self.is_destroyed:
             raise RuntimeError("this field was destroyed, by destroy(), init() or reset(); declare it again")
         if self.is_exposed:
+            is_lent = self.stays_exposed or bool(self.borrowers)
             self.listed.clear()
             self.raise_fault()
+            if not is_lent:
+                self.is_exposed = False
+                self._heed_new_loans()
+
+    def _heed_new_loans(self) -> None:
+        """Another thread may have lent the tree to Numba just as a flag was being lowered."""
+        if self.borrowers:
+            self.is_exposed = self.needs_attention = True
 
     def raise_fault(self) -> None:
         error = self.take_fault()
@@ -188,7 +199,9 @@ class Tree:
 
             collect(self)
             self.trim_if_due()
-        self.needs_attention = self.is_exposed or self.is_destroyed
+        if self.needs_attention:
+            self.needs_attention = self.is_exposed or self.is_destroyed
+            self._heed_new_loans()
 
     def _is_dirty(self) -> bool:
         return bool(host.load(i64, self.address + offsets.DIRTY))

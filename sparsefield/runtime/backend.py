@@ -21,10 +21,25 @@ from sparsefield.settings import Settings, current
 from sparsefield.tracing.context import SUBJECT_BITS
 from sparsefield.tracing.program import Program
 
+
+class _CarefulLock(type(threading.RLock())):  # type: ignore[misc]
+    """From Python 3.14 on, Ctrl-C may be raised between a lock's own `__enter__` and the `with` block."""
+
+    def __enter__(self) -> None:
+        held = self._recursion_count()
+        try:
+            self.acquire()
+        except BaseException:
+            if self._recursion_count() > held:
+                self.release()
+            raise
+
+
+_Lock: Any = _CarefulLock if sys.version_info >= (3, 14) else threading.RLock
 # One kernel runs at a time, on all cores and with the GIL released.
-launching = threading.RLock()
+launching = _Lock()
 # A thread that holds this never asks for `launching`, so others launch while it compiles.
-compiling = threading.RLock()
+compiling = _Lock()
 for _lock in (compiling, launching):
     platform.at_fork(
         before=_lock.acquire,

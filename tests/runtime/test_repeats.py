@@ -226,6 +226,28 @@ def test_listings_and_collections_follow_every_change(natively, kind):
         count()
 
 
+def test_a_field_that_numba_has_given_back_is_native_again(natively):
+    import numba
+
+    x = sf.field(sf.i32)
+    sf.root.bitmasked(sf.i, 8).place(x)
+
+    @sf.jit
+    def total() -> int:
+        found = 0
+        for i in x:
+            found += i
+        return found
+
+    @numba.njit
+    def touch(field, index):
+        field[index] = 1
+
+    for index, expected in [(2, 2), (5, 7)]:
+        touch(x, index)
+        assert (total(), natively(total)) == (expected, expected)
+
+
 def test_random_numbers_printing_and_the_latest_call(natively, from_python, capsys):
     @sf.jit
     def draw(label: sf.template()) -> float:
