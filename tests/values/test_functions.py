@@ -98,7 +98,7 @@ def test_randn_is_standard_normal(dtype):
         (lambda: sf.max(), "at least one"),
         (lambda: sf.sqrt("4"), "not str"),
         (lambda: sf.min([1, 2], [1, 2, 3]), "2-vector with a 3-vector"),
-        (lambda: sf.randn(int), "f32 or f64"),
+        (lambda: sf.randn(int), "gives a float"),
         (lambda: sf.cast(1, str), "not a scalar type"),
     ],
 )
