@@ -87,7 +87,6 @@ def test_a_cell_refilled_within_one_loop_gets_its_block_back(kind):
     assert ever_taken(node) <= 6
 
 
-@pytest.mark.xfail(reason="the capacity is not passed yet", strict=False)
 def test_appends_that_cannot_fit_are_not_all_queued(monkeypatch):
     x = sf.field(sf.i64)
     sf.root.dense(sf.i, 100_000).dynamic(sf.j, 1000).place(x)
