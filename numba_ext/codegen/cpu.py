@@ -89,12 +89,16 @@ class CpuTarget:
         text.call(platform.YIELD, "i32")
 
     def prefetch(self, text: Text, statement: Statement, address: str) -> None:
-        for_reading, kept_close, is_data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        for_writing, kept_close, is_data = (
+            ("i32", str(int(bool(statement.attribute)))),
+            ("i32", "3"),
+            ("i32", "1"),
+        )
         text.call(
             "llvm.prefetch.p0",
             "void",
             ("ptr", memory.pointer(text, address)),
-            for_reading,
+            for_writing,
             kept_close,
             is_data,
         )

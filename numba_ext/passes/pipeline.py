@@ -23,6 +23,7 @@ from sparsefield.numba_ext.passes.fences import place_fences
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
 from sparsefield.numba_ext.passes.interrupts import poll_for_interrupts
+from sparsefield.numba_ext.passes.jam import jam_rows
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lookups import share_lookups
@@ -85,6 +86,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("prefetch", prefetch_indirect),
     ("lanes", compact_searches),
     ("lanes", assign_lanes),
+    ("version", jam_rows),
     (None, poll_for_interrupts),
 ]
 # The tests put `ir.verifier.verify` here.

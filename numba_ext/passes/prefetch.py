@@ -56,6 +56,7 @@ def _prefetches(index: Statement, loop: Statement, targets: list[Statement], str
     for access in targets:
         cells[access.args[0], form_of(access.args[1])[0]].append(access)
     for first, *others in (sorted(accesses, key=displacement) for accesses in cells.values()):
+        is_written = any(access.code != "load" for access in (first, *others))
         offset, gaps = recomputed(first.args[1], replaced, writer.out), [0]
         for gap, following in itertools.pairwise(
             [displacement(s) - displacement(first) for s in (first, *others)] + [1 << 62]
@@ -64,9 +65,8 @@ def _prefetches(index: Statement, loop: Statement, targets: list[Statement], str
                 gaps.append(gap)
         for gap in gaps[:_MOST_LINES]:
             shift = first.attribute.at + gap
-            writer.emit(
-                "prefetch", None, writer.emit("affine", i64, first.args[0], offset, attribute=((1, 1), shift))
-            )
+            address = writer.emit("affine", i64, first.args[0], offset, attribute=((1, 1), shift))
+            writer.emit("prefetch", None, address, attribute=is_written)
     return writer.out
 
 

@@ -90,7 +90,7 @@ def _only_computes(operations: Sequence[Traced]) -> bool:
 
 
 def _trace(execute: Execute, source: Source, variables: dict[str, Any]) -> Subprogram | None:
-    caller, parameters, results = active(), [], []
+    caller, parameters, results = active(), list[DataType](), list[DataType]()
     program = Program(source.code.co_name, caller.settings)
     program.words, program.may_have_left, program.call_depth = 0, 1, caller.call_depth
     program.prepared["functions"] = caller.prepared["functions"]

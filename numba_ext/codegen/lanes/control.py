@@ -236,7 +236,8 @@ class _Control(Batches):
         if not any(map(lanes.differs, loop.args)) and lanes.labels.isdisjoint(
             {loop.attribute, *loop.effects.leaves}
         ):
-            return host.counted(loop, *map(host.use, loop.args), lambda: self.body(loop, 0, self.mask))
+            first, last, stride = map(host.use, loop.args)
+            return host.counted(loop, first, last, stride, lambda: self.body(loop, 0, self.mask))
         dtype = i32 if is_narrow(begin) and is_narrow(end) and step.constant == 1 else i64
         is_vector, limit = counter in lanes.varying, self.vector(end, dtype)
         kind = self.kind(dtype) if is_vector else "i64"
