@@ -49,7 +49,7 @@ class _Tracer:
                 with active().inside(arm):
                     self.body(body)
         elif code == "for":
-            with counting(*args[:2], label=self.labels[about]) as self.values[statement.result]:
+            with counting(args[0], args[1], label=self.labels[about]) as self.values[statement.result]:
                 self.body(statement.bodies[0])
         elif statement.bodies:
             with labelled(code, self.labels[about]):

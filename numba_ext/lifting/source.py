@@ -29,7 +29,7 @@ class Source:
         # A long loop's header comes as two blocks, because its jump takes two instructions.
         merge_adjacent_blocks(self.blocks)
         self.types, self.calltypes = typemap, calltypes
-        flags = getattr(context.fastmath, "flags", set())
+        flags = getattr(context.fastmath, "flags", set[str]())
         self.is_fast = "fast" in flags or _FAST_FLAGS <= flags
         self.is_partly_fast = bool(flags) and not self.is_fast
         self.error_model = context.error_model

@@ -142,7 +142,7 @@ class _Expression:
             return self._argument(*self._storage(value))
         if isinstance(value, Storage) and hasattr(value, "indptr"):
             self.touches_memory = True
-            return self._argument(handles.SparseType(value.dtype), self._sparse_words(value))
+            return self._argument(*self._sparse(value))
         if hasattr(value, "_numbers") and hasattr(type(value), "_numba_type_"):
             self.touches_memory = True
             return self._argument(extension.type_of(value), [*self._storage(value._numbers)[1], len(value)])
@@ -160,11 +160,12 @@ class _Expression:
         words = [_to_word(typed(entry, dtype)) for entry in entries]
         return self._argument(SmallArray(dtype, value.shape), words, (places, words))
 
-    def _sparse_words(self, matrix: Any) -> list[Any]:
+    def _sparse(self, matrix: Any) -> tuple[Any, list[Any]]:
         record = np.zeros(faults.WORDS, np.int64)
         self.program.subject("", detail=record)
         addresses = matrix.indptr.data, matrix.indices.data, raw.address(matrix.data)
-        return [next_word(captured=address_of(record)), *addresses, *matrix.shape, matrix.n + 1, matrix.nnz]
+        words = [next_word(captured=address_of(record)), *addresses, *matrix.shape, matrix.n + 1, matrix.nnz]
+        return handles.SparseType(matrix.dtype), words
 
     def _group(self, value: Any, is_numpy: bool) -> str:
         maker = self._constant(record_class(tuple(value.members))) if isinstance(value, Struct) else ""

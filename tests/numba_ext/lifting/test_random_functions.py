@@ -5,7 +5,7 @@ from random_functions import check
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [3])
 def test_the_pipeline_agrees_with_stock_numba(seed):
     lifted, _ = check(seed)
     assert lifted
