@@ -18,7 +18,7 @@ from numba.core.typing.templates import fold_arguments
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.statements import Slot, Value, walk
 from sparsefield.numba_ext.lifting.iterables import Steps, Walk
-from sparsefield.numba_ext.lifting.source import Source, source_of
+from sparsefield.numba_ext.lifting.source import Source, source_of, takes_the_gil
 from sparsefield.numba_ext.lifting.variables import Variables, assigned_in, slots_for
 from sparsefield.numba_ext.types.frame import Failure, Unsupported
 
@@ -61,7 +61,7 @@ class Lifter(Variables):
             if expression.kws or self.is_in_kernel or not all(isinstance(value, Value) for value in passed):
                 raise Unsupported(f"a call of {callee.dispatcher.__name__}, which has {reason}") from None
         compiled = callee.dispatcher.get_compile_result(typed)
-        if "numba_gil_ensure" in compiled.library.get_llvm_str():
+        if takes_the_gil(compiled):
             raise Unsupported(f"a call of {callee.dispatcher.__name__}, which may run Python or a kernel")
         return self.by_numba(callee, compiled.fndesc.llvm_func_name, typed, passed, may_raise=True)
 

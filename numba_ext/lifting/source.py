@@ -117,6 +117,13 @@ def operator_of(binary: ir.Expr) -> Any:
     return binary.immutable_fn if binary.op == "inplace_binop" else binary.fn
 
 
+def takes_the_gil(compiled: Any) -> bool:
+    """Whether it, or anything that it calls, may. Its wrapper for C always does, to report exceptions."""
+    functions = compiled.library._get_module_for_linking().functions
+    own = [function for function in functions if not function.is_declaration]
+    return any("@numba_gil_ensure" in str(f) for f in own if not f.name.startswith("cfunc."))
+
+
 def source_of(dispatcher: Any, signature: Any) -> Source:
     """Of a compiled function, with its globals as they were frozen. Numba's cache does not keep that."""
     if not isinstance(dispatcher, CPUDispatcher):

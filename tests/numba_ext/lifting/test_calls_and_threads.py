@@ -49,7 +49,7 @@ def test_a_called_function_is_written_in_place_or_called():
     assert both.agree(make) == "None"
     assert "too bright" in both.agree(lambda: make(0, 9e3))
     assert "95 is too large" in both.agree(lambda: make(1, 95))
-    assert len(both.regions) == 1
+    assert len(both.regions) == 1 and "numba" in repr(both.regions[0])
 
 
 def test_a_callee_keeps_its_frozen_globals_and_its_error_model():

@@ -221,6 +221,6 @@ def test_rows_are_jammed_only_where_they_are_independent():
 
 def test_a_comprehension_that_measures_its_iterator():
     def squares(a):
-        return np.array([a[0] * a[0] + i for i in range(len(a))]).tolist()
+        return np.array([a[0] * a[0] + i for i in range(len(a))]).sum()
 
     Both(squares).agree(lambda: (numbers(50),))
