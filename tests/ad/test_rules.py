@@ -121,3 +121,22 @@ def test_random_kernels():
     scene = Scene()
     for seed in range(4):
         scene.check(seed)
+
+
+def test_large_funcs_and_matrix_products(loss):
+    A = sf.Matrix.field(7, 7, float, 2, needs_grad=True)
+    values = np.random.default_rng(0).normal(size=(2, 7, 7))
+    A.from_numpy(values)
+
+    @sf.func
+    def cubed(M):
+        return (M @ M @ M).trace()
+
+    @sf.kernel
+    def run():
+        for i in A:
+            loss[None] += cubed(A[i]) + cubed(2 * A[i])
+
+    with sf.ad.Tape(loss):
+        run()
+    assert_allclose(A.grad.to_numpy(), 27 * (values @ values).transpose(0, 2, 1))
