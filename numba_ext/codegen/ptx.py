@@ -198,8 +198,6 @@ class PtxTarget:
         is_first = text.put(f"icmp eq i64 {thread}, 0")
         return str(text.put(f"select i1 {is_first}, {kind} {total}, {kind} {neutral}"))
 
-    across_warp = across_block
-
     def optimise(self, text: str) -> Any:
         return optimised(_ORDERED_UPDATE.sub(_fenced, text), _machine(), _link_libdevice)
 

@@ -47,8 +47,6 @@ class EmulatedTarget(PtxTarget):
     def across_block(self, text, statement, value, neutral):
         return value
 
-    across_warp = across_block
-
 
 class EmulatedDriver:
     xp, multiprocessors, total_memory = np, 1, 8 << 30
