@@ -115,6 +115,7 @@ def _compact(region: Region, top: Statement, search: _Search, again: list[Statem
     )
     entry.low, entry.high = 0, _ROOM
     after.out[-1].holding(body.out).independence = Independence(frozenset(), {}, frozenset())
+    after.out[-1].flag = "listed"
     access = Access((count,), count, None, 0, -1, True, margin=4 * _SPARE)
     offset = body.emit("affine", i64, entry, attribute=((4,), 0))
     offset.form = ((entry, 4),), 0

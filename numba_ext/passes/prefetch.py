@@ -15,11 +15,12 @@ from sparsefield.numba_ext.ir.effects import form_of, summarise
 from sparsefield.numba_ext.ir.lanes import displacement, is_fallback, main_path
 from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, constant
 from sparsefield.numba_ext.passes.cloning import recomputed
-from sparsefield.numba_ext.passes.trips import is_loaded
+from sparsefield.numba_ext.passes.trips import is_loaded, trips
 from sparsefield.tracing.operations import ACCESSES, LOOPS, PURE
 
 _AHEAD, _LINE, _MOST_LINES = 16, 64, 12
-_CACHED = 2 << 20
+# The size up to which a field is left alone: by a long loop, and by one over a few neighbours.
+_CACHED, _NEARLY_CACHED = 2 << 20, 16 << 20
 
 
 def _sources(value: Value, varying: set[Value], depth: int = 4) -> set[Value] | None:
@@ -82,10 +83,11 @@ def _own_bodies(body: list[Statement]) -> Iterator[list[Statement]]:
 def _prefetch_in(region: Region, loop: Statement) -> None:
     inner = [statement for statement, _ in main_path(loop.bodies[0])]
     varying, targets = {loop.result} | {statement.result for statement in inner}, defaultdict(list)
+    cached = _CACHED if trips(loop) > _AHEAD else _NEARLY_CACHED
     for access in inner:
         if access.code in ACCESSES and access.args[0] not in varying and access.attribute.subject >= 0:
             loads = _sources(access.args[1], varying)
-            if loads and len(loads) == 1 and not 0 < access.attribute.extent < _CACHED:
+            if loads and len(loads) == 1 and not 0 < access.attribute.extent < cached:
                 targets[loads.pop().source].append(access)
     for body in _own_bodies(loop.bodies[0]) if targets else ():
         for index in [s for s in body if s in targets and s.attribute.space not in loop.effects.writes]:

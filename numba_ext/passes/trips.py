@@ -11,6 +11,10 @@ from sparsefield.tracing.operations import PURE
 _WHILE_TRIPS, _LOADED_TRIPS, _MANY_TRIPS = 12, 10, 256
 
 
+# And of one over the neighbours that have passed a test.
+_LISTED_TRIPS = 32
+
+
 def is_loaded(value: Value, depth: int = 6) -> bool:
     source = value.source
     if source is None or not depth:
@@ -31,6 +35,8 @@ def trips(loop: Statement) -> float:
         return max(shift, 0) / (step.constant or 1)
     if end.source is not None and end.source.code == "select" and end.source.args[1].constant is not None:
         return float(max(end.source.args[1].constant - begin.low, 1))
+    if loop.flag == "listed":
+        return _LISTED_TRIPS
     guess = _LOADED_TRIPS if is_loaded(begin) or is_loaded(end) else _MANY_TRIPS
     return max(min(guess, end.high - begin.low), 0)
 

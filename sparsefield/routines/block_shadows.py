@@ -12,7 +12,7 @@ from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.routines import line_shadows, scatter_claims
-from sparsefield.routines.scatter_claims import ALONE, ATOMICALLY, LINE, Manner, drain
+from sparsefield.routines.scatter_claims import ALONE, ATOMICALLY, LINE, TRIAL, Manner, drain
 
 LARGEST = 12 << 10
 # How many shadows one thread may have asked for and not yet finished with.
@@ -67,7 +67,7 @@ def _miss(_: None, table: int, block: int, kind: int, size: int) -> int:
     entry = table + _SLOT_ENTRIES + _ENTRY * slot
     if raw.load(i64, entry + _TAG) == tag:
         return raw.load(i64, entry + _SHADOW)
-    if scatter_claims.claim(table, block, size // LINE + 1, filled // LINE // 4):
+    if scatter_claims.claim(table, block, size // LINE + 1, filled >= 4 * LINE * TRIAL):
         return block
     if raw.load(i64, entry + _TAG) == 0 and filled + size <= _ARENA:
         raw.store(i32, table + _LIST + 4 * raw.load(i64, table + _USED), slot)

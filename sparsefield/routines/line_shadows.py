@@ -12,18 +12,18 @@ from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.routines import scatter_claims
-from sparsefield.routines.scatter_claims import ALONE, CLAIMED, LINE, MARK, REGION, drain
+from sparsefield.routines.scatter_claims import ALONE, CLAIMED, LINE, MARK, REGION, TRIAL, drain
+from sparsefield.values.scalar import binary
 
 # A window may start at the end of a line, so each slot has this much room to spare.
 WINDOW = 64
 
-# A slot costs about as much as twenty atomics. Past the first few, slots are given out only in step with
-# the updates that found one, which bounds the loss where addresses are too scattered to meet again.
-_FREE_SLOTS, _HITS_FOR_A_SLOT = 2048, 4
 
+_ADDS_FOR_A_SLOT, _SLOTS_FOR_EACH_ADD, _LEAST_SLOTS = 128, 2048, 64
 SLOTS, _SLOT, _PROBES = 1 << 16, LINE + WINDOW, 8
-# Byte offsets in a table: how many slots are in use, how many updates found one, and each slot's line.
-_USED, _HITS, _TAGS = scatter_claims.END, scatter_claims.END + 8, scatter_claims.END + 128
+# Byte offsets in a table: how many slots are in use, how many may be, whether one has been refused in this
+# share, whether that ends the share's use of the slots, and each slot's line.
+_USED, _ALLOWED, _IS_REFUSING, _GIVES_UP, _TAGS = (scatter_claims.END + at for at in (0, 8, 16, 24, 128))
 _LIST = _TAGS + 8 * SLOTS
 _DATA = _LIST + 4 * SLOTS
 END = _DATA + _SLOT * SLOTS
@@ -31,6 +31,19 @@ END = _DATA + _SLOT * SLOTS
 
 def _slot(line: Any, kind: Any) -> Any:
     return line + kind * 10_000 & SLOTS - 1
+
+
+def start_share(table: Any, iterations: Any, adds: Any) -> None:
+    """A slot costs about as much as twenty atomics, and more once the slots outgrow the cache.
+
+    So they are given out in step with the work, which bounds the loss where addresses never meet again.
+    """
+    earned = raw.load(i64, table + _ALLOWED) + binary("min", iterations, 1 << 24) * adds // _ADDS_FOR_A_SLOT
+    most = binary("min", adds * _SLOTS_FOR_EACH_ADD, SLOTS // 4 * 3)
+    raw.store(i64, table + _ALLOWED, binary("max", binary("min", earned, most), _LEAST_SLOTS))
+    raw.store(i64, table + _IS_REFUSING, 0)
+    # For a lone add, looking for a slot that is rarely there costs as much again as the atomic.
+    raw.store(i64, table + _GIVES_UP, adds <= 2)
 
 
 def _is_in_one_region(address: Any) -> Any:
@@ -45,12 +58,16 @@ def _miss(_: None, table: int, address: int, kind: int) -> int:
         slot, probes = slot + 9973 & SLOTS - 1, probes + 1
     held = raw.load(i64, table + _TAGS + 8 * slot)
     if held != tag:
-        if scatter_claims.claim(table, address, 1, used) and _is_in_one_region(address):
+        allowed = raw.load(i64, table + _ALLOWED)
+        is_tried = used >= min(TRIAL, allowed // 2)
+        if scatter_claims.claim(table, address, 1, is_tried) and _is_in_one_region(address):
             return address
         if raw.load(i64, table + MARK) == -1:
             scatter_claims.stop_adding_in_place(table)
-        earned = raw.load(i64, table + _HITS) // _HITS_FOR_A_SLOT + 4 * raw.load(i64, table + CLAIMED)
-        if held != 0 or used >= _FREE_SLOTS + earned:
+        if held != 0 or used >= allowed + 4 * raw.load(i64, table + CLAIMED) * (
+            raw.load(i64, table + MARK) != -1
+        ):
+            raw.store(i64, table + _IS_REFUSING, held == 0)
             scatter_claims.allow_atomics(table)
             return 0
         raw.store(i64, table + _TAGS + 8 * slot, tag)
@@ -64,13 +81,14 @@ def window(_: None, table: int, address: int, kind: int) -> int:
     """Where this thread adds, without atomics, to the `WINDOW` bytes at `address`. 0 if nowhere."""
     if table == 0:
         return address
+    if raw.load(i64, table + _IS_REFUSING) & raw.load(i64, table + _GIVES_UP) != 0:
+        return 0
     slot = _slot(address // LINE, kind)
     if raw.load(i64, table + _TAGS + 8 * slot) == address // LINE * 8 + kind:
-        raw.store(i64, table + _HITS, raw.load(i64, table + _HITS) + 1)
         return table + _DATA + slot * _SLOT + address % LINE
     if scatter_claims.is_in_place(table, address) & _is_in_one_region(address):
         return address
-    return _miss(None, table, address, kind)
+    return 0 if raw.load(i64, table + _IS_REFUSING) != 0 else _miss(None, table, address, kind)
 
 
 @func
@@ -86,4 +104,4 @@ def merge(table: int, part: int, parts: int, parity: int) -> None:
 
 def forget(table: Any) -> None:
     raw.store(i64, table + _USED, 0)
-    raw.store(i64, table + _HITS, 0)
+    raw.store(i64, table + _ALLOWED, 0)

@@ -17,7 +17,7 @@ from sparsefield.frontend.markers import static
 KINDS_OF_SUMS = (f32, f64, i32, i64, u32, u64)
 LINE, REGION = 256, 1 << 14
 # How many regions have owners of their own, and how many lines are shadowed before any is added to in place.
-_OWNERS, _TRIAL = 1 << 14, 512
+_OWNERS, TRIAL = 1 << 14, 512
 # Byte offsets in a thread's table: its number; the first thread's table; the mark of its regions while it
 # adds in place, else -1; whether it is counted as doing so; its regions, and its lines in those of others.
 _WORKER, FIRST, MARK, _IS_COUNTED, CLAIMED, _FOREIGN = range(0, 48, 8)
@@ -37,7 +37,7 @@ def is_in_place(table: Any, address: Any) -> Any:
 
 
 @func
-def claim(table: int, address: int, lines: int, shadowed: int) -> Any:
+def claim(table: int, address: int, lines: int, is_tried: Any) -> Any:
     """Claim a region if nobody has, and say whether to add in place to so many lines of it."""
     first = raw.load(i64, table + FIRST)
     this_round, owner = (raw.load(i64, first + _ROUND) + 1) << 16, _owner_of(first, address)
@@ -48,7 +48,7 @@ def claim(table: int, address: int, lines: int, shadowed: int) -> Any:
     if seen != mark:
         raw.store(i64, table + _FOREIGN, raw.load(i64, table + _FOREIGN) + lines)
     is_apart = raw.load(i64, table + _FOREIGN) < raw.load(i64, table + CLAIMED) * (REGION // LINE // 2)
-    is_due = is_apart and shadowed >= _TRIAL and raw.load(i64, first + _ENDING, "monotonic") == 0
+    is_due = is_apart and is_tried and raw.load(i64, first + _ENDING, "monotonic") == 0
     if is_due and raw.load(i64, table + _IS_COUNTED) == 0:
         raw.fetch("add", i64, first + _IN_PLACE, 1, "seq_cst")
         raw.store(i64, table + _IS_COUNTED, 1)

@@ -19,12 +19,13 @@ TABLE = align(block_shadows.END, 1 << 16) + 4096
 
 
 @hot
-def table_of(_: None, context: int, worker: int, is_alone: int) -> int:
+def table_of(_: None, context: int, worker: int, is_alone: int, iterations: int, adds: int) -> int:
     """At the start of a share. A thread that runs a whole loop alone needs no table, and gets 0."""
     if is_alone != 0:
         return 0
     first = raw.load(i64, context + TABLES)
     scatter_claims.start_share(first + worker * TABLE, first, worker)
+    line_shadows.start_share(first + worker * TABLE, iterations, adds)
     return first + worker * TABLE
 
 

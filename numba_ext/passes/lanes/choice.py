@@ -103,7 +103,7 @@ class _Chooser:
         for width in _widths(self.region.vector_bits):
             rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
             each = VectorCost(lanes, width, self.region.vector_bits).body(loop, 0) + 4 + 12 * bool(order.key)
-            options[width] = rounds * each + 4 * len(lanes.reductions) + 10
+            options[width] = rounds * each + 6 * len(lanes.reductions) + 10
         width = min(options, key=options.__getitem__)
         if _is_left_to_llvm(inner, lanes, loop):
             self.reasons[loop] = "LLVM's own vectoriser is given it"

@@ -78,7 +78,9 @@ class VectorCost:
         is_regular = (
             first.code == "load" and first.attribute.margin and lanes.varying.isdisjoint(first.args[:2])
         )
-        return self.width * (1.5 * pieces + (0 if is_regular else 2)) + len(accesses) * self.width / 4
+        return (
+            self.width * (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) * self.width / 4
+        )
 
     def _batch(self, statements: list[Statement]) -> float:
         own = {statement.result for statement in walk(statements)}
