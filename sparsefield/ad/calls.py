@@ -10,9 +10,11 @@ from typing import Any
 
 from sparsefield.ad.footprints import Footprint, footprints
 from sparsefield.ad.transform.accesses import Accesses
+from sparsefield.ad.transform.activity import GradientError
 from sparsefield.ad.transform.emission import Emitter, sibling
 from sparsefield.ad.transform.graph import Body
 from sparsefield.ad.transform.reading import Reader, traced_walk
+from sparsefield.ad.transform.rules import RULES, STEPS
 from sparsefield.dtypes import BY_NAME
 from sparsefield.fields import derivatives
 from sparsefield.frontend.entry import deep_recursion
@@ -22,10 +24,9 @@ from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.tracing.buffers import Buffer, buffer_of
-from sparsefield.tracing.operations import PURE
-from sparsefield.tracing.program import HEADER_WORDS, Program
+from sparsefield.tracing.program import HEADER_WORDS, LAUNCH, Program
 
-_READABLE = PURE | set(
+_READABLE = (STEPS | set(RULES)) | set(
     "cell element entry load store atomic length is_active append deactivate collect touch get set declare "
     "get_at set_at update_at if block for while leave check result group box cells coordinate worker call "
     "indirect".split()
@@ -41,6 +42,23 @@ def _is_plain(program: Program) -> bool:
         code in _READABLE and not (code == "get_at" and program.variables[attribute[0]][1] > _LARGEST_INDEXED)
         for code, _, _, attribute, _ in traced_walk(program.top.operations)
     )
+
+
+def _inlined(kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> Program:
+    """The kernel traced again in plain operations. What it captures must be as it was at its first call."""
+    settings = launch.program.settings
+    if launch.frame[LAUNCH]:
+        again = kernel._trace(call, arguments, settings)
+        settle_operands(again)
+        if again.fingerprint() != launch.program.fingerprint():
+            raise GradientError(
+                f"a value that {again.name} captures has changed since its first call, so its gradient "
+                "would be that of another kernel; pass the value as an argument"
+            )
+    program = kernel._trace(call, arguments, settings._replace(advanced_optimization=False))
+    program.settings = settings
+    settle_operands(program)
+    return program
 
 
 def run(launch: Launch, words: list[Any], buffers: list[Buffer]) -> Any:
@@ -61,10 +79,7 @@ class Model:
     def __init__(self, kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> None:
         self.program, self.owners = launch.program, list(launch.owners)
         if not _is_plain(self.program):
-            settings = self.program.settings
-            self.program = kernel._trace(call, arguments, settings._replace(advanced_optimization=False))
-            self.program.settings = settings
-            settle_operands(self.program)
+            self.program = _inlined(kernel, launch, call, arguments)
             self.owners = [None if owner in call.buffers else owner for owner in self.program.owners]
             self.program.owners = []
         program = self.program

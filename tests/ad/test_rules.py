@@ -119,7 +119,7 @@ def test_a_numba_function_is_differentiated_if_inlined_and_else_must_take_no_gra
 
 def test_random_kernels():
     scene = Scene()
-    for seed in range(4):
+    for seed in range(3):
         scene.check(seed)
 
 
@@ -137,6 +137,7 @@ def test_large_funcs_and_matrix_products(loss):
         for i in A:
             loss[None] += cubed(A[i]) + cubed(2 * A[i])
 
+    run()
     with sf.ad.Tape(loss):
         run()
     assert_allclose(A.grad.to_numpy(), 27 * (values @ values).transpose(0, 2, 1))

@@ -11,8 +11,10 @@ from sparsefield.ad.transform import rules
 from sparsefield.ad.transform.accesses import Access, Accesses
 from sparsefield.ad.transform.graph import Body, Node, Value, passages, reach, walk
 from sparsefield.ad.transform.reading import Reader
-from sparsefield.tracing.operations import OPAQUE
+from sparsefield.tracing.operations import OPAQUE, PURE
 from sparsefield.tracing.program import Program
+
+_UNKNOWN = OPAQUE | PURE - rules.STEPS - set(rules.RULES)
 
 
 class GradientError(RuntimeError):
@@ -78,9 +80,9 @@ class Activity:
         starts: list[Value] = []
         casts: list[Node] = []
         for node in walk(self.body):
-            if node.code in OPAQUE:
+            if node.code in _UNKNOWN:
                 raise GradientError(
-                    "this hands a field or an array to code that has no derivative; write it as an sf.func, "
+                    "this calls code that has no derivative; write it as an sf.func, "
                     "or mark the kernel with sf.ad.grad_replaced or no_grad"
                     + line_of(self.program, node.site)
                 )

@@ -107,6 +107,11 @@ RULES: dict[str, Callable[..., Sequence[Scaling | None]]] = {
     "tgamma": lambda r, a: [_steep(lambda: r * _digamma(a))],
     "lgamma": lambda r, a: [_steep(lambda: _digamma(a))],
 }
+# Pure operations that are constant wherever they are smooth, or that take no floats.
+STEPS = frozenset(
+    "floor ceil round rint trunc floordiv raw_div lt le gt ge eq ne and or xor shl shr lshr popcnt clz "
+    "bit_cast bounded index inside entry".split()
+)
 # The operands that have no derivative, by position.
 _FLAT = {"copysign": 1, "select": 0, "surrogate": 0}
 
