@@ -20,7 +20,6 @@ from sparsefield.numba_ext.lifting.nest import Nest
 from sparsefield.numba_ext.lifting.source import SOURCE, Source
 from sparsefield.numba_ext.lifting.splicing import Splice
 from sparsefield.numba_ext.lifting.stopping import stop_at_faults
-from sparsefield.numba_ext.passes.jam import jam_rows
 from sparsefield.numba_ext.passes.pipeline import add_passes
 from sparsefield.numba_ext.types import extension  # noqa: F401
 from sparsefield.numba_ext.types.frame import LiftedRegion, Unsupported
@@ -103,7 +102,6 @@ class CallRegions(FunctionPass):
         for candidate in state.candidates:
             region, block, opening, place = candidate
             block.body = [statement for statement in block.body if statement is not region]
-            jam_rows(region)
             has_gained = region.has_gained or any(statement.lanes for statement in walk(region.body))
             if region.has_handles or (has_gained and not state.source.is_partly_fast):
                 Splice(state, block, opening).replace(region)
