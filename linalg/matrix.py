@@ -20,6 +20,7 @@ from sparsefield.linalg.csr import storage as storage
 from sparsefield.linalg.csr.storage import Csr, array_module, device_is_current, float_type, move
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
 from sparsefield.values.scalar import tracing
+from sparsefield.values.spelling import also_named
 
 PICKLE_VERSION = 1
 PRINTED_SIDE = 20
@@ -187,6 +188,7 @@ class SparseMatrix(Bundle):
         dense[np.repeat(np.arange(self.n), np.diff(csr.indptr)), csr.indices] = csr.data
         return dense
 
+    @also_named(ndarray="triplets")
     @recorded("opaque")
     def build_from_ndarray(self, triplets: Any) -> None:
         """Replace the entries by the sum of `triplets`, an array of (row, column, value)."""
