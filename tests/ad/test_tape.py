@@ -317,3 +317,28 @@ def test_a_checkpointed_step_must_repeat_itself(loss):
     with pytest.raises(sf.ad.GradientError, match="run again"), sf.ad.Tape(loss):
         sf.ad.checkpointed(lambda t: add(next(counter)), 4)
     assert loss[None] == 6
+
+
+def test_results_printing_and_unusual_layouts(loss, capsys):
+    apart = sf.Vector.field(2, float, 2, layout=sf.Layout.SOA, needs_grad=True)
+    tiled, half = sf.field(float, needs_grad=True), sf.field(sf.f16, (), needs_grad=True)
+    sf.root.dense(sf.ij, 2).dense(sf.ij, 2).place(tiled)
+    apart.fill(2)
+    tiled.fill(3)
+    half[None] = 0.5
+
+    @sf.kernel
+    def run(row: int) -> float:
+        for I in sf.grouped(half):
+            half[I] *= half[I]
+        for i in apart:
+            loss[None] += apart[i].x * apart[i].y * tiled[row, i] * half[None]
+        print("row", row)
+        return loss[None]
+
+    with sf.ad.Tape(loss):
+        assert run(3) == 6
+        tiled[3, 1] = 0
+        apart[0].y = 7
+    assert (apart.grad[0].to_list(), tiled.grad[3, 1], half.grad[None]) == ([1.5, 1.5], 1, 24)
+    assert (apart[0].y, tiled[3, 1], capsys.readouterr().out) == (7, 0, "row 3\n")
