@@ -12,7 +12,7 @@ RESULTS := .benchmarks
 PEERS := taichi==1.7.4 quadrants warp-lang
 BENCH := .venv-bench/bin/python -m pytest -rs --scale=$(SCALE) --benchmark-columns=median,min,max,rounds
 
-.PHONY: demo test lint bench bench-gpu bench-report
+.PHONY: demo test lint petsc bench bench-gpu bench-report
 
 demo: .venv/.plot
 	.venv/bin/python examples/surface.py
@@ -25,6 +25,9 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy -p sparsefield
 	.venv/bin/lint-imports --no-cache
+
+petsc:
+	examples/petsc/run.sh
 
 # One library's failure does not stop the others. Status 5 means that ARGS left a library no case.
 bench: .venv-bench/.peers | $(RESULTS)

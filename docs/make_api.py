@@ -7,7 +7,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import sparsefield as sf
@@ -22,6 +22,11 @@ MODULES = {
     "sf.linalg": sf.linalg,
     "sf.profiler": sf.profiler,
     "sf.plot": sf.plot,
+    "sf.ad": sf.ad,
+    "sf.ui": sf.ui,
+    "sf.tools": sf.tools,
+    "sf.algorithms": sf.algorithms,
+    "sf.sparse": sf.sparse,
 }
 PREAMBLE = """\
 # Reference
@@ -31,7 +36,7 @@ The public names. `python docs/make_api.py` writes this page from the docstrings
 # Members that only the package's own modules use.
 INTERNAL = frozenset(
     """
-    device_triplets extend forget grad level like of raise_fault runs settings take_fault tree values_read
+    device_triplets extend forget level like of raise_fault runs settings take_fault tree values_read
     words
     """.split()
 )
@@ -40,7 +45,8 @@ KINDS = {
     MatrixType: "Vector and matrix types of the default precision.",
     list: "Axes, for declaring nodes.",
     float: "Constants.",
-    ModuleType: "Modules, described below.",
+    ModuleType: "Modules, described below. `lang` holds Taichi's internal paths to the same things.",
+    SimpleNamespace: "Taichi's older place for `real_func`.",
     type(sf.root): "The node under which fields are declared.",
     type(sf.cfg): "The options in force, such as `cfg.arch` and `cfg.default_fp`.",
 }
@@ -77,7 +83,9 @@ def _members(kind: type, described: list[type]) -> Iterator[str]:
         yield from ["| Member | |", "|---|---|", *rows, ""]
 
 
-def _meaning(name: str, thing: Any) -> str:
+def _meaning(title: str, name: str, thing: Any) -> str:
+    if title == "sf.ui":
+        return "Keys, buttons and kinds of event."
     if isinstance(thing, str):
         return (
             "Accepted for `init(log_level=)`, which is ignored." if name.isupper() else "Targets for `init`."
@@ -94,7 +102,7 @@ def _module(title: str, module: ModuleType) -> Iterator[str]:
         elif inspect.isclass(thing) or inspect.isfunction(thing):
             functions[thing].append(f"`{name}{_signature(thing)}`")
         else:
-            constants[_meaning(name, thing)].append(f"`{name}`")
+            constants[_meaning(title, name, thing)].append(f"`{name}`")
     yield from [f"## {title}\n"] + ["| Name | |", "|---|---|"] * bool(constants or functions)
     yield from (f"| {', '.join(names)} | {meaning} |" for meaning, names in constants.items())
     yield from (f"| {', '.join(names)} | {_text(thing)} |" for thing, names in functions.items())

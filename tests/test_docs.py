@@ -43,7 +43,7 @@ def test_the_reference_is_current():
     assert (DOCS / "api.md").read_text() == page, "run `python docs/make_api.py`"
 
 
-@pytest.mark.parametrize("title", ["sf", "sf.types", "sf.math", "sf.linalg", "sf.profiler", "sf.plot"])
+@pytest.mark.parametrize("title", runpy.run_path(str(DOCS / "make_api.py"))["MODULES"])
 def test_the_public_names_are_the_documented_ones(title):
     module = eval(title)
     section = (DOCS / "api.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]

@@ -159,7 +159,9 @@ class Values:
             return vector
         if value.source.code == "affine" and dtype in (i32, i64) and (value, i64) not in self.known:
             return self._sum(value.source, dtype)
-        if value.dtype is i64 and is_narrow(value) and (value, i32) in self.known:
+        # `compute` makes a 64-bit value in 32 bits only where its operands show that it fits.
+        made_narrow = value.source.code != "affine" and (value, i64) not in self.known
+        if value.dtype is i64 and (is_narrow(value) or made_narrow) and (value, i32) in self.known:
             return self.convert(self.known[value, i32], i32, dtype)
         return self.convert(
             self.known.get((value, value.dtype)) or self._sum(value.source, i64), value.dtype, dtype
