@@ -217,9 +217,7 @@ def repeat(_: None, context: int, module: int, given: int, count: int) -> int:
         return 0
     entries = raw.extern("PyDict_GetItem", _word(given, 0), number)
     raw.extern("Py_DecRef", number)
-    for position in range(
-        0 if entries == 0 or has_stopped(context) else raw.extern("PyTuple_Size", entries)
-    ):
+    for position in range(0 if entries == 0 or has_stopped(context) else raw.extern("PyTuple_Size", entries)):
         entry = raw.extern("PyTuple_GetItem", entries, position)
         shortcut = raw.extern("PyLong_AsLongLong", raw.extern("PyTuple_GetItem", entry, 0))
         if _fits(shortcut, arguments):
