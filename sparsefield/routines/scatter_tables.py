@@ -10,12 +10,14 @@ from typing import Any
 
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
-from sparsefield.frontend.func import func, hot
+from sparsefield.frontend.func import hot
 from sparsefield.routines import block_shadows, line_shadows, scatter_claims
 from sparsefield.tracing.context import TABLES
 from sparsefield.values.positions import align
 
 TABLE = align(block_shadows.END, 1 << 16) + 4096
+# In the spare end of a table: the frame that `merge` is called with, and in the first table its address.
+FRAME, MERGER = TABLE - 256, TABLE - 512
 
 
 @hot
@@ -38,14 +40,21 @@ def end_share(_: None, table: int, has_blocks: int) -> int:
     return 0
 
 
-@func
-def merge(table: int, part: int, parts: int, parity: int) -> None:
-    """Add one part of a table to memory: its lines of this parity, and with the even ones its blocks."""
-    line_shadows.merge(table, part, parts, parity)
-    if parity == 0:
-        block_shadows.merge(table, part, parts)
+def merge(tables: int, part: int, parts: int, stage: int) -> None:
+    """Stages 0 and 1 add one part of every table to memory: its even lines and blocks, then its odd lines.
+
+    Stage 2 makes all the tables ready for the next loop.
+    """
+    for thread in range(parts):
+        table = tables + thread * TABLE
+        if stage == 2:
+            _forget_slots(table)
+        else:
+            line_shadows.merge(table, part, parts, stage)
+            if stage == 0:
+                block_shadows.merge(table, part, parts)
 
 
-def forget_slots(table: Any) -> None:
+def _forget_slots(table: Any) -> None:
     for module in (scatter_claims, line_shadows, block_shadows):
         module.forget(table)

@@ -17,7 +17,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import func, hot
 from sparsefield.routines import scatter_tables
 from sparsefield.tracing.context import INTERRUPT, POOL, TABLES
-from sparsefield.tracing.program import CONTEXT, LAUNCH
+from sparsefield.tracing.program import CONTEXT, HEADER_WORDS, LAUNCH
 
 # Byte offsets in a pool, which opens with the frame that its dispatcher is called with.
 # A ticket is the number of the present crew of workers, above that of the next worker to start.
@@ -54,17 +54,17 @@ def run(
     return 0
 
 
-@hot
-def _merge(_: None, pool: int, part: int) -> int:
-    threads = raw.load(i64, pool + THREADS)
-    for thread in range(threads):
-        scatter_tables.merge(
-            raw.load(i64, pool + _TABLES) + thread * scatter_tables.TABLE,
-            part,
-            threads,
-            raw.load(i64, pool + _PHASE) - 1,
-        )
-    return 0
+@func
+def _merge(pool: int, part: int, phase: int) -> None:
+    """The merge is a routine of its own, so that a program with no scattered adds does not compile it."""
+    tables = raw.load(i64, pool + _TABLES)
+    frame = tables + part * scatter_tables.TABLE + scatter_tables.FRAME
+    raw.store(i64, frame + 8 * CONTEXT, raw.load(i64, pool + 8 * CONTEXT))
+    raw.store(i64, frame + 8 * HEADER_WORDS, tables)
+    raw.store(i64, frame + 8 * HEADER_WORDS + 8, part)
+    raw.store(i64, frame + 8 * HEADER_WORDS + 16, raw.load(i64, pool + THREADS))
+    raw.store(i64, frame + 8 * HEADER_WORDS + 24, phase - 1)
+    raw.call(raw.load(i64, tables + scatter_tables.MERGER), frame)
 
 
 @func
@@ -100,7 +100,7 @@ def _work(pool: int, worker: int) -> None:
                     0,
                 )
             else:
-                _merge(None, pool, begin)
+                _merge(pool, begin, raw.load(i64, pool + _PHASE))
 
 
 @func
@@ -130,14 +130,14 @@ def _run_phase(pool: int, phase: int, begin: int, count: int, grain: int) -> Non
 
 @func
 def _dispatch(pool: int) -> None:
-    threads, tables = raw.load(i64, pool + THREADS), raw.load(i64, pool + _TABLES)
+    threads = raw.load(i64, pool + THREADS)
     begin, grain = raw.load(i64, pool + _BEGIN), raw.load(i64, pool + _GRAIN)
-    count, merging = raw.load(i64, pool + _END) - begin, threads * raw.load(i64, pool + _IS_PRIVATE)
+    count, merging = raw.load(i64, pool + _END) - begin, raw.load(i64, pool + _IS_PRIVATE)
     for phase in range(3 if merging else 1):
         _run_phase(pool, phase, begin, count, grain)
         begin, count, grain = 0, threads, 1
-    for thread in range(merging):
-        scatter_tables.forget_slots(tables + thread * scatter_tables.TABLE)
+    if merging:
+        _merge(pool, 0, 3)
 
 
 @func

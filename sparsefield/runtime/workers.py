@@ -22,6 +22,7 @@ class Workers:
         self.count = self._table_count = self._pool = 0
         self._bell: tuple[int, ...] = ()
         self._tables: Any = None
+        self._merge: Any = None
         self._queues = np.zeros((0, 0, 1), np.int64)
         platform.at_fork(after_in_child=self._forget)
 
@@ -83,9 +84,12 @@ class Workers:
             self._replace_queues(count)
             self.count = count
         if "tables" in needs and self._table_count < count > 1:
-            from sparsefield.routines.scatter_tables import TABLE
+            from sparsefield.routines.scatter_tables import MERGER, TABLE, merge
+            from sparsefield.runtime.routine import Routine
 
             self._table_count = 0
+            self._merge = self._merge or Routine(merge).entry_point(0, 0, 0, 0)
             self._tables, address = host.reserve(TABLE * count, is_filled=False)
+            host.store(i64, address + MERGER, ctypes.cast(self._merge, ctypes.c_void_p).value or 0)
             host.store(i64, self.context + context.TABLES, address)
             self._table_count = count
