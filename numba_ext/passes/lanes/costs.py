@@ -15,6 +15,8 @@ from sparsefield.tracing.operations import LOOPS, MATH, PURE
 
 _MISPREDICTION = 30
 _DIVERGENCE = 1.4
+# Without mask registers, a mask made from 64-bit lanes is repacked, and the next round waits for it.
+_WIDE_MASK = 70
 _VECTOR_MATH, _SCALAR_MATH = 28, 50
 # Scalar code gets some of its arithmetic packed by LLVM.
 _PACKED = 0.75
@@ -118,6 +120,12 @@ class VectorCost:
             self.flat.add(branch)
         return 3 + sum(arms)
 
+    def _compares_wide_integers(self, statement: Statement) -> bool:
+        return statement.code in ("eq", "ne", "lt", "le", "gt", "ge") and any(
+            arg in self.lanes.varying and arg.dtype.bits == 64 and not (arg.dtype.is_float or is_narrow(arg))
+            for arg in statement.args
+        )
+
     def _statement(self, statement: Statement) -> float:
         code, lanes = statement.code, self.lanes
         if code == "if":
@@ -125,7 +133,10 @@ class VectorCost:
         if code in LOOPS:
             is_divergent = any(map(lanes.differs, statement.args)) or statement.attribute in lanes.labels
             rounds = trips(statement) * (_DIVERGENCE if is_divergent else 1)
-            return rounds * (self.body(statement, 0) + 2 + 3 * is_divergent) + _MISPREDICTION * is_divergent
+            each = self.body(statement, 0) + 2 + 3 * is_divergent
+            if code == "while" and self.vector_bits <= 256:
+                each += _WIDE_MASK * sum(map(self._compares_wide_integers, walk(statement.bodies[0])))
+            return rounds * each + _MISPREDICTION * is_divergent
         if statement.bodies:
             return self.body(statement, 0)
         if code == "set":
