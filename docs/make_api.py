@@ -86,6 +86,8 @@ def _members(kind: type, described: list[type]) -> Iterator[str]:
 def _meaning(title: str, name: str, thing: Any) -> str:
     if title == "sf.ui":
         return "Keys, buttons and kinds of event."
+    if name.endswith("_types"):
+        return "Lists of the scalar types of each kind."
     if isinstance(thing, str):
         return (
             "Accepted for `init(log_level=)`, which is ignored." if name.isupper() else "Targets for `init`."

@@ -22,7 +22,7 @@ __all__ = [
     "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8",
     "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref",
     "sparse_matrix_builder", "struct", "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8",
-    "uint16", "uint32", "uint64", "vector",
+    "uint16", "uint32", "uint64", "vector", "NdarrayType", "Template", "integer_types", "real_types",
 ]  # fmt: skip
 
 # Names under which Taichi keeps these in modules of their own.

@@ -119,7 +119,7 @@ def test_a_numba_function_is_differentiated_if_inlined_and_else_must_take_no_gra
 
 def test_random_kernels():
     scene = Scene()
-    for seed in range(3):
+    for seed in (0, 1, 99, 164):
         scene.check(seed)
 
 

@@ -101,14 +101,13 @@ def test_an_array_of_no_axes():
     assert cell == total(cell) == 3.5
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "q", "u8", "f4"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "q", "u8", "f2", "f4"])
 def test_each_dtype_gets_its_own_code(dtype):
     assert total(np.array([1, 0, 1], dtype)) == inferred(np.array([1, 0, 1], dtype)) == 2
 
 
 REFUSED = {
     "newbyteorder": np.ones(3, ">f4"),
-    "float16.*astype": np.ones(3, np.float16),
     "complex128.*astype": np.ones(3, complex),
     "object.*astype": np.ones(3, object),
     "aligned.*copy": np.zeros(13, np.uint8)[1:].view(np.float32),

@@ -117,7 +117,7 @@ _SIGNS = {
 
 def _report_on_everything():
     (_, u, w), x, y, bins = blocked(2), dense([1, 2, 3, 4]), dense([0] * 4), dense([0] * 2)
-    u[5], large = 1, sf.field(sf.i32, shape=1 << 20)
+    u[5], large = 1, sf.field(sf.i32, shape=1 << 23)
 
     @sf.jit
     def run(n: int) -> int:
