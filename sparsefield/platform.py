@@ -24,6 +24,8 @@ HUGE_FROM = 4 << 20
 SIGINT = 2
 # Whether compiled code is mapped as a flat image, without LLVM's JIT.
 USES_IMAGES = "AMD64" in sys.version if IS_WINDOWS else IS_LINUX and os.uname().machine == "x86_64"
+# Whether LLVM's calling convention that keeps every register is used. It has been tested on no other system.
+CAN_KEEP_REGISTERS = IS_LINUX and USES_IMAGES
 # The C function that gives the processor to another thread.
 YIELD = "SwitchToThread" if IS_WINDOWS else "sched_yield"
 # Threads get what the main one has on Linux. Elsewhere they would get a sixteenth or an eighth of it.

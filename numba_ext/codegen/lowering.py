@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
+from sparsefield import platform
 from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
@@ -125,7 +126,8 @@ class Lowering(Text):
 
     def routine(self, routine: Outlined, static: Any, *arguments: str) -> str:
         name = define_outlined(self.module, routine, static, len(arguments))
-        return self.put(f"call i64 {name}({', '.join('i64 ' + argument for argument in arguments)})")
+        given = ", ".join("i64 " + argument for argument in arguments)
+        return self.put(f"call {_convention(self.module, routine)}i64 {name}({given})")
 
     def site(self, subject: int) -> str:
         return self.put(f"add i64 {self.word(SITE_BASE)}, {subject}")
@@ -331,6 +333,12 @@ class _OutlinedLowering(Lowering):
         self.value = scalars.convert(self, value, statement.args[0].dtype, i64)
 
 
+def _convention(module: Module, routine: Outlined) -> str:
+    """Every check may call `record`, so it keeps all registers, or checked loops would spill theirs."""
+    is_possible = module.target.arch == "cpu" and platform.CAN_KEEP_REGISTERS
+    return "preserve_allcc " if routine is faults.record and is_possible else ""
+
+
 def define_outlined(module: Module, routine: Outlined, static: Any, count: int, name: str = "") -> str:
     """Add a routine to the module if it is not there, and return its name. One given a name is exported."""
     key = routine.key, static and static.key, count
@@ -345,5 +353,6 @@ def define_outlined(module: Module, routine: Outlined, static: Any, count: int, 
         lowering.do(f"ret i64 {lowering.value}")
         parameters = ", ".join(f"i64 %a{word}" for word in range(count))
         linkage = "linkonce_odr" if name else "internal"
-        lowering.finish(f"{linkage} i64 {module.definitions[key]}({parameters}) nounwind {routine.manner}")
+        head = f"{linkage} {_convention(module, routine)}i64 {module.definitions[key]}"
+        lowering.finish(f"{head}({parameters}) nounwind {routine.manner}")
     return module.definitions[key]
