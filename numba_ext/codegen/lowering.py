@@ -353,6 +353,8 @@ def define_outlined(module: Module, routine: Outlined, static: Any, count: int, 
         lowering.do(f"ret i64 {lowering.value}")
         parameters = ", ".join(f"i64 %a{word}" for word in range(count))
         linkage = "linkonce_odr" if name else "internal"
-        head = f"{linkage} {_convention(module, routine)}i64 {module.definitions[key]}"
+        # Numba's code calls an exported routine as a C function.
+        convention = "" if name else _convention(module, routine)
+        head = f"{linkage} {convention}i64 {module.definitions[key]}"
         lowering.finish(f"{head}({parameters}) nounwind {routine.manner}")
     return module.definitions[key]
