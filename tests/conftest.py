@@ -5,6 +5,7 @@ compiled for the CPU (see `emulation.py`), and `ptx` faithfully, by executing th
 """
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -36,6 +37,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a CUDA device, or the one that executes PTX")
     config.addinivalue_line("markers", "cpu_only: tests something that only the CPU target does")
     config.addinivalue_line("markers", "ptx_only: looks inside the device that executes PTX")
+    # A job that a shell starts in the background ignores Ctrl-C, and so would the tests of it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("SPARSEFIELD_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
 
 

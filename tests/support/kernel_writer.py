@@ -5,6 +5,7 @@ appended to or updated with one commuting operator, or touched
 only at indices that belong to the iteration.
 """
 
+import ast
 import itertools
 
 from kernel_scenes import LENGTH, TABLE
@@ -106,7 +107,8 @@ class KernelWriter(Terms):
         is_free = role == ANY or isinstance(role, Own)
         if letter == "v" and (is_free or role == "add") and self.chance(0.4):
             symbol = self.pick(["=", "+="]) if is_free else "+="
-            return [f"{target[: target.rindex('][') + 1]} {symbol} sf.Vector([{value}, {self.name(scope)}])"]
+            cell = ast.unparse(ast.parse(target, mode="eval").body.value)
+            return [f"{cell} {symbol} sf.Vector([{value}, {self.name(scope)}])"]
         if not is_free:
             return [self._update(target, role, value)]
         kind = self.rng.random()
