@@ -62,7 +62,7 @@ class SparseMatrix(Bundle):
 
     def _parts(self) -> tuple[Any, ...]:
         csr = self._csr
-        if csr.on_device != device_is_current():
+        if array_module(csr.on_device) is not array_module(device_is_current()):
             raise ValueError(
                 "this matrix was made under another arch; use SparseMatrix.from_scipy(A.to_scipy())"
             )

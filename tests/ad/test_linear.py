@@ -78,7 +78,6 @@ def test_matrix_arithmetic(system):
     system(combined)
 
 
-@pytest.mark.cpu_only
 def test_fixed_unknowns_and_assembly_in_place(system):
     @sf.kernel
     def add(A):
