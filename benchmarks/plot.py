@@ -20,7 +20,12 @@ def save_plot(cases: dict[str, Row], path: Path) -> bool:
     for number, library in enumerate(LIBRARIES.values()):
         points = [(row[library.name], y) for y, row in enumerate(ratios.values()) if library.name in row]
         if points:
-            style = {"marker": MARKERS[number], "color": f"C{(number - 3) % 10}", "s": 22, "zorder": 3}
+            style = {
+                "marker": MARKERS[number % len(MARKERS)],
+                "color": f"C{(number - 3) % 10}",
+                "s": 22,
+                "zorder": 3,
+            }
             axes.scatter(*zip(*points, strict=True), label=library.title, **style)
     axes.set(xscale="log", ylim=(len(ratios) - 0.3, -0.7))
     axes.set_xlabel("peer's time / sparsefield's time (in the shade, the peer wins)")

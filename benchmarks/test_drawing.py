@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.libraries import FIELDS
-
 SIDE = 1024
-pytestmark = pytest.mark.libraries(*FIELDS)
+pytestmark = pytest.mark.libraries("sparsefield", "passes-off", "taichi")
 
 
 def drawn(sf, measure, case, size, draw):
