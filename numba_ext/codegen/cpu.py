@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -16,13 +18,13 @@ from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.tracing.program import CONTEXT
 
 _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
-# LLVM's switches that we turn away from their defaults. They are global, so they are put back for Numba.
 _SWITCHES = {
     # It turns `if i != j` in an inner loop into a search that costs ten times the loop.
     "enable-early-exit-vectorization": False,
     # Without it a sum of 3-vectors is taken apart and gathered across its terms, lane by lane.
     "slp-vectorize-non-power-of-2": True,
 }
+_IN_ORDER = {"enable-misched": False}
 
 
 @cache
@@ -35,9 +37,16 @@ def _machine() -> Any:
     return target.create_target_machine(name, features, opt=3, reloc="pic", codemodel="small")
 
 
-def _set_switches(ours: bool) -> None:
-    for name, value in _SWITCHES.items():
-        llvm.set_option("sparsefield", f"-{name}={int(value == ours)}")
+@contextmanager
+def _switched(switches: dict[str, bool]) -> Iterator[None]:
+    """Turn these of LLVM's switches away from their defaults. They are global, so they go back for Numba."""
+    for name, value in switches.items():
+        llvm.set_option("sparsefield", f"-{name}={int(value)}")
+    try:
+        yield
+    finally:
+        for name, value in switches.items():
+            llvm.set_option("sparsefield", f"-{name}={int(not value)}")
 
 
 def optimised(text: str, machine: Any, *libraries: Any) -> Any:
@@ -50,14 +59,15 @@ def optimised(text: str, machine: Any, *libraries: Any) -> Any:
     options.loop_vectorization = options.slp_vectorization = not libraries
     builder = llvm.create_pass_builder(machine, options)
     manager = builder.getModulePassManager()
-    _set_switches(ours=True)
-    manager.run(module, builder)
-    _set_switches(ours=False)
+    with _switched(_SWITCHES):
+        manager.run(module, builder)
     return module
 
 
 class CpuTarget:
     arch, pointer, scope = "cpu", "ptr", ""
+    # Set for code whose written order just fits the registers. LLVM's scheduler would make it spill.
+    keeps_order = False
 
     def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
         return memory.read(text, dtype, text.frame_word(word))
@@ -107,8 +117,10 @@ class CpuTarget:
         return optimised(text, _machine())
 
     def assembly(self, module: Any) -> str:
-        return str(_machine().emit_assembly(module))
+        with _switched(_IN_ORDER if self.keeps_order else {}):
+            return str(_machine().emit_assembly(module))
 
     def emit(self, module: Any) -> Any:
-        code = _machine().emit_object(module)
+        with _switched(_IN_ORDER if self.keeps_order else {}):
+            code = _machine().emit_object(module)
         return image.link(code) if platform.USES_IMAGES else code

@@ -61,7 +61,7 @@ def _multiply(text: Text, dtype: DataType, place: str, value: str) -> str:
     return old
 
 
-def _place(text: Lowering, statement: Statement, block: str, offset: str, at: int) -> str:
+def place_of(text: Lowering, statement: Statement, block: str, offset: str, at: int) -> str:
     """A typed pointer operand. The block stays the base, so that LLVM sees the offset advance."""
     source = statement.args[0].source
     kind = "ptr" if source is not None and source.code == "stack" else text.target.pointer
@@ -84,7 +84,7 @@ def _access(
     if access.is_private:
         text.adds.hold(statement, block, offset, guard, value)
         return ""
-    place, tag = _place(text, statement, block, offset, access.at), text.module.alias_tag(access.space)
+    place, tag = place_of(text, statement, block, offset, access.at), text.module.alias_tag(access.space)
     if code == "load":
         return text.guarded(guard, type_of(dtype), lambda: read(text, dtype, place, tag))
     if code == "store":

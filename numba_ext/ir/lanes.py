@@ -62,6 +62,10 @@ class Lanes:
     flat: set[Statement] = field(default_factory=set)
     # The variables in memory that have a copy for each lane.
     private: frozenset[Any] = frozenset()
+    # The loads, in the loop or before it, that would give the same at any time in the loop.
+    steady: frozenset[Statement] = frozenset()
+    # Uniform floats that are loaded again where they are used, as there are too many to keep as vectors.
+    reloaded: frozenset[Value] = frozenset()
     steps: dict[tuple[Statement, int], list[Step]] = field(default_factory=dict)
 
     def differs(self, value: Value) -> bool:

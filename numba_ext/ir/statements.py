@@ -159,7 +159,7 @@ class Statement(ir.Stmt):
     """`flag` is `exact` on arithmetic that does not wrap, `barrier` on an `if` whose condition has
     replaced bounds checks, `partial` on a read whose guard includes that some loop runs, `rolled` on a loop
     not to unroll, `watchful` on a `while` that a fault ends, `listed` on a loop over candidates that have
-    passed a test, and `alone` on an `append` with no rival.
+    passed a test, `interior` on one whose edges run apart, and `alone` on an `append` with no rival.
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__

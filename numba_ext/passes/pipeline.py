@@ -8,7 +8,7 @@ from typing import Any
 from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pass
 
 from sparsefield.numba_ext.ir.statements import Region
-from sparsefield.numba_ext.passes.branches import flatten_branches
+from sparsefield.numba_ext.passes.branches import flatten_branches, flatten_index_branches
 from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
 from sparsefield.numba_ext.passes.compaction import compact_searches
 from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
@@ -22,6 +22,7 @@ from sparsefield.numba_ext.passes.device_snapshots import share_snapshots
 from sparsefield.numba_ext.passes.fences import place_fences
 from sparsefield.numba_ext.passes.forward import forward
 from sparsefield.numba_ext.passes.hoist import hoist
+from sparsefield.numba_ext.passes.interior import split_interiors
 from sparsefield.numba_ext.passes.interrupts import poll_for_interrupts
 from sparsefield.numba_ext.passes.jam import jam_rows
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
@@ -39,6 +40,7 @@ from sparsefield.numba_ext.passes.shadows import shadow_blocks
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
+from sparsefield.numba_ext.passes.streams import prefetch_streams
 from sparsefield.numba_ext.passes.sums import keep_order_of_sums
 from sparsefield.numba_ext.passes.version import version_loops
 from sparsefield.numba_ext.passes.windows import join_windows
@@ -52,6 +54,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("reduce", merge_claims),
     ("demote", demote_atomics),
     (None, place_fences),
+    ("version", flatten_index_branches),
     ("forward", forward),
     ("lookups", share_lookups),
     ("lookups", walk_lists_by_chunk),
@@ -70,6 +73,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("reduce", reduce),
     ("stencil", resolve_corners),
     (None, simplify),
+    ("version", split_interiors),
     ("version", version_loops),
     ("hoist", hoist),
     ("scatter", privatise_scatters),
@@ -84,6 +88,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("scatter", shadow_blocks),
     ("scatter", join_windows),
     ("prefetch", prefetch_indirect),
+    ("prefetch", prefetch_streams),
     ("lanes", compact_searches),
     ("lanes", assign_lanes),
     ("version", jam_rows),

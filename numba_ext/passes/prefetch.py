@@ -18,9 +18,9 @@ from sparsefield.numba_ext.passes.cloning import recomputed
 from sparsefield.numba_ext.passes.trips import is_loaded, trips
 from sparsefield.tracing.operations import ACCESSES, LOOPS, PURE
 
-_AHEAD, _LINE, _MOST_LINES = 16, 64, 12
+_AHEAD, LINE, _MOST_LINES = 16, 64, 12
 # The size up to which a field is left alone: by a long loop, and by one over a few neighbours.
-_CACHED, _NEARLY_CACHED = 2 << 20, 16 << 20
+CACHED, _NEARLY_CACHED = 2 << 20, 16 << 20
 
 
 def _sources(value: Value, varying: set[Value], depth: int = 4) -> set[Value] | None:
@@ -62,7 +62,7 @@ def _prefetches(index: Statement, loop: Statement, targets: list[Statement], str
         for gap, following in itertools.pairwise(
             [displacement(s) - displacement(first) for s in (first, *others)] + [1 << 62]
         ):
-            if gap - gaps[-1] >= _LINE or (following - gap >= _LINE and gap - gaps[-1] >= _LINE // 4):
+            if gap - gaps[-1] >= LINE or (following - gap >= LINE and gap - gaps[-1] >= LINE // 4):
                 gaps.append(gap)
         for gap in gaps[:_MOST_LINES]:
             shift = first.attribute.at + gap
@@ -71,25 +71,25 @@ def _prefetches(index: Statement, loop: Statement, targets: list[Statement], str
     return writer.out
 
 
-def _own_bodies(body: list[Statement]) -> Iterator[list[Statement]]:
+def own_bodies(body: list[Statement]) -> Iterator[list[Statement]]:
     """A loop's body and those within it that are neither inner loops nor checked copies."""
     yield body
     for statement in body:
         for arm, inner in enumerate(() if statement.code in LOOPS else statement.bodies):
             if not is_fallback(statement, arm):
-                yield from _own_bodies(inner)
+                yield from own_bodies(inner)
 
 
 def _prefetch_in(region: Region, loop: Statement) -> None:
     inner = [statement for statement, _ in main_path(loop.bodies[0])]
     varying, targets = {loop.result} | {statement.result for statement in inner}, defaultdict(list)
-    cached = _CACHED if trips(loop) > _AHEAD else _NEARLY_CACHED
+    cached = CACHED if trips(loop) > _AHEAD else _NEARLY_CACHED
     for access in inner:
         if access.code in ACCESSES and access.args[0] not in varying and access.attribute.subject >= 0:
             loads = _sources(access.args[1], varying)
             if loads and len(loads) == 1 and not 0 < access.attribute.extent < cached:
                 targets[loads.pop().source].append(access)
-    for body in _own_bodies(loop.bodies[0]) if targets else ():
+    for body in own_bodies(loop.bodies[0]) if targets else ():
         for index in [s for s in body if s in targets and s.attribute.space not in loop.effects.writes]:
             terms = dict(form_of(index.args[1])[0])
             if (stride := terms.pop(loop.result, 0)) and varying.isdisjoint([index.args[0], *terms]):

@@ -37,7 +37,8 @@ def trips(loop: Statement) -> float:
         return float(max(end.source.args[1].constant - begin.low, 1))
     if loop.flag == "listed":
         return _LISTED_TRIPS
-    guess = _LOADED_TRIPS if is_loaded(begin) or is_loaded(end) else _MANY_TRIPS
+    is_short = loop.flag != "interior" and (is_loaded(begin) or is_loaded(end))
+    guess = _LOADED_TRIPS if is_short else _MANY_TRIPS
     return max(min(guess, end.high - begin.low), 0)
 
 

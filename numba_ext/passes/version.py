@@ -173,7 +173,7 @@ def _versioned(region: Region, loop: Statement) -> list[Statement] | None:
     for statement in test.inner:
         statement.flag = "rolled" if statement.code == "for" else statement.flag
     region.note(loop, "bounds are tested once before this loop, which then runs without checks")
-    return [*test.writer.out, _choice(passed, [fast], [loop])]
+    return [*test.writer.out, choice_of(passed, [fast], [loop])]
 
 
 def _versioned_rest(region: Region, body: list[Statement]) -> list[Statement]:
@@ -200,7 +200,7 @@ def _versioned_rest(region: Region, body: list[Statement]) -> list[Statement]:
             passed = writer.both(passed, test)
         rest = [statement for statement in rest if statement.result not in needed]
         region.note(body[start], "the bounds of the accesses from here on are tested together")
-        return [*writer.out, _choice(passed, [copy_of(statement, assumed) for statement in rest], rest)]
+        return [*writer.out, choice_of(passed, [copy_of(statement, assumed) for statement in rest], rest)]
     return body
 
 
@@ -230,7 +230,7 @@ def _strongest(tests: list[Value]) -> list[Value]:
     return [test for test in dict.fromkeys(ends) if not follows(test)]
 
 
-def _choice(passed: Value, fast: list[Statement], slow: list[Statement]) -> Statement:
+def choice_of(passed: Value, fast: list[Statement], slow: list[Statement]) -> Statement:
     choice = Statement("if", None, [passed], "versions", slow[0].site).holding(fast, slow)
     choice.flag = "barrier"
     return choice
@@ -246,12 +246,29 @@ def _version_iterations(region: Region, body: list[Statement]) -> None:
                 _version_iterations(region, inner)
 
 
+def _join_test(region: Region, choice: Statement, copied: list[Statement]) -> list[Statement]:
+    """An interior needs no checked copy of its own: the loop over its edges serves."""
+    loop = choice.bodies[0][0] if len(choice.bodies[0]) == 1 else None
+    if loop is None or loop.flag != "interior" or not (versioned := _versioned(region, loop)):
+        return []
+    copied.append(loop)
+    writer, inner = Writer(versioned[:-1], loop.site), versioned[-1]
+    choice.args, choice.bodies = (
+        [writer.both(choice.args[0], inner.args[0])],
+        (inner.bodies[0], choice.bodies[1]),
+    )
+    return writer.out
+
+
 def _version_in(region: Region, body: list[Statement], copied: list[Statement]) -> list[Statement]:
     out = []
     for statement in body:
         replacement = _versioned(region, statement) if statement.code == "for" else None
         if replacement is None and statement.attribute == "versions":
-            statement.bodies = (_version_in(region, statement.bodies[0], copied), statement.bodies[1])
+            if test := _join_test(region, statement, copied):
+                out += test
+            else:
+                statement.bodies = (_version_in(region, statement.bodies[0], copied), statement.bodies[1])
         elif replacement is None:
             statement.bodies = tuple(_version_in(region, inner, copied) for inner in statement.bodies)
         else:

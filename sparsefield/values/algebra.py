@@ -16,6 +16,8 @@ from sparsefield.values.scalar import Scalar, binary, dtype_of, select, tracing,
 Rows = Sequence[Sequence[Any]]
 # A product with more multiplications than this is a loop.
 _MOST_UNROLLED = 600
+# As many as keep two adders busy, and still leave some of 16 registers for the terms.
+_SUMS_TOGETHER = 10
 
 
 def fold(operation: str, scalars: Iterable[Any]) -> Any:
@@ -35,6 +37,14 @@ def divide(a: Any, b: Any) -> Any:
 
 def dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
     return fold("add", [x * y for x, y in zip(a, b, strict=True)])
+
+
+def _dots(pairs: list[tuple[Sequence[Any], Sequence[Any]]]) -> list[Any]:
+    """Several sums advance together, so that a processor need not wait for each addition."""
+    totals = [a[0] * b[0] for a, b in pairs]
+    for k in range(1, len(pairs[0][0])):
+        totals = [total + a[k] * b[k] for total, (a, b) in zip(totals, pairs, strict=True)]
+    return totals
 
 
 def _in_memory(values: list[Scalar]) -> Variable:
@@ -59,7 +69,9 @@ def product(a: Sequence[Any], b: Sequence[Any], inner: int, columns: int) -> lis
     are_values = all(any(isinstance(x, Scalar) for x in side) for side in (a, b))
     if len(a) * columns > _MOST_UNROLLED and columns > 1 and are_values and may_use_loops():
         return _product_by_loops(a, b, inner, columns)
-    return [dot(a[i : i + inner], b[j::columns]) for i in range(0, len(a), inner) for j in range(columns)]
+    pairs = [(a[i : i + inner], b[j::columns]) for i in range(0, len(a), inner) for j in range(columns)]
+    size = -(-len(pairs) // -(-len(pairs) // _SUMS_TOGETHER))
+    return [entry for start in range(0, len(pairs), size) for entry in _dots(pairs[start : start + size])]
 
 
 def cofactor(rows: Rows, i: int, j: int) -> Any:

@@ -28,7 +28,7 @@ _Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 
 class EmulatedTarget(PtxTarget):
-    pointer, scope = CpuTarget.pointer, CpuTarget.scope
+    pointer, scope, keeps_order = CpuTarget.pointer, CpuTarget.scope, False
     math, pause = CpuTarget.math, CpuTarget.pause
     optimise, assembly, emit = CpuTarget.optimise, CpuTarget.assembly, CpuTarget.emit
 

@@ -34,6 +34,7 @@ class Scope:
     jumps: tuple = ()
     depth: int = 0
     is_parallel: bool = False
+    counter: str = ""
 
     def inner(self, **changes):
         copies = {name: getattr(self, name).copy() for name in ("numbers", "roles", "variables", "recent")}

@@ -61,6 +61,7 @@ class KernelWriter(Terms):
             kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
             kinds |= {self._unrolled: 0.5, self._survey: 0.3, self._patch: 1.2 * bool(scope.depth)}
             kinds[self._square] = 2 * bool(scope.depth)
+        kinds |= dict.fromkeys([self._edged, self._listed], 2 * bool(scope.counter))
         kinds[self._structure] += 10 * (APPEND in scope.roles.values())
         kinds[self._jump] = 2 * bool(scope.jumps)
         return self.rng.choices(list(kinds), list(kinds.values()))[0](scope) or self._declare(scope)
@@ -221,6 +222,7 @@ class KernelWriter(Terms):
 
     def _for(self, scope):
         (header, indices), inner = self._header(scope, self.pick([5, 5, 19])), self._in_loop(scope)
+        inner.counter = list(indices)[-1]
         inner.numbers = {**indices, **inner.numbers} if self.chance(0.5) else inner.numbers | indices
         serial = ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
         skip = self.chance(0.15) and f"{list(indices)[-1]} != {self.name(scope)}"
@@ -288,6 +290,47 @@ class KernelWriter(Terms):
             return None
         cell, at = self.pick(choices).name, self.fresh("g")
         return [f"{at} = {self.load(scope)}", f"{cell}[{at}] = {cell}[{at}] * 3 + {self.name(scope)}"]
+
+    def _use(self, scope, storage, last):
+        """Read or update the cell with this last index."""
+        above = self.index(scope, storage, len(storage.shape) - 1)
+        cell, role = f"{storage.name}[{above + ', ' * bool(above)}{last}]", scope.roles[storage]
+        if role == READ or (role == ANY and self.chance(0.5)):
+            return self._declare(scope, cell)
+        return [f"{cell} {'+=' if role == 'add' else self.pick(['=', '+='])} {self.name(scope)}"]
+
+    def _anywhere(self, scope):
+        choices = [
+            s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] in "xabcd"
+        ]
+        return self.pick(choices) if choices else None
+
+    def _edged(self, scope):
+        """A neighbour of the loop's own cell, clamped or wrapped round in one of the usual ways."""
+        if not (storage := self._anywhere(scope)):
+            return None
+        start, size, at = storage.offset[-1], storage.shape[-1], self.fresh("g")
+        last = f"{storage.name}.shape[0] - 1" if storage.name in "ab" else start + size - 1
+        shifts = ["1", "-1", "2", "p - 2", "-q", "p * 1073741823"]
+        lines = [f"{at} = sf.i32({scope.counter} + {self.pick(shifts)})"]
+        ways = [
+            [f"{at} = max({start}, min({at}, {last}))"],
+            [f"{at} = ({at} + {self.pick([0, size])}) % {size} + {start}"],
+            [f"if {at} < {start}:", f"    {at} = {last}", f"elif {at} > {last}:", f"    {at} = {start}"],
+            [f"{at} = {at} if {start} <= {at} and {last} >= {at} else {start}"],
+        ]
+        if not self.is_careful:
+            ways += [[f"{at} = {start} if {at} == {last} + 1 else {at}"], [f"{at} = min({last}, {at})"]]
+        return lines + self.pick(ways) + self._use(scope, storage, at)
+
+    def _listed(self, scope):
+        """A cell whose index is the loop's own entry of a list."""
+        lists = [
+            s for s, role in scope.roles.items() if role == READ and len(s.shape) == 1 and s.name[0] in "xabd"
+        ]
+        if self.is_careful or not lists or not (storage := self._anywhere(scope)):
+            return None
+        return self._use(scope, storage, f"{self.pick(lists).name}[{scope.counter}]")
 
     def _locked(self, scope):
         first = self._declare(scope)
@@ -370,7 +413,7 @@ class KernelWriter(Terms):
         }
         numbers = {name: ends for name, ends in scope.numbers.items() if name not in totals} | indices
         inner = Scope(numbers, self._roles(scope, indices), [], totals, [], ("continue",), 1, True)
-        first = []
+        first, inner.counter = [], list(indices)[-1]
         if f" in {walked.name}:" in header and not self.is_careful and self.chance(0.7):
             first = self._stencil(inner, walked, list(indices))
         return [header, *_indented(first + self._block(inner))]

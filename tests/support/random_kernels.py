@@ -7,8 +7,9 @@ import linecache
 import random
 import re
 import sys
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from forced_lanes import forced_lanes
@@ -19,6 +20,8 @@ from kernel_writer import KernelWriter
 
 import sparsefield as sf
 from sparsefield.numba_ext.ir.verifier import verify
+from sparsefield.numba_ext.passes import interior, prefetch, streams
+from sparsefield.numba_ext.passes.lanes import reloads
 from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 from sparsefield.settings import SWITCHES
 
@@ -105,6 +108,19 @@ def _compare(case, outcomes, expected, may_stop):
             assert contents == state[name], f"after call {call}, {name} is {contents}, not {state[name]}"
 
 
+@contextmanager
+def eager(*lanes):
+    """Lanes are forced, and the passes that wait for long loops and large fields take these small ones."""
+    with (
+        forced_lanes(*lanes),
+        mock.patch.object(interior, "SHORTEST", 3),
+        mock.patch.object(reloads, "_MOST_KEPT", 0),
+        mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
+        mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
+    ):
+        yield
+
+
 def check(seed, init=sf.init):
     """Raise if this seed's kernel differs between the model, the passes on and the passes off."""
     case, runs = case_for(seed), {}
@@ -115,7 +131,7 @@ def check(seed, init=sf.init):
     try:
         for name in ("off", "on"):
             init(advanced_optimization=name == "on", disabled_passes=case.disabled, **options)
-            with forced_lanes(*case.lanes) if case.lanes and name == "on" else nullcontext():
+            with eager(*case.lanes) if case.lanes and name == "on" else nullcontext():
                 runs[name] = compiled(case)
             _compare(case, runs[name], expected, has_while or has_stages)
         either = [

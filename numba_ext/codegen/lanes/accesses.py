@@ -7,14 +7,18 @@ from, and writes to, somewhere harmless.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, i32, i64, u1, u8
 from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.lanes.rows import to_columns, to_rows
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
-from sparsefield.numba_ext.ir.lanes import displacement, dtype_moved
+from sparsefield.numba_ext.ir.lanes import Lanes, displacement, dtype_moved
 from sparsefield.numba_ext.ir.statements import TRUE, Statement
+
+if TYPE_CHECKING:
+    from sparsefield.numba_ext.codegen.lowering import Lowering
 
 
 def _stored_as(dtype: DataType) -> DataType:
@@ -34,7 +38,18 @@ def _pieces(accesses: list[Statement], is_dense: bool) -> Iterator[list[Statemen
     yield piece
 
 
+def reach(accesses: list[Statement]) -> tuple[int, int]:
+    """The bytes before and after the first of these accesses that their row touches."""
+    gaps = [displacement(access) - displacement(accesses[0]) for access in accesses]
+    return -min(gaps), max(gaps) + 16
+
+
 class Accesses(Values):
+    def __init__(self, host: Lowering, lanes: Lanes) -> None:
+        super().__init__(host, lanes)
+        # For each load of contiguous cells: lane 0's pointer, and whether lanes that are off were read too.
+        self.contiguous: dict[Statement, tuple[str, bool]] = {}
+
     def _allowed(self, access: Statement) -> str:
         """The lanes whose guard holds, and whose block exists."""
         block, allowed = access.args[0], self.vector(access.args[2])
@@ -70,25 +85,28 @@ class Accesses(Values):
                 inside = self._step(self._base(access), about.extent // 2)
                 first = self.put(f"select i1 {self.any(active)}, ptr {first}, ptr {inside}")
             return [self._step(first, lane * stride) for lane in range(self.width)]
-        if is_fixed and 0 < about.extent <= i32.max // 2 and before + after + about.at <= about.margin:
-            base, dtype = self._step(self._base(access), about.at), i32
-            offsets = self.select(active, i32, self.vector(offset, i32), "zeroinitializer")
+        if not (is_fixed and 0 < about.extent <= i32.max // 2 and before + after + about.at <= about.margin):
+            return self._pointers_or_scratch(access, active, before, after)
+        base, offsets = self._step(self._base(access), about.at), self.vector(offset, i32)
+        numbers = self._each(self.select(active, i32, offsets, "zeroinitializer"), i32)
+        return [self._step(base, self.put(f"zext i32 {number} to i64")) for number in numbers]
+
+    def _each(self, vector: str, dtype: DataType) -> list[str]:
+        return [self.put(f"extractelement {self.kind(dtype)} {vector}, i32 {k}") for k in range(self.width)]
+
+    def _pointers_or_scratch(self, access: Statement, active: str, before: int, after: int) -> list[str]:
+        """A lane that is not active reads zeros."""
+        (block, offset), at = access.args[:2], access.attribute.at
+        spare = self._step(self._scratch(access.code, before + after), before - at)
+        if self.lanes.differs(block):
+            blocks = self.vector(block)
         else:
-            spare = self._step(self._scratch(access.code, before + after), before - about.at)
-            if lanes.differs(block):
-                blocks = self.vector(block)
-            else:
-                blocks = self.splat(self.put(f"ptrtoint ptr {self._base(access)} to i64"), i64)
-            addresses, base, dtype = self.arithmetic("add", i64, blocks, self.vector(offset)), "", i64
-            offsets = self.select(
-                active, i64, addresses, self.splat(self.put(f"ptrtoint ptr {spare} to i64"), i64)
-            )
-        numbers = [
-            self.put(f"extractelement {self.kind(dtype)} {offsets}, i32 {k}") for k in range(self.width)
-        ]
-        if base:
-            return [self._step(base, self.put(f"zext i32 {number} to i64")) for number in numbers]
-        return [self._step(memory.pointer(self.host, number), about.at) for number in numbers]
+            blocks = self.splat(self.put(f"ptrtoint ptr {self._base(access)} to i64"), i64)
+        addresses = self.arithmetic("add", i64, blocks, self.vector(offset))
+        chosen = self.select(
+            active, i64, addresses, self.splat(self.put(f"ptrtoint ptr {spare} to i64"), i64)
+        )
+        return [self._step(memory.pointer(self.host, number), at) for number in self._each(chosen, i64)]
 
     def _loaded(self, load: Statement, name: str, dtype: DataType, allowed: str) -> None:
         wanted = _stored_as(load.result.dtype)
@@ -123,7 +141,9 @@ class Accesses(Values):
             active == allowed or about.space in self.lanes.private or about.margin >= self.width * dtype.size
         ):
             name = self.put(f"load {kind}, ptr {first}, align {dtype.size}{tag}")
+            self.contiguous[load] = first, True
         else:
+            self.contiguous[load] = first, False
             name, allowed = self._masked("load", dtype, first, active, "zeroinitializer"), self.everywhere
         self._loaded(load, name, dtype, allowed)
 
@@ -174,11 +194,7 @@ class Accesses(Values):
         dtype = _stored_as(piece[0].args[-1].dtype)
         columns = [self._to_store(store, dtype) for store in piece]
         if len(piece) == 1:
-            kind = type_of(dtype)
-            rows = [
-                self.put(f"extractelement {self.kind(dtype)} {columns[0]}, i32 {k}")
-                for k in range(self.width)
-            ]
+            kind, rows = type_of(dtype), self._each(columns[0], dtype)
         else:
             kind, rows = type_of(dtype, len(piece)), to_rows(self, dtype, columns)
         for row, pointer in zip(rows, pointers, strict=True):
@@ -187,8 +203,10 @@ class Accesses(Values):
     def move_rows(self, accesses: list[Statement]) -> None:
         """The first of these accesses is the one whose operands are at hand."""
         model, allowed = accesses[0], self._allowed(accesses[0])
-        gaps = [displacement(access) - displacement(model) for access in accesses]
-        origins = self._pointers(model, allowed, -min(gaps), max(gaps) + 16)
+        self._move_from(self._pointers(model, allowed, *reach(accesses)), accesses, allowed)
+
+    def _move_from(self, origins: list[str], accesses: list[Statement], allowed: str) -> None:
+        model = accesses[0]
         for piece in _pieces(accesses, is_dense=model.code == "store"):
             pointers = [
                 self._step(origin, displacement(piece[0]) - displacement(model)) for origin in origins

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.numba_ext.codegen import memory, scalars
-from sparsefield.numba_ext.codegen.lanes.accesses import Accesses
+from sparsefield.numba_ext.codegen.lanes.listed import Listed
 from sparsefield.numba_ext.codegen.lanes.rows import to_rows
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import added_together
@@ -30,7 +30,7 @@ def _in_array(dtype: DataType) -> DataType:
     return i32 if dtype is u1 else dtype
 
 
-class Batches(Accesses):
+class Batches(Listed):
     def __init__(self, host: Lowering, lanes: Lanes, loop: Statement) -> None:
         super().__init__(host, lanes)
         self.users: dict[Value, list[Statement]] = defaultdict(list)

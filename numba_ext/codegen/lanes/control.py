@@ -54,7 +54,7 @@ class _Control(Batches):
         checks: list[Statement] = []
         for step in steps:
             if isinstance(step, Rows):
-                self.move_rows(step.accesses)
+                self._rows(step.accesses, checks)
                 continue
             if isinstance(step, Statement) and step.code == "check":
                 checks.append(step)
@@ -75,6 +75,14 @@ class _Control(Batches):
         if end:
             self.host.fall_into(end)
         self.mask, self.known = outer
+
+    def _rows(self, accesses: list[Statement], checks: list[Statement]) -> None:
+        """Takes from the waiting `checks` those that it deals with."""
+        if not (index := self.listed_index(accesses[0])):
+            return self.move_rows(accesses)
+        # Faults are recorded in their order, so only the first to wait can be taken.
+        own = [checks.pop(0)] if checks and checks[0].args[0] is accesses[0].args[2] else []
+        self.move_listed(accesses, index, lambda: self._check(own))
 
     def _statement(self, statement: Statement) -> set[int]:
         """Gives the labels that some lanes may have left."""
@@ -185,7 +193,11 @@ class _Control(Batches):
                 taken = self.put(f"xor i1 {self.any(self.without(self.mask, self.vector(condition)))}, true")
             else:
                 taken = host.use(condition)
-            return host.branch(branch, taken, lambda arm: self.body(branch, arm, self.mask))
+            was_behind = self.is_behind_test
+            self.is_behind_test |= self.lanes.differs(condition)
+            host.branch(branch, taken, lambda arm: self.body(branch, arm, self.mask))
+            self.is_behind_test = was_behind
+            return
         was_flat, self.is_flat, holds = self.is_flat, branch in self.lanes.flat, self.vector(condition)
         masks = [self.pinned(choose(self.mask, holds)) for choose in (self.both, self.without)]
         for arm in range(2):
@@ -270,26 +282,20 @@ class _Control(Batches):
             mask = self.everywhere
             if not is_whole:
                 rest = self.put(f"sub i64 {end}, {host.use(loop.result)}")
-                count = self.put(
-                    f"trunc i64 {scalars.arithmetic(host, 'min', u64, [rest, str(width)])} to i32"
-                )
-                mask = self.pinned(
-                    self.arithmetic("lt", i32, self.numbers(range(width)), self.splat(count, i32))
-                )
+                count = scalars.arithmetic(host, "min", u64, [rest, str(width)])
+                mask = self.first_lanes(count)
             host.do(f"store i32 {width}, ptr {self.advance}")
             self.body(loop, 0, mask)
             done = self.put(f"zext i32 {self.put(f'load i32, ptr {self.advance}')} to i64")
-            return (
-                done
-                if last.high <= i64.max - width or is_whole
-                else scalars.arithmetic(host, "min", u64, [done, rest])
-            )
+            may_wrap = last.high > i64.max - width and not is_whole
+            return scalars.arithmetic(host, "min", u64, [done, count]) if may_wrap else done
 
         host.counted(loop, begin, end, "", round_)
 
 
 def lower_in_lanes(host: Lowering, loop: Statement, begin: str, end: str) -> None:
     assert loop.lanes is not None
+    host.target.keeps_order |= bool(loop.lanes.reloaded)
     _Control(host, loop.lanes, loop).run(loop, begin, end)
 
 

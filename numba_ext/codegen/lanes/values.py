@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, f32, i32, i64, u1
-from sparsefield.numba_ext.codegen import scalars
+from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.lanes.functions import call_math
 from sparsefield.numba_ext.codegen.module import literal, type_of
 from sparsefield.numba_ext.ir.lanes import Lanes, is_narrow
@@ -106,6 +106,13 @@ class Values:
     def pinned(self, mask: str) -> str:
         return mask if mask == self.everywhere else self.released(self.held(mask))
 
+    def first_lanes(self, count: str) -> str:
+        """The mask of so many lanes. Reading it from a table takes no vector unit and no register."""
+        table = self.host.module.table("lanes.first", lambda: b"\xff" * 64 + bytes(64))
+        place = self.put(f"getelementptr i32, ptr {table}, i64 {self.put(f'sub i64 16, {count}')}")
+        signs = self.put(f"load {self.kind(i32)}, ptr {place}, align 4")
+        return self.arithmetic("lt", i32, signs, "zeroinitializer")
+
     def read(self, key: object, dtype: DataType) -> str:
         if dtype is u1:
             return self.released(self._read(key, self.holder))
@@ -151,6 +158,11 @@ class Values:
         return self.known[value, dtype]
 
     def _derive(self, value: Value, dtype: DataType) -> str:
+        if value in self.lanes.reloaded:
+            # With no alias tag, LLVM cannot hoist it again.
+            load, host = value.source, self.host
+            place = memory.place_of(host, load, *map(host.use, load.args[:2]), load.attribute.at)
+            return self.splat(memory.read(host, dtype, place), dtype)
         if value not in self.lanes.varying:
             vector = self.splat(scalars.convert(self.host, self.host.use(value), value.dtype, dtype), dtype)
             if stride := self.lanes.strides.get(value):

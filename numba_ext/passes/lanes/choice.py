@@ -19,6 +19,7 @@ from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial, dtype_m
 from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost, scalar_cost
 from sparsefield.numba_ext.passes.lanes.order import Order
+from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_loads
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.steps import arrange
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
@@ -150,6 +151,8 @@ class _Chooser:
         model = VectorCost(lanes, width, self.region.vector_bits)
         model.body(loop, 0)
         lanes.width, lanes.flat, loop.lanes = width, model.flat, lanes
+        lanes.steady = steady_loads(self.top)
+        lanes.reloaded = crowded_uniforms(loop, lanes)
         for slot, operator in lanes.reductions.items():
             home = self._home(slot, operator, loop, enclosing)
             home.partials = tuple(dict.fromkeys([*home.partials, Partial(slot, operator, width)]))
@@ -159,6 +162,8 @@ class _Chooser:
 
     def commit(self, body: list[Statement], enclosing: list[Statement]) -> None:
         for statement in body:
+            if body is self.region.body:
+                self.top = statement
             if statement in self.widths:
                 self._commit(statement, enclosing)
                 continue

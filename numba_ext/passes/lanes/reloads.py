@@ -1,0 +1,35 @@
+"""The loads that code in lanes may repeat, and those that it gains by repeating."""
+
+from __future__ import annotations
+
+from sparsefield.numba_ext.ir.lanes import Lanes
+from sparsefield.numba_ext.ir.statements import TRUE, Statement, Value, walk
+
+# More uniform vectors than this crowd the nearest cache.
+_MOST_KEPT = 64
+
+
+def steady_loads(top: Statement) -> frozenset[Statement]:
+    """Those of cells that no thread changes while this statement of the kernel's top level runs."""
+    effects = top.effects
+    return frozenset(
+        s
+        for s in walk([top])
+        if s.code == "load"
+        and s.attribute.space not in effects.writes
+        and not effects.clears(s.attribute.group)
+    )
+
+
+def crowded_uniforms(loop: Statement, lanes: Lanes) -> frozenset[Value]:
+    """The floats loaded before a loop that its lanes compute with, if there are very many."""
+    inner = set(walk([loop]))
+    found = frozenset(
+        arg
+        for statement in inner
+        if statement.result in lanes.varying
+        for arg in statement.args
+        if arg.dtype.is_float and arg.source in lanes.steady and arg.source not in inner
+        if arg.source.args[2] is TRUE and not arg.source.args[0].is_nullable
+    )
+    return found if len(found) > _MOST_KEPT else frozenset()

@@ -1,0 +1,102 @@
+"""Start loading ahead in the streams that a processor's own prefetcher follows badly.
+
+These are the rows of a padded list, of which only the starts are used, and cells so large that a few
+iterations touch many lines at once. A prefetch changes nothing and cannot fault, wherever it points. Fields
+that fit in a core's cache are left alone.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import partial, reduce
+from typing import Any
+
+from sparsefield.dtypes import i64
+from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.ir.lanes import displacement, main_path
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.passes.prefetch import CACHED, LINE, own_bodies
+from sparsefield.numba_ext.passes.trips import is_loaded, trips
+from sparsefield.tracing.operations import ACCESSES
+
+_ROWS_AHEAD, _CELLS_AHEAD, _MOST_LINES = 4, 16, 6
+
+
+def _is_large(access: Statement) -> bool:
+    return access.attribute.subject >= 0 and not 0 < access.attribute.extent < CACHED
+
+
+def _sum(writer: Writer, block: Value, factors: dict[Value, int], shift: int) -> Value:
+    return writer.emit("affine", i64, block, *factors, attribute=((1, *factors.values()), shift))
+
+
+def _later_rows(outer: Statement, inner: Statement, varying: set[Value]) -> list[Statement]:
+    """For each padded list that `inner` walks: as much of a later row as it uses of this one."""
+    writer, lists = Writer([], inner.site), {}
+    for load, is_repeated in main_path(inner.bodies[0]):
+        if load.code == "load" and not is_repeated and _is_large(load):
+            lists[load.args[0], form_of(load.args[1])[0]] = displacement(load)
+    for (block, terms), shift in lists.items():
+        factors = dict(terms)
+        step, row = factors.pop(inner.result, 0), factors.get(outer.result, 0)
+        is_fixed = varying.isdisjoint({block, *factors} - {outer.result})
+        if is_fixed and 0 < step <= LINE and row >= max(2 * LINE, 8 * step):
+            start = _sum(writer, block, factors, shift + _ROWS_AHEAD * row)
+            used = writer.emit("affine", i64, inner.args[1], attribute=((step,), 0))
+            for gap in range(0, min(row, _MOST_LINES * LINE), LINE):
+                address = writer.emit("add", i64, start, writer.emit("min", i64, used, constant(gap)))
+                writer.emit("prefetch", None, address, attribute=False)
+    return writer.out
+
+
+def _prefetch_rows(region: Region, outer: Statement, varying: set[Value]) -> None:
+    for body in own_bodies(outer.bodies[0]):
+        for inner in [
+            s for s in body if s.code == "for" and s.args[0].constant == 0 and is_loaded(s.args[1])
+        ]:
+            if added := _later_rows(outer, inner, varying):
+                region.note(inner, "later rows of the list that this loop walks are prefetched")
+                body[body.index(inner) : body.index(inner)] = added
+
+
+def _later_cells(writer: Writer, counter: Value, step: int, accesses: list[Statement]) -> None:
+    """Of several streams through one field, only the one that is furthest on meets new memory."""
+    starts: dict[Any, int] = {}
+    for access in sorted(accesses, key=displacement):
+        starts[tuple(term for term in form_of(access.args[1])[0] if term[0] is not counter)] = displacement(
+            access
+        )
+    ends = [_sum(writer, accesses[0].args[0], dict(terms), shift) for terms, shift in starts.items()]
+    furthest, is_written = (
+        reduce(partial(writer.emit, "max", i64), ends),
+        any(s.code != "load" for s in accesses),
+    )
+    gaps = {(max(starts.values()) - displacement(access)) % step // LINE * LINE for access in accesses}
+    for gap in sorted(gaps)[:_MOST_LINES]:
+        address = _sum(writer, furthest, {counter: step}, _CELLS_AHEAD * step - gap)
+        writer.emit("prefetch", None, address, attribute=is_written)
+
+
+def _prefetch_cells(region: Region, loop: Statement, varying: set[Value]) -> None:
+    streams, writer = defaultdict(list), Writer([], loop.site)
+    for access in (s for body in own_bodies(loop.bodies[0]) for s in body if s.code in ACCESSES):
+        factors = dict(form_of(access.args[1])[0])
+        step = factors.pop(loop.result, 0)
+        if (
+            _is_large(access)
+            and LINE // 2 <= step <= _MOST_LINES * LINE
+            and varying.isdisjoint([access.args[0], *factors])
+        ):
+            streams[access.args[0], step].append(access)
+    for (_, step), accesses in streams.items():
+        region.note(accesses[0], "later cells of {} are prefetched")
+        _later_cells(writer, loop.result, step, accesses)
+    loop.bodies[0][:0] = writer.out
+
+
+def prefetch_streams(region: Region) -> None:
+    loops = [s for s, _ in main_path(region.body) if s.code == "for"] if region.vector_bits else []
+    for loop in [loop for loop in loops if trips(loop) > _CELLS_AHEAD]:
+        varying = {statement.result for statement in walk([loop])}
+        _prefetch_rows(region, loop, varying)
+        _prefetch_cells(region, loop, varying)
