@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import i32, i64, u1, u8, u64
 from sparsefield.numba_ext.codegen import scalars
-from sparsefield.numba_ext.codegen.lanes.batches import Batches
+from sparsefield.numba_ext.codegen.lanes.nearby import Nearby
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.ir.effects import form_of
@@ -34,7 +34,7 @@ def _lanes_on(mask: int) -> list[int]:
     return sorted(range(8), key=lambda lane: not mask >> lane & 1)
 
 
-class _Control(Batches):
+class _Control(Nearby):
     # How many lanes of this round are done with, which `repeated` may lower.
     advance = ""
     is_flat = False
