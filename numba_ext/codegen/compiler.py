@@ -11,7 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.numba_ext.codegen.cpu import CpuTarget, HastyTarget
 from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.ptx import PtxTarget
 from sparsefield.numba_ext.codegen.tasks import Plan
@@ -53,11 +53,17 @@ class LowerRegion(LoweringPass):
         return True
 
 
+def _target_of(program: Program) -> Any:
+    if program.on_device:
+        return PtxTarget(program.words)
+    return HastyTarget() if program.is_routine and not program.settings.advanced_optimization else CpuTarget()
+
+
 class Compilation:
     """One program through the pipeline. `target` is the program's own unless another is given."""
 
     def __init__(self, program: Program, target: Any = None) -> None:
-        self.target = target or (PtxTarget(program.words) if program.on_device else CpuTarget())
+        self.target = target or _target_of(program)
         state = StateDict(program=program, target=self.target, func_ir=None, args=(), flags=Flags())
         state.func_id = SimpleNamespace(modname="sparsefield", func_qualname=program.name)
         state.return_type = types.none

@@ -49,9 +49,14 @@ def _switched(switches: dict[str, bool]) -> Iterator[None]:
             llvm.set_option("sparsefield", f"-{name}={int(not value)}")
 
 
-def optimised(text: str, machine: Any, *libraries: Any) -> Any:
+def _parsed(text: str, machine: Any) -> Any:
     module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
     module.triple = machine.triple
+    return module
+
+
+def optimised(text: str, machine: Any, *libraries: Any) -> Any:
+    module = _parsed(text, machine)
     for link in libraries:
         link(module)
     module.verify()
@@ -124,3 +129,15 @@ class CpuTarget:
         with _switched(_IN_ORDER if self.keeps_order else {}):
             code = _machine().emit_object(module)
         return image.link(code) if platform.USES_IMAGES else code
+
+
+class HastyTarget(CpuTarget):
+    """For routines that spend their time waiting: variables go into registers, and that is all."""
+
+    def optimise(self, text: str) -> Any:
+        module, manager = _parsed(text, _machine()), llvm.create_new_module_pass_manager()
+        module.verify()
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
+        manager.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options()))
+        return module

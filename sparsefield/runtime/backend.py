@@ -15,6 +15,7 @@ from operator import methodcaller
 from typing import Any
 
 from sparsefield import door, platform
+from sparsefield.frontend.entry import deep_recursion
 from sparsefield.routines import faults
 from sparsefield.runtime.memory import host
 from sparsefield.settings import Settings, current
@@ -96,7 +97,8 @@ class Backend:
         self.launches = itertools.count(1)
 
     def compile(self, program: Program) -> dict[str, Any]:
-        return door.compiler().compilation(program).entry()
+        with deep_recursion:
+            return door.compiler().compilation(program).entry()
 
     def load(self, entry: dict[str, Any]) -> Any:
         raise NotImplementedError

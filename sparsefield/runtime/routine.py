@@ -17,7 +17,10 @@ __all__ = ["Routine", "parallel", "routine"]
 
 
 class Routine(Kernel):
-    """An upkeep routine runs inside another kernel's launch, and leaves any fault for that one to raise."""
+    """An upkeep routine runs inside another kernel's launch, and leaves any fault for that one to raise.
+
+    One that is not hot is compiled as quickly as possible.
+    """
 
     is_routine = True
 
@@ -27,9 +30,11 @@ class Routine(Kernel):
         arch: str = "cpu",
         reassociate: bool = False,
         is_upkeep: bool = False,
+        is_hot: bool = True,
     ) -> None:
         super().__init__(function)
-        self._settings, self.is_upkeep = routine_settings(arch, reassociate), is_upkeep
+        self._settings = routine_settings(arch, reassociate)._replace(advanced_optimization=is_hot)
+        self.is_upkeep = is_upkeep
         if arch == "cpu":
             kernels.discard(self)
 
