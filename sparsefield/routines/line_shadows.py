@@ -13,7 +13,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.routines import scatter_claims
 from sparsefield.routines.scatter_claims import ALONE, CLAIMED, LINE, MARK, REGION, TRIAL, drain
-from sparsefield.values.scalar import binary
+from sparsefield.values.scalar import binary, select, unary
 
 # A window may start at the end of a line, so each slot has this much room to spare.
 WINDOW = 64
@@ -21,9 +21,14 @@ WINDOW = 64
 
 _ADDS_FOR_A_SLOT, _SLOTS_FOR_EACH_ADD, _LEAST_SLOTS = 128, 2048, 64
 SLOTS, _SLOT, _PROBES = 1 << 16, LINE + WINDOW, 8
+# A lone add that has touched so many areas of so many lines is spread too thinly, and takes no more slots.
+_SPREAD, _AREA = 9, 1024
 # Byte offsets in a table: how many slots are in use, how many may be, whether one has been refused in this
-# share, whether that ends the share's use of the slots, and each slot's line.
-_USED, _ALLOWED, _IS_REFUSING, _GIVES_UP, _TAGS = (scatter_claims.END + at for at in (0, 8, 16, 24, 128))
+# share, whether an iteration makes a lone add, a bit for each area touched, and each slot's line.
+_USED, _ALLOWED, _REFUSAL, _IS_LONE, _AREAS = range(scatter_claims.END, scatter_claims.END + 40, 8)
+_TAGS = scatter_claims.END + 128
+# After a refusal no slot is given out. A lone add stops looking for one: that costs as much as its atomic.
+_NONE, _REFUSING, _GIVEN_UP = range(3)
 _LIST = _TAGS + 8 * SLOTS
 _DATA = _LIST + 4 * SLOTS
 END = _DATA + _SLOT * SLOTS
@@ -41,38 +46,52 @@ def start_share(table: Any, iterations: Any, adds: Any) -> None:
     earned = raw.load(i64, table + _ALLOWED) + binary("min", iterations, 1 << 24) * adds // _ADDS_FOR_A_SLOT
     most = binary("min", adds * _SLOTS_FOR_EACH_ADD, SLOTS // 4 * 3)
     raw.store(i64, table + _ALLOWED, binary("max", binary("min", earned, most), _LEAST_SLOTS))
-    raw.store(i64, table + _IS_REFUSING, 0)
-    # For a lone add, looking for a slot that is rarely there costs as much again as the atomic.
-    raw.store(i64, table + _GIVES_UP, adds <= 2)
+    raw.store(i64, table + _IS_LONE, adds <= 2)
+    stays = (raw.load(i64, table + _REFUSAL) == _GIVEN_UP) & _is_spread(table)
+    raw.store(i64, table + _REFUSAL, select(stays, _GIVEN_UP, _NONE))
+
+
+def _is_spread(table: Any) -> Any:
+    return (raw.load(i64, table + _IS_LONE) != 0) & (
+        unary("popcnt", raw.load(i64, table + _AREAS)) >= _SPREAD
+    )
 
 
 def _is_in_one_region(address: Any) -> Any:
     return address % REGION <= REGION - WINDOW
 
 
+@func
+def _take(table: int, slot: int, tag: int) -> None:
+    used, line = raw.load(i64, table + _USED), tag // 8
+    raw.store(i64, table + _TAGS + 8 * slot, tag)
+    raw.store(i32, table + _LIST + 4 * used, slot)
+    raw.store(i64, table + _USED, used + 1)
+    raw.store(i64, table + _AREAS, raw.load(i64, table + _AREAS) | 1 << line // _AREA % 64)
+
+
 @cold
 def _miss(_: None, table: int, address: int, kind: int) -> int:
+    """A lone add gains less by claims than they cost."""
     used, tag = raw.load(i64, table + _USED), address // LINE * 8 + kind
     slot, probes = _slot(address // LINE, kind), 1
     while probes < _PROBES and raw.load(i64, table + _TAGS + 8 * slot) not in (0, tag):
         slot, probes = slot + 9973 & SLOTS - 1, probes + 1
     held = raw.load(i64, table + _TAGS + 8 * slot)
     if held != tag:
-        allowed = raw.load(i64, table + _ALLOWED)
+        allowed, is_lone = raw.load(i64, table + _ALLOWED), raw.load(i64, table + _IS_LONE) != 0
         is_tried = used >= min(TRIAL, allowed // 2)
-        if scatter_claims.claim(table, address, 1, is_tried) and _is_in_one_region(address):
+        if not is_lone and scatter_claims.claim(table, address, 1, is_tried) and _is_in_one_region(address):
             return address
         if raw.load(i64, table + MARK) == -1:
             scatter_claims.stop_adding_in_place(table)
-        if held != 0 or used >= allowed + 4 * raw.load(i64, table + CLAIMED) * (
-            raw.load(i64, table + MARK) != -1
-        ):
-            raw.store(i64, table + _IS_REFUSING, held == 0)
+        else:
+            allowed += 4 * raw.load(i64, table + CLAIMED)
+        if held != 0 or used >= allowed or _is_spread(table):
+            raw.store(i64, table + _REFUSAL, _NONE if held != 0 else _GIVEN_UP if is_lone else _REFUSING)
             scatter_claims.allow_atomics(table)
             return 0
-        raw.store(i64, table + _TAGS + 8 * slot, tag)
-        raw.store(i32, table + _LIST + 4 * used, slot)
-        raw.store(i64, table + _USED, used + 1)
+        _take(table, slot, tag)
     return table + _DATA + slot * _SLOT + address % LINE
 
 
@@ -81,14 +100,14 @@ def window(_: None, table: int, address: int, kind: int) -> int:
     """Where this thread adds, without atomics, to the `WINDOW` bytes at `address`. 0 if nowhere."""
     if table == 0:
         return address
-    if raw.load(i64, table + _IS_REFUSING) & raw.load(i64, table + _GIVES_UP) != 0:
+    if raw.load(i64, table + _REFUSAL) == _GIVEN_UP:
         return 0
     slot = _slot(address // LINE, kind)
     if raw.load(i64, table + _TAGS + 8 * slot) == address // LINE * 8 + kind:
         return table + _DATA + slot * _SLOT + address % LINE
     if scatter_claims.is_in_place(table, address) & _is_in_one_region(address):
         return address
-    return 0 if raw.load(i64, table + _IS_REFUSING) != 0 else _miss(None, table, address, kind)
+    return 0 if raw.load(i64, table + _REFUSAL) != _NONE else _miss(None, table, address, kind)
 
 
 @func
@@ -103,5 +122,5 @@ def merge(table: int, part: int, parts: int, parity: int) -> None:
 
 
 def forget(table: Any) -> None:
-    raw.store(i64, table + _USED, 0)
-    raw.store(i64, table + _ALLOWED, 0)
+    for word in (_USED, _ALLOWED, _AREAS):
+        raw.store(i64, table + word, 0)

@@ -96,6 +96,10 @@ def forget(table: Any) -> None:
     raw.store(i64, table + _ROUND, raw.load(i64, table + _ROUND) + 1)
 
 
+# A shadow is tested for zeros so many bytes at a time. Its room is a multiple of this.
+_PIECE = 32
+
+
 class Manner(NamedTuple):
     """Whether other threads may be adding to the target."""
 
@@ -105,17 +109,27 @@ class Manner(NamedTuple):
 ALONE, ATOMICALLY = Manner(False), Manner(True)
 
 
+@func
+def _drain_piece(manner: Manner, dtype: Any, source: int, target: int, size: int) -> None:
+    for entry in range(size // dtype.size):
+        value, place = raw.load(dtype, source + entry * dtype.size), target + entry * dtype.size
+        if value != 0:
+            if static(manner.key):
+                raw.fetch("add", dtype, place, value)
+            else:
+                raw.store(dtype, place, raw.load(dtype, place) + value)
+
+
 @apart
 def drain(manner: Manner, source: int, target: int, size: int, kind: int) -> int:
     """Add what is not zero, and clear it. The rest of the target may not even be the loop's to touch."""
-    for number, dtype in static(enumerate(KINDS_OF_SUMS[:4])):
-        if kind == number or (static(number >= 2) and kind == number + 2):
-            for entry in range(size // dtype.size):
-                value, place = raw.load(dtype, source + entry * dtype.size), target + entry * dtype.size
-                if value != 0:
-                    if static(manner.key):
-                        raw.fetch("add", dtype, place, value)
-                    else:
-                        raw.store(dtype, place, raw.load(dtype, place) + value)
+    for start in range(0, size, _PIECE):
+        bits = 0
+        for word in static(range(0, _PIECE, 8)):
+            bits |= raw.load(i64, source + start + word)
+        if bits != 0:
+            for number, dtype in static(enumerate(KINDS_OF_SUMS[:4])):
+                if kind == number or (static(number >= 2) and kind == number + 2):
+                    _drain_piece(manner, dtype, source + start, target + start, min(_PIECE, size - start))
     raw.zero(source, size)
     return 0
