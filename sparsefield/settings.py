@@ -18,6 +18,8 @@ SWITCHES = (
     "dead_stores",
     "reduce",
     "version",
+    "unroll",
+    "interior",
     "scatter",
     "prefetch",
     "lanes",

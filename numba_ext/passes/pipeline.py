@@ -31,6 +31,7 @@ from sparsefield.numba_ext.passes.lookups import share_lookups
 from sparsefield.numba_ext.passes.prefetch import prefetch_indirect
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
+from sparsefield.numba_ext.passes.registers import keep_in_registers
 from sparsefield.numba_ext.passes.remainders import fold_remainders
 from sparsefield.numba_ext.passes.rows import shape_rows
 from sparsefield.numba_ext.passes.runs import join_runs
@@ -42,6 +43,7 @@ from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
 from sparsefield.numba_ext.passes.streams import prefetch_streams
 from sparsefield.numba_ext.passes.sums import keep_order_of_sums
+from sparsefield.numba_ext.passes.unroll import unroll
 from sparsefield.numba_ext.passes.version import version_loops
 from sparsefield.numba_ext.passes.windows import join_windows
 
@@ -50,11 +52,13 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, schedule_loops),
     (None, drop_unread),
     (None, simplify),
+    ("unroll", unroll),
     ("forward", nest_conjunctions),
     ("reduce", merge_claims),
     ("demote", demote_atomics),
     (None, place_fences),
-    ("version", flatten_index_branches),
+    ("unroll", keep_in_registers),
+    ("interior", flatten_index_branches),
     ("forward", forward),
     ("lookups", share_lookups),
     ("lookups", walk_lists_by_chunk),
@@ -73,7 +77,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("reduce", reduce),
     ("stencil", resolve_corners),
     (None, simplify),
-    ("version", split_interiors),
+    ("interior", split_interiors),
     ("version", version_loops),
     ("hoist", hoist),
     ("scatter", privatise_scatters),

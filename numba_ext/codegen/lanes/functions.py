@@ -160,10 +160,11 @@ def _two_to(k: _Vector) -> _Vector:
 
 
 def _exp(x: _Vector, terms: int = 0) -> Outcome:
-    limit = x.by_size(110, 760)
-    p, k = _exponential(x.unless(x > limit, limit).unless(x < -limit, -limit), terms or x.by_size(7, 13))
+    """An underflow is slow on some processors, so a result that would round to 0 is not computed."""
+    limit, vanishes = x.by_size(110, 760), x < -x.by_size(104, 746)
+    p, k = _exponential(x.unless(x > limit, limit).unless(vanishes, 0), terms or x.by_size(7, 13))
     # In two steps, so that results near either end of the range are rounded once.
-    return (p + 1) * _two_to(k >> 1) * _two_to(k - (k >> 1)), None
+    return ((p + 1) * _two_to(k >> 1) * _two_to(k - (k >> 1))).unless(vanishes, 0), None
 
 
 def _tanh(x: _Vector) -> Outcome:
