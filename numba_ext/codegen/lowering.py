@@ -147,6 +147,8 @@ class Lowering(Text):
         self.adds.emit()
 
     def lower(self, statement: Statement) -> None:
+        if statement.flag == "for lanes":
+            return
         code, names = statement.code, [self.use(arg) for arg in statement.args]
         match statement.operation.lowering:
             case LoweredBy.SCALAR:

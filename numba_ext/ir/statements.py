@@ -156,10 +156,17 @@ class Slot:
 
 
 class Statement(ir.Stmt):
-    """`flag` is `exact` on arithmetic that does not wrap, `barrier` on an `if` whose condition has
-    replaced bounds checks, `partial` on a read whose guard includes that some loop runs, `rolled` on a loop
-    not to unroll, `watchful` on a `while` that a fault ends, `listed` on a loop over candidates that have
-    passed a test, `interior` on one whose edges run apart, and `alone` on an `append` with no rival.
+    """The values of `flag`, by what it stands on:
+
+    arithmetic  `exact`: it does not wrap
+    if          `barrier`: its condition has replaced bounds checks
+    a read      `partial`: its guard includes that some loop runs
+    for         `rolled`: not to unroll; `listed`: over candidates that have passed a test;
+                `interior`: its edges run apart; `jammed`, `jammed rows`: see `passes.jam`
+    while       `watchful`: a fault ends it
+    parallel    `heavy`: each iteration is worth a share
+    append      `alone`: it has no rival
+    prefetch    `for lanes`: scalar code leaves it out
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__

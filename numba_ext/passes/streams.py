@@ -1,8 +1,8 @@
 """Start loading ahead in the streams that a processor's own prefetcher follows badly.
 
-These are the rows of a padded list, of which only the starts are used, and cells so large that a few
-iterations touch many lines at once. A prefetch changes nothing and cannot fault, wherever it points. Fields
-that fit in a core's cache are left alone.
+These are the rows of a padded list, of which only the starts are used, and cells so large that one round of
+lanes touches many lines at once. A prefetch changes nothing and cannot fault, wherever it points. Fields that
+fit in a core's cache are left alone.
 """
 
 from __future__ import annotations
@@ -60,7 +60,10 @@ def _prefetch_rows(region: Region, outer: Statement, varying: set[Value]) -> Non
 
 
 def _later_cells(writer: Writer, counter: Value, step: int, accesses: list[Statement]) -> None:
-    """Of several streams through one field, only the one that is furthest on meets new memory."""
+    """Of several streams through one field, only the one that is furthest on meets new memory.
+
+    Scalar code walks a single stream evenly enough for the processor, so that one is left to loops in lanes.
+    """
     starts: dict[Any, int] = {}
     for access in sorted(accesses, key=displacement):
         starts[tuple(term for term in form_of(access.args[1])[0] if term[0] is not counter)] = displacement(
@@ -75,9 +78,10 @@ def _later_cells(writer: Writer, counter: Value, step: int, accesses: list[State
     for gap in sorted(gaps)[:_MOST_LINES]:
         address = _sum(writer, furthest, {counter: step}, _CELLS_AHEAD * step - gap)
         writer.emit("prefetch", None, address, attribute=is_written)
+        writer.out[-1].flag = "for lanes" if len(starts) == 1 else ""
 
 
-def _prefetch_cells(region: Region, loop: Statement, varying: set[Value]) -> None:
+def _prefetch_cells(loop: Statement, varying: set[Value]) -> None:
     streams, writer = defaultdict(list), Writer([], loop.site)
     for access in (s for body in own_bodies(loop.bodies[0]) for s in body if s.code in ACCESSES):
         factors = dict(form_of(access.args[1])[0])
@@ -89,7 +93,6 @@ def _prefetch_cells(region: Region, loop: Statement, varying: set[Value]) -> Non
         ):
             streams[access.args[0], step].append(access)
     for (_, step), accesses in streams.items():
-        region.note(accesses[0], "later cells of {} are prefetched")
         _later_cells(writer, loop.result, step, accesses)
     loop.bodies[0][:0] = writer.out
 
@@ -99,4 +102,4 @@ def prefetch_streams(region: Region) -> None:
     for loop in [loop for loop in loops if trips(loop) > _CELLS_AHEAD]:
         varying = {statement.result for statement in walk([loop])}
         _prefetch_rows(region, loop, varying)
-        _prefetch_cells(region, loop, varying)
+        _prefetch_cells(loop, varying)

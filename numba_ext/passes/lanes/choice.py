@@ -30,6 +30,8 @@ from sparsefield.tracing.operations import ACCESSES, LOOPS, MATH, PURE, Widening
 GAIN = 1.3
 # and where a launch does enough work, in instructions, to repay compiling them.
 LEAST_WORK = 20_000
+# Candidates that have passed a test take most branches after it, which makes scalar code dearer than guessed.
+_LISTED_GAIN = 0.9
 _PUT_OFF = -2
 _MOST = 1 << 20
 # A reduction stays a vector only through loops that are too short to be cut into several functions.
@@ -109,7 +111,7 @@ class _Chooser:
         if _is_left_to_llvm(inner, lanes, loop):
             self.reasons[loop] = "LLVM's own vectoriser is given it"
             return min(scalar, options[width] * 0.7)
-        if options[width] * GAIN > scalar:
+        if options[width] * (_LISTED_GAIN if loop.flag == "listed" else GAIN) > scalar:
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
         self.widths[loop] = width

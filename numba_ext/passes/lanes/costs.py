@@ -17,7 +17,8 @@ _MISPREDICTION = 30
 _DIVERGENCE = 1.4
 # Without mask registers, a mask made from 64-bit lanes is repacked, and the next round waits for it.
 _WIDE_MASK = 70
-_VECTOR_MATH, _SCALAR_MATH = 28, 50
+_VECTOR_MATH, _SCALAR_MATH, _DOUBLE_MATH = 28, 50, 80
+_TWICE_AS_DEAR = frozenset("tan pow tanh atan atan2 asin acos".split())
 # Scalar code gets some of its arithmetic packed by LLVM.
 _PACKED = 0.75
 # An arm that costs less than this runs even if no lane takes it.
@@ -29,8 +30,10 @@ def _of_scalar(statement: Statement) -> float:
     if code == "invoke":
         return float(statement.attribute[0].size / len(statement.attribute[0].results))
     if code in MATH:
-        return _SCALAR_MATH
-    if code in ("get", "set", "bounded"):
+        return (_DOUBLE_MATH if statement.result.dtype.bits == 64 else _SCALAR_MATH) * (
+            1 + (code in _TWICE_AS_DEAR)
+        )
+    if code in ("get", "set", "bounded") or statement.flag == "for lanes":
         return 0
     if code == "atomic" and statement.attribute.is_private:
         return 4 if statement.attribute.method == "private" else 2
@@ -142,7 +145,7 @@ class VectorCost:
         if code == "set":
             return self._registers(statement.args[0]) * (statement in lanes.masked)
         if code == "prefetch":
-            return 2 * self.width
+            return 0 if statement.flag == "for lanes" else 2 * self.width
         if code == "check":
             return 3
         if statement.result not in lanes.varying:
@@ -150,7 +153,7 @@ class VectorCost:
         cost = (
             1.5 * _of_scalar(statement)
             if code == "invoke"
-            else _VECTOR_MATH
+            else _VECTOR_MATH * (1 + (code in _TWICE_AS_DEAR))
             if code in MATH
             else statement.operation.cost * (code != "get")
         )
