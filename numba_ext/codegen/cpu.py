@@ -71,6 +71,7 @@ def optimised(text: str, machine: Any, *libraries: Any) -> Any:
 
 class CpuTarget:
     arch, pointer, scope = "cpu", "ptr", ""
+    keeping_registers = "preserve_allcc " if platform.CAN_KEEP_REGISTERS else ""
     # Set for code whose written order just fits the registers. LLVM's scheduler would make it spill.
     keeps_order = False
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
-from sparsefield import platform
 from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
@@ -22,7 +21,7 @@ from sparsefield.numba_ext.passes.schedule import schedule_loops
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.routines import cells, faults
 from sparsefield.tracing.context import INTERRUPT
-from sparsefield.tracing.operations import MATH, PURE, LoweredBy
+from sparsefield.tracing.operations import CALLS, PURE, LoweredBy
 from sparsefield.tracing.program import CONTEXT, SITE_BASE
 
 # LLVM's loop vectoriser takes time quadratic in the statements of a body.
@@ -46,7 +45,7 @@ def _is_latency_bound(loop: Statement) -> bool:
     if len(body) > _SHORT_BODY or loop.args[1].high - loop.args[0].low < _LONG_LOOP or loop.flag == "rolled":
         return False
     loads = [s for s in body if s.code == "load"]
-    others = [s for s in body if s.code in MATH or (s.code not in PURE and s.code not in ("load", "get"))]
+    others = [s for s in body if s.code in CALLS or (s.code not in PURE and s.code not in ("load", "get"))]
     return (
         [s.code for s in others] == ["set"]
         and others[0].args[0].dtype.is_float
@@ -336,9 +335,7 @@ class _OutlinedLowering(Lowering):
 
 
 def _convention(module: Module, routine: Outlined) -> str:
-    """Every check may call `record`, so it keeps all registers, or checked loops would spill theirs."""
-    is_possible = module.target.arch == "cpu" and platform.CAN_KEEP_REGISTERS
-    return "preserve_allcc " if routine is faults.record and is_possible else ""
+    return module.target.keeping_registers if routine.keeps_registers else ""
 
 
 def define_outlined(module: Module, routine: Outlined, static: Any, count: int, name: str = "") -> str:

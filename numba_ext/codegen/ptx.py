@@ -88,6 +88,7 @@ def _barrier(text: Text) -> None:
 
 class PtxTarget:
     arch, pointer, scope = "cuda", "ptr addrspace(1)", 'syncscope("device")'
+    keeping_registers = ""
 
     def __init__(self, words: int) -> None:
         self.words = f"[{min(words, MOST_WORDS)} x i64]"

@@ -18,7 +18,7 @@ from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.device_snapshots import takes_snapshot
 from sparsefield.numba_ext.passes.trips import trips
 from sparsefield.routines import line_shadows, scatter_tables, threads
-from sparsefield.tracing.operations import ACTIVATIONS, LOOPS, MATH, PURE
+from sparsefield.tracing.operations import ACTIVATIONS, CALLS, LOOPS, PURE
 from sparsefield.tracing.program import CONTEXT, SHARE_LOOP
 
 # Rough cost, in simple operations, of a share that is worth handing to another thread.
@@ -70,7 +70,7 @@ class Plan:
         self._find_spills()
 
     def _is_cheap(self, statement: Statement) -> bool:
-        if statement.code not in PURE or statement.code in MATH:
+        if statement.code not in PURE or statement.code in CALLS:
             return False
         size = 1 + sum(
             self.recomputed.get(arg, _RECOMPUTE_LIMIT) for arg in statement.args if arg.constant is None

@@ -10,7 +10,7 @@ from numba.core.registry import cpu_target
 
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
-from sparsefield.numba_ext.ir.statements import FALSE, Statement, constant, walk
+from sparsefield.numba_ext.ir.statements import FALSE, constant
 from sparsefield.numba_ext.lifting.control import Lifter
 from sparsefield.numba_ext.lifting.iterables import Steps
 from sparsefield.numba_ext.lifting.reductions import NEUTRAL, reductions_in
@@ -19,24 +19,12 @@ from sparsefield.numba_ext.lifting.threads import place_fences
 from sparsefield.numba_ext.types.accesses import flat
 from sparsefield.numba_ext.types.frame import NEST, PART, PARTS, Exit, LiftedRegion, Unsupported
 from sparsefield.numba_ext.types.handles import Handle
-from sparsefield.tracing.operations import PURE
-
-_FEWEST_FLOATS = 8
 
 
 def _vector_bits() -> int:
     """Lanes are written for this processor, so there are none where Numba is told to target another."""
     is_native = config.CPU_NAME is None and config.CPU_FEATURES is None and config.ENABLE_AVX
     return CpuTarget().vector_bits() if is_native else 0
-
-
-def _has_light_while(body: list[Statement]) -> bool:
-    """In lanes such a loop would spend more on the masks of Numba's 64-bit integers than it gains."""
-    for loop in (statement for statement in walk(body) if statement.code == "while"):
-        work = [s for s in walk([loop]) if s.code in PURE and s.code != "cast" and s.result.dtype.is_float]
-        if len(work) < _FEWEST_FLOATS:
-            return True
-    return False
 
 
 class Nest(Lifter):
@@ -63,7 +51,7 @@ class Nest(Lifter):
         self.operands.require_disjoint(body)
         self.holding("if", [self.prologue.condition], None, body, [])
         place_fences(self.out)
-        self.region.body, self.region.vector_bits = self.out, 0 if _has_light_while(body) else _vector_bits()
+        self.region.body, self.region.vector_bits = self.out, _vector_bits()
         return self.region
 
     def _receive_handles(self, opening: list[ir.Assign], parameters: tuple[str, ...]) -> None:

@@ -13,7 +13,7 @@ from sparsefield.numba_ext.passes.schedule import schedule_loops
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.version import version_loops
 from sparsefield.numba_ext.types.frame import NEST, STATUS, Fault, LiftedRegion
-from sparsefield.tracing.operations import MATH, PURE
+from sparsefield.tracing.operations import CALLS, PURE
 
 
 class _Stopper:
@@ -56,7 +56,7 @@ def _hoist_arithmetic(body: list[Statement]) -> list[Statement]:
         if statement.code == "for":
             varying, kept = {statement.result}, list[Statement]()
             for inner in statement.bodies[0]:
-                is_fixed = inner.code in PURE and inner.code not in MATH and varying.isdisjoint(inner.args)
+                is_fixed = inner.code in PURE and inner.code not in CALLS and varying.isdisjoint(inner.args)
                 (out if is_fixed else kept).append(inner)
                 varying.update(() if is_fixed else [inner.result])
             statement.bodies = (kept,)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer
-from sparsefield.tracing.operations import MATH, PURE
+from sparsefield.tracing.operations import CALLS, PURE
 
-_CHEAP = PURE - MATH - {"truediv", "floordiv", "mod", "raw_div", "raw_mod", "sqrt"} | {"get", "set"}
+_CHEAP = PURE - CALLS - {"truediv", "floordiv", "mod", "raw_div", "raw_mod", "sqrt"} | {"get", "set"}
 _SIZE_LIMIT = 16
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import Bar, Effects, may_leave, summarise
 from sparsefield.numba_ext.ir.statements import TRUE, Region, Remark, Statement, Value, Writer
-from sparsefield.tracing.operations import LOOPS, MATH, PURE
+from sparsefield.tracing.operations import CALLS, LOOPS, PURE
 
 _GUARD = {"load": 2, "lookup": 1, "length": 1, "is_active": 1, "activate": 1, "mark": 1}
 _KINDS = {"load": "load", "activate": "activation", "mark": "activation"}
@@ -69,7 +69,7 @@ class _Hoister:
         if not self.varying.isdisjoint(statement.args):
             return False
         if code in PURE:
-            return is_certain or code not in MATH
+            return is_certain or code not in CALLS
         if code == "get":
             return statement.attribute not in self.loop.effects.sets
         if code == "check":

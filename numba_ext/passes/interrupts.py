@@ -12,7 +12,7 @@ from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, constant, walk
 from sparsefield.numba_ext.passes.lanes.costs import scalar_cost
 from sparsefield.numba_ext.passes.trips import has_fixed_trips, is_loaded, trips
-from sparsefield.tracing.operations import MATH, OPAQUE
+from sparsefield.tracing.operations import CALLS, OPAQUE
 
 _LONG, _HEAVY, _STRIP = 64, 150, 1 << 24
 
@@ -45,7 +45,7 @@ def _visit(body: list[Statement], is_in_lanes: bool) -> None:
         if loop.code == "while":
             loop.is_polled = True
         elif loop.code == "for" and max(most, trips(loop)) > _LONG:
-            calls = any(s.code in MATH or s.code in OPAQUE or s.code == "call" for s in walk(loop.bodies[0]))
+            calls = any(s.code in CALLS or s.code in OPAQUE or s.code == "call" for s in walk(loop.bodies[0]))
             loop.is_polled = calls or scalar_cost(loop.bodies[0], {}) > _HEAVY
             is_endless = (
                 max(most, trips(loop)) > 1 << 32

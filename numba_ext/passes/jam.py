@@ -16,11 +16,11 @@ from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Writer,
 from sparsefield.numba_ext.passes.cloning import copy_of
 from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.numba_ext.passes.trips import trips
-from sparsefield.tracing.operations import LOOPS, MATH, PURE
+from sparsefield.tracing.operations import CALLS, LOOPS, PURE
 
 ROWS = 4
 _FEWEST_TRIPS, _SIZE_LIMIT = 32, 24
-_READING = PURE - MATH - {"stack"} | {"load", "get", "set"}
+_READING = PURE - CALLS - {"stack"} | {"load", "get", "set"}
 _PLAIN = PURE - {"stack"} | {"load", "store", "get", "set", "if"}
 
 

@@ -1,9 +1,9 @@
 """Write out short loops of fixed length, as if they had been marked `static`.
 
 Sound because the copies run in the loop's order, each with its own value of the counter, and a `break` leaves
-a block round them all. Their indices are then constants, so other passes can share and move the accesses,
-and a small matrix can live in registers. Loops that hold other loops, that stand outside any loop or that walk
-a struct-for's block are left alone.
+a block round them all. Their indices are then constants, so other passes can share and move the accesses, and
+a small matrix can live in registers. Loops that hold other loops, that stand outside any loop or that walk a
+struct-for's block are left alone.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ from typing import Any
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, constant, walk
 from sparsefield.numba_ext.passes.cloning import copy_of
 from sparsefield.numba_ext.passes.simplify import simplify
-from sparsefield.tracing.operations import ACCESSES, LOOPS, MATH
+from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS
 from sparsefield.tracing.program import SHARE_LOOP
 
 # A loop is written out if it has so few turns or indexes a variable, and the copies are no larger than this.
 _FEW, _SIZE_LIMIT = 4, 700
-_MATH_SIZE = 30
+_CALL_SIZE = 30
 _KEEPING = LOOPS | {"owns", "given", "call", "numba"}
 
 
@@ -28,7 +28,7 @@ def _turns(loop: Statement) -> range | None:
         return None
     turns, size, indexed, moving = range(begin, end, step), 0, set(), {loop.result}
     for statement in walk(loop.bodies[0]):
-        size += _MATH_SIZE if statement.code in MATH else 1
+        size += _CALL_SIZE if statement.code in CALLS else 1
         if statement.code in _KEEPING or size * len(turns) > _SIZE_LIMIT:
             return None
         if not moving.isdisjoint(statement.index if statement.code in ACCESSES else statement.args):

@@ -41,8 +41,9 @@ class Outlined:
     64-bit integers. It touches no cell that a kernel's own loads and stores can see change.
     """
 
-    def __init__(self, function: Callable[..., Any], manner: str) -> None:
+    def __init__(self, function: Callable[..., Any], manner: str, keeps_registers: bool = False) -> None:
         self.function, self.source, self.manner = function, Source(function), manner
+        self.keeps_registers = keeps_registers
         self.key = function.__module__, function.__name__
 
     def __call__(self, static: Any, *arguments: Any) -> Any:
@@ -61,6 +62,11 @@ def hot(function: Callable[..., Any]) -> Outlined:
 def cold(function: Callable[..., Any]) -> Outlined:
     """An outlined routine that is rarely reached and stays a call."""
     return Outlined(function, "cold noinline optsize")
+
+
+def unobtrusive(function: Callable[..., Any]) -> Outlined:
+    """A cold routine that changes no register, so that the loops which may call it need not spill theirs."""
+    return Outlined(function, "cold noinline optsize", keeps_registers=True)
 
 
 def apart(function: Callable[..., Any]) -> Outlined:

@@ -11,7 +11,7 @@ from typing import Any
 from sparsefield.dtypes import i64
 from sparsefield.errors import CapacityError
 from sparsefield.frontend import raw
-from sparsefield.frontend.func import cold
+from sparsefield.frontend.func import unobtrusive
 from sparsefield.frontend.markers import static
 
 WORDS = 32
@@ -20,7 +20,7 @@ KINDS = ("", *"index entry inactive division step full memory triplet assert for
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
 
-@cold
+@unobtrusive
 def record(_: None, context: int, kind: int, site: int, *values: int) -> int:
     if raw.load(i64, context, "monotonic") == 0:
         if raw.swap_if(i64, context, 0, kind) == 0:

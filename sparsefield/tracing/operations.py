@@ -44,7 +44,7 @@ class Widening(Enum):
 
 
 class Operation(NamedTuple):
-    """`cost` is in simple instructions. A `libm` operation is a call, which is not worth running early."""
+    """`cost` is in simple instructions. One that `is_call` is not worth running early."""
 
     operands: tuple[str, ...]
     result: str
@@ -53,7 +53,7 @@ class Operation(NamedTuple):
     widening: Widening
     cost: int = 1
     is_differentiable: bool = False
-    is_libm: bool = False
+    is_call: bool = False
 
 
 OPERATIONS: dict[str, Operation] = {}
@@ -81,7 +81,7 @@ def _expanded(codes: str, signature: str, effects: Effect) -> None:
 
 E, L, W = Effect, LoweredBy, Widening
 _SMOOTH: dict[str, Any] = {"is_differentiable": True}
-_LIBM: dict[str, Any] = {"cost": 30, "is_libm": True, **_SMOOTH}
+_LIBM: dict[str, Any] = {"cost": 30, "is_call": True, **_SMOOTH}
 
 # Arithmetic.
 _pure("add sub mul min max copysign", "T T -> T", **_SMOOTH)
@@ -167,7 +167,7 @@ _expanded("observe", "", E.OBSERVES | E.ADVISES)
 
 # Calls, and the raw memory of routines.
 # One result of a func that has stayed a function. LLVM merges the calls for its several results.
-define("invoke", "*any -> any", E.NONE, L.CONTROL, W.SPECIAL, cost=100, is_libm=True)
+define("invoke", "*any -> any", E.NONE, L.CONTROL, W.SPECIAL, cost=100, is_call=True)
 define("call", "*word -> word", E.RUNS, L.CONTROL, W.BY_LANE, cost=20)
 define("numba", "*any -> any", E.RUNS, L.CONTROL, W.NEVER)
 define("peek", "word -> any", E.OPAQUE, L.MEMORY, W.NEVER)
@@ -194,7 +194,9 @@ def having(effects: Effect) -> frozenset[str]:
 
 
 PURE = where(lambda operation: not operation.effects)
-MATH = where(lambda operation: operation.is_libm)
+CALLS = where(lambda operation: operation.is_call)
+# The functions of the C library.
+MATH = where(lambda operation: operation.is_call and operation.lowering is L.SCALAR)
 ACCESSES = having(E.READS | E.WRITES)
 ACTIVATIONS = having(E.ACTIVATES)
 OPAQUE = having(E.OPAQUE)

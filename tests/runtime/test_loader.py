@@ -27,7 +27,7 @@ def test_code_that_uses_constants_libraries_and_threads_loads_either_way(init, m
 
 @pytest.mark.cpu_only
 def test_this_system_has_every_c_function_that_code_may_call():
-    names = [name + suffix for name in (*MATH - {"invoke"}, "fmod", "exp2") for suffix in ("", "f")]
+    names = [name + suffix for name in (*MATH, "fmod", "exp2") for suffix in ("", "f")]
     assert all(map(platform.c_address, [*names, "memset", "memcpy", "memmove", "realloc", platform.YIELD]))
     with pytest.raises(LookupError, match="no_such_function"):
         platform.c_address("no_such_function")

@@ -90,6 +90,12 @@ class Scene:
         self.names["d"] = model.Array(world, captured) if world else sf.ndarray(sf.i32, LENGTH)
         if not world:
             self.names["d"].from_numpy(captured)
+        # A list that is only read. Its indices are inside every axis, but for a few in the first half.
+        ids = rng.integers(2, 4, 192, dtype=np.int32)
+        ids[rng.integers(0, 96, 3)] = -9, 99, 1 << 30
+        self.names["ids"] = model.Array(world, ids) if world else sf.field(sf.i32, len(ids))
+        if not world:
+            self.names["ids"].from_numpy(ids)
 
     def _plant(self, number, tree, rng):
         grow = (lambda *given: model.Node(self.world, *given)) if self.world else _real_node

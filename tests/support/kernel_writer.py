@@ -43,7 +43,7 @@ class KernelWriter(Terms):
         for _ in range(self.pick([1, 1, 2])):
             self.budget = self.pick([3, 5, 7])
             body += self._statement(scope) if self.chance(0.4) else []
-            body += self.pick([self._parallel, self._parallel, self._for, self._block])(scope)
+            body += self.pick([self._parallel, self._parallel, self._for, self._block, self._sweep])(scope)
         body.append(f"return {' + 3 * '.join([*scope.variables, self.load(scope)])}")
         return "\n".join([*self.funcs, "@sf.jit", self.pick(_SIGNATURES), *_indented(body), ""])
 
@@ -61,7 +61,7 @@ class KernelWriter(Terms):
             kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
             kinds |= {self._unrolled: 0.5, self._survey: 0.3, self._patch: 1.2 * bool(scope.depth)}
             kinds[self._square] = 2 * bool(scope.depth)
-        kinds |= dict.fromkeys([self._edged, self._listed], 2 * bool(scope.counter))
+        kinds |= dict.fromkeys([self._edged, self._listed, self._short], 2 * bool(scope.counter))
         kinds[self._structure] += 10 * (APPEND in scope.roles.values())
         kinds[self._jump] = 2 * bool(scope.jumps)
         return self.rng.choices(list(kinds), list(kinds.values()))[0](scope) or self._declare(scope)
@@ -325,12 +325,38 @@ class KernelWriter(Terms):
 
     def _listed(self, scope):
         """A cell whose index is the loop's own entry of a list."""
-        lists = [
-            s for s, role in scope.roles.items() if role == READ and len(s.shape) == 1 and s.name[0] in "xabd"
-        ]
-        if self.is_careful or not lists or not (storage := self._anywhere(scope)):
+        if not (storage := self._anywhere(scope)):
             return None
-        return self._use(scope, storage, f"{self.pick(lists).name}[{scope.counter}]")
+        lists = [s.name for s, role in scope.roles.items() if role in (ANY, READ) and s.name in "abd"]
+        if lists and not self.is_careful and self.chance(0.4):
+            return self._use(scope, storage, f"{self.pick(lists)}[{scope.counter}]")
+        return self._use(scope, storage, f"ids[{scope.counter} + {8 + 96 * self.is_careful}]")
+
+    def _short(self, scope):
+        """A loop of fixed length that indexes with its counter."""
+        inner, name = self._in_loop(scope), self.fresh("i")
+        inner.numbers[name], inner.counter = (0, 1), name
+        lines = self._small(scope) if self.chance(0.5) else []
+        inner.roles, inner.recent = scope.roles.copy(), []
+        body = [
+            *(self._write(inner) or ()),
+            *(self._jump(inner) if self.chance(0.3) else ()),
+            *self._declare(inner),
+        ]
+        return [*lines, f"for {name} in range(2):", *_indented(body)]
+
+    def _sweep(self, scope):
+        """A parallel loop that only gathers and sums, so that nothing keeps it from its fastest form."""
+        total, name, end = scope.variables[0], self.fresh("i"), self.pick([5, 12, 13, 24, 67])
+        numbers = {key: ends for key, ends in scope.numbers.items() if key != total} | {name: (0, end - 1)}
+        roles = {storage: READ for storage in scope.roles if storage.name[0] != "w"}
+        inner = Scope(numbers, roles, [], {}, [], ("continue",), 1, True, name)
+        kinds = self._edged, self._listed, self._listed, self._square, self._square, self._short, self._jump
+        body = [line for kind in self.rng.choices(kinds, k=3) for line in kind(inner) or ()]
+        return [
+            f"for {name} in range({end}):",
+            *_indented([*body, f"{total} += {' + 3 * '.join([name, *inner.variables])}"]),
+        ]
 
     def _locked(self, scope):
         first = self._declare(scope)

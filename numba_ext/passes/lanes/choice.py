@@ -24,7 +24,7 @@ from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.steps import arrange
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
 from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
-from sparsefield.tracing.operations import ACCESSES, LOOPS, MATH, PURE, Widening
+from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS, PURE, Widening
 
 # Lanes are used where they are estimated to be this many times faster,
 GAIN = 1.3
@@ -36,7 +36,7 @@ _PUT_OFF = -2
 _MOST = 1 << 20
 # A reduction stays a vector only through loops that are too short to be cut into several functions.
 _HOME_LIMIT = 1500
-_LLVM_HANDLES = PURE - MATH | {"get", "set", "load", "store"}
+_LLVM_HANDLES = PURE - CALLS | {"get", "set", "load", "store"}
 
 
 def _widths(vector_bits: int) -> list[int]:

@@ -16,7 +16,7 @@ from sparsefield.tracing.operations import LOOPS, MATH, PURE
 _MISPREDICTION = 30
 _DIVERGENCE = 1.4
 # Without mask registers, a mask made from 64-bit lanes is repacked, and the next round waits for it.
-_WIDE_MASK = 70
+_WIDE_MASK, _HIDING = 70, 8
 _VECTOR_MATH, _SCALAR_MATH, _DOUBLE_MATH = 28, 50, 80
 _TWICE_AS_DEAR = frozenset("tan pow tanh atan atan2 asin acos".split())
 # Scalar code gets some of its arithmetic packed by LLVM.
@@ -123,10 +123,19 @@ class VectorCost:
             self.flat.add(branch)
         return 3 + sum(arms)
 
-    def _compares_wide_integers(self, statement: Statement) -> bool:
-        return statement.code in ("eq", "ne", "lt", "le", "gt", "ge") and any(
-            arg in self.lanes.varying and arg.dtype.bits == 64 and not (arg.dtype.is_float or is_narrow(arg))
-            for arg in statement.args
+    def _wide_masks(self, loop: Statement) -> int:
+        """How many comparisons of 64-bit lanes hold each round up. Work on floats hides those of floats."""
+        inner, varying = list(walk(loop.bodies[0])), self.lanes.varying
+        work = sum(s.code in PURE and s.code != "cast" and s.result.dtype.is_float for s in inner)
+        return sum(
+            any(
+                arg in varying
+                and arg.dtype.bits == 64
+                and (work < _HIDING if arg.dtype.is_float else not is_narrow(arg))
+                for arg in statement.args
+            )
+            for statement in inner
+            if statement.code in ("eq", "ne", "lt", "le", "gt", "ge")
         )
 
     def _statement(self, statement: Statement) -> float:
@@ -138,7 +147,7 @@ class VectorCost:
             rounds = trips(statement) * (_DIVERGENCE if is_divergent else 1)
             each = self.body(statement, 0) + 2 + 3 * is_divergent
             if code == "while" and self.vector_bits <= 256:
-                each += _WIDE_MASK * sum(map(self._compares_wide_integers, walk(statement.bodies[0])))
+                each += _WIDE_MASK * self._wide_masks(statement)
             return rounds * each + _MISPREDICTION * is_divergent
         if statement.bodies:
             return self.body(statement, 0)

@@ -109,6 +109,8 @@ _SIGNS = {
     "dead_stores": "removed",
     "reduce": "gathered in a register",
     "version": "tested once",
+    "unroll": "written out",
+    "interior": "apart from its edges",
     "scatter": "thread-private",
     "prefetch": "prefetched",
     "lanes": "lanes",
@@ -117,13 +119,16 @@ _SIGNS = {
 
 def _report_on_everything():
     (_, u, w), x, y, bins = blocked(2), dense([1, 2, 3, 4]), dense([0] * 4), dense([0] * 2)
-    u[5], large = 1, sf.field(sf.i32, shape=1 << 23)
+    u[5], large, long = 1, sf.field(sf.i32, shape=1 << 23), dense([0] * 99)
 
     @sf.jit
     def run(n: int) -> int:
         total = 0
         for i in x:
             large[x[i]] = i
+        for i in range(99):
+            for j in range(2):
+                large[i + 100] += x[j] + long[(i + 1) % 99]
         for i in u:
             w[i] = u[i + 1]
         for i in range(n):
