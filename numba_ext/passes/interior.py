@@ -158,7 +158,7 @@ class _Interior:
             self.truths[result] = holds = bool(decide(code, found[1], found[1]))
             self.folded[result] = "copy", [constant(holds, u1)]
         elif code in ("and", "or", "xor") and result.dtype is u1 and None not in known:
-            self.truths[result] = bool(numbers.binary(code, *map(int, known), i32))
+            self.truths[result] = bool(numbers.binary(code, int(bool(known[0])), int(bool(known[1])), i32))
         elif code == "select" and known[0] is not None and args[2 - known[0]] in self.sums:
             self.sums[result] = self.sums[args[2 - known[0]]]
         elif code in ("min", "max"):

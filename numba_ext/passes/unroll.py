@@ -10,31 +10,39 @@ from __future__ import annotations
 
 from typing import Any
 
+from sparsefield.numba_ext.ir.lanes import dtype_moved
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, constant, walk
 from sparsefield.numba_ext.passes.cloning import copy_of
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS
 from sparsefield.tracing.program import SHARE_LOOP
 
-# A loop is written out if it has so few turns or indexes a variable, and the copies are no larger than this.
-_FEW, _SIZE_LIMIT = 4, 700
+# A loop is written out, up to this size, if it has so few turns or indexes a variable of so few entries.
+_FEW, _ENTRIES, _SIZE_LIMIT = 4, 36, 700
 _CALL_SIZE = 30
 _KEEPING = LOOPS | {"owns", "given", "call", "numba"}
+
+
+def _is_small_variable(access: Statement) -> bool:
+    room = access.args[0].source
+    return (
+        room is not None and room.code == "stack" and room.attribute[1] <= _ENTRIES * dtype_moved(access).size
+    )
 
 
 def _turns(loop: Statement) -> range | None:
     begin, end, step = (arg.constant for arg in loop.args)
     if None in (begin, end, step) or loop.attribute == SHARE_LOOP or end - begin > _SIZE_LIMIT:
         return None
-    turns, size, indexed, moving = range(begin, end, step), 0, set(), {loop.result}
+    turns, size, gains, moving = range(begin, end, step), 0, False, {loop.result}
     for statement in walk(loop.bodies[0]):
         size += _CALL_SIZE if statement.code in CALLS else 1
         if statement.code in _KEEPING or size * len(turns) > _SIZE_LIMIT:
             return None
         if not moving.isdisjoint(statement.index if statement.code in ACCESSES else statement.args):
             moving.add(statement.result)
-            indexed |= {statement.attribute.space[0]} if statement.code in ACCESSES else set()
-    return turns if "variable" in indexed or (indexed and len(turns) <= _FEW) else None
+            gains |= statement.code in ACCESSES and (len(turns) <= _FEW or _is_small_variable(statement))
+    return turns if gains else None
 
 
 def _written_out(loop: Statement, turns: range) -> list[Statement]:

@@ -161,7 +161,8 @@ class Values:
         if value in self.lanes.reloaded:
             # With no alias tag, LLVM cannot hoist it again.
             load, host = value.source, self.host
-            place = memory.place_of(host, load, *map(host.use, load.args[:2]), load.attribute.at)
+            block, offset = map(host.use, load.args[:2])
+            place = memory.place_of(host, load, block, offset, load.attribute.at)
             return self.splat(memory.read(host, dtype, place), dtype)
         if value not in self.lanes.varying:
             vector = self.splat(scalars.convert(self.host, self.host.use(value), value.dtype, dtype), dtype)
