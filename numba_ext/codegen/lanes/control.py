@@ -6,7 +6,7 @@ recorded there and stays off until the label's end. A loop runs until no lane is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 from sparsefield.dtypes import i32, i64, u1, u8, u64
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.nearby import Nearby
+from sparsefield.numba_ext.codegen.lanes.running import running_variables
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
 from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
-from sparsefield.numba_ext.ir.statements import Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
 from sparsefield.numba_ext.passes.reduce import neutral_element
 from sparsefield.tracing.operations import ACCESSES
 
@@ -38,6 +39,8 @@ class _Control(Nearby):
     # How many lanes of this round are done with, which `repeated` may lower.
     advance = ""
     is_flat = False
+    # The variables that have a running copy in the present loop. See `running_variables`.
+    running: Mapping[Slot, set[Statement]] = {}
 
     def _stay(self, labels: Iterable[int]) -> None:
         for label in sorted(labels):
@@ -109,12 +112,14 @@ class _Control(Nearby):
 
     def _variable(self, statement: Statement) -> None:
         slot = statement.attribute
+        keys = [slot, (slot, "running")] if slot in self.running else [slot]
         if statement.code == "get":
-            return self.define(statement.result, self.read(slot, slot.dtype))
-        name = self.vector(statement.args[0])
-        if statement in self.lanes.masked:
-            name = self.select(self.mask, slot.dtype, name, self.read(slot, slot.dtype))
-        self.write(slot, slot.dtype, name)
+            return self.define(statement.result, self.read(keys[-1], slot.dtype))
+        for key in keys:
+            name = self.vector(statement.args[0])
+            if statement in self.lanes.masked and (key is slot or statement not in self.running[slot]):
+                name = self.select(self.mask, slot.dtype, name, self.read(key, slot.dtype))
+            self.write(key, slot.dtype, name)
 
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"
@@ -224,6 +229,9 @@ class _Control(Nearby):
         )
         top, after = host.name("b"), host.name("b")
         host.exits[loop.attribute] = after
+        self.running = running_variables(loop, self.lanes)
+        for slot in self.running:
+            self.write((slot, "running"), slot.dtype, self.read(slot, slot.dtype))
         self.write(loop, u1, self.mask)
         host.fall_into(top)
         self.mask, self.known = self.read(loop, u1), self.known.new_child()
@@ -238,7 +246,7 @@ class _Control(Nearby):
             f"br i1 {host.must_stop(loop)}, label %{after}, label %{top}{host.module.loop_hints(KEEP_ROLLED)}"
         )
         host.begin(after)
-        self.mask, self.known = outer
+        (self.mask, self.known), self.running = outer, {}
 
     def _while(self, loop: Statement) -> None:
         self._repeat(loop, lambda: None, lambda: None)

@@ -1,0 +1,42 @@
+"""Variables that a loop may update without waiting to learn which lanes are still in it.
+
+The loop reads a running copy, which goes on changing in the lanes that have left. The variable itself is set
+under the mask as usual, and nothing waits for it. Sound because a lane that has left never uses the copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes
+from sparsefield.numba_ext.ir.statements import Slot, Statement, walk
+from sparsefield.tracing.operations import LOOPS
+
+
+def _on_every_path(body: list[Statement], lanes: Lanes) -> Iterator[Statement]:
+    """The statements that every lane reaches unless it leaves the loop."""
+    for statement in body:
+        yield statement
+        if statement.code == "block" and statement.attribute not in lanes.labels:
+            yield from _on_every_path(statement.bodies[0], lanes)
+
+
+def running_variables(loop: Statement, lanes: Lanes) -> dict[Slot, set[Statement]]:
+    """Of an innermost loop that lanes jump out of: each such variable, and its `set`s that need no mask."""
+    inner = list(walk([loop]))
+    steps = [step for s in inner for arm in range(len(s.bodies)) for step in lanes.steps.get((s, arm), ())]
+    if (
+        loop.attribute not in lanes.labels
+        or any(statement.code in LOOPS for statement in inner[1:])
+        or any(isinstance(step, Batch) for step in steps)
+    ):
+        return {}
+    found: dict[Slot, set[Statement]] = {}
+    for statement in _on_every_path(loop.bodies[0], lanes):
+        if (
+            statement.code == "set"
+            and statement in lanes.masked
+            and statement.attribute not in lanes.reductions
+        ):
+            found.setdefault(statement.attribute, set()).add(statement)
+    return found
