@@ -25,6 +25,7 @@ from sparsefield.runtime.routine import parallel, routine
 # begins, that table's size as a power of two, and the distinct entries that it found.
 ROW, START, TABLE, BITS, KEPT = range(5)
 MIN_BITS = 12
+_FEW_CHUNKS = 4
 SCRAMBLE = 2654435761
 
 
@@ -66,8 +67,9 @@ def compress(runs: np.ndarray, shape: tuple[int, int], record: np.dtype, scratch
     kept = _merge_rows(shares, indptr, cols, values, table, *by_row, record.itemsize, few, *room)
     del table, by_row
     check_entry_count(kept)
-    # The matrix takes the scratch arrays for its own, unless that would strand much memory.
-    if 4 * kept > 3 * count:
+    # The matrix takes the scratch arrays for its own, unless that would strand much memory,
+    # or keep many threads waiting while one closes the gaps.
+    if kept == count or (4 * kept > 3 * count and chunks <= _FEW_CHUNKS):
         scratch.give_up()
         indices, data = _close_gaps(shares, cols), _close_gaps(shares, values)
     else:
@@ -191,17 +193,18 @@ def _share_rows(indptr: Any, width: int, shares: Any) -> int:
     for t in range(chunks + 1):
         shares[t, ROW] = first_row(indptr, t, chunks)
         shares[t, START] = indptr[shares[t, ROW]]
-    slots = 0
-    for t in range(chunks):
+    for t in parallel(chunks):
         longest = 0
         for row in range(shares[t, ROW], shares[t + 1, ROW]):
             longest = max(longest, i64(indptr[row + 1] - indptr[row]))
         bits = i64(MIN_BITS)
         while (i64(1) << bits) < min(width, longest + longest // 8):
             bits += 1
-        shares[t, TABLE] = slots
         shares[t, BITS] = bits
-        slots += i64(1) << bits
+    slots = 0
+    for t in range(chunks):
+        shares[t, TABLE] = slots
+        slots += i64(1) << shares[t, BITS]
     return slots
 
 

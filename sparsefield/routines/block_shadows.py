@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.dtypes import i32, i64
+from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
-from sparsefield.routines import line_shadows, scatter_claims
+from sparsefield.routines import line_shadows, merge_chains, scatter_claims
 from sparsefield.routines.scatter_claims import ALONE, ATOMICALLY, LINE, TRIAL, Manner, drain
 
 LARGEST = 12 << 10
@@ -20,12 +20,13 @@ RING = 512
 _SLOTS, _PROBES, _ARENA = 1 << 16, 8, 16 << 20
 # In a slot or an entry of the ring: the block's address times 8 plus its kind, its shadow, and its size.
 _TAG, _SHADOW, _SIZE, _ENTRY = 0, 8, 16, 32
-# Byte offsets in a table: how many slots are in use, how many bytes, and how many turns the ring has made.
-_USED, _FILLED, _TURNS = line_shadows.END, line_shadows.END + 8, line_shadows.END + 16
+# Byte offsets in a table: how many bytes are in use, and how many turns the ring has made.
+_FILLED, _TURNS = line_shadows.END, line_shadows.END + 8
 _SLOT_ENTRIES = line_shadows.END + 128
 _RING_ENTRIES = _SLOT_ENTRIES + _ENTRY * _SLOTS
-_LIST = _RING_ENTRIES + _ENTRY * RING
-_RING_DATA = _LIST + 4 * _SLOTS
+_HEADS = _RING_ENTRIES + _ENTRY * RING
+_LINKS = _HEADS + merge_chains.HEADS
+_RING_DATA = _LINKS + 4 * _SLOTS
 _DATA = _RING_DATA + LARGEST * RING
 END = _DATA + _ARENA
 
@@ -70,8 +71,7 @@ def _miss(_: None, table: int, block: int, kind: int, size: int) -> int:
     if scatter_claims.claim(table, block, size // LINE + 1, filled >= 4 * LINE * TRIAL):
         return block
     if raw.load(i64, entry + _TAG) == 0 and filled + size <= _ARENA:
-        raw.store(i32, table + _LIST + 4 * raw.load(i64, table + _USED), slot)
-        raw.store(i64, table + _USED, raw.load(i64, table + _USED) + 1)
+        merge_chains.push(table + _HEADS, table + _LINKS, slot, block >> 13)
         raw.store(i64, table + _FILLED, filled + (size + 63) // 64 * 64)
         return _fill(entry, tag, table + _DATA + filled, size)
     scatter_claims.ask_all_to_stop(table)
@@ -103,14 +103,13 @@ def empty_ring(_: None, table: int) -> int:
 
 
 @func
-def merge(table: int, part: int, parts: int) -> None:
-    for number in range(raw.load(i64, table + _USED)):
-        entry = table + _SLOT_ENTRIES + _ENTRY * i64(raw.load(i32, table + _LIST + 4 * number))
-        tag = raw.load(i64, entry + _TAG, "monotonic")
-        if tag != 0 and (tag >> 16) % parts == part:
-            _empty(entry, ALONE)
+def _merge_slot(table: int, slot: int) -> None:
+    _empty(table + _SLOT_ENTRIES + _ENTRY * slot, ALONE)
+
+
+def merge(table: Any, part: Any, parts: Any) -> None:
+    merge_chains.take_part(table + _HEADS, table + _LINKS, part, parts, _merge_slot, table)
 
 
 def forget(table: Any) -> None:
-    raw.store(i64, table + _USED, 0)
     raw.store(i64, table + _FILLED, 0)

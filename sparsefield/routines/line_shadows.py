@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.dtypes import i32, i64
+from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
-from sparsefield.routines import scatter_claims
+from sparsefield.routines import merge_chains, scatter_claims
 from sparsefield.routines.scatter_claims import ALONE, CLAIMED, LINE, MARK, REGION, TRIAL, drain
 from sparsefield.values.scalar import binary, select, unary
 
@@ -29,8 +29,9 @@ _USED, _ALLOWED, _REFUSAL, _IS_LONE, _AREAS = range(scatter_claims.END, scatter_
 _TAGS = scatter_claims.END + 128
 # After a refusal no slot is given out. A lone add stops looking for one: that costs as much as its atomic.
 _NONE, _REFUSING, _GIVEN_UP = range(3)
-_LIST = _TAGS + 8 * SLOTS
-_DATA = _LIST + 4 * SLOTS
+_HEADS = _TAGS + 8 * SLOTS
+_LINKS = _HEADS + 2 * merge_chains.HEADS
+_DATA = _LINKS + 4 * SLOTS
 END = _DATA + _SLOT * SLOTS
 
 
@@ -65,7 +66,7 @@ def _is_in_one_region(address: Any) -> Any:
 def _take(table: int, slot: int, tag: int) -> None:
     used, line = raw.load(i64, table + _USED), tag // 8
     raw.store(i64, table + _TAGS + 8 * slot, tag)
-    raw.store(i32, table + _LIST + 4 * used, slot)
+    merge_chains.push(table + _HEADS + line % 2 * merge_chains.HEADS, table + _LINKS, slot, line // 32)
     raw.store(i64, table + _USED, used + 1)
     raw.store(i64, table + _AREAS, raw.load(i64, table + _AREAS) | 1 << line // _AREA % 64)
 
@@ -111,14 +112,16 @@ def window(_: None, table: int, address: int, kind: int) -> int:
 
 
 @func
-def merge(table: int, part: int, parts: int, parity: int) -> None:
+def _merge_slot(table: int, slot: int) -> None:
+    tag = raw.load(i64, table + _TAGS + 8 * slot)
+    drain(ALONE, table + _DATA + slot * _SLOT, tag // 8 * LINE, _SLOT, tag % 8)
+    raw.store(i64, table + _TAGS + 8 * slot, 0)
+
+
+def merge(table: Any, part: Any, parts: Any, parity: Any) -> None:
     """Add one part of a table to memory. Neighbouring lines overlap, so even and odd ones take turns."""
-    for entry in range(raw.load(i64, table + _USED)):
-        slot = i64(raw.load(i32, table + _LIST + 4 * entry))
-        tag = raw.load(i64, table + _TAGS + 8 * slot, "monotonic")
-        if tag != 0 and tag // 8 & 1 == parity and (tag >> 8) % parts == part:
-            drain(ALONE, table + _DATA + slot * _SLOT, tag // 8 * LINE, _SLOT, tag % 8)
-            raw.store(i64, table + _TAGS + 8 * slot, 0, "monotonic")
+    heads = table + _HEADS + parity * merge_chains.HEADS
+    merge_chains.take_part(heads, table + _LINKS, part, parts, _merge_slot, table)
 
 
 def forget(table: Any) -> None:

@@ -41,18 +41,16 @@ def end_share(_: None, table: int, has_blocks: int) -> int:
 
 
 def merge(tables: int, part: int, parts: int, stage: int) -> None:
-    """Stages 0 and 1 add one part of every table to memory: its even lines and blocks, then its odd lines.
+    """Add one part of every table to memory: its even lines and blocks in stage 0, its odd lines in stage 1.
 
-    Stage 2 makes all the tables ready for the next loop.
+    Then the table with the part's own number is made ready for the next loop.
     """
     for thread in range(parts):
-        table = tables + thread * TABLE
-        if stage == 2:
-            _forget_slots(table)
-        else:
-            line_shadows.merge(table, part, parts, stage)
-            if stage == 0:
-                block_shadows.merge(table, part, parts)
+        line_shadows.merge(tables + thread * TABLE, part, parts, stage)
+        if stage == 0:
+            block_shadows.merge(tables + thread * TABLE, part, parts)
+    if stage == 1:
+        _forget_slots(tables + part * TABLE)
 
 
 def _forget_slots(table: Any) -> None:

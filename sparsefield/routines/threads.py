@@ -136,8 +136,6 @@ def _dispatch(pool: int) -> None:
     for phase in range(3 if merging else 1):
         _run_phase(pool, phase, begin, count, grain)
         begin, count, grain = 0, threads, 1
-    if merging:
-        _merge(pool, 0, 3)
 
 
 @func
