@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
-from sparsefield.dtypes import DataType, i64, u1
+from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
 from sparsefield.numba_ext.codegen import functions, memory, scalars
@@ -277,7 +277,7 @@ class Lowering(Text):
         self.do(f"store i64 {self.put(f'add i64 {length}, {count}')}, ptr {place}")
 
     def _enlist(self, statement: Statement, room: str, index: str) -> None:
-        self.extend_list(statement, "i32", self.put(f"trunc i64 {index} to i32"), "1")
+        self.extend_list(statement, "i32", scalars.convert(self, index, statement.args[1].dtype, i32), "1")
 
     def check(self, check: Statement, ok: str, *values: str) -> None:
         (kind, subject), failed, after = check.attribute, self.name("b"), self.name("b")

@@ -1,9 +1,9 @@
 """Collect the neighbours that pass a loop's test first, and then do the heavy work for those alone.
 
 Most candidates in a cell list are too far away, so a vector of them does its heavy work for one or two lanes.
-Sound where that work depends on the nest only through the candidate, through loads that the nest cannot
-change, and only accumulates: it can then be done in any order, later. If the list is full, the checked
-copy of the loop does the work at once.
+Sound where that work depends on the nest only through the candidate and through loads that the nest
+cannot change, and only accumulates: it can then be done in any order, later. The candidate is the loop's
+counter, or an index that it loads. If the list is full, a plain copy of the loop does the work at once.
 """
 
 from __future__ import annotations
@@ -11,18 +11,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sparsefield.dtypes import i32, i64, u1
+from sparsefield.dtypes import i32
 from sparsefield.numba_ext.ir.effects import effects_of, summarise
-from sparsefield.numba_ext.ir.lanes import Independence, is_fallback, is_narrow, main_path
+from sparsefield.numba_ext.ir.lanes import is_fallback, is_narrow, main_path
 from sparsefield.numba_ext.ir.statements import (
     TRUE,
-    Access,
     Region,
-    Slot,
     Statement,
     Value,
     Writer,
-    constant,
     walk,
 )
 from sparsefield.numba_ext.passes.cloning import copy_with_ranges
@@ -31,27 +28,32 @@ from sparsefield.numba_ext.passes.lanes.costs import scalar_cost
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
 from sparsefield.numba_ext.passes.ownership import accesses_by_space
 from sparsefield.numba_ext.passes.reduce import only_accumulates
-from sparsefield.numba_ext.passes.trips import has_fixed_trips, is_loaded, trips
-from sparsefield.tracing.operations import PURE
+from sparsefield.numba_ext.passes.version import choice_of
+from sparsefield.numba_ext.passes.work_lists import REPEATABLE, WorkList, is_over_candidates, needed_by
+from sparsefield.tracing.program import SHARE_LOOP
 
-_ROOM, _SPARE = 1024, 16
 # The scalar cost from which the work is worth a list.
-HEAVY = 50
-_REPEATABLE = PURE | {"load"}
-_ACCUMULATING = _REPEATABLE | {"get", "set", "atomic", "if", "block", "leave", "check", "lookup"}
+HEAVY = 22
+_ACCUMULATING = REPEATABLE | {"get", "set", "atomic", "if", "block", "leave", "check", "lookup"}
 
 
 class _Search(NamedTuple):
-    """`loop` runs over the candidates, in the main arm of `choice`; `tests` lead down to the work."""
+    """`loop` runs over the candidates, and `tests` lead down to the work."""
 
-    choice: Statement
     loop: Statement
     tests: list[Statement]
+
+    def keys(self) -> list[Value]:
+        """What could stand for a candidate in the list."""
+        counters = [self.loop.result] * all(map(is_narrow, self.loop.args[:2]))
+        before = [s for owner in (self.loop, *self.tests[:-1]) for s in owner.bodies[0]]
+        loaded = [s.result for s in before if s.code == "load" and s.result.dtype is i32][:1]
+        return loaded if self.loop.flag == "listed" else counters + loaded
 
 
 def _only(body: list[Statement]) -> Statement | None:
     """The last statement, if those before it only compute, load and check."""
-    is_plain = all(s.code in _REPEATABLE or s.code in ("check", "prefetch") for s in body[:-1])
+    is_plain = all(s.code in REPEATABLE or s.code in ("check", "prefetch") for s in body[:-1])
     return body[-1] if body and is_plain else None
 
 
@@ -67,24 +69,9 @@ def _tests(loop: Statement) -> list[Statement]:
 
 
 def _searches(body: list[Statement]) -> Iterator[_Search]:
-    for statement, _ in main_path(body):
-        loop = _only(statement.bodies[0]) if statement.attribute == "versions" else None
-        if loop and loop.code == "for" and is_loaded(loop.args[1]) and loop.args[2].constant == 1:
-            if is_narrow(loop.args[0]) and is_narrow(loop.args[1]) and (tests := _tests(loop)):
-                yield _Search(statement, loop, tests)
-
-
-def _slice(work: list[Statement], nest: list[Statement], counter: Value) -> list[Statement] | None:
-    """What the work needs of the nest, if it can all be computed again from the counter."""
-    inner = set(walk(work))
-    wanted, found = {arg for statement in inner for arg in statement.args} - {counter}, []
-    for statement in reversed(nest):
-        if statement.result in wanted and statement not in inner:
-            if statement.code not in _REPEATABLE:
-                return None
-            wanted |= set(statement.args) - {counter}
-            found.append(statement)
-    return found[::-1]
+    for loop, _ in main_path(body):
+        if is_over_candidates(loop) and (tests := _tests(loop)):
+            yield _Search(loop, tests)
 
 
 def _can_wait(region: Region, top: Statement, work: list[Statement], again: list[Statement]) -> bool:
@@ -102,42 +89,38 @@ def _can_wait(region: Region, top: Statement, work: list[Statement], again: list
     elsewhere = {s.attribute for s, _ in main_path(region.body) if s.code == "get" and s not in members}
     shared = {slot for slot in touched if slot in elsewhere or variables.is_carried(slot, None)}
     is_summed = set(accumulations(everything, shared)) == shared
+    sums = [slot.dtype for slot in shared] + [s.args[-1].dtype for s in inner if s.code == "atomic"]
+    if not region.fast_math and any(dtype.is_float for dtype in sums):
+        return False
     return is_summed and all(only_accumulates(spaces[space]) for space in effects.writes)
 
 
-def _compact(region: Region, top: Statement, search: _Search, again: list[Statement]) -> list[Statement]:
-    (choice, loop, tests), count = search, Slot(i64)
-    before, after, body = (Writer([], loop.site) for _ in range(3))
-    room = before.emit("stack", i64, attribute=(count, 4 * (_ROOM + _SPARE)))
-    before.emit("set", None, constant(0), attribute=count)
-    entry = after.emit(
-        "for", i64, constant(0), after.emit("get", i64, attribute=count), constant(1), attribute=0
-    )
-    entry.low, entry.high = 0, _ROOM
-    after.out[-1].holding(body.out).independence = Independence(frozenset(), {}, frozenset())
-    after.out[-1].flag = "listed"
-    access = Access((count,), count, None, 0, -1, True, margin=4 * _SPARE)
-    offset = body.emit("affine", i64, entry, attribute=((4,), 0))
-    offset.form = ((entry, 4),), 0
-    listed = body.emit("cast", i64, body.emit("load", i32, room, offset, TRUE, attribute=access))
-    listed.low, listed.high = loop.result.low, loop.result.high
-    replaced = {loop.result: listed}
-    body.out += [copy_with_ranges(statement, replaced) for statement in again + tests[-1].bodies[0]]
-    tests[-1].bodies = [Statement("enlist", None, [room, loop.result], count, loop.site)], []
-    guard = Writer([], loop.site)
-    ends = [guard.emit("get", i64, attribute=count), *loop.args[:2]]
-    needed = guard.emit("affine", i64, *ends, attribute=((1, -1, 1), 0))
-    choice.args[0] = guard.both(choice.args[0], guard.emit("le", u1, needed, constant(_ROOM)))
-    home = next(inner for statement in walk([top]) for inner in statement.bodies if choice in inner)
+def _unless_full(top: Statement, loop: Statement, plain: Statement, passed: WorkList) -> None:
+    """Where the list may have no room, run the loop's checked copy, or `plain` if it has none."""
+    owners = {s: (owner, body) for owner in walk([top]) for body in owner.bodies for s in body}
+    (choice, home), guard = owners[loop], Writer([], loop.site)
+    is_shared = choice.attribute == "versions" and _only(home) is loop
+    if is_shared and not any(arg.source in home for arg in loop.args):
+        home = owners[choice][1]
+    else:
+        home[home.index(loop)] = choice = choice_of(TRUE, [loop], [plain])
+    choice.args[0] = guard.both(choice.args[0], passed.has_room(guard, loop))
     home[home.index(choice) : home.index(choice)] = guard.out
-    region.note(tests[-1], "the candidates that pass this test are listed first, and worked on together")
-    return [*before.out, top, *after.out]
+
+
+def _compact(top: Statement, search: _Search, key: Value, again: list[Statement]) -> list[Statement]:
+    (loop, tests), passed = search, WorkList(search.loop.site)
+    plain, after = copy_with_ranges(loop, {}), passed.worked_on(key, again + tests[-1].bodies[0])
+    plain.flag, tests[-1].bodies = "rolled", ([passed.enlist(key)], [])
+    if loop is not top:
+        _unless_full(top, loop, plain, passed)
+    return [*passed.opening, top, *after]
 
 
 def _visit(region: Region, body: list[Statement]) -> None:
     for top in [statement for statement in body if statement.bodies]:
-        is_nest = top.code == "for" and has_fixed_trips(top) and trips(top) <= 8
-        searches = list(_searches(top.bodies[0])) if is_nest else []
+        is_nest = top.code == "for" and top.attribute != SHARE_LOOP
+        searches = list(_searches([top] if top.flag == "listed" else top.bodies[0])) if is_nest else []
         if len(searches) == 1 and _try(region, body, top, searches[0]):
             continue
         for arm, inner in enumerate(top.bodies):
@@ -146,20 +129,21 @@ def _visit(region: Region, body: list[Statement]) -> None:
 
 
 def _try(region: Region, body: list[Statement], top: Statement, search: _Search) -> bool:
-    work = search.tests[-1].bodies[0]
-    if scalar_cost(work, {}) < HEAVY or any(
-        arg.source in search.choice.bodies[0] for arg in search.loop.args
-    ):
-        return False
-    again = _slice(work, list(walk([top])), search.loop.result)
-    if again is None or not _can_wait(region, top, work, again):
-        return False
-    body[body.index(top) : body.index(top) + 1] = _compact(region, top, search, again)
-    return True
+    work, nest = search.tests[-1].bodies[0], list(walk([top]))
+    for key in search.keys() if scalar_cost(work, {}) >= HEAVY else ():
+        again = needed_by(work, nest, key)
+        if again is not None and _can_wait(region, top, work, again):
+            body[body.index(top) : body.index(top) + 1] = _compact(top, search, key, again)
+            region.note(
+                search.tests[-1],
+                "the candidates that pass this test are listed first, and worked on together",
+            )
+            return True
+    return False
 
 
 def compact_searches(region: Region) -> None:
-    if region.vector_bits and region.fast_math and any(_searches(region.body)):
+    if region.vector_bits and any(_searches(region.body)):
         summarise(region.body)
         _visit(region, region.body)
         remove_dead_code(region)

@@ -12,6 +12,7 @@ from sparsefield.numba_ext.passes.branches import flatten_branches, flatten_inde
 from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
 from sparsefield.numba_ext.passes.compaction import compact_searches
 from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
+from sparsefield.numba_ext.passes.continues import nest_continues
 from sparsefield.numba_ext.passes.corners import resolve_corners
 from sparsefield.numba_ext.passes.dead_code import drop_unread, finish, remove_dead_code
 from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
@@ -28,6 +29,7 @@ from sparsefield.numba_ext.passes.jam import jam_rows
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lookups import share_lookups
+from sparsefield.numba_ext.passes.members import list_members
 from sparsefield.numba_ext.passes.prefetch import prefetch_indirect
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
@@ -91,6 +93,8 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("reduce", keep_order_of_sums),
     ("scatter", shadow_blocks),
     ("scatter", join_windows),
+    ("lanes", nest_continues),
+    ("lanes", list_members),
     ("prefetch", prefetch_indirect),
     ("prefetch", prefetch_streams),
     ("lanes", compact_searches),

@@ -116,7 +116,7 @@ define("load", "word word truth *word -> any", E.READS, L.MEMORY, W.SPECIAL, **_
 define("store", "word word truth *word any", E.WRITES, L.MEMORY, W.SPECIAL, **_SMOOTH)
 define("atomic", "word word truth *word T -> T?", E.READS | E.WRITES, L.MEMORY, W.BY_LANE, cost=20, **_SMOOTH)
 define("shadow", "word -> word", E.RUNS, L.MEMORY, W.BY_LANE, cost=10)
-define("enlist", "word word", E.RUNS, L.CONTROL, W.SPECIAL, cost=4)
+define("enlist", "word any", E.RUNS, L.CONTROL, W.SPECIAL, cost=4)
 define("fence", "", E.FENCES, L.CONTROL, W.NEVER)
 _expanded("cell element", "*any -> word", E.FAULTS)
 _expanded("entry", "word -> word", E.NONE)

@@ -7,6 +7,10 @@ ANY, READ, APPEND = "any", "read", "append"
 PARAMETER_RANGE = (0, 5)
 
 
+def indented(lines):
+    return ["    " + line for line in lines]
+
+
 class Storage(NamedTuple):
     """A field, an array, or a vector or matrix variable. `tree` is a number, for a field."""
 

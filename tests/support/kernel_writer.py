@@ -8,8 +8,9 @@ only at indices that belong to the iteration.
 import ast
 import itertools
 
+from kernel_patterns import Patterns
 from kernel_scenes import LENGTH, TABLE
-from kernel_terms import ANY, APPEND, PARAMETER_RANGE, READ, Own, Scope, Storage, Terms
+from kernel_terms import ANY, APPEND, PARAMETER_RANGE, READ, Own, Scope, Storage, indented
 
 _SYMBOLS = {"add": "+=", "xor": "^="}
 _DEPTH_LIMIT = 4
@@ -17,11 +18,7 @@ _DEPTH_LIMIT = 4
 _SIGNATURES = "def kernel(a, b, c, p, q):", "def kernel(a, b, c, p, q, x0=x0):"
 
 
-def _indented(lines):
-    return ["    " + line for line in lines]
-
-
-class KernelWriter(Terms):
+class KernelWriter(Patterns):
     def __init__(self, rng, trees, views, is_careful):
         super().__init__(rng, is_careful)
         self.trees, self.views, self.funcs = trees, views, []
@@ -45,7 +42,7 @@ class KernelWriter(Terms):
             body += self._statement(scope) if self.chance(0.4) else []
             body += self.pick([self._parallel, self._parallel, self._for, self._block, self._sweep])(scope)
         body.append(f"return {' + 3 * '.join([*scope.variables, self.load(scope)])}")
-        return "\n".join([*self.funcs, "@sf.jit", self.pick(_SIGNATURES), *_indented(body), ""])
+        return "\n".join([*self.funcs, "@sf.jit", self.pick(_SIGNATURES), *indented(body), ""])
 
     def _block(self, scope):
         lines = self._statement(scope)
@@ -59,7 +56,12 @@ class KernelWriter(Terms):
         kinds |= {self._indirect: 1.5, self._locked: 0.15 * scope.is_parallel}
         if scope.depth < _DEPTH_LIMIT and self.budget > 0:
             kinds |= {self._for: 5, self._if: 2, self._guarded: 1.5, self._while: 1, self._call: 1.5}
-            kinds |= {self._unrolled: 0.5, self._survey: 0.3, self._patch: 1.2 * bool(scope.depth)}
+            kinds |= {
+                self._unrolled: 0.5,
+                self._survey: 0.3,
+                self._search: 1,
+                self._patch: 1.2 * bool(scope.depth),
+            }
             kinds[self._square] = 2 * bool(scope.depth)
         kinds |= dict.fromkeys([self._edged, self._listed, self._short], 2 * bool(scope.counter))
         kinds[self._structure] += 10 * (APPEND in scope.roles.values())
@@ -166,8 +168,8 @@ class KernelWriter(Terms):
         ]
 
     def _if(self, scope):
-        lines = [f"if {self.condition(scope)}:", *_indented(self._block(scope.inner()))]
-        return lines + (["else:", *_indented(self._block(scope.inner()))] if self.chance(0.4) else [])
+        lines = [f"if {self.condition(scope)}:", *indented(self._block(scope.inner()))]
+        return lines + (["else:", *indented(self._block(scope.inner()))] if self.chance(0.4) else [])
 
     def _guarded(self, scope):
         """Accesses that are inside their axis only because of the conditions round them."""
@@ -192,8 +194,8 @@ class KernelWriter(Terms):
                 *self._declare(scope, self.value(inner)),
                 *(self._write(inner.inner(variables=[])) or ()),
             ]
-        body = [f"if {at} < {end}:", *_indented(self._block(inner))]
-        return [first, f"if {at} >= {storage.offset[0]}:", *_indented(body)]
+        body = [f"if {at} < {end}:", *indented(self._block(inner))]
+        return [first, f"if {at} >= {storage.offset[0]}:", *indented(body)]
 
     def _bounds(self, scope, longest=5):
         """The arguments of a `range`, and the range of its index."""
@@ -228,135 +230,22 @@ class KernelWriter(Terms):
         skip = self.chance(0.15) and f"{list(indices)[-1]} != {self.name(scope)}"
         body = self._block(inner)
         if skip and self.chance(0.5):
-            body = [f"if {skip}:", *_indented(body)]
+            body = [f"if {skip}:", *indented(body)]
         elif skip:
             body = [f"if {skip.replace('!', '=')}:", "    continue", *body]
-        return [*serial, header, *_indented(body)]
+        return [*serial, header, *indented(body)]
 
     def _while(self, scope):
         name, inner = self.fresh("k"), self._in_loop(scope)
         header = [f"{name} = sf.i32(0)", f"while {name} < {self.value(scope, 1)} % 4:", f"    {name} += 1"]
         inner.numbers[name] = (1, 3)
-        return [*header, *_indented(self._block(inner))]
+        return [*header, *indented(self._block(inner))]
 
     def _unrolled(self, scope):
         name, inner = self.fresh("k"), self._in_loop(scope)
         inner.numbers[name] = (0, 1)
         body = [f"{name} = sf.i32({name}_)", *self._block(inner)]
-        return [f"for {name}_ in sf.static(range(2)):", *_indented(body)]
-
-    def _patch(self, scope):
-        """Many neighbours of one cell, as round a particle."""
-        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] in "xabc"]
-        if not choices or (self.is_careful and choices[-1].shape[-1] < 9):
-            return None
-        storage, corner, step = (
-            choices[-1] if self.is_careful else self.pick(choices),
-            self.fresh("g"),
-            self.fresh("k"),
-        )
-        start = self.coordinate(scope, storage.offset[-1], max(storage.shape[-1] - 8, 1))
-        above = self.index(scope, storage, len(storage.shape) - 1)
-        cell = f"{storage.name}[{above + ', ' * bool(above)}{corner} + {step}]"
-        lines = [f"{corner} = sf.i32({start})", *self._declare(scope, "p")]
-        total = scope.variables[-1]
-        work = f"{total} += {cell} * {step}" if scope.roles[storage] == READ else f"{cell} += {step}"
-        return [*lines, f"for {step} in sf.static(range(9)):", f"    {work}"]
-
-    def _square(self, scope):
-        """The cells round a computed corner along every axis, which may lie in several blocks."""
-        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] == "x"]
-        if not choices:
-            return None
-        storage, lines, corners = self.pick(choices), self._declare(scope, "p"), []
-        total, steps = scope.variables[-1], self.pick([(0, 1, 2), (0, 1, 2), (0, 2, 1, 3)])
-        for start, extent in zip(storage.offset, storage.shape, strict=True):
-            corners.append(self.fresh("g"))
-            lines.append(f"{corners[-1]} = sf.i32({self.coordinate(scope, start, extent - max(steps))})")
-        is_read = scope.roles[storage] == READ or (scope.roles[storage] == ANY and self.chance(0.5))
-        for number, shifts in enumerate(itertools.product(steps, repeat=len(corners)), 1):
-            cell = f"{storage.name}[{', '.join(f'{c} + {s}' for c, s in zip(corners, shifts, strict=True))}]"
-            lines += [f"{total} += {cell} * {number}" if is_read else f"{cell} += {number}"] * self.chance(
-                0.97
-            )
-        return lines
-
-    def _indirect(self, scope):
-        """Update a cell whose index was loaded, so that two iterations may or may not meet."""
-        choices = [
-            s for s, role in scope.roles.items() if role == ANY and len(s.shape) == 1 and s.name[0] in "xabd"
-        ]
-        if not choices or self.is_careful:
-            return None
-        cell, at = self.pick(choices).name, self.fresh("g")
-        return [f"{at} = {self.load(scope)}", f"{cell}[{at}] = {cell}[{at}] * 3 + {self.name(scope)}"]
-
-    def _use(self, scope, storage, last):
-        """Read or update the cell with this last index."""
-        above = self.index(scope, storage, len(storage.shape) - 1)
-        cell, role = f"{storage.name}[{above + ', ' * bool(above)}{last}]", scope.roles[storage]
-        if role == READ or (role == ANY and self.chance(0.5)):
-            return self._declare(scope, cell)
-        return [f"{cell} {'+=' if role == 'add' else self.pick(['=', '+='])} {self.name(scope)}"]
-
-    def _anywhere(self, scope):
-        choices = [
-            s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] in "xabcd"
-        ]
-        return self.pick(choices) if choices else None
-
-    def _edged(self, scope):
-        """A neighbour of the loop's own cell, clamped or wrapped round in one of the usual ways."""
-        if not (storage := self._anywhere(scope)):
-            return None
-        start, size, at = storage.offset[-1], storage.shape[-1], self.fresh("g")
-        last = f"{storage.name}.shape[0] - 1" if storage.name in "ab" else start + size - 1
-        shifts = ["1", "-1", "2", "p - 2", "-q", "p * 1073741823"]
-        lines = [f"{at} = sf.i32({scope.counter} + {self.pick(shifts)})"]
-        ways = [
-            [f"{at} = max({start}, min({at}, {last}))"],
-            [f"{at} = ({at} + {self.pick([0, size])}) % {size} + {start}"],
-            [f"if {at} < {start}:", f"    {at} = {last}", f"elif {at} > {last}:", f"    {at} = {start}"],
-            [f"{at} = {at} if {start} <= {at} and {last} >= {at} else {start}"],
-        ]
-        if not self.is_careful:
-            ways += [[f"{at} = {start} if {at} == {last} + 1 else {at}"], [f"{at} = min({last}, {at})"]]
-        return lines + self.pick(ways) + self._use(scope, storage, at)
-
-    def _listed(self, scope):
-        """A cell whose index is the loop's own entry of a list."""
-        if not (storage := self._anywhere(scope)):
-            return None
-        lists = [s.name for s, role in scope.roles.items() if role in (ANY, READ) and s.name in "abd"]
-        if lists and not self.is_careful and self.chance(0.4):
-            return self._use(scope, storage, f"{self.pick(lists)}[{scope.counter}]")
-        return self._use(scope, storage, f"ids[{scope.counter} + {8 + 96 * self.is_careful}]")
-
-    def _short(self, scope):
-        """A loop of fixed length that indexes with its counter."""
-        inner, name = self._in_loop(scope), self.fresh("i")
-        inner.numbers[name], inner.counter = (0, 1), name
-        lines = self._small(scope) if self.chance(0.5) else []
-        inner.roles, inner.recent = scope.roles.copy(), []
-        body = [
-            *(self._write(inner) or ()),
-            *(self._jump(inner) if self.chance(0.3) else ()),
-            *self._declare(inner),
-        ]
-        return [*lines, f"for {name} in range(2):", *_indented(body)]
-
-    def _sweep(self, scope):
-        """A parallel loop that only gathers and sums, so that nothing keeps it from its fastest form."""
-        total, name, end = scope.variables[0], self.fresh("i"), self.pick([5, 12, 13, 24, 67])
-        numbers = {key: ends for key, ends in scope.numbers.items() if key != total} | {name: (0, end - 1)}
-        roles = {storage: READ for storage in scope.roles if storage.name[0] != "w"}
-        inner = Scope(numbers, roles, [], {}, [], ("continue",), 1, True, name)
-        kinds = self._edged, self._listed, self._listed, self._square, self._square, self._short, self._jump
-        body = [line for kind in self.rng.choices(kinds, k=3) for line in kind(inner) or ()]
-        return [
-            f"for {name} in range({end}):",
-            *_indented([*body, f"{total} += {' + 3 * '.join([name, *inner.variables])}"]),
-        ]
+        return [f"for {name}_ in sf.static(range(2)):", *indented(body)]
 
     def _locked(self, scope):
         first = self._declare(scope)
@@ -385,7 +274,7 @@ class KernelWriter(Terms):
         inner = scope.inner(variables=[], totals={}, jumps=("return",), recent=[])
         inner.roles = {storage: role for storage, role in scope.roles.items() if storage.name[0] != "w"}
         body = [*self._block(inner), f"return {self.value(inner, 1)}"]
-        self.funcs += ["@sf.func", f"def {name}({parameters}):", *_indented(body)]
+        self.funcs += ["@sf.func", f"def {name}({parameters}):", *indented(body)]
         return self._declare(scope, f"{name}({parameters})")
 
     def _own(self, storage, indices):
@@ -442,7 +331,7 @@ class KernelWriter(Terms):
         first, inner.counter = [], list(indices)[-1]
         if f" in {walked.name}:" in header and not self.is_careful and self.chance(0.7):
             first = self._stencil(inner, walked, list(indices))
-        return [header, *_indented(first + self._block(inner))]
+        return [header, *indented(first + self._block(inner))]
 
     def _stencil(self, scope, walked, names):
         """Add up some neighbours in the tree that the loop walks, and use the sum."""

@@ -126,23 +126,32 @@ class _Control(Nearby):
 
     def _enlist(self, statement: Statement) -> None:
         """Eight lanes at a time. A table has, for each mask, the numbers of the lanes that are on."""
-        host, bits = self.host, self.bits(self.mask)
-        first = self.put(f"trunc i64 {host.use(statement.args[1])} to i32")
+        host, bits, eight = self.host, self.bits(self.mask), Values(self.host, Lanes(8))
         table = host.module.table(
             "lanes.on", lambda: bytes(k for mask in range(256) for k in _lanes_on(mask))
         )
-        eight = Values(host, Lanes(8))
         for start in range(0, self.width, 8):
             shifted = self.put(f"lshr i32 {bits}, {start}")
             part = self.put(f"zext i32 {self.put(f'and i32 {shifted}, 255')} to i64")
-            row = self.put(
-                f"load <8 x i8>, ptr {self.put(f'getelementptr i64, ptr {table}, i64 {part}')}, align 8"
-            )
-            base = eight.splat(self.put(f"add i32 {first}, {start}"), i32)
-            indices = eight.arithmetic("add", i32, eight.convert(row, u8, i32), base)
+            place = self.put(f"getelementptr i64, ptr {table}, i64 {part}")
+            row = eight.convert(self.put(f"load <8 x i8>, ptr {place}, align 8"), u8, i32)
+            keys = self._keys(statement.args[1], eight, start, row)
             host.extend_list(
-                statement, eight.kind(i32), indices, scalars.arithmetic(host, "popcnt", i64, [part])
+                statement, eight.kind(i32), keys, scalars.arithmetic(host, "popcnt", i64, [part])
             )
+
+    def _keys(self, key: Value, eight: Values, start: int, row: str) -> str:
+        """The keys of the lanes whose numbers, counted from `start`, are in `row`."""
+        if self.lanes.strides.get(key) == 1:
+            first = self.put(f"add i32 {self.put(f'trunc i64 {self.host.use(key)} to i32')}, {start}")
+            return eight.arithmetic("add", i32, row, eight.splat(first, i32))
+        positions = [start + lane % self.width for lane in range(8)]
+        source, keys = self.shuffle(self.kind(i32), self.vector(key, i32), "poison", positions), "poison"
+        for lane in range(8):
+            number = self.put(f"extractelement <8 x i32> {row}, i32 {lane}")
+            picked = self.put(f"extractelement <8 x i32> {source}, i32 {number}")
+            keys = self.put(f"insertelement <8 x i32> {keys}, i32 {picked}, i32 {lane}")
+        return keys
 
     def _prefetch(self, statement: Statement) -> None:
         for lane in range(self.width):

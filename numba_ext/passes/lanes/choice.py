@@ -52,7 +52,7 @@ def _obstacle(loop: Statement, inner: list[Statement]) -> str:
         return "it can end early"
     if loop.effects.fenced or any(s.operation.widening is Widening.NEVER for s in inner):
         return "it holds a lock, a flag, a return or a struct-for"
-    if any(s.code == "enlist" and s.args[1] is not loop.result for s in inner):
+    if any(s.code == "enlist" for nested in inner if nested.code in LOOPS for s in walk([nested])):
         return "an inner loop lists its candidates"
     if loop.args[2].constant != 1 or any(s.result and s.result.dtype.name == "f16" for s in inner):
         return "it has no vector form"
