@@ -10,7 +10,6 @@ from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pa
 from sparsefield.numba_ext.ir.statements import Region
 from sparsefield.numba_ext.passes.branches import flatten_branches, flatten_index_branches
 from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
-from sparsefield.numba_ext.passes.compaction import compact_searches
 from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
 from sparsefield.numba_ext.passes.continues import nest_continues
 from sparsefield.numba_ext.passes.corners import resolve_corners
@@ -29,7 +28,6 @@ from sparsefield.numba_ext.passes.jam import jam_rows
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lookups import share_lookups
-from sparsefield.numba_ext.passes.members import list_members
 from sparsefield.numba_ext.passes.prefetch import prefetch_indirect
 from sparsefield.numba_ext.passes.promote import promote
 from sparsefield.numba_ext.passes.reduce import reduce
@@ -39,6 +37,7 @@ from sparsefield.numba_ext.passes.rows import shape_rows
 from sparsefield.numba_ext.passes.runs import join_runs
 from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.schedule import schedule_loops
+from sparsefield.numba_ext.passes.searches import list_candidates
 from sparsefield.numba_ext.passes.shadows import shadow_blocks
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.skip import split_round_skips
@@ -94,10 +93,9 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("scatter", shadow_blocks),
     ("scatter", join_windows),
     ("lanes", nest_continues),
-    ("lanes", list_members),
+    ("lanes", list_candidates),
     ("prefetch", prefetch_indirect),
     ("prefetch", prefetch_streams),
-    ("lanes", compact_searches),
     ("lanes", assign_lanes),
     ("version", jam_rows),
     (None, poll_for_interrupts),

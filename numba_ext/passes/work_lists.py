@@ -1,4 +1,4 @@
-"""A list of indices on the stack and a loop that works on each, for `members` and `compaction`."""
+"""A list of indices on the stack and a loop that works on each, for `searches`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from sparsefield.dtypes import i32, i64, u1
 from sparsefield.numba_ext.ir.lanes import Independence
 from sparsefield.numba_ext.ir.statements import TRUE, Access, Slot, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.cloning import copy_with_ranges
-from sparsefield.numba_ext.passes.trips import is_loaded
 from sparsefield.tracing.operations import PURE
 
 ROOM, _SPARE = 1024, 16
@@ -45,6 +44,21 @@ class WorkList:
             "le", u1, writer.emit("affine", i64, *ends, attribute=((1, -1, 1), 0)), constant(ROOM)
         )
 
+    def overflow(self, loop: Statement | None = None) -> list[Statement]:
+        """Give the list up, unless there is a `loop` and it would not have run."""
+        writer, spoil = (
+            Writer([], self.site),
+            Statement("set", None, [constant(ROOM + 1)], self.count, self.site),
+        )
+        if loop is None:
+            return [spoil]
+        writer.emit("if", None, writer.runs(loop))
+        writer.out[-1].holding([spoil], [])
+        return writer.out
+
+    def fits(self, writer: Writer) -> Value:
+        return writer.emit("le", u1, writer.emit("get", i64, attribute=self.count), constant(ROOM))
+
     def worked_on(self, key: Value, work: list[Statement]) -> list[Statement]:
         """Ends with a loop that runs a copy of the work for each entry, in their order."""
         after, body = Writer([], self.site), Writer([], self.site)
@@ -64,10 +78,3 @@ class WorkList:
         replaced = {key: listed}
         body.out += [copy_with_ranges(statement, replaced) for statement in work]
         return after.out
-
-
-def is_over_candidates(loop: Statement) -> bool:
-    """Whether its length is loaded, and can be taken without wrapping."""
-    if loop.code != "for" or loop.args[2].constant != 1:
-        return False
-    return is_loaded(loop.args[1]) and max(-loop.args[0].low, loop.args[1].high) < 1 << 60

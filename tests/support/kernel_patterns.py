@@ -127,6 +127,7 @@ class Patterns(Terms):
             f"{scope.counter or 'q'} % 8 + 5 * {cell} + {self.pick([0, 96]) if not self.is_careful else 96}"
         )
         count = f"(ids[{cell} + 96] + {self.name(outer)}) % {self.pick([3, 6, 11])}"
+        found = f"ids[{first} + {k}]" if self.is_careful or self.chance(0.6) else f"{k} + 1"
         inner.numbers[member], inner.variables = None, []
         work = [f"{total} += {member} * 3 + {self.name(outer if self.chance(0.8) else inner)}"]
         if self.chance(0.5):
@@ -136,12 +137,13 @@ class Patterns(Terms):
         test = (
             f"sf.f32({self.pick(readable).name}[{member}] % 8) * 0.5 < sf.f32({self.name(outer)} % 4) + 0.75"
         )
+        test = f"{total} % 5 != 0 and {test}" if self.chance(0.2) else test
         body = (
             [f"if {test}:", *indented(work)]
             if self.chance(0.6)
-            else [f"if not {test}:", "    continue", *work]
+            else [f"if not ({test}):", "    continue", *work]
         )
-        loop = [f"for {k} in range({count}):", *indented([f"{member} = ids[{first} + {k}]", *body])]
+        loop = [f"for {k} in range({count}):", *indented([f"{member} = {found}", *body])]
         beside = self._assign(scope.inner(variables=[total])) if self.chance(0.15) else []
         serial = ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
         return [

@@ -20,7 +20,7 @@ from kernel_writer import KernelWriter
 
 import sparsefield as sf
 from sparsefield.numba_ext.ir.verifier import verify
-from sparsefield.numba_ext.passes import compaction, interior, members, prefetch, streams, work_lists
+from sparsefield.numba_ext.passes import interior, prefetch, searches, streams, work_lists
 from sparsefield.numba_ext.passes.lanes import reloads
 from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 from sparsefield.settings import SWITCHES
@@ -114,9 +114,8 @@ def eager(*lanes):
     with (
         forced_lanes(*lanes),
         mock.patch.object(interior, "SHORTEST", 3),
-        mock.patch.object(compaction, "HEAVY", 0),
+        mock.patch.object(searches, "HEAVY", 0),
         mock.patch.object(work_lists, "ROOM", 12),
-        mock.patch.object(members, "ROOM", 12),
         mock.patch.object(reloads, "_MOST_KEPT", 0),
         mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
         mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
