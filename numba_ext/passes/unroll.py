@@ -8,6 +8,7 @@ struct-for's block are left alone.
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
 from sparsefield.numba_ext.ir.lanes import dtype_moved
@@ -17,9 +18,10 @@ from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS
 from sparsefield.tracing.program import SHARE_LOOP
 
-# A loop is written out, up to this size, if it has so few turns or indexes a variable of so few entries.
-_FEW, _ENTRIES, _SIZE_LIMIT = 4, 36, 700
-_CALL_SIZE = 30
+# A loop is written out if it has so few turns, indexes a variable of so few entries, or takes an index from a
+# table of so few bytes, as of a lattice's directions.
+_FEW, _ENTRIES, _TABLE = 4, 36, 2048
+_SIZE_LIMIT, _CALL_SIZE = 1100, 30
 _KEEPING = LOOPS | {"owns", "given", "call", "numba"}
 
 
@@ -30,19 +32,32 @@ def _is_small_variable(access: Statement) -> bool:
     )
 
 
+def _gains(loop: Statement, inner: list[Statement], turns: int) -> bool:
+    """Whether the counter is an index, and the loop is short or the index is of a kind worth knowing."""
+    moving, from_table = {loop.result}, set[Value]()
+    for statement in inner:
+        is_access = statement.code in ACCESSES
+        given = statement.index if is_access else statement.args
+        if is_access and not moving.isdisjoint(given):
+            if turns <= _FEW or _is_small_variable(statement) or not from_table.isdisjoint(given):
+                return True
+            if statement.code == "load" and len(given) == 1 and 0 < statement.attribute.extent <= _TABLE:
+                from_table.add(statement.result)
+        for values in (moving, from_table):
+            if not values.isdisjoint(given):
+                values.add(statement.result)
+    return False
+
+
 def _turns(loop: Statement) -> range | None:
     begin, end, step = (arg.constant for arg in loop.args)
-    if None in (begin, end, step) or loop.attribute == SHARE_LOOP or end - begin > _SIZE_LIMIT:
+    if None in (begin, end, step) or loop.attribute == SHARE_LOOP or not 0 < end - begin <= _ENTRIES:
         return None
-    turns, size, gains, moving = range(begin, end, step), 0, False, {loop.result}
-    for statement in walk(loop.bodies[0]):
-        size += _CALL_SIZE if statement.code in CALLS else 1
-        if statement.code in _KEEPING or size * len(turns) > _SIZE_LIMIT:
-            return None
-        if not moving.isdisjoint(statement.index if statement.code in ACCESSES else statement.args):
-            moving.add(statement.result)
-            gains |= statement.code in ACCESSES and (len(turns) <= _FEW or _is_small_variable(statement))
-    return turns if gains else None
+    turns, inner = range(begin, end, step), list(islice(walk(loop.bodies[0]), _SIZE_LIMIT + 1))
+    size = sum(_CALL_SIZE if statement.code in CALLS else 1 for statement in inner)
+    if size * len(turns) > _SIZE_LIMIT or any(statement.code in _KEEPING for statement in inner):
+        return None
+    return turns if _gains(loop, inner, len(turns)) else None
 
 
 def _written_out(loop: Statement, turns: range) -> list[Statement]:

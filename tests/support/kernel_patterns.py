@@ -74,7 +74,7 @@ class Patterns(Terms):
             return None
         start, size, at = storage.offset[-1], storage.shape[-1], self.fresh("g")
         last = f"{storage.name}.shape[0] - 1" if storage.name in "ab" else start + size - 1
-        shifts = ["1", "-1", "2", "p - 2", "-q", "p * 1073741823"]
+        shifts = ["1", "-1", "2", "p - 2", "-q", "p * 1073741823", "ids[97] - 3", "ids[q + 96] - 2"]
         lines = [f"{at} = sf.i32({scope.counter} + {self.pick(shifts)})"]
         ways = [
             [f"{at} = max({start}, min({at}, {last}))"],

@@ -27,7 +27,7 @@ from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
 from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS, PURE, Widening
 
 # Lanes are used where they are estimated to be this many times faster,
-GAIN = 1.3
+GAIN = 1.2
 # and where a launch does enough work, in instructions, to repay compiling them.
 LEAST_WORK = 20_000
 # Candidates that have passed a test take most branches after it, which makes scalar code dearer than guessed.
