@@ -89,3 +89,20 @@ def test_stencils_add_to_shadows_of_blocks_whether_or_not_they_all_fit(init, sid
     along = sum(np.roll(counts, b, 1) for b in range(3))
     np.testing.assert_array_equal(tally.to_numpy(), sum(np.roll(along, a, 0) for a in range(3)))
     np.testing.assert_array_equal(weight.to_numpy(), sum(a * np.roll(along, a, 0) for a in range(3)))
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+def test_lone_adds_to_hot_cells_and_to_far_ones_are_all_merged(init, threads):
+    init(cpu_max_num_threads=threads)
+    rng = np.random.default_rng(2)
+    hot, far = rng.integers(0, 90_000, 300_000), rng.integers(0, 5_000_000, 100_000)
+
+    @sf.jit
+    def count(target, index):
+        for p in index:
+            target[index[p]] += 1
+
+    target, rounds = np.zeros(5_000_000, np.int32), [hot, far, np.concatenate([hot, far, hot]), hot]
+    for where in rounds:
+        count(target, where)
+    np.testing.assert_array_equal(target, np.bincount(np.concatenate(rounds), minlength=len(target)))

@@ -21,15 +21,16 @@ def steady_loads(top: Statement) -> frozenset[Statement]:
     )
 
 
+def _is_at_hand(load: Statement) -> bool:
+    """Whether its address is known in every function of the kernel."""
+    block, offset, guard = load.args[:3]
+    return guard is TRUE and offset.constant is not None and block.source.code == "parameter"
+
+
 def crowded_uniforms(loop: Statement, lanes: Lanes) -> frozenset[Value]:
     """The floats loaded before a loop that its lanes compute with, if there are very many."""
     inner = set(walk([loop]))
-    found = frozenset(
-        arg
-        for statement in inner
-        if statement.result in lanes.varying
-        for arg in statement.args
-        if arg.dtype.is_float and arg.source in lanes.steady and arg.source not in inner
-        if arg.source.args[2] is TRUE and not arg.source.args[0].is_nullable
-    )
+    given = {arg for statement in inner if statement.result in lanes.varying for arg in statement.args}
+    loaded = [arg for arg in given if arg.source in lanes.steady and arg.source not in inner]
+    found = frozenset(arg for arg in loaded if arg.dtype.is_float and _is_at_hand(arg.source))
     return found if len(found) > _MOST_KEPT else frozenset()

@@ -49,6 +49,33 @@ def test_while_break_continue_and_inner_loops(width, init):
 
 
 @WIDTHS
+def test_a_lane_that_has_left_a_loop_keeps_its_variables(width, init):
+    def escape(start, out):
+        for i in start:
+            z, steps, odd = start[i], 0, 0
+            while z < 1000:
+                steps += 1
+                if z % 5 == 0:
+                    z += 2
+                    continue
+                z = 2 * z + 1
+                if z % 7 == 0:
+                    break
+                odd += z % 3
+            out[i] = z * 10_000 + steps * 100 + odd
+
+    def halve(start, out):
+        for i in start:
+            z, steps = start[i], 0
+            while z > 1:
+                z, steps = z // 2 - steps, steps + 1
+            out[i] = z * 100 + steps
+
+    for function in (escape, halve):
+        agree(function, [np.arange(1, 204, dtype=np.int32) ** 2, np.zeros(203, np.int32)], init, width)
+
+
+@WIDTHS
 @pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
 def test_gathered_and_scattered_rows(width, dtype, init):
     def permute(order, a, out):

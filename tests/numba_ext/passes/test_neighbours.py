@@ -85,8 +85,8 @@ def test_candidates_are_listed_and_a_full_list_loses_none(each, width):
         assert "listed first" in search(each, keeps_last=False)
 
 
-def test_work_that_does_more_than_accumulate_is_not_put_off():
-    assert "listed first" not in search(13, keeps_last=True)
+def test_work_that_does_more_than_accumulate_keeps_its_order():
+    assert "listed first" in search(13, keeps_last=True)
 
 
 @pytest.mark.parametrize(("cells", "is_fetched"), [(1 << 20, True), (1 << 10, False)])

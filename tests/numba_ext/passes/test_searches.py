@@ -1,0 +1,93 @@
+"""Searches through the members of neighbouring cells, which are listed and sifted before any work is done."""
+
+import numpy as np
+import pytest
+from forced_lanes import forced_lanes
+from optimised import dense
+
+import sparsefield as sf
+
+pytestmark = pytest.mark.cpu_only
+LISTED, SIFTED = "listed first", "get this far"
+
+
+class Cells:
+    """Three cells, of which the middle one is empty, and points on a line."""
+
+    def __init__(self, each, kind="dense"):
+        rng = np.random.default_rng(each)
+        self.points, self.order = rng.random(2 * each).astype(np.float32), rng.permutation(2 * each)
+        self.x, self.count, self.ids = dense(self.points, sf.f32), dense([each, 0, each]), sf.field(sf.i32)
+        getattr(sf.root.dense(sf.i, 3), kind)(sf.j, each).place(self.ids)
+        for k, q in enumerate(self.order.tolist()):
+            self.ids[k // each * 2, k % each] = q
+
+    def near(self, p):
+        return [q for q in self.order.tolist() if q != p and abs(self.points[p] - self.points[q]) < 0.25]
+
+
+def list_neighbours(cells, most):
+    x, count, ids, out = cells.x, cells.count, cells.ids, dense(np.full((4, most), -1))
+
+    @sf.jit
+    def build():
+        for p in range(4):
+            found = 0
+            for c in range(3):
+                for k in range(count[c]):
+                    q = ids[c, k]
+                    if found < most and q != p and abs(x[p] - x[q]) < 0.25:
+                        out[p, found] = q
+                        found += 1
+
+    build()
+    assert LISTED in build.explain() and SIFTED in build.explain()
+    return out.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("kind", ["dense", "dynamic"])
+@pytest.mark.parametrize(("each", "width"), [(21, 4), (21, 8), (21, 16), (600, 8)])
+def test_neighbours_are_found_in_their_order_even_if_the_list_overflows(each, width, kind):
+    cells = Cells(each, kind)
+    with forced_lanes(width, innermost=True):
+        assert list_neighbours(cells, 12) == [(cells.near(p) + [-1] * 12)[:12] for p in range(4)]
+
+
+def test_a_bad_member_raises_only_if_the_search_gets_to_it():
+    cells = Cells(21)
+    cells.ids[2, 20] = 999
+    assert list_neighbours(cells, 1) == [cells.near(p)[:1] for p in range(4)]
+    with pytest.raises(IndexError, match="999"):
+        list_neighbours(cells, 42)
+
+
+@pytest.mark.parametrize("hazard", ["", "counts the cells", "empties the next cell", "uses the cell"])
+def test_a_nest_that_does_more_than_find_members_is_left_alone(hazard):
+    cells = Cells(21)
+    x, count, ids = cells.x, cells.count, cells.ids
+
+    @sf.jit
+    def trail(p: int) -> int:
+        result, visited = 0, 0
+        sf.loop_config(serialize=True)
+        for c in range(3):
+            if sf.static(hazard == "counts the cells"):
+                visited += count[c]
+            for k in range(count[c]):
+                q = ids[c, k]
+                if q == p:
+                    continue
+                if abs(x[p] - x[q]) < 0.25:
+                    result = (
+                        result * 7 + q + (c // 3 + c * c * (c - 2) if sf.static("uses" in hazard) else 0)
+                    ) % 1009
+                    if sf.static("empties" in hazard):
+                        count[2] = 0
+        return result + visited
+
+    expected = 0
+    for q in cells.near(3):
+        if "empties" not in hazard or q in cells.order[:21]:
+            expected = (expected * 7 + q) % 1009
+    assert trail(3) == expected + 42 * ("counts" in hazard)
+    assert (LISTED in trail.explain()) == (not hazard)
