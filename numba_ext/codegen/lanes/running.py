@@ -12,6 +12,9 @@ from sparsefield.numba_ext.ir.lanes import Batch, Lanes
 from sparsefield.numba_ext.ir.statements import Slot, Statement, walk
 from sparsefield.tracing.operations import LOOPS
 
+# Each takes a second register, and a loop with more has enough work to do while it waits.
+_MOST = 5
+
 
 def _on_every_path(body: list[Statement], lanes: Lanes) -> Iterator[Statement]:
     """The statements that every lane reaches unless it leaves the loop."""
@@ -39,4 +42,4 @@ def running_variables(loop: Statement, lanes: Lanes) -> dict[Slot, set[Statement
             and statement.attribute not in lanes.reductions
         ):
             found.setdefault(statement.attribute, set()).add(statement)
-    return found
+    return found if len(found) <= _MOST else {}
