@@ -117,8 +117,6 @@ class StructType(CompoundType):
             raise TypeError(
                 f"a struct's members are a dict from names to types, not {type(members).__name__}"
             )
-        if not members and not methods:
-            raise ValueError("a struct needs at least one member or method")
         check_member_names(members)
         self._members = {member: _declared(given) for member, given in members.items()}
         self.methods = dict(methods or {})

@@ -133,7 +133,6 @@ def with_a_default():
         (lambda: sf.types.vector(2, vec2), TypeError, "scalars"),
         (lambda: sf.types.vector(0, float), ValueError, "at least one"),
         (lambda: sf.types.struct(a=str), TypeError, "not a scalar type"),
-        (lambda: sf.types.struct(), ValueError, "at least one member"),
         (lambda: sf.types.struct(members=int), ValueError, "another name"),
         (lambda: Ray(1, 2, 3), TypeError, "2 members"),
         (lambda: Ray(1, origin=2), TypeError, "two values"),
@@ -151,3 +150,13 @@ def with_a_default():
 def test_bad_input_says_what_is_wrong(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_a_placeholder_struct_can_be_declared_but_not_stored():
+    @sf.dataclass
+    class Unfinished:
+        pass
+
+    assert Unfinished().to_dict() == {}
+    with pytest.raises(TypeError, match="no members"):
+        Unfinished.field(shape=3)
