@@ -85,16 +85,19 @@ def _every(name: str, values: Any) -> Any:
     return reduce(partial(binary, name), Matrix(values).entries, name == "logical_and")
 
 
+def _from_both(name: str) -> tuple[Any, Any]:
+    """The function of `math`, and that of NumPy, which says `arcsin` for `asin`."""
+    return getattr(math, name), getattr(np, "arc" + name[1:] if name.startswith("a") else name)
+
+
 _SAME_NAME = "sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10"
 _SAME_NAME += " log1p cbrt isnan isinf"
 _RUN_TIME: dict[Any, Callable[..., Any]] = {
-    **{getattr(module, name): _unary(name) for module in (math, np) for name in _SAME_NAME.split()},
+    **{known: _unary(name) for name in _SAME_NAME.split() for known in _from_both(name)},
     **{getattr(math, name): _whole(name) for name in ("floor", "ceil", "trunc")},
     **{getattr(np, name): _unary(name) for name in ("floor", "ceil", "trunc", "rint", "abs")},
     **{getattr(math, name): _unary(name) for name in ("erf", "erfc", "lgamma")},
-    **{
-        getattr(module, name): _real(name) for module in (math, np) for name in ("atan2", "hypot", "copysign")
-    },
+    **{known: _real(name) for name in ("atan2", "hypot", "copysign") for known in _from_both(name)},
     **{numpy.type: dtype for numpy, dtype in BY_NUMPY.items()},
     **dict.fromkeys((math.isfinite, np.isfinite), lambda x: abs(x) < math.inf),
     **dict.fromkeys((math.fabs, np.fabs), lambda x: abs(x * 1.0)),

@@ -80,6 +80,15 @@ def resembles_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") or isinstance(value, array.array | bytearray | memoryview)
 
 
+def _through_dlpack(value: Any) -> Any:
+    """Older DLPack cannot say that memory is writable, so the owner's own view counts where it has one."""
+    shared = np.from_dlpack(value)
+    if shared.flags.writeable or not hasattr(value, "__array__"):
+        return shared
+    own = np.asarray(value)
+    return own if own.ctypes.data == shared.ctypes.data and own.strides == shared.strides else shared
+
+
 def _as_array(value: Any, name: str) -> Any:
     if isinstance(value, np.ndarray):
         if hasattr(value, "mask") and hasattr(value, "filled"):
@@ -89,7 +98,7 @@ def _as_array(value: Any, name: str) -> Any:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}; pass numpy.asarray(...) of it")
     try:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
-            return np.from_dlpack(value)
+            return _through_dlpack(value)
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"{name} cannot be shared through DLPack ({error}); pass a NumPy array") from None
     import cupy
