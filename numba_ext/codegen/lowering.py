@@ -137,13 +137,13 @@ class Lowering(Text):
     def statements(self, statements: list[Statement]) -> None:
         for statement in statements:
             if statement.bodies or statement.code == "leave":
-                self.adds.emit()
+                self.adds.close()
             if statement.partials:
                 with accumulating(self, statement.partials):
                     self.lower(statement)
             else:
                 self.lower(statement)
-        self.adds.emit()
+        self.adds.close()
 
     def lower(self, statement: Statement) -> None:
         if statement.flag == "for lanes":

@@ -84,6 +84,7 @@ def _access(
     if access.is_private:
         text.adds.hold(statement, block, offset, guard, value)
         return ""
+    text.adds.emit_before(statement)
     place, tag = place_of(text, statement, block, offset, access.at), text.module.alias_tag(access.space)
     if code == "load":
         return text.guarded(guard, type_of(dtype), lambda: read(text, dtype, place, tag))
@@ -123,8 +124,8 @@ def lower(text: Lowering, statement: Statement, names: list[str]) -> str:
         return (
             text.call(statement.attribute, "void" if statement.attribute == "free" else "i64", *words) or "0"
         )
-    if code == "shadow":
-        return text.adds.shadow(names[0], *statement.attribute)
+    if code in ("shadow", "mirror"):
+        return getattr(text.adds, code)(names[0], *statement.attribute)  # type: ignore[no-any-return]
     if code == "release" and text.target.arch == "cuda":
         return text.routine(device_heap.give_back, None, *names)
     if code == "release":

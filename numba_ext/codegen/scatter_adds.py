@@ -1,19 +1,21 @@
 """Lowering adds to thread-private memory, a window of neighbouring cells at a time.
 
-Nothing in the loop reads what these adds write, so each can be held back until its window changes or
-control flow does. The adds to a window then share a lookup and a branch, and become one vector add.
+Nothing in the loop reads what these adds write, so each can be held back until its window or control flow
+changes, or a store may meet it. The adds to a window then share a lookup or a mark, and become one
+vector add.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from sparsefield.dtypes import DataType
+from sparsefield.dtypes import DataType, i64, u8
 from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.ir.statements import Statement, Value
-from sparsefield.routines import block_shadows, line_shadows
+from sparsefield.routines import block_shadows, line_shadows, mirrors
 from sparsefield.routines.scatter_claims import KINDS_OF_SUMS
 
 
@@ -23,6 +25,8 @@ class PrivateAdds:
         self.key: Any = None
         self.start = 0
         self.held: list[tuple[Statement, str]] = []
+        # The windows of mirrors that have been marked since control flow last changed.
+        self.marked: set[Any] = set()
 
     def hold(self, statement: Statement, block: str, offset: str, guard: str, value: str) -> None:
         text, at = self.text, statement.attribute.at
@@ -35,14 +39,13 @@ class PrivateAdds:
                 self.window = text.put(f"add i64 {block}, {offset}")
         elif not self.held or key != self.key or not 0 <= at - self.start < line_shadows.WINDOW:
             self.emit()
-            self.key, self.start, (table, spare) = key, at, text.private_table()
-            self.address = text.put(f"add i64 {text.put(f'add i64 {block}, {offset}')}, {at}")
-            self.window = text.guarded(
-                guard,
-                "i64",
-                lambda: text.routine(line_shadows.window, None, table, self.address, str(kind)),
-                spare,
-            )
+            self.key, self.start, self.guard = key, at, guard
+            self.offset = text.put(f"add i64 {offset}, {at}")
+            self.window = self.address = text.put(f"add i64 {block}, {self.offset}")
+            if statement.attribute.method == "private":
+                table, spare = text.private_table()
+                find = partial(text.routine, line_shadows.window, None, table, self.address, str(kind))
+                self.window = text.guarded(guard, "i64", find, spare)
         self.held.append((statement, value))
 
     def _place(self, base: str, statement: Statement) -> str:
@@ -54,8 +57,9 @@ class PrivateAdds:
         kind, values = type_of(dtype, len(run)), "poison"
         for position, (_, value) in enumerate(run):
             values = text.put(f"insertelement {kind} {values}, {type_of(dtype)} {value}, i32 {position}")
-        # No load in the loop reads these cells, so one tag serves them all.
-        where = f"{place}, align {dtype.size}{text.module.alias_tag('private sums')}"
+        # No load in the loop reads these cells, so one tag serves them all, unless stores may meet them.
+        tag = "" if run[0][0].attribute.method == "mirrored" else text.module.alias_tag("private sums")
+        where = f"{place}, align {dtype.size}{tag}"
         with text.widened(len(run)):
             total = scalars.arithmetic(
                 text, "add", dtype, [text.put(f"load {kind}, {where}"), values], "contract"
@@ -72,14 +76,50 @@ class PrivateAdds:
         table, kind = self.text.private_table()[0], KINDS_OF_SUMS.index(dtype)
         return self.text.routine(block_shadows.shadow, None, table, block, str(kind), str(size))  # type: ignore[no-any-return]
 
+    def mirror(self, tree: str, dtype: DataType, number: int, place: int, size: int) -> str:
+        numbers = map(str, (number, place, size, KINDS_OF_SUMS.index(dtype)))
+        return self.text.routine(mirrors.mirror, None, self.text.private_table()[0], tree, *numbers)  # type: ignore[no-any-return]
+
+    def _marks(self) -> tuple[str, str]:
+        """Their address, and the shift from an offset to its mark. Without a table all go to a spare byte."""
+        text, (table, spare) = self.text, self.text.private_table()
+        is_in_place = text.at_entry("is in place", lambda: text.put(f"icmp eq i64 {table}, 0"))
+        own = text.at_entry("own marks", lambda: text.put(f"add i64 {table}, {mirrors.MARKS}"))
+        return (
+            text.at_entry("marks", lambda: text.select(is_in_place, i64, spare, own)),
+            text.at_entry("mark shift", lambda: text.select(is_in_place, i64, "63", str(mirrors.PIECE_BITS))),
+        )
+
+    def _mark(self, add: Statement) -> None:
+        window = *add.args[1:3], add.attribute.at
+        if window not in self.marked:
+            self.marked.add(window)
+            text, (marks, shift) = self.text, self._marks()
+            mark = text.put(f"add i64 {marks}, {text.put(f'lshr i64 {self.offset}, {shift}')}")
+            memory.write(text, u8, f"ptr {memory.pointer(text, mark)}", "1", text.module.alias_tag("marks"))
+
+    def _add_unconditionally(self, held: list[tuple[Statement, str]]) -> None:
+        if held[0][0].attribute.method == "mirrored":
+            self._mark(held[0][0])
+        self._add_runs(held, held[0][0].args[-1].dtype)
+
+    def emit_before(self, access: Statement) -> None:
+        if any(add.attribute.space == access.attribute.space for add, _ in self.held):
+            self.emit()
+
+    def close(self) -> None:
+        """Before control flow changes."""
+        self.emit()
+        self.marked.clear()
+
     def emit(self) -> None:
         """Add what is held: plainly where the thread has a window, else atomically."""
         if not self.held:
             return
         text, held, self.held = self.text, self.held, []
         dtype = held[0][0].args[-1].dtype
-        if held[0][0].attribute.method == "shadowed":
-            text.guarded(self.guard, "", lambda: self._add_runs(held, dtype))
+        if held[0][0].attribute.method != "private":
+            text.guarded(self.guard, "", lambda: self._add_unconditionally(held))
             return
         plainly, atomically, after = (text.name("b") for _ in range(3))
         is_found = text.put(f"icmp ne i64 {self.window}, 0")

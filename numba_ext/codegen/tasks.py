@@ -16,9 +16,9 @@ from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.device_snapshots import takes_snapshot
-from sparsefield.numba_ext.passes.trips import trips
+from sparsefield.numba_ext.passes.scatter import adds_in
 from sparsefield.routines import line_shadows, scatter_tables, threads
-from sparsefield.tracing.operations import ACTIVATIONS, CALLS, LOOPS, PURE
+from sparsefield.tracing.operations import ACTIVATIONS, CALLS, PURE
 from sparsefield.tracing.program import CONTEXT, SHARE_LOOP
 
 # Rough cost, in simple operations, of a share that is worth handing to another thread.
@@ -36,17 +36,6 @@ def _cost(body: list[Statement]) -> int:
         elif statement.code == "for" and statement.attribute != SHARE_LOOP:
             inner *= min(max(statement.args[1].high - statement.args[0].low, 0), _SHARE_COST)
         total += inner + statement.operation.cost
-    return total
-
-
-def _private_adds(body: list[Statement]) -> float:
-    """A guess of how many one iteration makes."""
-    total = 0.0
-    for statement in body:
-        inner = max(map(_private_adds, statement.bodies), default=0)
-        if statement.code in LOOPS and statement.attribute != SHARE_LOOP:
-            inner *= max(trips(statement), 1)
-        total += inner + (statement.code == "atomic" and statement.attribute.is_private)
     return total
 
 
@@ -127,6 +116,8 @@ class TaskLowering(Lowering):
         self.plan, self.function = plan, name
         self.share: dict[str, str] = {}
         self.adds_each = 0
+        # Whether the other threads keep off the real memory, so that the first can add in place.
+        self.is_first_in_place = False
 
     def frame_word(self, word: int) -> str:
         return "ptr " + self.put(f"getelementptr i64, ptr %frame, i64 {word}")
@@ -161,10 +152,15 @@ class TaskLowering(Lowering):
     def private_table(self) -> tuple[str, str]:
         """This thread's table, and somewhere harmless for adds whose guard is false."""
         iterations = self.at_entry("iterations", lambda: self.put("sub i64 %end, %begin"))
+        alone = self.share["alone"]
+        if self.is_first_in_place:
+            alone = self.at_entry(
+                "is first", lambda: self.put(f"zext i1 {self.put('icmp eq i64 %worker, 0')} to i64")
+            )
         arguments = (
             self.word(CONTEXT),
             self.share["worker"],
-            self.share["alone"],
+            alone,
             iterations,
             str(self.adds_each),
         )
@@ -189,7 +185,8 @@ class TaskLowering(Lowering):
         """On the host: outline the body, and hand it to the thread pool."""
         body = TaskLowering(self.plan, self.name(self.function + ".loop"))
         body.share = {part: f"%{part}" for part in ("begin", "end", "worker", "alone")} | {"step": "1"}
-        body.adds_each = math.ceil(min(_private_adds(statement.bodies[0]), 1 << 20))
+        body.adds_each = math.ceil(min(adds_in(statement.bodies[0]), 1 << 20))
+        body.is_first_in_place = any(s.code == "mirror" and not s.flag for s in statement.bodies[0])
         # It is called with integers. Were it to take a pointer, LLVM would think that it writes nothing.
         body.entry.append("%frame = inttoptr i64 %address to ptr")
         body.body(statement.bodies[0])

@@ -108,8 +108,8 @@ class Access(NamedTuple):
 
     @property
     def is_private(self) -> bool:
-        """Whether it is an add that goes to a shadow of a line or of a block."""
-        return self.method in ("private", "shadowed")
+        """Whether it is an add that goes to a shadow of a line or of a block, or to a mirror of a tree."""
+        return self.method in ("private", "shadowed", "mirrored")
 
 
 class Structure(NamedTuple):
@@ -165,6 +165,7 @@ class Statement(ir.Stmt):
                 `interior`: its edges run apart; `jammed`, `jammed rows`: see `passes.jam`
     while       `watchful`: a fault ends it
     parallel    `heavy`: each iteration is worth a share
+    mirror      `for all`: the first thread needs one too
     append      `alone`: it has no rival
     prefetch    `for lanes`: scalar code leaves it out
     """

@@ -15,9 +15,10 @@ from sparsefield.dtypes import i64
 from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.lanes import displacement, main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.passes.cloning import recomputed
 from sparsefield.numba_ext.passes.prefetch import CACHED, LINE, own_bodies
-from sparsefield.numba_ext.passes.trips import is_loaded, trips
-from sparsefield.tracing.operations import ACCESSES
+from sparsefield.numba_ext.passes.trips import is_loaded, loose_form, trips
+from sparsefield.tracing.operations import ACCESSES, PURE
 
 _ROWS_AHEAD, _CELLS_AHEAD, _MOST_LINES = 4, 16, 6
 
@@ -30,30 +31,56 @@ def _sum(writer: Writer, block: Value, factors: dict[Value, int], shift: int) ->
     return writer.emit("affine", i64, block, *factors, attribute=((1, *factors.values()), shift))
 
 
+def _row_ahead(outer: Statement, inner: Statement, varying: set[Value], writer: Writer) -> dict[Value, Value]:
+    """The two counters at the start of a later row. Empty if where that starts depends on what is loaded."""
+    later = writer.emit("affine", i64, outer.result, attribute=((1,), _ROWS_AHEAD))
+    if not _follows_from(inner.args[0], outer.result, varying):
+        return {}
+    return {outer.result: later, inner.result: recomputed(inner.args[0], {outer.result: later}, writer.out)}
+
+
+def _follows_from(value: Value, counter: Value, varying: set[Value], depth: int = 6) -> bool:
+    if value is counter or value not in varying:
+        return True
+    source = value.source
+    is_cheap = depth > 0 and source.code in PURE and source.operation.cost == 1
+    return is_cheap and all(_follows_from(arg, counter, varying, depth - 1) for arg in source.args)
+
+
 def _later_rows(outer: Statement, inner: Statement, varying: set[Value]) -> list[Statement]:
     """For each padded list that `inner` walks: as much of a later row as it uses of this one."""
     writer, lists = Writer([], inner.site), {}
     for load, is_repeated in main_path(inner.bodies[0]):
         if load.code == "load" and not is_repeated and _is_large(load):
             lists[load.args[0], form_of(load.args[1])[0]] = displacement(load)
-    for (block, terms), shift in lists.items():
-        factors = dict(terms)
-        step, row = factors.pop(inner.result, 0), factors.get(outer.result, 0)
-        is_fixed = varying.isdisjoint({block, *factors} - {outer.result})
-        if is_fixed and 0 < step <= LINE and row >= max(2 * LINE, 8 * step):
-            start = _sum(writer, block, factors, shift + _ROWS_AHEAD * row)
-            used = writer.emit("affine", i64, inner.args[1], attribute=((step,), 0))
+    ahead, is_needed = _row_ahead(outer, inner, varying, writer), False
+    for (block, terms), shift in lists.items() if ahead else ():
+        step, row = dict(terms).get(inner.result, 0), dict(terms).get(outer.result, 0)
+        if inner.args[0] in varying:
+            # A row whose length was passed in is taken to be long.
+            row += step * dict(loose_form(inner.args[0])[0]).get(outer.result, _MOST_LINES * LINE)
+        is_fixed = varying.isdisjoint({block, *dict(terms)} - set(ahead))
+        if is_fixed and 0 < step <= LINE and row >= max(2 * LINE, 6 * step):
+            start, is_needed = (
+                _sum(writer, block, {ahead.get(atom, atom): k for atom, k in terms}, shift),
+                True,
+            )
+            if step >= LINE // 4:
+                # Prefetching only the start of a long row would keep the processor from following the rest.
+                each, gap = Writer([], inner.site), _sum(writer, start, {inner.args[0]: -step}, 0)
+                each.emit("prefetch", None, _sum(each, gap, {inner.result: step}, 0), attribute=False)
+                inner.bodies[0][:0] = each.out
+                continue
+            used = writer.emit("affine", i64, *inner.args[:2], attribute=((-step, step), 0))
             for gap in range(0, min(row, _MOST_LINES * LINE), LINE):
                 address = writer.emit("add", i64, start, writer.emit("min", i64, used, constant(gap)))
                 writer.emit("prefetch", None, address, attribute=False)
-    return writer.out
+    return writer.out if is_needed else []
 
 
 def _prefetch_rows(region: Region, outer: Statement, varying: set[Value]) -> None:
     for body in own_bodies(outer.bodies[0]):
-        for inner in [
-            s for s in body if s.code == "for" and s.args[0].constant == 0 and is_loaded(s.args[1])
-        ]:
+        for inner in [s for s in body if s.code == "for" and is_loaded(s.args[1])]:
             if added := _later_rows(outer, inner, varying):
                 region.note(inner, "later rows of the list that this loop walks are prefetched")
                 body[body.index(inner) : body.index(inner)] = added
@@ -62,7 +89,8 @@ def _prefetch_rows(region: Region, outer: Statement, varying: set[Value]) -> Non
 def _later_cells(writer: Writer, counter: Value, step: int, accesses: list[Statement]) -> None:
     """Of several streams through one field, only the one that is furthest on meets new memory.
 
-    Scalar code walks a single stream evenly enough for the processor, so that one is left to loops in lanes.
+    Scalar code walks a single stream of small cells evenly enough for the processor, so that one is left to
+    loops in lanes.
     """
     starts: dict[Any, int] = {}
     for access in sorted(accesses, key=displacement):
@@ -78,7 +106,7 @@ def _later_cells(writer: Writer, counter: Value, step: int, accesses: list[State
     for gap in sorted(gaps)[:_MOST_LINES]:
         address = _sum(writer, furthest, {counter: step}, _CELLS_AHEAD * step - gap)
         writer.emit("prefetch", None, address, attribute=is_written)
-        writer.out[-1].flag = "for lanes" if len(starts) == 1 else ""
+        writer.out[-1].flag = "for lanes" if len(starts) == 1 and step < 2 * LINE else ""
 
 
 def _prefetch_cells(loop: Statement, varying: set[Value]) -> None:

@@ -2,41 +2,49 @@
 
 from __future__ import annotations
 
+import itertools
+
 from sparsefield.numba_ext.ir.effects import form_of
-from sparsefield.numba_ext.ir.statements import Statement, Value
-from sparsefield.numba_ext.passes.arithmetic import combined, wide_form
+from sparsefield.numba_ext.ir.statements import Form, Statement, Value
+from sparsefield.numba_ext.passes.arithmetic import combined
 from sparsefield.tracing.operations import PURE
 
 # Guesses for the trips of a `while`, of a loop whose bounds are loaded, and of one over a whole extent.
 _WHILE_TRIPS, _LOADED_TRIPS, _MANY_TRIPS = 12, 10, 256
+# And of one over the neighbours that have passed a test, and of one like `range(base, base + size)` where
+# only the base is loaded.
+_LISTED_TRIPS, _WINDOW_TRIPS = 32, 3
+_MOST_SEARCHED = 48
 
 
-# And of one over the neighbours that have passed a test.
-_LISTED_TRIPS = 32
+def is_loaded(value: Value) -> bool:
+    pending = [value]
+    for source in (value.source for value in itertools.islice(pending, _MOST_SEARCHED) if value.source):
+        if source.code in ("load", "length", "get"):
+            return True
+        pending += source.args if source.code in PURE and source.code != "item" else ()
+    return False
 
 
-def is_loaded(value: Value, depth: int = 6) -> bool:
-    source = value.source
-    if source is None or not depth:
-        return False
-    return source.code in ("load", "length", "get") or (
-        source.code in PURE
-        and source.code != "item"
-        and any(is_loaded(arg, depth - 1) for arg in source.args)
-    )
+def loose_form(value: Value) -> Form:
+    """Its form as if no narrower sum in it wrapped, which will do for a guess."""
+    terms, shift = form_of(value)
+    return combined([(form_of(atom), factor) for atom, factor in terms], shift)
 
 
 def trips(loop: Statement) -> float:
     if loop.code == "while":
         return _WHILE_TRIPS
     begin, end, step = loop.args
-    terms, shift = combined([(wide_form(end), 1), (wide_form(begin), -1)])
+    terms, shift = combined([(loose_form(end), 1), (loose_form(begin), -1)])
     if not terms:
         return max(shift, 0) / (step.constant or 1)
     if end.source is not None and end.source.code == "select" and end.source.args[1].constant is not None:
         return float(max(end.source.args[1].constant - begin.low, 1))
     if loop.flag == "listed":
         return _LISTED_TRIPS
+    if loop.flag != "interior" and is_loaded(begin) and not any(is_loaded(atom) for atom, _ in terms):
+        return _WINDOW_TRIPS
     is_short = loop.flag != "interior" and (is_loaded(begin) or is_loaded(end))
     guess = _LOADED_TRIPS if is_short else _MANY_TRIPS
     return max(min(guess, end.high - begin.low), 0)

@@ -236,14 +236,14 @@ def choice_of(passed: Value, fast: list[Statement], slow: list[Statement]) -> St
     return choice
 
 
-def _version_iterations(region: Region, body: list[Statement]) -> None:
+def _version_iterations(region: Region, body: list[Statement], is_repeated: bool = False) -> None:
     for statement in body:
-        bodies = statement.bodies[:1] if statement.attribute == "versions" else statement.bodies
-        if statement.code == "for" and (versioned := _versioned_rest(region, bodies[0])) is not bodies[0]:
-            statement.bodies = (versioned,)
-        else:
-            for inner in bodies:
-                _version_iterations(region, inner)
+        is_inside = is_repeated or statement.code == "for"
+        for inner in statement.bodies[:1] if statement.attribute == "versions" else statement.bodies:
+            if is_inside and (versioned := _versioned_rest(region, inner)) is not inner:
+                inner[:] = versioned
+            else:
+                _version_iterations(region, inner, is_inside)
 
 
 def _join_test(region: Region, choice: Statement, copied: list[Statement]) -> list[Statement]:

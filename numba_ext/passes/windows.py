@@ -1,6 +1,7 @@
 """Bring together the private adds that go to neighbouring bytes, to share a window and a vector add.
 
-Sound because nothing in the loop reads what they write: an add may move down past anything but a jump.
+Sound because nothing in the loop reads what they write: an add may move down past anything but a jump,
+or a store to its space.
 """
 
 from __future__ import annotations
@@ -27,16 +28,21 @@ def _joined(adds: list[Statement]) -> list[Statement]:
     return [first, *others]
 
 
+def _assigns(statement: Statement, spaces: set[Any]) -> bool:
+    return bool(spaces) and any(s.code == "store" and s.attribute.space in spaces for s in walk([statement]))
+
+
 def _join(body: list[Statement]) -> None:
     windows: dict[Any, list[tuple[int, list[Statement]]]] = defaultdict(list)
     homes: dict[Statement, list[Statement]] = {}
+    spaces = {s.attribute.space for s in body if s.code == "atomic" and s.attribute.method == "mirrored"}
     for position, add in enumerate(body):
-        if may_leave(add):
+        if may_leave(add) or _assigns(add, spaces):
             windows.clear()
         elif add.code == "atomic" and add.attribute.is_private:
             (block, offset, guard, value), at = add.args, displacement(add)
             known = windows[block, form_of(offset)[0], guard, value.dtype]
-            width = WINDOW if add.attribute.method == "private" else add.attribute.extent
+            width = add.attribute.extent if add.attribute.method == "shadowed" else WINDOW
             near = (
                 adds
                 for start, adds in known

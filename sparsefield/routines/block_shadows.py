@@ -26,9 +26,9 @@ _SLOT_ENTRIES = line_shadows.END + 128
 _RING_ENTRIES = _SLOT_ENTRIES + _ENTRY * _SLOTS
 _HEADS = _RING_ENTRIES + _ENTRY * RING
 _LINKS = _HEADS + merge_chains.HEADS
-_RING_DATA = _LINKS + 4 * _SLOTS
+END = _LINKS + 4 * _SLOTS
+_RING_DATA = scatter_claims.SUMS
 _DATA = _RING_DATA + LARGEST * RING
-END = _DATA + _ARENA
 
 
 def _slot(block: Any, kind: Any, size: Any) -> Any:

@@ -12,7 +12,7 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.routines import merge_chains, scatter_claims
-from sparsefield.routines.scatter_claims import ALONE, CLAIMED, LINE, MARK, REGION, TRIAL, drain
+from sparsefield.routines.scatter_claims import ALONE, CLAIMED, LINE, MARK, REGION, SUMS, TRIAL, drain
 from sparsefield.values.scalar import binary, select, unary
 
 # A window may start at the end of a line, so each slot has this much room to spare.
@@ -31,8 +31,7 @@ _TAGS = scatter_claims.END + 128
 _NONE, _REFUSING, _GIVEN_UP = range(3)
 _HEADS = _TAGS + 8 * SLOTS
 _LINKS = _HEADS + 2 * merge_chains.HEADS
-_DATA = _LINKS + 4 * SLOTS
-END = _DATA + _SLOT * SLOTS
+END = _LINKS + 4 * SLOTS
 
 
 def _slot(line: Any, kind: Any) -> Any:
@@ -93,7 +92,7 @@ def _miss(_: None, table: int, address: int, kind: int) -> int:
             scatter_claims.allow_atomics(table)
             return 0
         _take(table, slot, tag)
-    return table + _DATA + slot * _SLOT + address % LINE
+    return table + SUMS + slot * _SLOT + address % LINE
 
 
 @hot
@@ -105,7 +104,7 @@ def window(_: None, table: int, address: int, kind: int) -> int:
         return 0
     slot = _slot(address // LINE, kind)
     if raw.load(i64, table + _TAGS + 8 * slot) == address // LINE * 8 + kind:
-        return table + _DATA + slot * _SLOT + address % LINE
+        return table + SUMS + slot * _SLOT + address % LINE
     if scatter_claims.is_in_place(table, address) & _is_in_one_region(address):
         return address
     return 0 if raw.load(i64, table + _REFUSAL) != _NONE else _miss(None, table, address, kind)
@@ -114,7 +113,7 @@ def window(_: None, table: int, address: int, kind: int) -> int:
 @func
 def _merge_slot(table: int, slot: int) -> None:
     tag = raw.load(i64, table + _TAGS + 8 * slot)
-    drain(ALONE, table + _DATA + slot * _SLOT, tag // 8 * LINE, _SLOT, tag % 8)
+    drain(ALONE, table + SUMS + slot * _SLOT, tag // 8 * LINE, _SLOT, tag % 8)
     raw.store(i64, table + _TAGS + 8 * slot, 0)
 
 

@@ -25,6 +25,8 @@ _WORKER, FIRST, MARK, _IS_COUNTED, CLAIMED, _FOREIGN = range(0, 48, 8)
 # threads are still counted, and the regions' owners.
 _ROUND, _ENDING, _IN_PLACE, _OWNER = 128, 136, 144, 256
 END = _OWNER + 8 * _OWNERS
+# Where a table has its sums, and how many bytes of them. A loop keeps one sort there, and leaves zeros.
+SUMS, ROOM = 8 << 20, 64 << 20
 
 
 def _owner_of(first: Any, address: Any) -> Any:

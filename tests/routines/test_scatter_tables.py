@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sparsefield as sf
-from sparsefield.routines import line_shadows
+from sparsefield.routines import line_shadows, mirrors, scatter_claims
 from sparsefield.routines.scatter_claims import LINE
 
 pytestmark = pytest.mark.cpu_only
@@ -106,3 +106,93 @@ def test_lone_adds_to_hot_cells_and_to_far_ones_are_all_merged(init, threads):
     for where in rounds:
         count(target, where)
     np.testing.assert_array_equal(target, np.bincount(np.concatenate(rounds), minlength=len(target)))
+
+
+def test_the_parts_of_a_table_do_not_overlap():
+    assert mirrors.END <= scatter_claims.SUMS
+
+
+@pytest.mark.parametrize("layout", [sf.Layout.AOS, sf.Layout.SOA])
+@pytest.mark.parametrize(("threads", "side"), [(2, 9), (5, 301), (3, 900)])
+def test_stencils_add_to_mirrors_of_dense_fields(init, layout, threads, side):
+    init(cpu_max_num_threads=threads)
+    grid = sf.Struct.field(
+        {"pull": sf.math.vec3, "tally": sf.i32, "wide": sf.u64}, shape=(side, side), layout=layout
+    )
+    rng, counts = np.random.default_rng(3), np.zeros((side, side), int)
+
+    @sf.jit
+    def spread(corners):
+        for p in range(corners.shape[0]):
+            for a, b in sf.static(sf.ndrange(3, 3)):
+                cell = corners[p, 0] + a, corners[p, 1] + b
+                grid[cell].pull += sf.Vector([1, 2, 3])
+                grid[cell].tally -= 1
+                grid[cell].wide += sf.u64(1 << 40)
+
+    for count in (60_000, 700, 3, 60_000):
+        spread(corners := rng.integers(0, side - 2, (count, 2), dtype=np.int32))
+        for shift in np.ndindex(3, 3):
+            np.add.at(counts, tuple((corners + shift).T), 1)
+    assert "mirror" in spread.inspect_ir()
+    found = grid.to_numpy()
+    np.testing.assert_array_equal(found["pull"], counts[..., None] * [1, 2, 3])
+    np.testing.assert_array_equal([-found["tally"], found["wide"] >> 40], [counts, counts])
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_store_beside_mirrored_adds_wipes_those_before_it(init, threads):
+    init(cpu_max_num_threads=threads)
+    size, x = 50_000, sf.field(sf.i32, 50_001)
+    order = np.random.default_rng(4).permutation(size).astype(np.int32)
+
+    @sf.jit
+    def run(order):
+        for p in order:
+            x[size] += 1
+            x[order[p]] += 5
+            if p % 3 == 0:
+                x[order[p]] = 100
+            x[order[p]] += 2
+
+    x.fill(10)
+    run(order)
+    assert "mirror" in run.inspect_ir() and x[size] == 10 + size
+    np.testing.assert_array_equal(x.to_numpy()[order], np.where(np.arange(size) % 3, 17, 102))
+
+
+def test_a_fault_leaves_the_mirrors_clean(init):
+    init(cpu_max_num_threads=3)
+    x, where = sf.field(sf.i32, 1000), np.arange(90_000, dtype=np.int32) % 1000
+
+    @sf.jit
+    def count(index):
+        for p in index:
+            x[index[p]] += 1
+
+    with pytest.raises(IndexError):
+        count(np.append(where, np.int32(-70_000)))
+    x.fill(0)
+    count(where)
+    assert (x.to_numpy() == 90).all()
+
+
+@pytest.mark.parametrize("case", ["too large", "wide cells", "one cell", "read", "beside an array"])
+def test_what_gets_no_mirror(case):
+    width, size = 40 if case == "wide cells" else 1, 20_000_000 if case == "too large" else 300_000
+    x, other, steps = (
+        sf.Vector.field(width, sf.f32, size),
+        np.zeros(9, np.float32),
+        1 if case == "one cell" else 4,
+    )
+
+    @sf.jit
+    def run(other):
+        for p in range(1000):
+            for k in sf.static(range(steps)):
+                x[p // 2 + 50 * k][0] += 1 + (0 * x[0][0] if sf.static(case == "read") else 0)
+            if sf.static(case == "beside an array"):
+                other[p % 9] += 1
+
+    run(other)
+    assert "mirror" not in run.inspect_ir() and x[0][0] == 2

@@ -153,6 +153,24 @@ class Patterns(Terms):
             *indented([*beside, *loop]),
         ]
 
+    def _draw(self, scope):
+        """Each iteration takes a number from one counter. Only their sum counts, not their order."""
+        lines, name = self._declare(scope, "p"), self.fresh("i")
+        take = f"{scope.variables[-1]} += sf.atomic_add(s[None], 3) + ids[{name}]"
+        return [*lines, f"for {name} in range({self.pick(['p', '40'])}):", f"    {take}"]
+
+    def _row(self, scope):
+        """The used part of a padded row, which starts at a multiple of the counter."""
+        lines, start, k = self._declare(scope, "p"), self.fresh("g"), self.fresh("i")
+        return [
+            *lines,
+            f"{start} = {scope.counter} % 8 * 7 + 96"
+            if self.is_careful
+            else f"{start} = {scope.counter} * q",
+            f"for {k} in range({start}, {start} + ids[97]):",
+            f"    {scope.variables[-1]} += ids[{k}]",
+        ]
+
     def _sweep(self, scope):
         """A parallel loop that only gathers and sums, so that nothing keeps it from its fastest form."""
         total, name, end = scope.variables[0], self.fresh("i"), self.pick([5, 12, 13, 24, 67])
@@ -166,6 +184,7 @@ class Patterns(Terms):
             self._square,
             self._square,
             self._short,
+            self._row,
             self._jump,
             self._search,
             self._search,

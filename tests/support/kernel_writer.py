@@ -41,6 +41,7 @@ class KernelWriter(Patterns):
             self.budget = self.pick([3, 5, 7])
             body += self._statement(scope) if self.chance(0.4) else []
             body += self.pick([self._parallel, self._parallel, self._for, self._block, self._sweep])(scope)
+        body += self._draw(scope) if self.chance(0.1) else []
         body.append(f"return {' + 3 * '.join([*scope.variables, self.load(scope)])}")
         return "\n".join([*self.funcs, "@sf.jit", self.pick(_SIGNATURES), *indented(body), ""])
 
@@ -290,6 +291,8 @@ class KernelWriter(Patterns):
             base = (name if step == 1 else f"{step} * {name}") + " + q" * (
                 not self.is_careful and self.chance(0.1)
             )
+            # The passes cannot see that this is one-to-one, so its updates stay atomic beside its stores.
+            base = f"(({base}) ^ 0)" if self.chance(0.15) else base
             axes.append(tuple(f"{base} + {shift + extra}" for extra in range(abs(step))))
         return Own(tuple(axes)) if len(axes) == len(indices) else None
 

@@ -19,6 +19,7 @@ from kernel_terms import PARAMETER_RANGE
 from kernel_writer import KernelWriter
 
 import sparsefield as sf
+from sparsefield.numba_ext.codegen import tasks
 from sparsefield.numba_ext.ir.verifier import verify
 from sparsefield.numba_ext.passes import interior, prefetch, searches, streams, work_lists
 from sparsefield.numba_ext.passes.lanes import reloads
@@ -54,7 +55,7 @@ def case_for(seed):
     source = KernelWriter(rng, trees, views, is_careful).source()
     disabled = rng.sample(SWITCHES, rng.randrange(1, 6)) if rng.random() < 0.2 else []
     calls = [(rng.randint(*PARAMETER_RANGE), rng.randint(*PARAMETER_RANGE)), (0, 0), (5, 1)]
-    lanes = (rng.choice([4, 8, 8, 16]), rng.random() < 0.3) if rng.random() < 0.75 else None
+    lanes = (rng.choice([4, 8, 8, 16]), rng.random() < 0.3, seed % 3 == 0) if rng.random() < 0.75 else None
     return Case(seed, trees, views, mode, rng.choice([1, 3]), disabled, lanes, rng.sample(calls, 3), source)
 
 
@@ -110,7 +111,7 @@ def _compare(case, outcomes, expected, may_stop):
 
 @contextmanager
 def eager(*lanes):
-    """Lanes are forced, and the passes that wait for long loops and large fields take these small ones."""
+    """Lanes are forced, and what waits for long loops and large fields takes these small ones."""
     with (
         forced_lanes(*lanes),
         mock.patch.object(interior, "SHORTEST", 3),
@@ -118,6 +119,7 @@ def eager(*lanes):
         mock.patch.object(work_lists, "ROOM", 12),
         mock.patch.object(reloads, "_MOST_KEPT", 0),
         mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
+        mock.patch.object(tasks, "_SHARE_COST", 1),
         mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
     ):
         yield

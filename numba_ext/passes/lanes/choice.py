@@ -27,11 +27,13 @@ from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
 from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS, PURE, Widening
 
 # Lanes are used where they are estimated to be this many times faster,
-GAIN = 1.2
+GAIN = 1.1
 # and where a launch does enough work, in instructions, to repay compiling them.
 LEAST_WORK = 20_000
 # Candidates that have passed a test take most branches after it, which makes scalar code dearer than guessed.
 _LISTED_GAIN = 0.9
+# What each iteration must save where inner loops stay scalar, and what entering a lane-by-lane stretch costs.
+_LEAST_SAVING, _STRETCH = 30, 60
 _PUT_OFF = -2
 _MOST = 1 << 20
 # A reduction stays a vector only through loops that are too short to be cut into several functions.
@@ -68,6 +70,12 @@ def _is_left_to_llvm(inner: list[Statement], lanes: Lanes, loop: Statement) -> b
     return not is_short and len(inner) < 600 and all(s.args[2] is TRUE for s in inner if s.code in ACCESSES)
 
 
+def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> bool:
+    if before < whole and before - after < _LEAST_SAVING * trips(loop):
+        return False
+    return after * (_LISTED_GAIN if loop.flag == "listed" else GAIN) <= before
+
+
 class _Chooser:
     def __init__(self, region: Region) -> None:
         self.region, self.variables = region, Variables(region.body)
@@ -83,7 +91,9 @@ class _Chooser:
             if self.region.fast_math or not slot.dtype.is_float or slot in loose
         }
 
-    def _plan(self, loop: Statement, enclosing: list[Statement]) -> tuple[Lanes, Order]:
+    def _plan(
+        self, loop: Statement, enclosing: list[Statement], by_lane: Collection[Statement] = ()
+    ) -> tuple[Lanes, Order]:
         assert loop.independence is not None
         shared = self.variables.shared(loop, enclosing)
         reductions = self._reductions(list(walk(loop.bodies[0])), shared) if shared else {}
@@ -92,30 +102,39 @@ class _Chooser:
             shared - set(reductions),
         )
         order = Order(loop, shared, carried, self.region.fast_math)
-        arrange(loop, lanes, Shapes(loop, lanes, order, carried, self.variables).scalar, set(order.stretch))
+        shapes = Shapes(loop, lanes, order, carried, self.variables, by_lane)
+        arrange(loop, lanes, shapes.scalar, set(order.stretch))
         return lanes, order
 
     def _consider(self, loop: Statement, enclosing: list[Statement], scalar: float) -> float:
         """The cost of the loop at its best."""
-        inner, count = list(walk(loop.bodies[0])), trips(loop)
+        inner = list(walk(loop.bodies[0]))
         if obstacle := _obstacle(loop, inner):
             self.reasons[loop] = obstacle
             return scalar
         lanes, order = self._plan(loop, enclosing)
-        options = {}
-        for width in _widths(self.region.vector_bits):
-            rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
-            each = VectorCost(lanes, width, self.region.vector_bits).body(loop, 0) + 4 + 12 * bool(order.key)
-            options[width] = rounds * each + 6 * len(lanes.reductions) + 10
-        width = min(options, key=options.__getitem__)
+        options = {
+            width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
+        }
+        width = max(options, key=lambda width: options[width][0] - options[width][1])
+        before, after = options[width]
         if _is_left_to_llvm(inner, lanes, loop):
             self.reasons[loop] = "LLVM's own vectoriser is given it"
-            return min(scalar, options[width] * 0.7)
-        if options[width] * (_LISTED_GAIN if loop.flag == "listed" else GAIN) > scalar:
+            return min(scalar, after * 0.7)
+        if not is_worth_it(loop, before, after, scalar):
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
         self.widths[loop] = width
-        return options[width]
+        return scalar - before + after
+
+    def _sides(self, loop: Statement, lanes: Lanes, order: Order, width: int) -> tuple[float, float]:
+        """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""
+        model, count = VectorCost(lanes, width, self.region.vector_bits), trips(loop)
+        rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
+        each = model.body(loop, 0) + 4 + 12 * bool(order.key)
+        start = 10 + 6 * len(lanes.reductions) + _STRETCH * bool(order.stretch)
+        left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
+        return scalar_cost([loop], self.costs) - left_out, rounds * each + start
 
     def weigh(self, body: list[Statement], enclosing: list[Statement], repeats: float) -> None:
         """Innermost loops first, so that an outer loop competes with the best that they can do."""
@@ -142,6 +161,10 @@ class _Chooser:
                     return outer
         return loop
 
+    def _loops_by_lane(self, loop: Statement, model: VectorCost) -> list[Statement]:
+        model.body(loop, 0)
+        return model.by_lane
+
     def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
         width, (lanes, order) = self.widths[loop], self._plan(loop, enclosing)
         if lanes.private or order.key:
@@ -150,6 +173,10 @@ class _Chooser:
                 _put_off_repeats(loop, order.key)
             summarise([loop])
             lanes, order = self._plan(loop, enclosing)
+        if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region.vector_bits)):
+            lanes, order = self._plan(loop, enclosing, by_lane)
+        for inner in by_lane:
+            self.region.note(inner, "loop runs for one lane after the other, which is cheaper")
         model = VectorCost(lanes, width, self.region.vector_bits)
         model.body(loop, 0)
         lanes.width, lanes.flat, loop.lanes = width, model.flat, lanes
@@ -229,7 +256,7 @@ def plan_function(
     summarise([whole])
     whole.lanes = lanes = Lanes(width, varying=set(given), slots={end.attribute for end in ends})
     order = Order(whole, set(), set(), False)
-    arrange(whole, lanes, Shapes(whole, lanes, order, set(), Variables([whole])).scalar, set())
+    arrange(whole, lanes, Shapes(whole, lanes, order, set(), Variables([whole]), ()).scalar, set())
     model = VectorCost(lanes, width, vector_bits)
     model.body(whole, 0)
     lanes.flat = model.flat

@@ -1,7 +1,7 @@
 """Rough costs, in instructions, of a loop as scalar code and in lanes.
 
-A branch that differs between iterations is mispredicted now and then in scalar code, and in lanes runs both
-arms. A loop whose length differs runs as long as its longest lane.
+A branch that differs between iterations is mispredicted now and then in scalar code, and in lanes often runs
+both arms. A loop whose length differs runs as long as its longest lane.
 """
 
 from __future__ import annotations
@@ -23,10 +23,41 @@ _TWICE_AS_DEAR = frozenset("tan pow tanh atan atan2 asin acos".split())
 _PACKED = 0.75
 # An arm that costs less than this runs even if no lane takes it.
 _FLAT_LIMIT = 48
+# The share of iterations that take the dearer arm. Neighbours tend to agree, so a round of lanes takes an arm
+# about as often as one of so many separate iterations would.
+_DEARER, _SEPARATE = 0.7, 2.5
+# These hold up their unit, and what depends on them. By the bits of a float.
+_SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64): 18}
+_BROKEN_TRIPS = 12
+
+
+def _plain_cost(statement: Statement) -> float:
+    return _SLOW.get(
+        (statement.code, statement.result and statement.result.dtype.bits), statement.operation.cost
+    )
+
+
+def _turns(loop: Statement) -> float:
+    """A loop that can `break` seldom runs to its end."""
+    count = trips(loop)
+    if count > _BROKEN_TRIPS and any(
+        s.code == "leave" and s.attribute == loop.attribute for s in walk([loop])
+    ):
+        return _BROKEN_TRIPS
+    return count
+
+
+def _reached(share: float) -> float:
+    """How often a round has a lane that is on, where this share of the iterations is."""
+    return float(1 - (1 - share) ** _SEPARATE)
+
+
+def _either(arms: list[float]) -> float:
+    return _DEARER * max(arms) + (1 - _DEARER) * min(arms)
 
 
 def _of_scalar(statement: Statement) -> float:
-    code, cost = statement.code, statement.operation.cost
+    code, cost = statement.code, _plain_cost(statement)
     if code == "invoke":
         return float(statement.attribute[0].size / len(statement.attribute[0].results))
     if code in MATH:
@@ -52,12 +83,12 @@ def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> flo
             total += _of_scalar(statement)
         elif statement.code in LOOPS:
             is_fixed = statement.code == "for" and has_fixed_trips(statement)
-            total += trips(statement) * (scalar_cost(statement.bodies[0], chosen) + 1)
+            total += _turns(statement) * (scalar_cost(statement.bodies[0], chosen) + 1)
             total += 0 if is_fixed else _MISPREDICTION
         elif statement.code == "if" and statement.attribute != "versions":
             arms = [scalar_cost(arm, chosen) for arm in statement.bodies]
             is_exit = statement.effects.leaves and sum(arms) < 4
-            total += 1 + (0 if is_exit else 0.2 * _MISPREDICTION) + 0.7 * max(arms) + 0.3 * min(arms)
+            total += 1 + (0 if is_exit else 0.2 * _MISPREDICTION) + _either(arms)
         else:
             total += scalar_cost(statement.bodies[0], chosen)
     return total
@@ -69,8 +100,14 @@ class VectorCost:
     def __init__(self, lanes: Lanes, width: int, vector_bits: int) -> None:
         self.lanes, self.width, self.vector_bits = lanes, width, vector_bits
         self.flat: set[Statement] = set()
-        # The share of the lanes that is guessed to be on.
-        self.density = 1.0
+        # The inner loops that are cheaper for one lane after the other. Only getting to them is counted.
+        self.by_lane: list[Statement] = []
+        # The share of the iterations that is guessed to come this way.
+        self.share = 1.0
+
+    @property
+    def _lanes_on(self) -> float:
+        return self.width * self.share / _reached(self.share)
 
     def _registers(self, value: Value) -> float:
         bits = self.width * (32 if is_narrow(value) else max(value.dtype.bits, 32))
@@ -87,13 +124,13 @@ class VectorCost:
             self.width * (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) * self.width / 4
         )
 
-    def _batch(self, statements: list[Statement]) -> float:
+    def _batch(self, statements: list[Statement], is_counted: bool = True) -> float:
         own = {statement.result for statement in walk(statements)}
         inputs = {
             arg for s in walk(statements) for arg in s.args if arg not in own and self.lanes.differs(arg)
         }
         return (
-            self.density * self.width * (scalar_cost(statements, {}) + 4 + 0.5 * len(inputs))
+            self._lanes_on * (is_counted * scalar_cost(statements, {}) + 4 + 0.5 * len(inputs))
             + 2 * len(inputs)
             + 20
         )
@@ -113,15 +150,19 @@ class VectorCost:
     def _branch(self, branch: Statement) -> float:
         if branch.attribute == "versions":
             return 2 + self.body(branch, 0)
-        density = self.density
-        self.density *= 0.6 if self.lanes.differs(branch.args[0]) else 1
-        arms, self.density = [self.body(branch, arm) for arm in range(2)], density
         if not self.lanes.differs(branch.args[0]):
-            return 1 + 0.7 * max(arms) + 0.3 * min(arms)
+            return 1 + _either([self.body(branch, arm) for arm in range(2)])
+        before, arms, total = self.share, [], 3.0
+        sizes = [scalar_cost(arm, {}) for arm in branch.bodies]
+        for arm in range(2):
+            self.share = max(before * (_DEARER if sizes[arm] >= sizes[1 - arm] else 1 - _DEARER), 1e-6)
+            arms.append(self.body(branch, arm))
+            total += arms[-1] * _reached(self.share) / _reached(before)
+        self.share = before
         steps = [step for arm in range(2) for step in self.lanes.steps[branch, arm]]
         if max(arms) <= _FLAT_LIMIT and all(map(self._may_run_empty, steps)):
             self.flat.add(branch)
-        return 3 + sum(arms)
+        return 3 + sum(arms) if branch in self.flat else total
 
     def _wide_masks(self, loop: Statement) -> int:
         """How many comparisons of 64-bit lanes hold each round up. Work on floats hides those of floats."""
@@ -138,17 +179,25 @@ class VectorCost:
             if statement.code in ("eq", "ne", "lt", "le", "gt", "ge")
         )
 
+    def _loop(self, loop: Statement) -> float:
+        lanes, known = self.lanes, len(self.by_lane)
+        is_divergent = any(map(lanes.differs, loop.args)) or loop.attribute in lanes.labels
+        each = self.body(loop, 0) + 2 + 3 * is_divergent
+        if loop.code == "while" and self.vector_bits <= 256:
+            each += _WIDE_MASK * self._wide_masks(loop)
+        together = _turns(loop) * (_DIVERGENCE if is_divergent else 1) * each + _MISPREDICTION * is_divergent
+        entry = self._batch([loop], is_counted=False)
+        if together <= entry + self._lanes_on * scalar_cost([loop], dict.fromkeys(self.by_lane[known:], 0)):
+            return together
+        self.by_lane[known:] = [loop]
+        return entry
+
     def _statement(self, statement: Statement) -> float:
         code, lanes = statement.code, self.lanes
         if code == "if":
             return self._branch(statement)
         if code in LOOPS:
-            is_divergent = any(map(lanes.differs, statement.args)) or statement.attribute in lanes.labels
-            rounds = trips(statement) * (_DIVERGENCE if is_divergent else 1)
-            each = self.body(statement, 0) + 2 + 3 * is_divergent
-            if code == "while" and self.vector_bits <= 256:
-                each += _WIDE_MASK * self._wide_masks(statement)
-            return rounds * each + _MISPREDICTION * is_divergent
+            return self._loop(statement)
         if statement.bodies:
             return self.body(statement, 0)
         if code == "set":
@@ -164,7 +213,7 @@ class VectorCost:
             if code == "invoke"
             else _VECTOR_MATH * (1 + (code in _TWICE_AS_DEAR))
             if code in MATH
-            else statement.operation.cost * (code != "get")
+            else _plain_cost(statement) * (code != "get")
         )
         if (
             code in ("floordiv", "mod", "raw_div", "raw_mod")

@@ -6,6 +6,8 @@ on the branches between its home, the innermost body that holds all its uses, an
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from sparsefield.numba_ext.ir.effects import effects_of
 from sparsefield.numba_ext.ir.lanes import Lanes, is_fallback
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
@@ -28,7 +30,13 @@ class Shapes:
     """Fills in a `Lanes`. `scalar` holds the statements that run lane by lane."""
 
     def __init__(
-        self, loop: Statement, lanes: Lanes, order: Order, carried: set[Slot], variables: Variables
+        self,
+        loop: Statement,
+        lanes: Lanes,
+        order: Order,
+        carried: set[Slot],
+        variables: Variables,
+        by_lane: Iterable[Statement],
     ) -> None:
         self.loop, self.lanes, self.carried = loop, lanes, carried
         self.scalar = {
@@ -41,6 +49,7 @@ class Shapes:
                 or statement in order.ordered
             )
         }
+        self.scalar.update(by_lane)
         self.divergent: set[Statement] = set()
         self.homes: dict[Slot, Path] = {}
         self._find_homes(loop.bodies[0], (), variables)

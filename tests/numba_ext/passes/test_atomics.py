@@ -176,17 +176,39 @@ def test_the_sum_of_a_loop_too_short_for_threads_is_seen_after_it(init, is_optim
     assert run(4) == 40
 
 
-def test_a_counter_whose_old_value_is_used_stays_atomic():
-    cursor, taken = dense([0]), dense([0] * N)
+@pytest.mark.parametrize("case", ["under a test", "heavy", "several counters"])
+def test_a_counter_whose_old_value_is_used_stays_atomic(case):
+    cursor, taken = dense([0, N // 2]), dense([0] * N)
 
     @sf.jit
-    def run():
-        for _ in range(N):
-            taken[sf.atomic_add(cursor[0], 1)] = 1
+    def run(limit=3):
+        for i in range(N):
+            if sf.static(case == "heavy"):
+                taken[sf.atomic_add(cursor[0], 1)] = int(2 + sf.sin(i))
+            elif sf.static(case == "several counters"):
+                taken[sf.atomic_add(cursor[i * 2 // N], 1)] = 1
+            elif i % 3 < limit:
+                taken[sf.atomic_add(cursor[0], 1)] = 1
 
     run()
     assert taken.to_numpy().all()
     assert Code(run).depths("atomic") == [1]
+
+
+@pytest.mark.cpu_only
+def test_a_prefix_sum_by_atomics_runs_on_one_thread_in_a_register():
+    sizes, starts = dense(np.arange(N) % 5), dense([0] * N)
+
+    @sf.jit
+    def run():
+        total = 0
+        for i in range(N):
+            starts[i] = sf.atomic_add(total, sizes[i])
+        return total
+
+    ends = np.cumsum(sizes.to_numpy())
+    assert run() == ends[-1] and (starts.to_numpy()[1:] == ends[:-1]).all()
+    assert not Code(run).count("atomic") and "runs on one thread" in run.explain()
 
 
 def test_mixed_operators_stay_atomic_and_in_order():

@@ -249,3 +249,39 @@ def test_decompositions_run_in_lanes(name):
     rebuild()
     assert "vector lanes" in rebuild.explain()
     np.testing.assert_allclose(rebuilt.to_numpy(), matrices.to_numpy(), atol=2e-5)
+
+
+def test_a_gathering_loop_runs_by_lane_and_the_arithmetic_after_it_in_lanes():
+    table, ids = dense(RNG.random((500, 3)), sf.f64), dense(RNG.integers(0, 500, 4000 * 9))
+    counts, out = dense(RNG.integers(0, 10, 4000)), dense(np.zeros(4000), sf.f64)
+
+    @sf.jit
+    def run(room: int):
+        for p in counts:
+            total = sf.Vector.zero(sf.f64, 3)
+            for k in range(p * room, p * room + counts[p]):
+                total += sf.Vector([table[ids[k], 0], table[ids[k], 1], table[ids[k], 2]])
+            out[p] = sf.cos(total[0]) * sf.exp(-total[1]) + sf.log(1 + total[2])
+
+    with forced_lanes(4, by_lane=True):
+        run(9)
+    used = np.arange(9) < counts.to_numpy()[:, None]
+    a, b, c = (table.to_numpy()[ids.to_numpy().reshape(-1, 9)] * used[..., None]).sum(1).T
+    np.testing.assert_allclose(out.to_numpy(), np.cos(a) * np.exp(-b) + np.log(1 + c), atol=1e-12)
+    assert "one lane after the other" in run.explain()
+
+
+def test_a_short_window_at_a_loaded_base_gets_no_lanes():
+    x, out = dense(RNG.random(4000) * 50, sf.f64), dense(np.zeros(4000 * 3), sf.f64)
+
+    @sf.jit
+    def run(size: int):
+        for p in x:
+            base, place = int(sf.floor((x[p] - 0.25) * 2 - 0.5)), p * size
+            for i in range(base, base + size):
+                if (weight := 1 - abs(x[p] - i / 2) / 3) > 0:
+                    out[place] = weight
+                    place += 1
+
+    run(3)
+    assert "vector lanes" not in run.explain() and (out.to_numpy() > 0).all()
