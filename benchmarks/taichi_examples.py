@@ -14,6 +14,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
+import numpy
+
 PROGRAMS = """comet fractal game_of_life implicit_fem karman_vortex_street laplace_equation mandelbrot_zoom
 mass_spring_game mciso_advanced mpm128 mpm3d mpm88 mpm99 nbody pbf2d physarum rasterizer snow_phaseField
 stable_fluid two_stream_instability vortex_rings waterwave""".split()
@@ -49,6 +51,7 @@ def time_frames(path):
         mock.Mock(return_value=window),
     )
     sys.argv = [path]
+    numpy.random.seed(0)
     runpy.run_path(path, run_name="__main__")
 
 

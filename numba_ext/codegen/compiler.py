@@ -87,5 +87,6 @@ class Compilation:
             "code": self.target.emit(self.module),
             "stages": self.stages,
             "frame_words": self.region.frame_words,
+            "is_brief": self.region.is_brief,
             "notes": list(self.region.notes),
         }

@@ -267,6 +267,8 @@ class Region(ir.Stmt):
     fast_math: bool = False
     vector_bits: int = 0
     is_interruptible: bool = False
+    # Whether it is sure to end so soon that Ctrl-C need not stop it.
+    is_brief: bool = False
     # Whether a pass has saved a load, a store, a lookup or an activation.
     has_gained: bool = False
     notes: dict[tuple[int, str, int], None] = field(default_factory=dict)

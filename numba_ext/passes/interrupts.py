@@ -7,14 +7,19 @@ drain queues of appends always finish.
 
 from __future__ import annotations
 
+import math
+
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, constant, walk
 from sparsefield.numba_ext.passes.lanes.costs import scalar_cost
 from sparsefield.numba_ext.passes.trips import has_fixed_trips, is_loaded, trips
-from sparsefield.tracing.operations import CALLS, OPAQUE
+from sparsefield.tracing.operations import CALLS, OPAQUE, STAGES
 
 _LONG, _HEAVY, _STRIP = 64, 150, 1 << 24
+# A kernel that cannot do more work than this ends soon enough by itself.
+_BRIEF = 10_000_000
+_UNBOUNDED = OPAQUE | STAGES | {"while", "call", "numba", "invoke"}
 
 
 def _in_strips(loop: Statement) -> list[Statement]:
@@ -57,7 +62,19 @@ def _visit(body: list[Statement], is_in_lanes: bool) -> None:
             loop.is_polled |= is_endless and bool(is_in_lanes or loop.lanes)
 
 
+def _most_work(body: list[Statement]) -> float:
+    total = 0.0
+    for statement in body:
+        if statement.code in _UNBOUNDED:
+            return math.inf
+        inner = max(map(_most_work, statement.bodies), default=0)
+        turns = max(statement.args[1].high - statement.args[0].low, 1) if statement.code == "for" else 1
+        total += turns * inner + statement.operation.cost
+    return total
+
+
 def poll_for_interrupts(region: Region) -> None:
     if region.is_interruptible:
         summarise(region.body)
         _visit(region.body, False)
+        region.is_brief = _most_work(region.body) < _BRIEF

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.statements import Form, Statement, Value
@@ -17,13 +18,16 @@ _LISTED_TRIPS, _WINDOW_TRIPS = 32, 3
 _MOST_SEARCHED = 48
 
 
-def is_loaded(value: Value) -> bool:
+def ancestry(value: Value) -> Iterator[Statement]:
+    """The statements that a value is computed from, nearest first, back to those that are not pure."""
     pending = [value]
-    for source in (value.source for value in itertools.islice(pending, _MOST_SEARCHED) if value.source):
-        if source.code in ("load", "length", "get"):
-            return True
+    for source in (value.source for value in pending if value.source):
+        yield source
         pending += source.args if source.code in PURE and source.code != "item" else ()
-    return False
+
+
+def is_loaded(value: Value) -> bool:
+    return any(s.code in ("load", "length", "get") for s in itertools.islice(ancestry(value), _MOST_SEARCHED))
 
 
 def loose_form(value: Value) -> Form:

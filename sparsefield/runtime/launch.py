@@ -55,7 +55,7 @@ class Launch:
         captured_owners = [owner for owner in program.owners if owner not in call.buffers]
         self.spans = [owner.span for owner in captured_owners if hasattr(owner, "span")]
         self.overlaps = self.overlaps_in(call)
-        self.may_run_long = program.labels > 0 and not program.is_routine
+        self.may_run_long = program.labels > 0 and not (program.is_routine or self.entry["is_brief"])
         program.owners = []
         self.stages = [(stage, functions.get(stage[1])) for stage in self.entry["stages"]]
         for stage in self.entry["stages"]:

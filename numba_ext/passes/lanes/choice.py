@@ -32,8 +32,8 @@ GAIN = 1.1
 LEAST_WORK = 20_000
 # Candidates that have passed a test take most branches after it, which makes scalar code dearer than guessed.
 _LISTED_GAIN = 0.9
-# What each iteration must save where inner loops stay scalar, and what entering a lane-by-lane stretch costs.
-_LEAST_SAVING, _STRETCH = 30, 60
+# What each iteration must save where inner loops stay scalar, and the fewest iterations that can gain.
+_LEAST_SAVING, _FEWEST = 30, 4
 _PUT_OFF = -2
 _MOST = 1 << 20
 # A reduction stays a vector only through loops that are too short to be cut into several functions.
@@ -71,7 +71,7 @@ def _is_left_to_llvm(inner: list[Statement], lanes: Lanes, loop: Statement) -> b
 
 
 def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> bool:
-    if before < whole and before - after < _LEAST_SAVING * trips(loop):
+    if trips(loop) < _FEWEST or (before < whole and before - after < _LEAST_SAVING * trips(loop)):
         return False
     return after * (_LISTED_GAIN if loop.flag == "listed" else GAIN) <= before
 
@@ -132,7 +132,7 @@ class _Chooser:
         model, count = VectorCost(lanes, width, self.region.vector_bits), trips(loop)
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
         each = model.body(loop, 0) + 4 + 12 * bool(order.key)
-        start = 10 + 6 * len(lanes.reductions) + _STRETCH * bool(order.stretch)
+        start = 10 + 6 * len(lanes.reductions)
         left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
         return scalar_cost([loop], self.costs) - left_out, rounds * each + start
 

@@ -6,11 +6,12 @@ both arms. A loop whose length differs runs as long as its longest lane.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, Step, displacement, is_narrow
 from sparsefield.numba_ext.ir.statements import Statement, Value, walk
-from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
+from sparsefield.numba_ext.passes.trips import ancestry, has_fixed_trips, trips
 from sparsefield.tracing.operations import LOOPS, MATH, PURE
 
 _MISPREDICTION = 30
@@ -28,7 +29,7 @@ _FLAT_LIMIT = 48
 _DEARER, _SEPARATE = 0.7, 2.5
 # These hold up their unit, and what depends on them. By the bits of a float.
 _SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64): 18}
-_BROKEN_TRIPS = 12
+_BROKEN_TRIPS, _NEAR = 12, 8
 
 
 def _plain_cost(statement: Statement) -> float:
@@ -50,6 +51,13 @@ def _turns(loop: Statement) -> float:
 def _reached(share: float) -> float:
     """How often a round has a lane that is on, where this share of the iterations is."""
     return float(1 - (1 - share) ** _SEPARATE)
+
+
+def _misprediction(branch: Statement, arms: list[float]) -> float:
+    """A test of a length before much work, as of a contact or a yield, is hard to guess and is known late."""
+    sources = itertools.islice(ancestry(branch.args[0]), _NEAR)
+    is_late = max(arms) > _FLAT_LIMIT and any(s.code == "sqrt" or s.code in MATH for s in sources)
+    return _MISPREDICTION * (1 if is_late else 0.2)
 
 
 def _either(arms: list[float]) -> float:
@@ -88,7 +96,7 @@ def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> flo
         elif statement.code == "if" and statement.attribute != "versions":
             arms = [scalar_cost(arm, chosen) for arm in statement.bodies]
             is_exit = statement.effects.leaves and sum(arms) < 4
-            total += 1 + (0 if is_exit else 0.2 * _MISPREDICTION) + _either(arms)
+            total += 1 + (0 if is_exit else _misprediction(statement, arms)) + _either(arms)
         else:
             total += scalar_cost(statement.bodies[0], chosen)
     return total
