@@ -22,6 +22,7 @@ from sparsefield.numba_ext.types.emitter import symbol
 from sparsefield.numba_ext.types.frame import STARRED, Passed, Unsupported
 from sparsefield.numba_ext.types.handles import dtype_of, is_empty, leaf_types
 from sparsefield.numba_ext.types.lowering import CODE, EXCEPTION, RESULTS
+from sparsefield.values.numbers import in_numpy
 
 _ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
@@ -36,7 +37,7 @@ _DIVISIONS = {
 
 
 def _in_both(names: str) -> dict[Any, str]:
-    return {getattr(module, name): name for module in (math, np) for name in names.split()}
+    return {known: name for name in names.split() for known in (getattr(math, name), in_numpy(name))}
 
 
 _EXACT = _in_both("sqrt floor ceil trunc copysign") | dict.fromkeys((abs, np.abs, math.fabs, np.fabs), "abs")

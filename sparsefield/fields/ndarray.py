@@ -159,7 +159,7 @@ class Ndarray(ArrayOwner):
         if copy is False and self._memory.on_device:
             raise ValueError("an array on the device cannot be seen from NumPy without a copy")
         if not self._memory.on_device:
-            return np.array(self.array, dtype, copy=copy)
+            return np.asarray(self.array, dtype) if copy is None else np.array(self.array, dtype, copy=copy)
         array = np.asarray(self.to_numpy(), dtype)
         array.flags.writeable = bool(copy) or array.dtype != self.array.dtype
         return array

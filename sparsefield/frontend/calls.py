@@ -18,6 +18,7 @@ from sparsefield.frontend.storage import Capturable, FieldStorage, Storage
 from sparsefield.tracing.program import active, require_python
 from sparsefield.values import functions
 from sparsefield.values.matrix import Matrix, elementwise
+from sparsefield.values.numbers import in_numpy
 from sparsefield.values.scalar import NUMBERS, Scalar, binary, select, typed, unary
 from sparsefield.values.struct import Struct
 
@@ -86,8 +87,7 @@ def _every(name: str, values: Any) -> Any:
 
 
 def _from_both(name: str) -> tuple[Any, Any]:
-    """The function of `math`, and that of NumPy, which says `arcsin` for `asin`."""
-    return getattr(math, name), getattr(np, "arc" + name[1:] if name.startswith("a") else name)
+    return getattr(math, name), in_numpy(name)
 
 
 _SAME_NAME = "sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10"

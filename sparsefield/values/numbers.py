@@ -67,6 +67,11 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def in_numpy(name: str) -> Any:
+    """NumPy's function for one of `math`. Before version 2 it has `asin` and its kin only as `arcsin`."""
+    return getattr(np, "arc" + name[1:] if name.startswith(("asin", "acos", "atan")) else name)
+
+
 def unary(name: str, x: Any, dtype: DataType) -> Any:
     if name in _EXACT:
         return _EXACT[name](x)
@@ -76,7 +81,7 @@ def unary(name: str, x: Any, dtype: DataType) -> Any:
     if name in ("floor", "ceil", "round", "rint", "trunc") and not dtype.is_float:
         return x
     with np.errstate(all="ignore"):
-        return float((_REAL.get(name) or getattr(np, name))(np.float64(x)))
+        return float((_REAL.get(name) or in_numpy(name))(np.float64(x)))
 
 
 def binary(name: str, a: Any, b: Any, dtype: DataType) -> Any:

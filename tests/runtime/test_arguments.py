@@ -201,3 +201,31 @@ def test_named_tuples_pass_run_time_values_and_dicts_compile_time_ones():
     assert amplified(Scene(np.full(1, 2.0), np.float16(3)), options) == 7
     options["shift"] = 2
     assert amplified(Scene(np.full(1, 5.0), 4.0), options) == 22
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_tensor_with_older_dlpack_is_as_writable_as_its_own_view(is_writable):
+    data = np.zeros(4, np.int32)
+
+    class Tensor:
+        def __dlpack__(self, **options):
+            return data.__dlpack__()
+
+        def __dlpack_device__(self):
+            return data.__dlpack_device__()
+
+        def __array__(self, dtype=None, copy=None):
+            return data if is_writable else data.copy()
+
+    @sf.jit
+    def number(out):
+        for i in out:
+            out[i] = i
+
+    if is_writable:
+        number(Tensor())
+    else:
+        with pytest.raises(ValueError, match="read-only"):
+            number(Tensor())
+    assert data.tolist() == [0, 1, 2, 3] if is_writable else not data.any()
