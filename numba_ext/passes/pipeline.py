@@ -41,6 +41,7 @@ from sparsefield.numba_ext.passes.scatter import privatise_scatters
 from sparsefield.numba_ext.passes.schedule import schedule_loops
 from sparsefield.numba_ext.passes.searches import list_candidates
 from sparsefield.numba_ext.passes.shadows import shadow_blocks
+from sparsefield.numba_ext.passes.short_nests import join_short_nests
 from sparsefield.numba_ext.passes.simplify import simplify
 from sparsefield.numba_ext.passes.skip import split_round_skips
 from sparsefield.numba_ext.passes.stencil import resolve_stencils
@@ -96,6 +97,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("scatter", mirror_trees),
     ("scatter", shadow_blocks),
     ("scatter", join_windows),
+    ("lanes", join_short_nests),
     ("lanes", nest_continues),
     ("lanes", list_candidates),
     ("prefetch", prefetch_indirect),

@@ -14,7 +14,7 @@ _SHORT = range(8, 65)
 _PLAIN = PURE | {"load", "store", "get", "set", "if"}
 
 
-def _length(loop: Statement) -> int:
+def length_of(loop: Statement) -> int:
     """Of a loop from 0 in steps of 1, and otherwise 0."""
     begin, end, step = (arg.constant for arg in loop.args)
     return max(end or 0, 0) if (begin, step) == (0, 1) else 0
@@ -22,7 +22,12 @@ def _length(loop: Statement) -> int:
 
 def _collapse(outer: Statement) -> bool:
     inner = outer.bodies[0][0]
-    if len(outer.bodies[0]) > 1 or inner.code != "for" or not _length(outer) or not (width := _length(inner)):
+    if (
+        len(outer.bodies[0]) > 1
+        or inner.code != "for"
+        or not length_of(outer)
+        or not (width := length_of(inner))
+    ):
         return False
     users = []
     for statement in walk(inner.bodies[0]):
@@ -47,7 +52,7 @@ def _collapse(outer: Statement) -> bool:
         )
     else:
         outer.independence = None
-    inner.result.high = _length(outer) * width - 1
+    inner.result.high = length_of(outer) * width - 1
     outer.args[1], outer.result, outer.bodies = constant(inner.result.high + 1), inner.result, inner.bodies
     return True
 
@@ -66,5 +71,5 @@ def shape_rows(region: Region) -> None:
     for loop in reversed([statement for statement in walk(region.body) if statement.code == "for"]):
         if loop.bodies[0] and _collapse(loop):
             loop.flag = ""
-        if _length(loop) in _SHORT and _is_plain(loop):
+        if length_of(loop) in _SHORT and _is_plain(loop):
             loop.flag = "rolled"
