@@ -13,8 +13,10 @@ from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer
 from sparsefield.numba_ext.passes.rows import length_of
 from sparsefield.tracing.operations import ACTIVATIONS, LOOPS, PURE
 
-# A row this long fills the lanes by itself, and a body with fewer operations on floats gains too little.
-_LONG, HEAVY, _MOST_TURNS = 8, 100, 4096
+# A row this long fills the lanes by itself.
+_LONG, _MOST_TURNS = 8, 4096
+# The least number and share of operations on floats that repay giving up what was hoisted.
+_HEAVY, _SHARE = 100, 0.5
 
 
 def _nest(top: Statement) -> list[Statement]:
@@ -36,7 +38,7 @@ def _is_worth_joining(loops: list[Statement]) -> bool:
     ):
         return False
     arithmetic = sum(s.code in PURE and s.result.dtype.is_float for s in inner)
-    return arithmetic >= HEAVY and (2 * arithmetic >= len(inner) or not HEAVY)
+    return arithmetic >= max(_HEAVY, _SHARE * len(inner))
 
 
 def _derive(counter: Value, rest: Value, length: int, writer: Writer) -> Value:

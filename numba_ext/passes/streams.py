@@ -47,6 +47,19 @@ def _follows_from(value: Value, counter: Value, varying: set[Value], depth: int 
     return is_cheap and all(_follows_from(arg, counter, varying, depth - 1) for arg in source.args)
 
 
+def _prefetch_row(inner: Statement, start: Value, step: int, size: int, before: Writer) -> None:
+    """Wide entries go one in each turn: fetching only a row's start keeps the processor from following it."""
+    if step >= LINE // 4:
+        each, origin = Writer([], inner.site), _sum(before, start, {inner.args[0]: -step}, 0)
+        each.emit("prefetch", None, _sum(each, origin, {inner.result: step}, 0), attribute=False)
+        inner.bodies[0][:0] = each.out
+        return
+    used = before.emit("affine", i64, *inner.args[:2], attribute=((-step, step), 0))
+    for gap in range(0, min(size, _MOST_LINES * LINE), LINE):
+        address = before.emit("add", i64, start, before.emit("min", i64, used, constant(gap)))
+        before.emit("prefetch", None, address, attribute=False)
+
+
 def _later_rows(outer: Statement, inner: Statement, varying: set[Value]) -> list[Statement]:
     """For each padded list that `inner` walks: as much of a later row as it uses of this one."""
     writer, lists = Writer([], inner.site), {}
@@ -61,20 +74,9 @@ def _later_rows(outer: Statement, inner: Statement, varying: set[Value]) -> list
             row += step * dict(loose_form(inner.args[0])[0]).get(outer.result, _MOST_LINES * LINE)
         is_fixed = varying.isdisjoint({block, *dict(terms)} - set(ahead))
         if is_fixed and 0 < step <= LINE and row >= max(2 * LINE, 6 * step):
-            start, is_needed = (
-                _sum(writer, block, {ahead.get(atom, atom): k for atom, k in terms}, shift),
-                True,
-            )
-            if step >= LINE // 4:
-                # Prefetching only the start of a long row would keep the processor from following the rest.
-                each, gap = Writer([], inner.site), _sum(writer, start, {inner.args[0]: -step}, 0)
-                each.emit("prefetch", None, _sum(each, gap, {inner.result: step}, 0), attribute=False)
-                inner.bodies[0][:0] = each.out
-                continue
-            used = writer.emit("affine", i64, *inner.args[:2], attribute=((-step, step), 0))
-            for gap in range(0, min(row, _MOST_LINES * LINE), LINE):
-                address = writer.emit("add", i64, start, writer.emit("min", i64, used, constant(gap)))
-                writer.emit("prefetch", None, address, attribute=False)
+            start = _sum(writer, block, {ahead.get(atom, atom): factor for atom, factor in terms}, shift)
+            _prefetch_row(inner, start, step, row, writer)
+            is_needed = True
     return writer.out if is_needed else []
 
 

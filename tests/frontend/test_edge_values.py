@@ -200,3 +200,19 @@ def test_truth_values_and_overflowing_literals():
 
     assert run(False, True) == (0, 1, 1, 1, 0, 0, 0, 1, 0, 1, math.inf, -math.inf)
     assert run(True, True)[:10] == (1, 1, 0, 0, 1, 1, 0, 0, 1, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_dividing_by_a_constant_floors_at_both_ends(dtype, init):
+    init(disabled_passes=["lanes"])
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    given, divisors = np.array([least, least + 1, -7, -6, -1, 0, 5, most - 1, most], dtype), (3, 7, most)
+
+    @sf.jit
+    def divide(a, out):
+        for i in a:
+            for k, divisor in sf.static(enumerate(divisors)):
+                out[k, i, 0], out[k, i, 1] = a[i] // divisor, sf.i64(a[i]) % divisor
+
+    divide(given, out := np.zeros((3, len(given), 2), np.int64))
+    assert out.tolist() == [[list(divmod(int(a), int(b))) for a in given] for b in divisors]

@@ -39,7 +39,8 @@ def on_screen(x, y):
 def require_driver():
     for name in ("pygfx", "imgui_bundle"):
         pytest.importorskip(name)
-    if not pytest.importorskip("wgpu").gpu.enumerate_adapters_sync():
+    adapters = pytest.importorskip("wgpu").gpu.enumerate_adapters_sync()
+    if all(adapter.info["backend_type"] == "OpenGL" for adapter in adapters):
         pytest.skip("needs a Vulkan, Metal or Direct3D driver")
 
 

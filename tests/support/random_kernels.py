@@ -21,7 +21,7 @@ from kernel_writer import KernelWriter
 import sparsefield as sf
 from sparsefield.numba_ext.codegen import tasks
 from sparsefield.numba_ext.ir.verifier import verify
-from sparsefield.numba_ext.passes import interior, prefetch, searches, streams, work_lists
+from sparsefield.numba_ext.passes import interior, prefetch, searches, short_nests, streams, work_lists
 from sparsefield.numba_ext.passes.lanes import reloads
 from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 from sparsefield.settings import SWITCHES
@@ -119,6 +119,7 @@ def eager(*lanes):
         mock.patch.object(work_lists, "ROOM", 12),
         mock.patch.object(reloads, "_MOST_KEPT", 0),
         mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
+        mock.patch.multiple(short_nests, _HEAVY=0, _SHARE=0),
         mock.patch.object(tasks, "_SHARE_COST", 1),
         mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
     ):

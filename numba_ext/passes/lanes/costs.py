@@ -33,9 +33,8 @@ _BROKEN_TRIPS, _NEAR = 12, 8
 
 
 def _plain_cost(statement: Statement) -> float:
-    return _SLOW.get(
-        (statement.code, statement.result and statement.result.dtype.bits), statement.operation.cost
-    )
+    bits = statement.result.dtype.bits if statement.result else 0
+    return _SLOW.get((statement.code, bits), statement.operation.cost)
 
 
 def _turns(loop: Statement) -> float:

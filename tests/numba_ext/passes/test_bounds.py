@@ -252,3 +252,22 @@ def test_a_long_sum_is_split_into_partial_sums_only_under_fast_math(init, fast_m
     assert (out[0] > 2**24) == fast_math
     assert len(re.findall(r"= phi <(?:vscale x )?\d+ x float>", run.inspect_llvm())) >= 8 * fast_math
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.cpu_only
+def test_many_neighbours_under_a_condition_are_tested_together():
+    x, corners = dense(range(40)), dense([0, -1, 7, 31])
+
+    @sf.jit
+    def total() -> int:
+        result = 0
+        for p in corners:
+            if corners[p] >= 0:
+                for k in sf.static(range(9)):
+                    result += x[corners[p] + k]
+        return result
+
+    assert total() == 9 * (0 + 7 + 31) + 3 * 36 and "tested together" in total.explain()
+    corners[3] = 32
+    with pytest.raises(IndexError, match="40"):
+        total()

@@ -101,3 +101,21 @@ def test_only_the_rows_of_a_large_padded_list_are_prefetched(rows, is_fetched):
 
     assert total() == (np.arange(rows) % 64).sum()
     assert ("later rows" in total.explain()) == is_fetched
+
+
+@pytest.mark.parametrize("is_padded", [True, False])
+def test_rows_that_start_at_a_multiple_of_the_counter_are_prefetched(is_padded):
+    entries, counts = sf.Vector.field(5, sf.f64, 9000 * 8), sf.field(sf.i32, 9000)
+    entries.fill(1), counts.fill(3)
+
+    @sf.jit
+    def total(room: int) -> sf.f64:
+        result = sf.f64(0)
+        for p in counts:
+            start = p * room if sf.static(is_padded) else counts[p] * room
+            for k in range(start, start + counts[p]):
+                result += entries[k][2]
+        return result
+
+    assert total(8) == 27_000
+    assert ("later rows" in total.explain()) == is_padded

@@ -285,3 +285,24 @@ def test_a_short_window_at_a_loaded_base_gets_no_lanes():
 
     run(3)
     assert "vector lanes" not in run.explain() and (out.to_numpy() > 0).all()
+
+
+@pytest.mark.parametrize(("size", "terms", "is_joined"), [(3, 60, True), (3, 2, False), (8, 60, False)])
+def test_the_loops_over_a_small_block_run_as_one_round_heavy_work(size, terms, is_joined):
+    x, y = sf.field(sf.f32), sf.field(sf.f32)
+    sf.root.pointer(sf.ijk, 5).dense(sf.ijk, (2, 5, size)).place(x, y)
+    values = RNG.random(x.shape, np.float32)
+    x.from_numpy(values)
+
+    @sf.jit
+    def series():
+        for i, j, k in x:
+            total = 0.0
+            for _ in sf.static(range(terms)):
+                total = total * x[i, j, k] + 0.5
+            y[i, j, k] = total + i - 2 * j + 3 * k
+
+    series()
+    wanted = np.polyval([0.5] * terms, values) + np.tensordot([1, -2, 3], np.indices(x.shape), 1)
+    np.testing.assert_allclose(y.to_numpy(), wanted, atol=1e-3)
+    assert ("short nested loops run as one" in series.explain()) == is_joined
