@@ -153,17 +153,20 @@ class Values:
         dtype = dtype or value.dtype
         if value.constant is not None:
             return f"splat ({type_of(dtype)} {literal(constant(value.constant, dtype))})"
+        if value in self.lanes.reloaded:
+            return self._reloaded(value.source)
         if (value, dtype) not in self.known:
             self.known[value, dtype] = self._derive(value, dtype)
         return self.known[value, dtype]
 
+    def _reloaded(self, load: Statement) -> str:
+        """Being volatile, it is neither hoisted again nor kept on the stack for a later use."""
+        host, dtype = self.host, load.result.dtype
+        block, offset = map(host.use, load.args[:2])
+        place = memory.place_of(host, load, block, offset, load.attribute.at)
+        return self.splat(self.put(f"load volatile {type_of(dtype)}, {place}, align {dtype.size}"), dtype)
+
     def _derive(self, value: Value, dtype: DataType) -> str:
-        if value in self.lanes.reloaded:
-            # With no alias tag, LLVM cannot hoist it again.
-            load, host = value.source, self.host
-            block, offset = map(host.use, load.args[:2])
-            place = memory.place_of(host, load, block, offset, load.attribute.at)
-            return self.splat(memory.read(host, dtype, place), dtype)
         if value not in self.lanes.varying:
             vector = self.splat(scalars.convert(self.host, self.host.use(value), value.dtype, dtype), dtype)
             if stride := self.lanes.strides.get(value):
