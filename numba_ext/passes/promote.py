@@ -23,7 +23,10 @@ def _model(nest: Nest, accesses: list[Statement]) -> Statement | None:
     if not stores or not all(nest.is_fixed(store.args[:3]) for store in stores):
         return None
     model = next((store for store in stores if store in nest.certain), stores[0])
-    is_safe = model in nest.certain or model not in nest.barred
+    block = model.args[0]
+    # An activation that has left an inner loop gives no block to read if that loop never runs.
+    is_readable = not block.is_nullable or all(access.args[0] is block for access in accesses)
+    is_safe = model in nest.certain or (model not in nest.barred and is_readable)
     is_uniform = model in nest.certain or all(store.args[:3] == model.args[:3] for store in stores)
     return (
         model if is_safe and is_uniform and all(store.args[2] is model.args[2] for store in stores) else None

@@ -46,6 +46,9 @@ def _collapse(outer: Statement) -> bool:
         (factors, shift), position = statement.attribute, statement.args.index(outer.result)
         statement.attribute = factors[:position] + factors[position + 1 :], shift
         del statement.args[position]
+    for value in [statement.result for statement in walk(inner.bodies[0]) if statement.result]:
+        if value.form:
+            value.form = tuple(term for term in value.form[0] if term[0] is not outer.result), value.form[1]
     if outer.independence and inner.independence:
         outer.independence = inner.independence._replace(
             apart=outer.independence.apart & inner.independence.apart, keys={}

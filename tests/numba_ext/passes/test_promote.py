@@ -190,3 +190,20 @@ def test_the_old_value_of_a_plain_update_is_right_with_the_passes_between_off(in
 
     run()
     assert x.to_numpy().tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("turns", [0, 2])
+def test_a_cell_keeps_its_value_when_the_inner_loop_that_writes_it_never_runs(turns):
+    (_, x), seen = blocked(), dense([0, 0, 0])
+    x[5] = 7
+
+    @sf.jit
+    def run(n: int):
+        sf.loop_config(serialize=True)
+        for i in range(3):
+            seen[i] = x[5]
+            for _ in range(n):
+                x[5] += 1
+
+    run(turns)
+    assert seen.to_numpy().tolist() == [7, 7 + turns, 7 + 2 * turns] and x[5] == 7 + 3 * turns
