@@ -15,8 +15,13 @@ def test_grains_fall_off_the_ball_and_pass_through_nothing(example):
     assert np.linalg.norm(x - sand.ball.to_numpy(), axis=1).min() > example.BALL + slack
 
 
-@pytest.mark.cpu_only
-def test_it_saves_a_picture(example, picture):
+@pytest.fixture
+def driver():
+    """Skips before `picture` is set up, which would insist on a file."""
     require_driver()
+
+
+@pytest.mark.cpu_only
+def test_it_saves_a_picture(driver, example, picture):
     example.main(1, picture, across=3, layers=3)
     assert picture.exists()
