@@ -30,6 +30,10 @@ _DEARER, _SEPARATE = 0.7, 2.5
 # These hold up their unit, and what depends on them. By the bits of a float.
 _SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64): 18}
 _BROKEN_TRIPS, _NEAR = 12, 8
+# A turn of an inner loop waits for the sum of the turn before, however little it does.
+_LEAST_TURN = 12
+# The addresses of more than eight lanes do not fit in the registers.
+_SPILLED_ROWS = 1.4
 
 
 def _plain_cost(statement: Statement) -> float:
@@ -127,9 +131,8 @@ class VectorCost:
         is_regular = (
             first.code == "load" and first.attribute.margin and lanes.varying.isdisjoint(first.args[:2])
         )
-        return (
-            self.width * (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) * self.width / 4
-        )
+        each = (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) / 4
+        return self.width * each * (_SPILLED_ROWS if self.width > 8 else 1)
 
     def _batch(self, statements: list[Statement], is_counted: bool = True) -> float:
         own = {statement.result for statement in walk(statements)}
@@ -189,7 +192,7 @@ class VectorCost:
     def _loop(self, loop: Statement) -> float:
         lanes, known = self.lanes, len(self.by_lane)
         is_divergent = any(map(lanes.differs, loop.args)) or loop.attribute in lanes.labels
-        each = self.body(loop, 0) + 2 + 3 * is_divergent
+        each = max(self.body(loop, 0) + 2 + 3 * is_divergent, _LEAST_TURN)
         if loop.code == "while" and self.vector_bits <= 256:
             each += _WIDE_MASK * self._wide_masks(loop)
         together = _turns(loop) * (_DIVERGENCE if is_divergent else 1) * each + _MISPREDICTION * is_divergent

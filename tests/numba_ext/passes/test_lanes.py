@@ -6,6 +6,8 @@ from forced_lanes import forced_lanes
 from optimised import blocked, dense
 
 import sparsefield as sf
+from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.runtime.backend import backend_for
 
 pytestmark = pytest.mark.cpu_only
 WIDTHS = pytest.mark.parametrize("width", [4, 8, 16])
@@ -306,3 +308,34 @@ def test_the_loops_over_a_small_block_run_as_one_round_heavy_work(size, terms, i
     wanted = np.polyval([0.5] * terms, values) + np.tensordot([1, -2, 3], np.indices(x.shape), 1)
     np.testing.assert_allclose(y.to_numpy(), wanted, atol=1e-3)
     assert ("short nested loops run as one" in series.explain()) == is_joined
+
+
+@pytest.mark.parametrize("bits", [256, 512])
+def test_wider_registers_do_not_move_lanes_to_the_loop_round_a_sum(bits, init, monkeypatch):
+    init(offline_cache=False)
+    monkeypatch.setattr(CpuTarget, "vector_bits", lambda self: bits)
+    monkeypatch.setattr(backend_for("cpu"), "loaded", {})
+    weights, terms = sf.field(sf.f32), sf.field(sf.f32, shape=4096)
+    sf.root.pointer(sf.i, 64).dense(sf.i, 64).place(weights)
+    points, forces = (sf.Vector.field(3, sf.f32, shape=4096) for _ in range(2))
+    count, near = sf.field(sf.i32, shape=4096), sf.field(sf.i32, shape=(4096, 96))
+
+    @sf.jit
+    def sums():
+        for i in weights:
+            total = 0.0
+            for j in range(4096):
+                total += weights[i] * terms[j]
+            weights[i] = total
+        for p in points:
+            force = sf.Vector.zero(sf.f32, 3)
+            for k in range(count[p]):
+                apart = points[p] - points[near[p, k]]
+                if apart.norm() < 0.1:
+                    force += (1 - apart.norm() / 0.1) ** 2 / apart.norm() * apart
+            forces[p] = force
+
+    sums()
+    said = dict(part.split("\n", 1) for part in sums.explain().split(": for ")[1:])
+    assert "no lanes" in said["i in weights:"] and "no lanes" in said["p in points:"]
+    assert "vector lanes" in said["k in range(count[p]):"]
