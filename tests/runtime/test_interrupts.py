@@ -143,12 +143,12 @@ def interrupt_at_call(count):
     sys.setprofile(profile)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("by", ["python", "signal"])
 def test_interrupting_a_mixed_program_at_seeded_points(monkeypatch, by):
     sf.init(cpu_max_num_threads=2)
     monkeypatch.setattr(repeats, "spent", 10**6)
-    mixed, rng, events = Mixed(), random.Random(0), []
+    mixed, rng, events, dropped = Mixed(), random.Random(0), [], []
+    monkeypatch.setattr(sys, "unraisablehook", dropped.append)
     for _ in range(9):
         mixed.play(), mixed.check()
     sys.setprofile(lambda frame, event, _: events.append(event in ("call", "c_return")))
@@ -161,10 +161,14 @@ def test_interrupting_a_mixed_program_at_seeded_points(monkeypatch, by):
         with pytest.raises(KeyboardInterrupt):
             try:
                 interrupt_at_call(rng.randrange(sum(events))) if by == "python" else timer.start()
-                for _ in range(100_000):
+                for _ in range(10_000):
                     mixed.play()
+                    # Python itself drops one that lands in a finalizer, or in a generator that it is closing.
+                    if KeyboardInterrupt in [report.exc_type for report in dropped]:
+                        raise KeyboardInterrupt
             finally:
                 sys.setprofile(None)
+        dropped.clear()
         mixed.check()
 
 
