@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from forced_lanes import forced_lanes
-from optimised import blocked, dense
+from optimised import blocked, dense, notes
 
 import sparsefield as sf
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
@@ -27,6 +27,10 @@ def agree(function, arrays, init, width=8, **options):
         2
     ].replace("test_lanes", "")
     return results[0][2]
+
+
+def said_of(kernel, loop):
+    return "\n".join(notes(kernel)[f"for {loop}:"])
 
 
 @WIDTHS
@@ -198,11 +202,9 @@ def test_the_costs_choose_the_outer_loop_the_inner_one_or_neither():
             y[c] = x[c] + 1
 
     three()
-    said = dict(part.split("\n", 1) for part in three.explain().split(": for ")[1:])
-    assert (
-        "vector lanes" in said["i in x:"] and "vector lanes" in said["q in range(start[p], start[p] + 40):"]
-    )
-    assert "no lanes" in said["p in x:"] and "no lanes: LLVM" in said["c in x:"]
+    assert "vector lanes" in said_of(three, "i in x")
+    assert "vector lanes" in said_of(three, "q in range(start[p], start[p] + 40)")
+    assert "no lanes" in said_of(three, "p in x") and "no lanes: LLVM" in said_of(three, "c in x")
 
 
 def test_a_loop_that_breaks_or_holds_a_lock_gets_none():
@@ -336,6 +338,5 @@ def test_wider_registers_do_not_move_lanes_to_the_loop_round_a_sum(bits, init, m
             forces[p] = force
 
     sums()
-    said = dict(part.split("\n", 1) for part in sums.explain().split(": for ")[1:])
-    assert "no lanes" in said["i in weights:"] and "no lanes" in said["p in points:"]
-    assert "vector lanes" in said["k in range(count[p]):"]
+    assert "no lanes" in said_of(sums, "i in weights") and "no lanes" in said_of(sums, "p in points")
+    assert "vector lanes" in said_of(sums, "k in range(count[p])")
