@@ -1,0 +1,1 @@
+"""Ordinary jobs in many spellings, which should all cost the same. See `__main__.py`."""
