@@ -34,6 +34,13 @@ _LOW_HALF = 0xFFFFFFFF
 # Windows' constants for VirtualAlloc and its kin, and for CreateThread.
 _COMMIT, _RESERVE, _RELEASE, _RESET, _READ_WRITE, _READ_EXECUTE = 0x1000, 0x2000, 0x8000, 0x80000, 4, 0x20
 _STACK_IS_RESERVED = 0x10000
+_AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "sse4.2")
+# For each instruction set but the processor's own: LLVM's name for it, and the features that it needs.
+INSTRUCTION_SETS = {
+    "avx512": ("x86-64-v4", (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")),
+    "avx2": ("x86-64-v3", _AVX2),
+    "x86-64": ("x86-64", ("sse2",)),
+}
 
 
 def available_cores() -> int:
@@ -67,6 +74,20 @@ def host_features() -> tuple[str, str, str]:
     return triple, llvm.get_host_cpu_name(), features
 
 
+def target_features(instruction_set: str) -> tuple[str, str, str]:
+    """As `host_features`, for code that keeps to this instruction set."""
+    if instruction_set == "native":
+        return host_features()
+    name, features = INSTRUCTION_SETS[instruction_set]
+    return host_features()[0], name, ",".join("+" + feature for feature in features)
+
+
+def missing_features(instruction_set: str) -> list[str]:
+    """What this processor lacks of one of `INSTRUCTION_SETS`."""
+    present = host_features()[2].split(",")
+    return [feature for feature in INSTRUCTION_SETS[instruction_set][1] if "+" + feature not in present]
+
+
 def processor() -> str:
     """Text that differs between any two processors that LLVM would compile differently for."""
     if not (IS_LINUX and USES_IMAGES):
@@ -98,7 +119,8 @@ def _libraries() -> list[Any]:
     """The process's own functions come first, so that a replaced `malloc` is honoured."""
     if IS_WINDOWS:
         return [ctypes.pythonapi, *map(ctypes.CDLL, ("ucrtbase", "kernel32", "ntdll"))]
-    return [ctypes.CDLL(None), *[ctypes.CDLL("libm.so.6") for _ in range(IS_LINUX)]]
+    # The last converts to and from `f16` where the instruction set cannot. NumPy has loaded it already.
+    return [ctypes.CDLL(None), *map(ctypes.CDLL, ("libm.so.6", "libgcc_s.so.1") * IS_LINUX)]
 
 
 @cache

@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     cache_path: str | None = None
     advanced_optimization: bool = True
     disabled_passes: tuple[str, ...] = ()
+    instruction_set: str = "native"
     out_of_bounds: str = "raise"
     kernel_profiler: bool = False
     random_seed: int = 0

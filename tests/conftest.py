@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 import sparsefield as sf
 from sparsefield.numba_ext.ir.verifier import verify
 from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
+from sparsefield.platform import INSTRUCTION_SETS
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))
 AFTER_EACH_PASS.append(verify)
@@ -30,6 +31,7 @@ _TOO_LONG_TO_INTERPRET = {"test_a_range_past_32_bits"}
 def pytest_addoption(parser):
     targets = "cpu", "cuda", "emulated", "ptx"
     parser.addoption("--arch", default="cpu", choices=targets, help="where kernels run")
+    parser.addoption("--instruction-set", choices=("native", *INSTRUCTION_SETS), help="for the CPU's code")
     parser.addoption("--thread-seed", type=int, default=0, help="draws the order of threads under --arch=ptx")
 
 
@@ -40,6 +42,8 @@ def pytest_configure(config):
     # A job that a shell starts in the background ignores Ctrl-C, and so would the tests of it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("SPARSEFIELD_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
+    if instruction_set := config.getoption("--instruction-set"):
+        os.environ["SPARSEFIELD_INSTRUCTION_SET"] = instruction_set
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from sparsefield.numba_ext.codegen import image, memory
 from sparsefield.numba_ext.codegen.module import Text, type_of
 from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
 from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.settings import current
 from sparsefield.tracing.program import CONTEXT
 
 _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
@@ -27,9 +28,13 @@ _SWITCHES = {
 _IN_ORDER = {"enable-misched": False}
 
 
-@cache
 def _machine() -> Any:
-    triple, name, features = platform.host_features()
+    return _machine_for(current().instruction_set)
+
+
+@cache
+def _machine_for(instruction_set: str) -> Any:
+    triple, name, features = platform.target_features(instruction_set)
     target = llvm.Target.from_triple(triple)
     if triple.startswith("x86"):
         # LLVM would reach for these on interleaved fields, where they are slower than scalar code.
@@ -80,7 +85,7 @@ class CpuTarget:
 
     def vector_bits(self) -> int:
         """Of a register, on processors that can fuse a vector multiply and add. 0 on the others."""
-        triple, _, features = platform.host_features()
+        triple, _, features = platform.target_features(current().instruction_set)
         if triple.startswith(("aarch64", "arm64")):
             return 128
         present = set(features.split(","))

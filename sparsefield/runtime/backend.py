@@ -107,7 +107,8 @@ class Backend:
         """A program's cache entry, and its loaded entry points."""
         from sparsefield.runtime import cache
 
-        key = hashlib.sha256(type(self).__name__.encode() + program.fingerprint()).digest()
+        target = f"{type(self).__name__} {current().instruction_set}"
+        key = hashlib.sha256(target.encode() + program.fingerprint()).digest()
         if key not in self.loaded:
             entry = cache.read(key) if current().offline_cache else None
             if entry is None:

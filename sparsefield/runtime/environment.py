@@ -14,7 +14,7 @@ def _flag(text: str) -> bool:
 
 
 _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "arch": (str.lower, ""),
+    **dict.fromkeys(("arch", "instruction_set"), (str.lower, "")),
     "default_fp": (lambda text: {"32": "f32", "64": "f64"}[text.removeprefix("f")], "32 or 64"),
     "default_ip": (lambda text: {"32": "i32", "64": "i64"}[text.removeprefix("i")], "32 or 64"),
     **dict.fromkeys(

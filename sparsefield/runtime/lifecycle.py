@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 from sparsefield.dtypes import DataType, as_dtype, f32, f64, i32, i64
-from sparsefield.platform import available_cores
+from sparsefield.platform import INSTRUCTION_SETS, available_cores, missing_features
 from sparsefield.routines.threads import THREAD_LIMIT
 from sparsefield.runtime import profiler
 from sparsefield.runtime.backend import backend_for, backends, launching, living
@@ -71,6 +71,19 @@ def _default_type(given: Any, usual: DataType, spelling: type) -> DataType:
     return usual if given is None or given is spelling else as_dtype(given)
 
 
+def _check_instruction_set(name: str) -> None:
+    if name == "native":
+        return
+    subject = "instruction_set (or SPARSEFIELD_INSTRUCTION_SET)"
+    if name not in INSTRUCTION_SETS:
+        raise ValueError(f"{subject} must be one of {('native', *INSTRUCTION_SETS)}, not {name!r}")
+    if missing := missing_features(name):
+        usable = ("native", *(other for other in INSTRUCTION_SETS if not missing_features(other)))
+        raise ValueError(
+            f"{subject} is {name!r}, but this processor lacks {', '.join(missing)}; use one of {usable}"
+        )
+
+
 def _validate(settings: Settings, others: dict[str, Any]) -> None:
     if unknown := sorted(set(others) - _IGNORED):
         raise TypeError(f"init() got unknown options {unknown}")
@@ -84,6 +97,7 @@ def _validate(settings: Settings, others: dict[str, Any]) -> None:
         raise ValueError(f"there are no passes {unknown}; there are {', '.join(SWITCHES)}")
     if settings.device_memory_GB <= 0 or not 0 <= settings.device_memory_fraction <= 1:
         raise ValueError("device_memory_GB must be positive, and device_memory_fraction between 0 and 1")
+    _check_instruction_set(settings.instruction_set)
     if others:
         warnings.warn(f"init() ignores Taichi's options {sorted(others)}", UserWarning, stacklevel=3)
 
@@ -100,6 +114,7 @@ def init(
     offline_cache_file_path: str | os.PathLike[str] | None = None,
     advanced_optimization: bool | None = None,
     disabled_passes: Any = (),
+    instruction_set: str | None = None,
     out_of_bounds: str | None = None,
     kernel_profiler: bool | None = None,
     random_seed: int | None = None,
@@ -127,7 +142,7 @@ def init(
         disabled_passes=tuple(sorted(passes)),
         **chosen(bool, debug=debug, fast_math=fast_math, offline_cache=offline_cache),
         **chosen(bool, advanced_optimization=advanced_optimization, kernel_profiler=kernel_profiler),
-        **chosen(str, out_of_bounds=out_of_bounds),
+        **chosen(str, instruction_set=instruction_set, out_of_bounds=out_of_bounds),
         **chosen(operator.index, random_seed=random_seed),
         **chosen(float, device_memory_GB=device_memory_GB, device_memory_fraction=device_memory_fraction),
     )

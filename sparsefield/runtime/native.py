@@ -16,7 +16,7 @@ from sparsefield.settings import current
 
 def load(routine: Outlined, context: int, may_compile: bool = True) -> int:
     """The function's address, or 0. It takes the routine's parameters that follow the context."""
-    key, is_cached = repr(routine.key).encode(), current().offline_cache
+    key, is_cached = repr((routine.key, current().instruction_set)).encode(), current().offline_cache
     entry: Any = cache.read(key) if is_cached else None
     if entry is None:
         if not may_compile:

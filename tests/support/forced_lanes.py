@@ -1,11 +1,18 @@
-"""Making every loop that may run in lanes do so, whatever the costs say."""
+"""Making every loop that may run in lanes do so, whatever the costs say.
+
+This is all that the random kernels know of the optimiser's insides.
+"""
 
 from contextlib import contextmanager
 from unittest import mock
 
+from sparsefield.numba_ext.codegen import tasks
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
 from sparsefield.numba_ext.ir.lanes import main_path
-from sparsefield.numba_ext.passes.lanes import choice
+from sparsefield.numba_ext.ir.verifier import verify
+from sparsefield.numba_ext.passes import interior, prefetch, searches, short_nests, streams, work_lists
+from sparsefield.numba_ext.passes.lanes import choice, reloads
+from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 from sparsefield.runtime import cache
 from sparsefield.runtime.backend import backend_for
 from sparsefield.tracing.operations import LOOPS
@@ -43,3 +50,24 @@ def forced_lanes(width, innermost=False, by_lane=False):
         mock.patch.object(backend_for("cpu"), "loaded", {}),
     ):
         yield
+
+
+@contextmanager
+def eager(*lanes):
+    """Lanes are forced, and what waits for long loops and large fields takes these small ones."""
+    with (
+        forced_lanes(*lanes),
+        mock.patch.object(interior, "SHORTEST", 3),
+        mock.patch.object(searches, "HEAVY", 0),
+        mock.patch.object(work_lists, "ROOM", 12),
+        mock.patch.object(reloads, "_MOST_KEPT", 0),
+        mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
+        mock.patch.multiple(short_nests, _HEAVY=0, _SHARE=0),
+        mock.patch.object(tasks, "_SHARE_COST", 1),
+        mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
+    ):
+        yield
+
+
+def verify_each_pass():
+    AFTER_EACH_PASS.append(verify)

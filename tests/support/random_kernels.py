@@ -7,23 +7,17 @@ import linecache
 import random
 import re
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
-from forced_lanes import forced_lanes
+from forced_lanes import eager, verify_each_pass
 from kernel_model import World
 from kernel_scenes import TREES, VIEWS, Scene
 from kernel_terms import PARAMETER_RANGE
 from kernel_writer import KernelWriter
 
 import sparsefield as sf
-from sparsefield.numba_ext.codegen import tasks
-from sparsefield.numba_ext.ir.verifier import verify
-from sparsefield.numba_ext.passes import interior, prefetch, searches, short_nests, streams, work_lists
-from sparsefield.numba_ext.passes.lanes import reloads
-from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 from sparsefield.settings import SWITCHES
 
 
@@ -109,23 +103,6 @@ def _compare(case, outcomes, expected, may_stop):
             assert contents == state[name], f"after call {call}, {name} is {contents}, not {state[name]}"
 
 
-@contextmanager
-def eager(*lanes):
-    """Lanes are forced, and what waits for long loops and large fields takes these small ones."""
-    with (
-        forced_lanes(*lanes),
-        mock.patch.object(interior, "SHORTEST", 3),
-        mock.patch.object(searches, "HEAVY", 0),
-        mock.patch.object(work_lists, "ROOM", 12),
-        mock.patch.object(reloads, "_MOST_KEPT", 0),
-        mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
-        mock.patch.multiple(short_nests, _HEAVY=0, _SHARE=0),
-        mock.patch.object(tasks, "_SHARE_COST", 1),
-        mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
-    ):
-        yield
-
-
 def check(seed, init=sf.init):
     """Raise if this seed's kernel differs between the model, the passes on and the passes off."""
     case, runs = case_for(seed), {}
@@ -150,7 +127,7 @@ def check(seed, init=sf.init):
 
 def main(first, count):
     failures = 0
-    AFTER_EACH_PASS.append(verify)
+    verify_each_pass()
     for seed in range(first, first + count):
         try:
             check(seed)
