@@ -120,7 +120,9 @@ def _deferred(region: Region, loop: Statement) -> list[Statement]:
         for append in [statement for statement in body if statement.code == "append"]:
             group, steps = append.attribute.group, _completion(append, body)
             users = [s for s in inner if getattr(s.attribute, "group", None) == group]
-            if steps is None or loop.effects.is_opaque or not set(users) <= set(steps):
+            if append.attribute.level.layout.is_vast:
+                region.note(append, "append to {} is atomic: its tree has too many lists to number")
+            elif steps is None or loop.effects.is_opaque or not set(users) <= set(steps):
                 region.note(
                     append, "append to {} is atomic: the loop uses its result, or its tree in another way"
                 )

@@ -96,7 +96,9 @@ class _Schedule:
         together = [Axis.upto(width), *steps] if is_flat else [] if width else steps
         item, *taken = self._box([listed, *together], block_limit=1024)
         key, extra = (self._read(items + (item + 1) * ITEM + at) for at in (0, 8))
-        at, run = anchor.kind.walk_item(anchor, self.enter, key, extra, taken.pop(0) if is_flat else None)
+        at, run = anchor.kind.walk_item(
+            anchor, tree, self.enter, key, extra, taken.pop(0) if is_flat else None
+        )
         return at, self.enter(nested(steps)) if width and not is_flat else taken, run
 
 

@@ -292,6 +292,7 @@ class HandleModel(models.StructModel):
 class CursorModel(models.StructModel):
     def __init__(self, manager: Any, kind: CursorType) -> None:
         members = [
+            ("tree", types.int64),
             ("owner", types.MemInfoPointer(types.voidptr)),
             ("items", types.CPointer(types.int64)),
             *[(name, types.EphemeralPointer(types.int64)) for name in ("item", "key", "rest", "inner")],

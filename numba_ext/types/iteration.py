@@ -23,6 +23,7 @@ from sparsefield.routines.offsets import ITEM
 
 def _start(code: Emitter, kind: CursorType, tree: Any, level: Level) -> Any:
     builder, cursor = code.builder, code.struct(kind)
+    cursor.tree = tree
     cursor.item, cursor.key = code.variable(0), code.variable(0)
     cursor.rest = code.variable(2 if level.anchor.is_root else 0)
     cursor.inner = code.variable(prod(routines.dense_steps(level)) - 1)
@@ -77,7 +78,7 @@ def _advance(code: Emitter, cursor: Any, level: Level) -> Any:
 def _index(code: Emitter, cursor: Any, level: Level, offset: tuple[int, ...]) -> list[Any]:
     state = [code.builder.load(place) for place in (cursor.key, cursor.rest, cursor.inner)]
     return [
-        code.builder.add(code.call(routines.coordinate, level, *state, axis), WORD(start))
+        code.builder.add(code.call(routines.coordinate, level, cursor.tree, *state, axis), WORD(start))
         for axis, start in enumerate(offset)
     ]
 

@@ -9,7 +9,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.routines import collection, faults
-from sparsefield.routines.kinds.base import cell_at
+from sparsefield.routines.keys import cell_at
 from sparsefield.routines.level import Level
 from sparsefield.values.picking import pick
 
@@ -48,9 +48,9 @@ def next_in_item(anchor: Level, key: int, rest: int, part: int) -> int:
     return anchor.kind.next_in_item(key, rest)[part]
 
 
-def _listed_cell(level: Level, key: Any, bits: Any, inner: Any) -> list[Any]:
+def _listed_cell(level: Level, tree: Any, key: Any, bits: Any, inner: Any) -> list[Any]:
     at, steps = (
-        level.anchor.kind.cell_in_item(level.anchor, key, bits),
+        level.anchor.kind.cell_in_item(level.anchor, tree, key, bits),
         iter(cell_at(inner, dense_steps(level))),
     )
     for dense in level.path[len(level.anchor.path) :]:
@@ -59,6 +59,6 @@ def _listed_cell(level: Level, key: Any, bits: Any, inner: Any) -> list[Any]:
 
 
 @hot
-def coordinate(level: Level, key: int, bits: int, inner: int, axis: int) -> int:
+def coordinate(level: Level, tree: int, key: int, bits: int, inner: int, axis: int) -> int:
     """One coordinate of the `inner`th cell under a listed item, or under the lowest of its `bits`."""
-    return pick(static(_listed_cell(level, key, bits, inner)), axis)
+    return pick(static(_listed_cell(level, tree, key, bits, inner)), axis)

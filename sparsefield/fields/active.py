@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.fields import bulk, bulk_kernels, one_cell, sparsity
+from sparsefield.fields import bulk, bulk_kernels, numbering, one_cell, sparsity
 from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.tree import Tree
 from sparsefield.routines.kinds import KINDS
 from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
-from sparsefield.values.positions import ravel, unravel
 from sparsefield.values.scalar import tracing
 
 
@@ -25,14 +24,13 @@ def count(tree: Tree, level: Level) -> int:
 
 
 def positions(tree: Tree, level: Level) -> np.ndarray:
-    """The row-major numbers of a level's active cells, in order."""
+    """The positions of a level's active cells, in order."""
     if level.anchor.is_root:
         return np.arange(prod(level.shape), dtype=np.int64)
     with launching:
-        found = np.empty(count(tree, level), np.int64)
+        found = numbering.room_for(count(tree, level), level.shape)
         bulk_kernels.list_positions(tree, level.number, found)
-    found.sort()
-    return found
+    return numbering.in_order(found)
 
 
 def gather(field: Field, wanted: np.ndarray) -> Any:
@@ -46,11 +44,10 @@ def gather(field: Field, wanted: np.ndarray) -> Any:
 def to_sparse(field: Field) -> tuple[np.ndarray, Any]:
     with launching:
         each = [positions(part.snode.tree, part.snode.level) for part in bulk.parts(field)]
-        found = each[0] if len(each) == 1 else np.unique(np.concatenate(each))
+        found = each[0] if len(each) == 1 else numbering.distinct(np.concatenate(each))[0]
         values = gather(field, found)
-    indices = np.empty((len(found), len(field.shape)), np.int64)
-    for axis, coordinates in enumerate(unravel(found, field.shape)):
-        indices[:, axis] = coordinates + field.offset[axis]
+    indices = numbering.coordinates_of(found, field.shape)
+    indices += np.array(field.offset, np.int64)
     return indices, values
 
 
@@ -65,8 +62,7 @@ def _positions_of(field: Field, given: Any) -> np.ndarray:
     wrong = ((indices < field.offset) | (indices >= np.add(field.shape, field.offset))).any(axis=1)
     if wrong.any():
         one_cell.checked(indices[wrong.argmax()].tolist(), field.shape, field.offset, field.name)
-    coordinates = list((indices.astype(np.int64) - field.offset).T)
-    return np.zeros(len(indices), np.int64) + ravel(coordinates, field.shape)
+    return numbering.positions_of(indices.astype(np.int64) - field.offset, field.shape)
 
 
 def from_sparse(whole: Field, indices: Any, values: Any) -> None:
@@ -74,7 +70,7 @@ def from_sparse(whole: Field, indices: Any, values: Any) -> None:
     given = _positions_of(whole, indices)
     tables = bulk.tables(whole, values, (len(given),))
     # The last of several values for one cell wins, whichever thread is faster.
-    distinct, from_end = np.unique(given[::-1], return_index=True)
+    distinct, from_end = numbering.distinct(given[::-1])
     for field, table in tables:
         bulk_kernels.scatter(field, distinct, table[len(given) - 1 - from_end])
 

@@ -1,7 +1,6 @@
 """The kernels behind the methods that take a whole field or node.
 
-A *position* is a cell's row-major number in its node's shape. Arrays of values list an element's
-scalars along their last axis.
+Positions are as `numbering` has them. Arrays of values list an element's scalars along their last axis.
 """
 
 from __future__ import annotations
@@ -29,6 +28,19 @@ def _cell(field: Any, coordinates: Any) -> list[Any]:
 
 def _entries(field: Any, array: Any, row: Any) -> list[Any]:
     return [array[(*row, entry)] for entry in range(len(field.components))]
+
+
+def _listed(positions: Any, row: Any, shape: tuple[int, ...]) -> list[Any]:
+    if len(positions.shape) == 1:
+        return unravel(positions[row], shape)
+    return [positions[row, axis] for axis in range(len(shape))]
+
+
+def _note(positions: Any, row: Any, at: Any, shape: tuple[int, ...]) -> None:
+    if len(positions.shape) == 1:
+        positions[row].store(ravel([i64(c) for c in at], shape))
+    else:
+        _assign([positions[row, axis] for axis in range(len(shape))], list(at))
 
 
 def _assign(targets: list[Any], values: list[Any]) -> None:
@@ -83,26 +95,26 @@ def count(tree: Constant, number: Constant) -> Count:
 def list_positions(tree: Constant, number: Constant, positions: Any) -> None:
     node, total = static(node_at(tree, number)), i64(0)
     for at in grouped(node):
-        positions[atomic_add(total, 1)] = ravel([i64(c) for c in at], node.shape)
+        _note(positions, atomic_add(total, 1), at, node.shape)
 
 
 @jit
 def activate(tree: Constant, number: Constant, positions: Any) -> None:
     node = static(node_at(tree, number))
-    for row in positions:
-        sparsity.activate(node, unravel(positions[row], node.shape))
+    for row in range(positions.shape[0]):
+        sparsity.activate(node, _listed(positions, row, node.shape))
 
 
 @jit
 def gather(field: Any, positions: Any, values: Any) -> None:
-    for row in positions:
-        _assign(_entries(field, values, [row]), _cell(field, unravel(positions[row], field.shape)))
+    for row in range(positions.shape[0]):
+        _assign(_entries(field, values, [row]), _cell(field, _listed(positions, row, field.shape)))
 
 
 @jit
 def scatter(field: Any, positions: Any, values: Any) -> None:
-    for row in positions:
-        _assign(_cell(field, unravel(positions[row], field.shape)), _entries(field, values, [row]))
+    for row in range(positions.shape[0]):
+        _assign(_cell(field, _listed(positions, row, field.shape)), _entries(field, values, [row]))
 
 
 @jit

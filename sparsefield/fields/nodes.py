@@ -15,7 +15,7 @@ from sparsefield.fields.tree import Declaration, Tree
 from sparsefield.frontend.storage import Cells, Walkable
 from sparsefield.routines.kinds import KINDS
 from sparsefield.routines.kinds.base import Kind
-from sparsefield.routines.layout import BYTE_LIMIT, DEPTH_LIMIT, TOO_LARGE
+from sparsefield.routines.layout import BYTE_LIMIT, DEPTH_LIMIT, INDEX_LIMIT, SPAN_LIMIT, TOO_LARGE, TOO_WIDE
 from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import living
 from sparsefield.values.parameters import tree_operand
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from sparsefield.fields.describe import Stats
 
 AXIS_LIMIT = 12
-_INDEX_LIMIT = 1 << 62
 _NOT_OFFERED = {"quant_array": "quantised types"}
 
 
@@ -67,7 +66,12 @@ class SNode(Walkable):
         # How many of this node's cells lie in one piece of memory.
         count = prod(size for _, size in declaration.split)
         together = above._together if above else 1
-        self._together: int = KINDS.get(declaration.kind, KINDS["dense"]).together(count, together)
+        kind = KINDS.get(declaration.kind, KINDS["dense"])
+        self._together: int = kind.together(count, together)
+        # How many of its cells share a block, and the most that keys must tell apart in one, down to here.
+        span, widest = (above._span * count, above._widest) if above else (1, 1)
+        self._span: int = 1 if kind.has_blocks else span
+        self._widest: int = max(widest, span) if kind.is_sparse and not kind.spells_cells else widest
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,13 +115,19 @@ class SNode(Walkable):
             )
         if min(sizes, default=1) < 1:
             raise ValueError(f"a node's sizes must be positive, not {sizes}")
-        if prod(self.shape) * prod(sizes) >= _INDEX_LIMIT:
-            raise ValueError("a tree of 2**62 cells or more cannot be addressed; use a smaller shape")
         if self._together * KINDS[kind].least_bytes(prod(sizes)) > BYTE_LIMIT:
             raise ValueError(TOO_LARGE)
         if self._depth >= DEPTH_LIMIT:
             raise ValueError(f"nodes nest at most {DEPTH_LIMIT} deep")
-        return self._adopt(Declaration(kind, tuple(sorted(zip(numbers, sizes, strict=True))), chunk))
+        child = Declaration(kind, tuple(sorted(zip(numbers, sizes, strict=True))), chunk)
+        SNode(self, None, child)._check_addressable()
+        return self._adopt(child)
+
+    def _check_addressable(self) -> None:
+        if max(self.shape, default=0) >= INDEX_LIMIT:
+            raise ValueError(f"an axis of 2**62 cells or more cannot be addressed, and {self.shape} has one")
+        if prod(self.shape) >= INDEX_LIMIT and self._widest > SPAN_LIMIT:
+            raise ValueError(TOO_WIDE)
 
     @also_named(index="axis", indices="axis")
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
@@ -146,7 +156,7 @@ class SNode(Walkable):
         start = (0,) * len(self.shape) if offset is None else integers(offset, "offset")
         if len(start) != len(self.shape):
             raise ValueError(f"offset {start} needs one entry for each axis of shape {self.shape}")
-        if any(abs(first) >= _INDEX_LIMIT for first in start):
+        if any(abs(first) >= INDEX_LIMIT for first in start):
             raise ValueError(f"an offset of 2**62 or more cannot be addressed, and {start} has one")
         if self._together * sum(component.dtype.size for component in components) > BYTE_LIMIT:
             raise ValueError(TOO_LARGE)

@@ -15,24 +15,26 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NAME
-from sparsefield.fields import active, bulk, bulk_kernels, derivatives
+from sparsefield.fields import active, bulk, bulk_kernels, derivatives, numbering
 from sparsefield.fields.field import Component, Field, StructField, field_of
 from sparsefield.fields.ndarray import Ndarray, ndarray
 from sparsefield.fields.nodes import FieldsBuilder, Root, SNode, root
 from sparsefield.fields.tree import Declaration, Tree
+from sparsefield.routines.layout import layout_of
 from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
 from sparsefield.values.types import MatrixType, StructType
 
-VERSION = 1
+# Only a vast tree needs the second version, so whatever the first can hold is still written in it.
+VERSION, VAST_VERSION = 1, 2
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 def load(version: int, kind: str, *content: Any) -> Any:
-    if version > VERSION:
+    if version > VAST_VERSION:
         raise ValueError(
             f"this {kind} was pickled in format version {version}, and this sparsefield reads up to "
-            f"version {VERSION}; upgrade sparsefield"
+            f"version {VAST_VERSION}; upgrade sparsefield"
         )
     return _LOADERS[kind](*content)
 
@@ -106,7 +108,10 @@ def _sparse_levels(tree: Tree) -> list[Level]:
 def _active_set(tree: Tree, level: Level) -> np.ndarray:
     """The cells whose activation restores a level. For a list that is its last one."""
     found = active.positions(tree, level)
-    return found[np.diff(found // level.count, append=-1) != 0] if level.kind.is_list else found
+    if not level.kind.is_list:
+        return found
+    # Each list begins at index 0, just after the end of the one before.
+    return found[np.roll(numbering.coordinates_of(found, level.shape)[:, -1] == 0, -1)]
 
 
 def _is_in_use(tree: Tree) -> bool:
@@ -116,7 +121,8 @@ def _is_in_use(tree: Tree) -> bool:
 def reduce_tree(tree: Tree) -> Reduced:
     with launching:
         sets = [_active_set(tree, level) for level in _sparse_levels(tree)] if _is_in_use(tree) else None
-    return _call("tree", _declaration_as_data(tree.top), sets)
+    version = VAST_VERSION if layout_of(tree.top.signature()).is_vast else VERSION
+    return load, (version, "tree", _declaration_as_data(tree.top), sets)
 
 
 def _load_tree(declared: tuple[Any, ...], sets: list[np.ndarray] | None) -> Tree:
@@ -192,7 +198,7 @@ def _load_field(kind: Any, name: str, components: list[Component], values: list[
             bulk.from_numpy(piece, table.reshape(piece.shape + element))
         else:
             positions = active.positions(node.tree, node.level)
-            ((_, table),) = bulk.tables(piece, table.reshape(-1, *element), positions.shape)
+            ((_, table),) = bulk.tables(piece, table.reshape(-1, *element), (len(positions),))
             bulk_kernels.scatter(piece, positions, table)
     return field
 

@@ -44,7 +44,7 @@ def find(level: Level, tree: int, *at: int) -> int:
 def is_live(level: Level, tree: int, pool: int, block: int) -> Any:
     """Whether looking up the coordinates in a block's record, from the root, leads back to its id."""
     record = record_of(tree + level.pool + pool * POOL, block)
-    at = level.kind.coordinates_of(level, raw.load(i64, record + KEY), pool)
+    at = level.kind.coordinates_of(level, tree, raw.load(i64, record + KEY), pool)
     return raw.load(i64, record + SLOT) != 0 and raw.load(i32, level.kind.slot_of(level, tree, at)) == block
 
 

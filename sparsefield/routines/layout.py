@@ -8,6 +8,7 @@ root's cell, and a block of zeros. A level's *container* lies inside its parent'
 from __future__ import annotations
 
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 from sparsefield.routines.kinds import KINDS
@@ -19,6 +20,23 @@ DEPTH_LIMIT = 32
 BYTE_LIMIT = 1 << 46
 TOO_LARGE = "a block of over 64 TiB cannot be addressed; split it with pointer nodes, or use a smaller shape"
 
+# An axis, an offset, or a position of this size or more does not fit a word.
+INDEX_LIMIT = 1 << 62
+# In a vast layout, the most cells of a sparse level that a key can tell apart within one block.
+SPAN_LIMIT = 1 << 31
+TOO_WIDE = (
+    "in a tree of 2**62 cells or more, a pointer, bitmasked or dynamic node with over 2**31 cells in one "
+    "block cannot be addressed; put a hash node above it, or use a smaller shape"
+)
+
+
+def _most_cells(signature: Any) -> int:
+    """Of any level from this one down, in one cell of its parent."""
+    if isinstance(signature, str):
+        return 1
+    _, split, _, children = signature
+    return prod(size for _, size in split) * max(map(_most_cells, children), default=1)  # type: ignore[no-any-return]
+
 
 class Layout:
     """The levels and places of one tree, numbered parents first, in the order declared."""
@@ -29,6 +47,8 @@ class Layout:
         self.signature = signature
         self.levels: list[Level] = []
         self.places: list[Place] = []
+        # Whether its cells are too many for `keys` to number them in order.
+        self.is_vast = _most_cells(signature) >= INDEX_LIMIT
         top = Level(self, None, ("dense", (), 0, (signature,)))
         end = HEADER
         for level in self.levels:
@@ -44,6 +64,9 @@ class Layout:
         self.size = self.zeros + 2 * largest
         if max([self.size, *(size for level in self.pooled for _, size in level.pools)]) > BYTE_LIMIT:
             raise ValueError(TOO_LARGE)
+        keyed = [level for level in self.levels if level.kind.is_sparse and not level.kind.spells_cells]
+        if self.is_vast and any(prod(level.ratios(level.parent.enclosure)) > SPAN_LIMIT for level in keyed):
+            raise ValueError(TOO_WIDE)
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import parallel, static
-from sparsefield.routines import device_heap, faults
+from sparsefield.routines import device_heap, faults, keys
 from sparsefield.routines.cells import container_in, is_live
 from sparsefield.routines.kinds.base import put_item
 from sparsefield.routines.level import Level
@@ -22,7 +22,7 @@ from sparsefield.routines.offsets import ITEM, ITEMS, KEY, ROOM, SEEN, STAMP
 from sparsefield.routines.pools import MEMORY, id_at, record_of, used
 from sparsefield.routines.sorting import DIGIT, TALLY, counts_to_starts, move_items, share_of, tally_digits
 from sparsefield.tracing.context import THREADS
-from sparsefield.values.positions import ravel, unravel
+from sparsefield.values.positions import unravel
 
 # How many blocks, lists or mask words are worth a thread.
 _SHARE = 1024
@@ -41,10 +41,10 @@ def _expand(level: Level, tree: int, block_key: int, part: int, items: int, coun
     """Add the items of one list or mask word after `count` others, or only count them if `items` is 0."""
     pointer, parent = static(level.enclosure, level.parent)
     words = static(level.kind.parts(level))
-    corner = parent.first_in(pointer, unravel(block_key, pointer.shape))
+    corner = parent.first_in(pointer, keys.cell_of(pointer, tree, block_key))
     steps = unravel(part // words, parent.ratios(pointer))
     above = [start + step for start, step in zip(corner, steps, strict=True)]
-    container, key = container_in(level, tree, above), ravel(above, parent.shape)
+    container, key = container_in(level, tree, above), keys.key_of(parent, tree, above)
     return level.kind.list_part(level, container, key, part % words, items, count)
 
 
@@ -63,14 +63,22 @@ def _free(memory: Any) -> None:
         raw.extern("free", memory)
 
 
+def _block_key(pointer: Level, tree: Any, block: Any) -> Any:
+    return block if pointer.layout.is_vast else raw.load(i64, record_of(tree + pointer.pool, block) + KEY)
+
+
+def _dead_key(pointer: Level) -> int:
+    return -1 if pointer.layout.is_vast else prod(pointer.shape)
+
+
 @func
 def _gather(pointer: Level, tree: int, begin: int, end: int, items: int, dead: int) -> None:
-    """An item for each block in use. Dead ones get a key that sorts last, and are counted at `dead`."""
+    """An item for each block in use. Dead ones get a key that is sorted last, and are counted at `dead`."""
     pool, count = tree + pointer.pool, 0
     for index in range(begin, end):
-        block, key = id_at(pool, index + 1), prod(pointer.shape)
+        block, key = id_at(pool, index + 1), _dead_key(pointer)
         if is_live(pointer, tree, 0, block):
-            key = raw.load(i64, record_of(pool, block) + KEY)
+            key = _block_key(pointer, tree, block)
         else:
             count += 1
         put_item(items, index, key, block)
@@ -90,6 +98,24 @@ def _sort_pass(items: int, size: int, count: int, parts: int, digit: int, passes
 
 
 @func
+def _sort_by_axes(pointer: Level, tree: int, items: int, size: int, count: int) -> None:
+    """Where keys are ids, each coordinate in turn stands in for them. Meanwhile a dead block's id is 0."""
+    for index in range(count):
+        put_item(items, index, 0, max(raw.load(i64, items + ITEM * (index + 1)), 0))
+    for axis in static(reversed(range(len(pointer.shape)))):
+        for index in range(count):
+            block = raw.load(i64, items + ITEM * (index + 1) + 8)
+            key = keys.cell_of_block(pointer, tree, block)[axis]
+            put_item(items, index, pointer.shape[axis] if block == 0 else key, block)
+        passes = static(2 * -(-pointer.shape[axis].bit_length() // (2 * DIGIT)))
+        for digit in range(passes):
+            _sort_pass(items, size, count, 1, digit, passes, range)
+    for index in range(count):
+        block = raw.load(i64, items + ITEM * (index + 1) + 8)
+        put_item(items, index, block, block)
+
+
+@func
 def _list_blocks(pointer: Level, tree: int, context: int, site: int, threads: int, spread: Any) -> int:
     """The pointer's live blocks in order. The root counts as one block. No threads make no listing."""
     most = 1 if static(pointer.is_root) else used(tree + pointer.pool)
@@ -102,10 +128,13 @@ def _list_blocks(pointer: Level, tree: int, context: int, site: int, threads: in
         put_item(items, 0, 0, 0)
         put_item(items, -1, 1, 0)
     if static(not pointer.is_root):
-        passes = static(-(-prod(pointer.shape).bit_length() // DIGIT))
+        passes = static(0 if pointer.layout.is_vast else -(-prod(pointer.shape).bit_length() // DIGIT))
         for part in spread(parts):
             _gather(pointer, tree, *share_of(most, part, parts), items + passes % 2 * size, items + 8)
-        if static(spread is parallel):
+        if static(pointer.layout.is_vast):
+            if items != 0:
+                _sort_by_axes(pointer, tree, items, size, most)
+        elif static(spread is parallel):
             for digit in static(range(passes)):
                 _sort_pass(items, size, most, parts, digit, passes, spread)
         else:
@@ -197,7 +226,7 @@ def _source(level: Level, tree: int, source: int, items: int, start: int) -> int
     )
     count = start
     if is_live(pointer, tree, 0, block):
-        key = raw.load(i64, record_of(tree + pointer.pool, block) + KEY)
+        key = _block_key(pointer, tree, block)
         if static(level is pointer):
             put_item(items, start, key, block)
             count += 1

@@ -75,6 +75,7 @@ def record_of(pool: Any, block: Any) -> Any:
 def open_pool(pool: int, size: int, zeros: int) -> None:
     for block in (0, BUSY):
         raw.store(i64, pool + BLOCKS + entry_of(block), zeros - block * size)
+    raw.store(i64, pool + RECORDS + entry_of(0), zeros)
 
 
 def unmap_pool(pool: int, size: int) -> None:
@@ -215,11 +216,11 @@ def fill_slot(
     pool: int,
     size: int,
     holds_data: int,
-    stamp: int = 0,
+    *stamp: int,
 ) -> int:
     """The address of the block in `slot`, which is given one if it is empty. 0 if memory has run out.
 
-    A new block starts with the word `stamp`, which is there before any other thread can see the block.
+    A new block starts with the words `stamp`, which are there before any other thread can see the block.
     """
     block = i64(raw.load(i32, slot, "acquire"))
     while block <= 0:
@@ -228,8 +229,8 @@ def fill_slot(
             if block != 0:
                 raw.store(i64, record_of(pool, block) + SLOT, slot)
                 raw.store(i64, record_of(pool, block) + KEY, key)
-                if stamp != 0:
-                    raw.store(i64, address_of(pool, size, block), stamp)
+                for position, word in static(enumerate(stamp)):
+                    raw.store(i64, address_of(pool, size, block) + 8 * position, word)
             raw.store(i32, slot, block, "release")
             if block == 0:
                 refused = raw.load(i64, pool + FAILED, "acquire")

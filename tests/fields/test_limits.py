@@ -106,6 +106,9 @@ def test_append_returns_an_index_past_the_edge():
         lambda: sf.root.pointer(sf.i, 2).dense(sf.i, 1 << 25).bitmasked(sf.i, 1 << 25),
         lambda: placed([("dynamic", "i", 1 << 50)]),
         lambda: build([("pointer", "i", 1 << 16)] * 4),
+        lambda: build([("hash", "ij", 1 << 62)]),
+        lambda: build([("hash", "ij", 1 << 30), ("dynamic", "k", 1 << 32)]),
+        lambda: build([("pointer", "ij", 1 << 16), ("hash", "ij", 1 << 20)]),
     ],
 )
 def test_what_cannot_be_addressed_is_refused_where_it_is_declared(declare):

@@ -62,7 +62,7 @@ def test_a_newer_format_is_refused_by_name(monkeypatch, make):
     with monkeypatch.context() as future:
         future.setattr(pickling, "VERSION", 7)
         data = pickle.dumps(make())
-    with pytest.raises(ValueError, match="format version 7.*up to version 1; upgrade"):
+    with pytest.raises(ValueError, match="format version 7.*up to version 2; upgrade"):
         pickle.loads(data)
 
 

@@ -14,19 +14,12 @@ from typing import Any, ClassVar
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
-from sparsefield.routines import cells
+from sparsefield.routines import cells, keys
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import ITEM
-from sparsefield.values.positions import unravel
-from sparsefield.values.scalar import binary, bounded
+from sparsefield.values.scalar import binary
 
 Enter = Callable[[AbstractContextManager[Any]], Any]
-
-
-def cell_at(position: Any, shape: Sequence[int]) -> list[Any]:
-    """The coordinates of a row-major position that lies within `shape`."""
-    coordinates = unravel(bounded(position, 0, prod(shape) - 1), shape)
-    return [bounded(c, 0, extent - 1) for c, extent in zip(coordinates, shape, strict=True)]
 
 
 class Kind:
@@ -41,6 +34,8 @@ class Kind:
     is_list = False
     # Whether a write has to `mark` its cell.
     marks_cells = False
+    # Whether it keeps its cells' coordinates itself, so that a container may have any number of them.
+    spells_cells = False
 
     def __str__(self) -> str:
         return self.name
@@ -110,7 +105,7 @@ class Kind:
         """Activate a block and the path to it, and give its address. 0 if memory has run out."""
         raise NotImplementedError
 
-    def coordinates_of(self, level: Level, key: Any, pool: Any) -> list[Any]:
+    def coordinates_of(self, level: Level, tree: Any, key: Any, pool: Any) -> list[Any]:
         """Of the block that has this key in its record."""
         raise NotImplementedError
 
@@ -122,16 +117,14 @@ class Kind:
         """Whether a collection keeps a block. It asks once for each."""
         return cells.is_live(level, tree, pool, block)
 
-    # Listings. An item is two words, `key` and `extra`. With `has_blocks` it is a cell's position and id.
+    # Listings. An item is two words, `key` and `extra`. With `has_blocks` it is a cell's key and id.
 
     def parts(self, level: Level) -> int:
         """Into how many parts a container is cut for `list_part`."""
         return 1
 
-    def list_part(
-        self, level: Level, container: Any, position: Any, part: Any, items: Any, count: Any
-    ) -> Any:
-        """Put the items of one part after `count` others, and give the new count."""
+    def list_part(self, level: Level, container: Any, above: Any, part: Any, items: Any, count: Any) -> Any:
+        """Put the items of one part after `count` others, and give the new count. `above` is a key."""
         raise NotImplementedError
 
     def item_width(self, level: Level) -> int:
@@ -139,10 +132,10 @@ class Kind:
         return 0
 
     def walk_item(
-        self, level: Level, enter: Enter, key: Any, extra: Any, thread: Any
+        self, level: Level, tree: Any, enter: Enter, key: Any, extra: Any, thread: Any
     ) -> tuple[list[Any], list[Any]]:
         """Enter loops over an item's cells, or over one `thread`'s. Gives the cell, and a list's first."""
-        return cell_at(key, level.shape), []
+        return keys.cell_of(level, tree, key), []
 
     def start_of_item(self, extra: Any) -> Any:
         """For a cursor, what remains of an item at first. It is 0 once nothing does."""
@@ -151,8 +144,8 @@ class Kind:
     def next_in_item(self, key: Any, rest: Any) -> tuple[Any, Any]:
         return key + 1, binary("max", rest - 1, 0)
 
-    def cell_in_item(self, level: Level, key: Any, rest: Any) -> list[Any]:
-        return cell_at(key, level.shape)
+    def cell_in_item(self, level: Level, tree: Any, key: Any, rest: Any) -> list[Any]:
+        return keys.cell_of(level, tree, key)
 
 
 @func

@@ -1,11 +1,10 @@
 """The container is one bit for each cell, and then the cells.
 
-An item of a listing is a container's position times its words plus a word's number, and that word's bits.
+An item of a listing is a container's key times its words plus a word's number, and that word's bits.
 """
 
 from __future__ import annotations
 
-import operator
 from math import prod
 from typing import Any
 
@@ -14,7 +13,8 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.variables import declare
 from sparsefield.routines.cells import container_of
-from sparsefield.routines.kinds.base import Enter, Kind, cell_at, put_item
+from sparsefield.routines.keys import cell_under
+from sparsefield.routines.kinds.base import Enter, Kind, put_item
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import RECORD
 from sparsefield.values.control import counting, when
@@ -60,34 +60,31 @@ class Bitmasked(Kind):
         raw.fetch("and", i64, container + position // 64 * 8, ~i64(1 << position % 64))
 
     @func
-    def list_part(
-        self, level: Level, container: int, position: int, part: int, items: int, count: int
-    ) -> int:
+    def list_part(self, level: Level, container: int, above: int, part: int, items: int, count: int) -> int:
         bits = raw.load(i64, container + part * 8)
         if bits != 0:
-            put_item(items, count, position * self.parts(level) + part, bits)
+            put_item(items, count, above * self.parts(level) + part, bits)
             count += 1
         return count
 
     def item_width(self, level: Level) -> int:
         return min(64, level.count)
 
-    def _cell(self, level: Level, key: Any, bit: Any) -> list[Any]:
+    def _cell(self, level: Level, tree: Any, key: Any, bit: Any) -> list[Any]:
         words = self.parts(level)
-        corner = level.first_in(level.parent, cell_at(key // words, level.parent.shape))
-        return list(map(operator.add, corner, cell_at(key % words * 64 + bit, level.sizes)))
+        return cell_under(level, tree, key // words, key % words * 64 + bit)
 
     def walk_item(
-        self, level: Level, enter: Enter, key: Any, extra: Any, thread: Any
+        self, level: Level, tree: Any, enter: Enter, key: Any, extra: Any, thread: Any
     ) -> tuple[list[Any], list[Any]]:
         if thread is not None:
             enter(when(extra >> thread & 1))
-            return self._cell(level, key, thread), []
+            return self._cell(level, tree, key, thread), []
         rest = declare(extra)
         enter(counting(0, unary("popcnt", extra)))
         bit = _lowest(rest)
         rest.store(rest & rest - 1)
-        return self._cell(level, key, bit), []
+        return self._cell(level, tree, key, bit), []
 
     def start_of_item(self, extra: Any) -> Any:
         return extra
@@ -95,5 +92,5 @@ class Bitmasked(Kind):
     def next_in_item(self, key: Any, rest: Any) -> tuple[Any, Any]:
         return key, rest & rest - 1
 
-    def cell_in_item(self, level: Level, key: Any, rest: Any) -> list[Any]:
-        return self._cell(level, key, _lowest(rest))
+    def cell_in_item(self, level: Level, tree: Any, key: Any, rest: Any) -> list[Any]:
+        return self._cell(level, tree, key, _lowest(rest))

@@ -1,6 +1,7 @@
 """The container is a length, and then a 32-bit id for each chunk. Chunk sizes go c, c, 2c, 4c, ...
 
-An item of a listing is the position of a run of elements within one chunk, and how many there are.
+An item of a listing is a run of elements in one chunk: its list's key times the capacity plus its first
+index, and how many there are.
 """
 
 from __future__ import annotations
@@ -12,14 +13,13 @@ from typing import Any
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
-from sparsefield.routines import cells
+from sparsefield.routines import cells, keys
 from sparsefield.routines.cells import container_in, open_container, unlinked
-from sparsefield.routines.kinds.base import Enter, Kind, cell_at, put_item
+from sparsefield.routines.kinds.base import Enter, Kind, put_item
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import POOL, RECORD
 from sparsefield.routines.pools import address_of, fill_slot
 from sparsefield.values.control import counting
-from sparsefield.values.positions import ravel, unravel
 from sparsefield.values.scalar import binary, bounded
 
 _WARP = 32
@@ -87,7 +87,7 @@ class Dynamic(Kind):
         header = open_container(level, tree, context, site, at[:-1])
         if header == 0:
             return 0
-        key, address = ravel(at[:-1], level.parent.shape), 0
+        key, address = keys.key_of(level.parent, tree, at[:-1]), 0
         for chunk in range(at[-1] + 1):
             slot, pool = header + 8 + 4 * chunk, tree + level.pool + chunk * POOL
             address = fill_slot(None, tree, context, site, slot, key, pool, _chunk_bytes(level, chunk), 1)
@@ -95,8 +95,8 @@ class Dynamic(Kind):
                 return 0
         return address - _chunk_start(level, at[-1]) * level.cell_size
 
-    def coordinates_of(self, level: Level, key: Any, pool: Any) -> list[Any]:
-        return [*unravel(key, level.parent.shape), pool]
+    def coordinates_of(self, level: Level, tree: Any, key: Any, pool: Any) -> list[Any]:
+        return [*keys.cell_of(level.parent, tree, key), pool]
 
     def is_active(self, level: Level, tree: Any, at: Any) -> Any:
         return at[-1] < cells.length(level, tree, *at[:-1])
@@ -115,13 +115,11 @@ class Dynamic(Kind):
             raw.zero(header, level.size)
 
     @func
-    def list_part(
-        self, level: Level, container: int, position: int, part: int, items: int, count: int
-    ) -> int:
+    def list_part(self, level: Level, container: int, above: int, part: int, items: int, count: int) -> int:
         begin, length = 0, min(raw.load(i64, container), level.count)
         while begin < length:
             end = min(length, begin + _longest_run(), _chunk_start(level, _chunk_of(level, begin) + 1))
-            put_item(items, count, position * level.count + begin, end - begin)
+            put_item(items, count, above * level.count + begin, end - begin)
             count += 1
             begin = end
         return count
@@ -130,12 +128,17 @@ class Dynamic(Kind):
         return _WARP
 
     def walk_item(
-        self, level: Level, enter: Enter, key: Any, extra: Any, thread: Any
+        self, level: Level, tree: Any, enter: Enter, key: Any, extra: Any, thread: Any
     ) -> tuple[list[Any], list[Any]]:
-        *above, first = cell_at(key, level.shape)
+        *above, first = self.cell_in_item(level, tree, key, extra)
         end = bounded(first + extra, 0, level.count)
         index = enter(counting(first, end) if thread is None else counting(first + thread, end, _WARP))
         return [*above, index], [first]
 
     def start_of_item(self, extra: Any) -> Any:
         return extra
+
+    def cell_in_item(self, level: Level, tree: Any, key: Any, rest: Any) -> list[Any]:
+        if not level.layout.is_vast:
+            return keys.cell_at(key, level.shape)
+        return keys.cell_under(level, tree, key // level.count, key % level.count)

@@ -8,6 +8,7 @@ from typing import Any
 from sparsefield.dtypes import i32
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
+from sparsefield.routines import keys
 from sparsefield.routines.cells import container_of, open_container, restamp
 from sparsefield.routines.kinds.base import Kind
 from sparsefield.routines.level import Level
@@ -54,11 +55,22 @@ class Pointer(Kind):
         if slot == 0:
             return 0
         restamp(tree)
-        key, pool, holds_data = ravel(at, level.shape), tree + level.pool, not level.holds_only_ids
+        key, pool = self.key_for_record(level, tree, slot, at), tree + level.pool
+        holds_data = not level.holds_only_ids
         return fill_slot(None, tree, context, site, slot, key, pool, level.cell_size, holds_data)
 
-    def coordinates_of(self, level: Level, key: Any, pool: Any) -> list[Any]:
-        return unravel(key, level.shape)
+    def key_for_record(self, level: Level, tree: Any, slot: Any, at: Any) -> Any:
+        """What `coordinates_of` takes back to `at`."""
+        if not level.layout.is_vast:
+            return ravel(at, level.shape)
+        return keys.key_of(level.parent, tree, level.within(level.parent, at)) * level.count + level.position(
+            at
+        )
+
+    def coordinates_of(self, level: Level, tree: Any, key: Any, pool: Any) -> list[Any]:
+        if not level.layout.is_vast:
+            return unravel(key, level.shape)
+        return keys.cell_under(level, tree, key // level.count, key % level.count)
 
     def is_active(self, level: Level, tree: Any, at: Any) -> Any:
         return is_set(id_in(self.slot_of(level, tree, at)))
