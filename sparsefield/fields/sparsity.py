@@ -74,7 +74,12 @@ def deactivate(node: Any, indices: Any) -> None:
     offset, node = _offset(node), _node(node)
     level = node.level
     if not level.kind.is_sparse:
-        raise TypeError("a dense cell cannot be deactivated; pass the pointer or bitmasked node above it")
+        if not tracing():
+            raise TypeError("a dense cell cannot be deactivated; pass the pointer or bitmasked node above it")
+        active().warn(
+            "a dense cell stays active; to deactivate its block, pass the pointer or bitmasked node"
+        )
+        return
     if level.kind.is_list:
         at = _list_at(node, indices, offset)
     else:

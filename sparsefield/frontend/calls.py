@@ -21,6 +21,7 @@ from sparsefield.values.matrix import Matrix, elementwise
 from sparsefield.values.numbers import in_numpy
 from sparsefield.values.scalar import NUMBERS, Scalar, binary, select, typed, unary
 from sparsefield.values.struct import Struct
+from sparsefield.values.types import leaves
 
 
 def in_kernel(thing: Any) -> Any:
@@ -67,10 +68,9 @@ def _whole(name: str) -> Callable[[Any], Any]:
 
 def _extreme(name: str) -> Callable[..., Any]:
     def extreme(*given: Any, **options: Any) -> Any:
-        if len(given) == 1 and isinstance(given[0], Matrix):
-            active().warn(f"{name}(v) is v itself, as in Taichi; write v.{name}() for one entry")
-            return given[0]
-        items = given if len(given) > 1 else list(*given)
+        items = given if len(given) != 1 else leaves(*given) if isinstance(given[0], Matrix) else list(*given)
+        if items and len(given) == 1:
+            options.pop("default", None)
         if items and not options and (is_run_time(items) or all(isinstance(x, NUMBERS) for x in items)):
             return reduce(_binary(name), items)
         return getattr(builtins, name)(items, **options)
@@ -138,6 +138,20 @@ _PYTHON_ONLY = frozenset(
 )
 
 
+def is_draw(function: Any) -> bool:
+    """Whether this is a function of `random` or `numpy.random`, or a method of one of their generators."""
+    homes = [base.__module__ for base in type(getattr(function, "__self__", None)).__mro__]
+    homes += [] if isinstance(function, type) else [str(getattr(function, "__module__", ""))]
+    is_random = any(home == "random" or home.startswith("numpy.random") for home in homes)
+    return is_random and getattr(function, "__name__", "default_rng") != "default_rng"
+
+
+def _draw(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    from sparsefield.frontend.draws import draw
+
+    return draw(function, arguments, keywords, lambda *call: door.compiler().call_foreign(*call))
+
+
 def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if not callable(function):
         raise TypeError(f"{function!r} cannot be called")
@@ -150,6 +164,8 @@ def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if name in _PYTHON_ONLY and not isinstance(getattr(function, "__self__", None), Matrix):
             require_python(name)
         return function(*arguments, **keywords)
+    if is_draw(function) and not active().static_depth:
+        return _draw(function, arguments, keywords)
     if home.startswith("numba.") and getattr(function, "__name__", "") == "prange":
         return _range(*arguments)
     if type(function).__hash__ is not None and not hasattr(function, "__func__"):

@@ -6,6 +6,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sparsefield.dtypes import f64, i64
@@ -14,6 +15,7 @@ from sparsefield.frontend.inlining import execute
 from sparsefield.frontend.loops import collect_garbage
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import declare
+from sparsefield.frontend.widening import until_settled
 from sparsefield.settings import Settings
 from sparsefield.tracing.program import Program, writing
 from sparsefield.values.parameters import next_word
@@ -69,7 +71,8 @@ def trace(program: Program, source: Source, arguments: Callable[[], dict[str, An
     """Fill `program`. `arguments` makes the parameters' values once tracing has begun."""
     with writing(program), deep_recursion:
         program.prepared["start"] = program.gap()
-        result = execute(source, arguments())
+        attempt = partial(execute, source, arguments())
+        result = attempt() if program.is_routine else until_settled(program, attempt)
         dtypes: list[Any] = []
         program.result = None if result is None else (_emit_result(result, dtypes), dtypes)
         collect_garbage()

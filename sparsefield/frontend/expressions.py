@@ -23,6 +23,7 @@ from sparsefield.frontend.side_effects import is_plain, watching
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Bundle, Capturable
 from sparsefield.frontend.variables import Meeting, snapshot
+from sparsefield.tracing.limits import COPIES
 from sparsefield.tracing.program import LINE_BITS, Function, Region, active
 from sparsefield.values.control import branch, labelled, leave, when
 from sparsefield.values.matrix import Matrix, elementwise
@@ -30,7 +31,6 @@ from sparsefield.values.picking import pick
 from sparsefield.values.scalar import NUMBERS, SCALARS, Scalar, binary, dtype_of, select, truth, unary
 from sparsefield.values.struct import Inherited, Struct
 
-UNROLL_LIMIT = 1_000_000
 # A chain of conditions with more arms than this is written flat.
 NESTED_ARMS = 12
 OPERATORS = {
@@ -165,12 +165,13 @@ class Expressions:
     def unroll(self, iterable: Any) -> Iterator[Any]:
         """The items of a compile-time loop, unless it and the loops around it have too many."""
         outer = self.program.unrolled
-        iterable, count = _counted(iterable, UNROLL_LIMIT // outer)
-        if outer * count > UNROLL_LIMIT:
+        iterable, count = _counted(iterable, COPIES // outer)
+        if outer * count > COPIES:
             raise ValueError(
-                f"with the loops around it, this one would be unrolled into over {UNROLL_LIMIT:,} copies; "
+                f"with the loops around it, this one would be unrolled into over {COPIES:,} copies; "
                 "remove static(...) to make it a run-time loop"
             )
+        self.program.spend("statements", int(count))
         self.program.unrolled = outer * max(int(count), 1)
         try:
             yield from iterable
@@ -224,7 +225,7 @@ class Expressions:
             return lambda *arguments, **keywords: printing.formatted(owner, *arguments, **keywords)
         if not self.source.is_library:
             self.program.naming = node.value.value if isinstance(node.value, ast.Subscript) else node.value
-        return calls.in_kernel(getattr(owner, self.source.private(node.attr)))
+        return calls.in_kernel(getattr(owner, node.attr))
 
     def Subscript(self, node: ast.Subscript) -> Any:
         owner, key = self.evaluate(node.value), self.evaluate(node.slice)
@@ -404,6 +405,7 @@ class Expressions:
         if function is super and not arguments:
             return self._super()
         is_watched = not self.source.is_library and not self.program.static_depth and is_plain(function)
+        is_watched = is_watched and not calls.is_draw(function)
         if isinstance(receiver, list | dict) and function.__name__ in _CHANGES:
             self._require_unconditional(node.func)
             arguments, is_watched = snapshot(arguments), False

@@ -14,8 +14,9 @@ from typing import Any
 from sparsefield.dtypes import DataType
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.variables import declare
+from sparsefield.frontend.widening import until_settled
 from sparsefield.tracing.operations import PURE
-from sparsefield.tracing.program import Program, Traced, active, writing
+from sparsefield.tracing.program import Program, Traced, active, nested, writing
 from sparsefield.values.locals import may_use_loops
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.parameters import next_word
@@ -80,20 +81,14 @@ def _signature(value: Any) -> Any:
 
 
 def _only_computes(operations: Sequence[Traced]) -> bool:
-    for code, _, _, attribute, _ in operations:
-        bodies = {"if": attribute, "group": [attribute]}.get(
-            code, attribute[1:] if code in ("block", "for", "box") else []
-        )
-        if code not in _ALLOWED or not all(map(_only_computes, bodies)):
-            return False
-    return True
+    return all(operation[0] in _ALLOWED for operation in nested(operations))
 
 
 def _trace(execute: Execute, source: Source, variables: dict[str, Any]) -> Subprogram | None:
     caller, parameters, results = active(), list[DataType](), list[DataType]()
     program = Program(source.code.co_name, caller.settings)
     program.words, program.may_have_left, program.call_depth = 0, 1, caller.call_depth
-    program.prepared["functions"] = caller.prepared["functions"]
+    program.prepared |= {"functions": caller.prepared["functions"], "start": program.gap()}
 
     def parameter(value: Any) -> Any:
         if not isinstance(value, Scalar):
@@ -113,11 +108,14 @@ def _trace(execute: Execute, source: Source, variables: dict[str, Any]) -> Subpr
             name: declare(_mapped(parameter, value)) if _scalars(value) else value
             for name, value in variables.items()
         }
-        outline = _mapped(result, execute(source, given))
+        outline = _mapped(result, until_settled(program, lambda: execute(source, given)))
     is_pure = (
         program.words == len(parameters) and not program.operands and _only_computes(program.top.operations)
     )
-    return Subprogram(program, parameters, results, outline) if is_pure and results else None
+    is_placed = "is placed" in program.prepared
+    return (
+        Subprogram(program, parameters, results, outline) if is_pure and results and not is_placed else None
+    )
 
 
 def _scalars(value: Any) -> list[Scalar]:

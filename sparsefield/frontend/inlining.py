@@ -10,13 +10,13 @@ from sparsefield.frontend.results import returned
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.statements import Statements
 from sparsefield.frontend.variables import declare, snapshot
+from sparsefield.frontend.widening import calling
+from sparsefield.tracing.limits import CALL_DEPTH
 from sparsefield.tracing.program import active
 from sparsefield.values.matrix import Matrix
-from sparsefield.values.scalar import dtype_of
+from sparsefield.values.scalar import Reference, Scalar, dtype_of
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import MatrixType, conform
-
-DEPTH_LIMIT = 256
+from sparsefield.values.types import MatrixType, conform, leaves
 
 
 def is_template(annotation: Any) -> bool:
@@ -25,10 +25,11 @@ def is_template(annotation: Any) -> bool:
 
 def execute(source: Source, variables: dict[str, Any]) -> Any:
     program = active()
-    if program.call_depth >= DEPTH_LIMIT:
+    program.spend("calls of funcs")
+    if program.call_depth >= CALL_DEPTH:
         raise RecursionError(
-            f"funcs are inlined, and these nest over {DEPTH_LIMIT} deep; "
-            "write the recursion as a loop, or end it with a static(...) condition"
+            f"funcs are inlined, and these nest over {CALL_DEPTH} deep; "
+            "end the recursion with a static(...) condition, or use @sf.real_func"
         )
     site, program.call_depth = program.site, program.call_depth + 1
     try:
@@ -54,20 +55,36 @@ def _argument(value: Any, annotation: Any) -> Any:
     return returned(value, annotation)
 
 
+def _is_temporary(value: Any) -> bool:
+    return isinstance(value, Struct) and any(type(leaf) is Scalar for leaf in leaves(value))
+
+
+def _outlives(result: Any, first_variable: int) -> bool:
+    """Whether a result is a cell or a caller's variable, which is then handed on as such."""
+    return all(
+        isinstance(leaf, Reference)
+        and not (hasattr(leaf, "variable") and leaf.variable.number >= first_variable)
+        for leaf in leaves(result)
+    )
+
+
 def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
     try:
         bound = source.signature.bind(*arguments, **keywords)
     except TypeError as error:
         raise TypeError(f"{source.code.co_name}(): {error}") from None
     bound.apply_defaults()
-    variables, by_reference = {}, []
+    variables, by_reference, first_variable = {}, [], len(active().variables)
     for position, (name, value) in enumerate(bound.arguments.items()):
         annotation = source.annotations.get(name)
         if is_template(annotation) or (position == 0 and _is_receiver(source, name, value)):
-            variables[name] = value
+            # A method may fill in a struct that has only just been built.
+            variables[name] = value = declare(value) if _is_temporary(value) else value
             by_reference.append(value)
         elif source.signature.parameters[name].kind.name.startswith("VAR_"):
             variables[name] = declare(snapshot(value))
         else:
             variables[name] = declare(_argument(snapshot(value), annotation))
-    return functions.call(execute, source, variables, by_reference)
+    with calling(source.code):
+        result = functions.call(execute, source, variables, by_reference)
+    return result if not source.is_library and _outlives(result, first_variable) else snapshot(result)

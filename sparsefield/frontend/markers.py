@@ -36,7 +36,8 @@ def static_assert(condition: Any, message: str = "static assertion failed") -> N
 
 def static_print(*values: Any, **options: Any) -> None:
     """Print while the kernel is compiled."""
-    print(*values, **options)
+    if state.program is None or not state.program.is_repeated:
+        print(*values, **options)
 
 
 class ndrange:
@@ -118,6 +119,8 @@ def assume_in_range(value: Any, base: Any, low: Any, high: Any) -> Any:
 def global_thread_idx() -> Any:
     """The number of the thread that runs this iteration of a parallel loop; 0 outside one."""
     iteration = active().iteration
+    # So that a large func which asks is not compiled apart from its loop.
+    active().prepared["is placed"] = True
     return typed(iteration.worker if iteration else 0, i32)
 
 

@@ -53,6 +53,6 @@ def real_func(fn: F) -> F:
         result = inline(source, bound.args, bound.kwargs)
         program.may_have_left -= 1
         program.prepared[source] = depth
-        return _converted(result, source.annotations.get("return"))
+        return _converted(snapshot(result), source.annotations.get("return"))
 
     return cast(F, call)

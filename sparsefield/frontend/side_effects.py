@@ -1,8 +1,9 @@
 """Noticing that a plain Python call does something that a kernel cannot repeat.
 
 Such a call runs once, while the kernel is traced. That is right for a function that only computes. One that
-reads a clock or a random generator, or writes to a stream, gets a warning. So does one that changes a
-Python object from under a run-time condition or loop, which is found by comparing what it can reach.
+draws a random number, or is itself a clock, is refused. One that may write to a stream gets a warning. So
+does one that changes a Python object from under a run-time condition or loop, which is found by comparing
+what it can reach.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import builtins
 import dis
 import io
 import itertools
+import pickle
+import random
 import sys
 from collections import ChainMap, deque
 from collections.abc import Iterator
@@ -26,7 +29,8 @@ from sparsefield.tracing.program import active
 
 _REACH, _ITEMS, _BYTES = 2000, 64, 1 << 16
 _LIBRARIES = frozenset(("sparsefield", "numba", "numpy", "scipy", *sys.stdlib_module_names))
-_UNREPEATABLE = ("random.", "_random.", "numpy.random.", "secrets.", "uuid.", "time.", "logging.")
+_CHANGING = ("secrets.", "uuid.", "time.")
+_UNREPEATABLE = ("random.", "_random.", "numpy.random.", "logging.", *_CHANGING)
 _HARMLESS = (print, len, abs, min, max, pow, sum, isinstance, hasattr, getattr)
 _ACTING = (print, input, open)
 
@@ -126,11 +130,27 @@ def is_plain(function: Any) -> bool:
     return _home(function).partition(".")[0] not in ("sparsefield", "numba", "math")
 
 
+def _generator_states(things: list[Any]) -> bytes:
+    """Of the random generators among these things, and of the two that modules keep."""
+    generators = [t for t in things if _home(t).startswith(("random", "numpy.random")) and not callable(t)]
+    if not any(_home(thing).startswith(("random", "_random", "numpy.random")) for thing in things):
+        return b""
+    generators += [np.random.rand, random.random]
+    owners = [getattr(thing, "__self__", thing) for thing in generators]
+    return pickle.dumps([o for o in owners if not isinstance(o, ModuleType | random.SystemRandom)])
+
+
 @contextmanager
 def watching(function: Any, arguments: list[Any]) -> Iterator[None]:
     program, name = active(), getattr(function, "__name__", "this call")
     before = _reach(function, arguments)
+    states = _generator_states(before)
     yield
+    if _generator_states(before) != states or (_home(function) + ".").startswith(_CHANGING):
+        raise TypeError(
+            f"{name} would run once, in Python, and the kernel would keep that one result; pass the value as "
+            "an argument, draw in the kernel or in a @sf.func, or write sf.static(...) if once is meant"
+        )
     if any(map(_is_unrepeatable, before)):
         program.warn(
             f"{name} runs once, in Python, while the kernel compiles, and not when it is called; use "

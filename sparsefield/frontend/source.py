@@ -33,6 +33,25 @@ def closure_of(function: Any) -> dict[str, Any]:
     return values
 
 
+def _mangle(definition: ast.FunctionDef, qualified_name: str) -> None:
+    """Spell each `__name` as Python does inside the nearest class round the function."""
+    path = qualified_name.split(".")
+    classes = [name for name, inner in itertools.pairwise(path) if "<locals>" not in (name, inner)]
+    if not classes or not (owner := classes[-1].lstrip("_")):
+        return
+
+    def spelt(name: str) -> str:
+        return f"_{owner}{name}" if name.startswith("__") and not name.endswith("__") else name
+
+    for node in ast.walk(definition):
+        if isinstance(node, ast.Name):
+            node.id = spelt(node.id)
+        elif isinstance(node, ast.Attribute):
+            node.attr = spelt(node.attr)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            node.names = list(map(spelt, node.names))
+
+
 class Source:
     """Made when a function is decorated, so that editing its file afterwards does not change it."""
 
@@ -87,7 +106,9 @@ class Source:
 
     @cached_property
     def definition(self) -> ast.FunctionDef:
-        return self._found[0].definitions[self.first_line]
+        definition = self._found[0].definitions[self.first_line]
+        _mangle(definition, self.code.co_qualname)
+        return definition
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -107,13 +128,6 @@ class Source:
 
     def captures(self) -> dict[str, Any]:
         return closure_of(self.function)
-
-    def private(self, name: str) -> str:
-        """An attribute's name as Python spells it inside this function's class."""
-        owners = self.function.__qualname__.split(".")[-2:-1]
-        if name.startswith("__") and not name.endswith("__") and owners not in ([], ["<locals>"]):
-            return f"_{owners[0].lstrip('_')}{name}"
-        return name
 
     def describe(self, line: int) -> str:
         return place(self.filename, line, self.code.co_name, self._found[0].lines[line - 1])

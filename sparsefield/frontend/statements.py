@@ -16,6 +16,8 @@ from sparsefield.frontend.results import as_declared, names_values, require_resu
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Accumulator
 from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
+from sparsefield.frontend.widening import accumulation, declare_first
+from sparsefield.tracing.program import Region, acts
 from sparsefield.values.control import Exit, branch, labelled, leave, when
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import SCALARS, Reference, Scalar, assign, dtype_of, report, unary
@@ -44,6 +46,15 @@ def _is_float(value: Any) -> bool:
     return any(isinstance(leaf, SCALARS) and dtype_of(leaf).is_float for leaf in leaves(value))
 
 
+def _may_widen(target: Any) -> bool:
+    return any(hasattr(entry, "variable") and entry.variable.widen for entry in leaves(target))
+
+
+def _admit(target: Any, operator: str, value: Any) -> None:
+    for entry, term in zip(leaves(target), conform(value, target), strict=True):
+        entry.admit(operator, term)
+
+
 def _jumps_at_run_time(statements: list[Any], is_conditional: bool = False) -> bool:
     """Whether a `break` or `continue` of this loop stands under a run-time `if`."""
     return any(
@@ -59,11 +70,14 @@ class Statements(Expressions):
         super().__init__(source)
         self.loops: list[Loop] = []
         self.exit, self.returns = Exit(), Meeting()
-        self.result: Any = None
+        # What each `return` gave, unread: a cell or a variable can be handed on as such.
+        self.returned: list[Any] = []
         self.kinds_returned: set[bool] = set()
         self.outside: set[str] = set()
+        self.statements: list[ast.stmt] = []
 
     def run(self) -> Any:
+        arguments = list(self.scopes[0].values())
         # What `loop_config` asks for belongs to the function that it stands in.
         callers_request, self.program.serialize_next = self.program.serialize_next, False
         if self.block(self.source.definition.body) != RETURN and self.returns.arrivals:
@@ -74,7 +88,9 @@ class Statements(Expressions):
         self.exit.arrive()
         self.scopes.clear()
         self.captures.clear()
-        return self.returns.result() if self.exit.label else self.result
+        if self.exit.label and not any(all(given is value for value in self.returned) for given in arguments):
+            return self.returns.result()
+        return self.returned[-1] if self.returned else None
 
     def _warn_of_unkept_promises(self) -> None:
         name, declared = self.source.code.co_name, self.source.annotations.get("return")
@@ -88,12 +104,15 @@ class Statements(Expressions):
         """Other paths return a value. Whether this one can be taken is known only at run time."""
         if not self.source.is_library:
             report(False, "foreign", f"{self.source.code.co_name} ended without returning a value")
-        self.returns.add(zeros_like(self.returns.arrivals[0][1]))
+        self.returned.append(nothing := zeros_like(self.returns.arrivals[0][1]))
+        self.returns.add(nothing)
 
     def block(self, statements: list[Any]) -> str | None:
         for node in statements:
             self.at(node)
+            self.statements = statements
             try:
+                self.program.spend("statements")
                 outcome = self.evaluate(node)
             except Exception as error:
                 raise self._located(error) from None
@@ -138,7 +157,7 @@ class Statements(Expressions):
         value = snapshot(value)
         self.at(node)
         for target in node.targets:
-            self._assign(target, value)
+            self._assign(target, value, None if self.source.is_library else node.value)
 
     def AnnAssign(self, node: ast.AnnAssign) -> None:
         element_type = as_element_type(self.evaluate(node.annotation))
@@ -153,24 +172,27 @@ class Statements(Expressions):
                 )
 
     def NamedExpr(self, node: ast.NamedExpr) -> Any:
-        self._assign(node.target, self.value(node.value))
+        self._assign(node.target, self.value(node.value), node.value)
         return self.evaluate(node.target)
 
-    def _assign(self, target: Any, value: Any) -> None:
+    def _assign(self, target: Any, value: Any, given: ast.expr | None = None) -> None:
+        """`given` is the value as it was written, unless the variable's type is not to depend on that."""
         if isinstance(target, ast.Tuple | ast.List):
-            for part, item in self.unpack(target, value):
-                self._assign(part, item)
+            pairs, parts = self.unpack(target, value), getattr(given, "elts", [])
+            spellings = parts if len(parts) == len(pairs) else [given] * len(pairs)
+            for (part, item), spelling in zip(pairs, spellings, strict=True):
+                self._assign(part, item, spelling)
         elif not isinstance(target, ast.Name):
-            overwrite(self._target(target), value)
+            self._overwrite(self._target(target), value, target, given)
         elif target.id in self.outside:
             raise TypeError(
                 f"a kernel cannot change Python's `{target.id}`; return the value, or use a field"
             )
         elif (scope := next((s for s in reversed(self.scopes) if target.id in s), None)) is None:
-            self.scopes[-1][target.id] = declare(value)
+            self.scopes[-1][target.id] = declare_first(value, given, target.id, self.statements)
         elif isinstance(scope[target.id], (*SCALARS, Matrix, Struct, list, tuple)):
             try:
-                overwrite(scope[target.id], value)
+                self._overwrite(scope[target.id], value, target, given)
             except TypeError as error:
                 raise TypeError(
                     f"`{target.id}` keeps the type and shape it was first given: {error}"
@@ -179,6 +201,11 @@ class Statements(Expressions):
             scope[target.id] = declare(value)
         else:
             raise TypeError(f"`{target.id}` is fixed at compile time, so an inner block cannot change it")
+
+    def _overwrite(self, place: Any, value: Any, target: ast.expr, given: ast.expr | None) -> None:
+        if given and _may_widen(place) and (operator := accumulation(target, given)):
+            _admit(place, operator, value)
+        overwrite(place, value)
 
     def _target(self, node: Any) -> Any:
         target = self.evaluate(node)
@@ -192,6 +219,8 @@ class Statements(Expressions):
         order.add(target)
         value = self.value(node.value)
         self.at(node)
+        if name in ATOMIC_OPERATORS and _may_widen(target):
+            _admit(target, name, value)
         if isinstance(target, Accumulator):
             target.augment(name, value)
         elif (earlier := order.overtaken()) is not None:
@@ -211,6 +240,13 @@ class Statements(Expressions):
             has_calls = node.msg and any(isinstance(part, ast.Call) for part in ast.walk(node.msg))
             with when(unary("not", test)) if has_calls else nullcontext():
                 printing.assert_(test, self.value(node.msg) if node.msg else ast.unparse(node.test))
+            return
+        # It is not tested, but what the condition does still happens.
+        program, first = self.program, len(self.program.variables)
+        with program.inside(Region(program.region)) as region:
+            self.evaluate(node.test)
+        if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test)) or acts(region, first):
+            program.region.operations += region.operations
 
     def _chain(self, node: ast.If) -> list[ast.If]:
         """An `if` and the `elif`s after it, up to the first that is static."""
@@ -337,7 +373,8 @@ class Statements(Expressions):
             raise TypeError(
                 "cannot `return` from a parallel loop; put sf.loop_config(serialize=True) before it"
             )
-        value = self.value(node.value) if node.value else None
+        value = self.evaluate(node.value) if node.value else None
+        value = snapshot(value) if self.program.call_depth == 1 else value
         if value is not None and "return" in self.source.annotations:
             value = as_declared(value, self.source.annotations["return"], self.program.call_depth == 1)
         if value is not None and self.program.call_depth == 1:
@@ -345,9 +382,8 @@ class Statements(Expressions):
         self.kinds_returned.add(value is None)
         if len(self.kinds_returned) > 1:
             raise TypeError("one `return` gives a value and another none; return a value on every path")
-        if self.exit.is_certain:
-            self.result = value
-        else:
+        self.returned.append(value)
+        if not self.exit.is_certain:
             if value is not None:
                 self.returns.add(value)
             self.exit.jump()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import promote
+from sparsefield.frontend.reductions import store_all
 from sparsefield.tracing.program import Region, active
 from sparsefield.values.locals import Local, Variable, declare_entries
 from sparsefield.values.matrix import Matrix
@@ -89,15 +90,13 @@ def snapshot(value: Any) -> Any:
 def overwrite(target: Any, value: Any) -> None:
     """Assign to existing variables or cells, entry by entry, after reading all of `value`."""
     if isinstance(target, Reference) and isinstance(value, SCALARS):
-        target.store(value)
+        store_all([target], [read(value)])
     elif type(target) in (tuple, list):
         if len(target) != len(value):
             raise TypeError(f"cannot assign {len(value)} values to a variable that holds {len(target)}")
         for part, item in zip(target, snapshot(list(value)), strict=True):
             overwrite(part, item)
     elif isinstance(target, Reference | Matrix | Struct):
-        scalars = [read(entry) for entry in conform(value, target)]
-        for entry, scalar in zip(leaves(target), scalars, strict=True):
-            assign(entry, scalar)
+        store_all(leaves(target), [read(entry) for entry in conform(value, target)])
     else:
         assign(target, value)

@@ -2,6 +2,7 @@
 
 Each scales its input to a largest entry of 1, so that squares neither overflow nor vanish. In a kernel they
 compute in `dt`, by default the wider of the matrix's type and `default_fp`. In Python they compute in f64.
+A NaN or an infinity anywhere in the input makes the results NaN.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def svd(A: Any, dt: Any = None) -> tuple[Matrix, Matrix, Matrix]:
     U, sigma, V = (_svd2 if unit.n == 2 else _svd3)(unit, dtype)
     n, zero = unit.n, cast(0, dtype)
     S = Matrix.of([sigma[i] * scale if i == j else zero for i in range(n) for j in range(n)], unit.shape)
-    return factors_of("svd", as_matrix(A), U, S, V)
+    return factors_of("svd", as_matrix(A), U, S, _nan_with(scale, V))
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -62,7 +63,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
         values, vectors = jacobi.diagonalise(diagonal, couplings, _basis(dtype), _epsilon(dtype))
         negated, vectors = _sort(list(-values), vectors)
         values = -Vector(negated)
-    return factors_of("sym_eig", as_matrix(A), values * scale, Matrix.cols(vectors))
+    return factors_of("sym_eig", as_matrix(A), values * scale, _nan_with(scale, Matrix.cols(vectors)))
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -86,7 +87,7 @@ def eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
         vector = select(real, Vector([x, zero, y, zero]), Vector([half, r, c, zero]))
         fallback = select((b == 0) & (sign < 0), Vector.unit(4, 2, dtype), Vector.unit(4, 0, dtype))
         vectors.append(_direction(vector, fallback, cast(np.finfo(dtype.dtype).tiny, dtype)))
-    return Matrix.rows(values), Matrix.cols(vectors)
+    return Matrix.rows(values), _nan_with(scale, Matrix.cols(vectors))
 
 
 def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
@@ -97,7 +98,8 @@ def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
             f"solve with {describe(matrix.shape)} takes a {matrix.n}-vector, not {describe(right.shape)}"
         )
     dtype = _working_type([*matrix.entries, *right.entries], dt)
-    rows = zip(matrix.cast(dtype).to_list(), right.cast(dtype), strict=True)
+    matrix, right = matrix.cast(dtype), right.cast(dtype)
+    rows = zip(matrix.to_list(), right + (_zero_if_finite(matrix) + _zero_if_finite(right)), strict=True)
     return Vector(algebra.eliminate([[*row, last] for row, last in rows]))
 
 
@@ -120,8 +122,17 @@ def _scaled(A: Any, dt: Any, operation: str, sizes: tuple[int, ...] = (2, 3)) ->
     matrix = _square(A, operation, sizes)
     dtype = _working_type(list(matrix.entries), dt)
     matrix = matrix.cast(dtype)
-    scale = max(abs(matrix).max(), cast(np.finfo(dtype.dtype).tiny, dtype))
+    scale = max(abs(matrix).max(), cast(np.finfo(dtype.dtype).tiny, dtype)) + _zero_if_finite(matrix)
     return matrix * (1 / scale), scale, dtype
+
+
+def _zero_if_finite(matrix: Matrix) -> Any:
+    """And NaN otherwise. Comparisons and maxima alone would let a NaN drop out."""
+    return (matrix * 0).sum()
+
+
+def _nan_with(scale: Any, matrix: Matrix) -> Matrix:
+    return matrix * (scale * 0 + 1)  # type: ignore[no-any-return]
 
 
 def _epsilon(dtype: DataType) -> Any:

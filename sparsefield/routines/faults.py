@@ -17,6 +17,8 @@ from sparsefield.frontend.markers import static
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
 KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent bound".split())
+KINDS += ("value", "depth", "frames")
+_NAMED = {"assert": AssertionError, "value": ValueError, "depth": RecursionError, "frames": MemoryError}
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
 
@@ -71,5 +73,5 @@ def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where
         text = f"out of memory for {name}: {values[0]:,} more bytes were refused"
         text += "; raise device_memory_GB in init" if values[1] else ""
     else:
-        error, text = (AssertionError if kind == "assert" else RuntimeError), name
+        error, text = _NAMED.get(kind, RuntimeError), name
     return error(where + text)  # type: ignore[no-any-return]

@@ -257,6 +257,8 @@ class BundleParameter(Parameter):
         return InferredParameter(self._bare_name)
 
     def kind_of(self, part: Any) -> Parameter:
+        if isinstance(part, Bundle):
+            return self.inferred
         if isinstance(part, np.generic | tuple | Matrix | Struct):
             return self.inferred
         return self.number if isinstance(part, int) else self.array

@@ -10,13 +10,14 @@ from __future__ import annotations
 import copy
 import marshal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType
 from sparsefield.errors import CompileError
 from sparsefield.settings import Settings
+from sparsefield.tracing import limits
 from sparsefield.tracing.operations import OPERATIONS, Effect, having, unknown
 
 LINE_BITS = 24
@@ -27,6 +28,27 @@ CONTEXT, LAUNCH, SITE_BASE, HEADER_WORDS = 0, 1, 2, 3
 Traced = tuple[str, int, tuple[int, ...], Any, int]
 _SETS = having(Effect.SETS) - {"declare"}
 _CHANGES = _SETS | having(Effect.WRITES | Effect.ACTIVATES | Effect.DEACTIVATES | Effect.OPAQUE) | {"numba"}
+_ACTING = _CHANGES | having(Effect.RUNS)
+
+
+def bodies_of(operation: Traced) -> list[list[Traced]]:
+    code, attribute = operation[0], operation[3]
+    if code in ("block", "while", "for", "box", "cells", "parallel"):
+        return [attribute[1]]
+    return list(attribute) if code == "if" else [attribute] if code == "group" else []
+
+
+def nested(operations: Iterable[Traced]) -> Iterator[Traced]:
+    """Each operation, followed by those inside it."""
+    pending = [iter(operations)]
+    while pending:
+        for operation in pending[-1]:
+            yield operation
+            if bodies := bodies_of(operation):
+                pending += map(iter, reversed(bodies))
+                break
+        else:
+            pending.pop()
 
 
 class Function(NamedTuple):
@@ -52,7 +74,16 @@ class Region:
         self.operations: list[Traced] = []
         self.parent = parent
         self.open = True
+        self.depth: int = 0 if parent is None else parent.depth + 1
         self.loop: Region = self if is_loop or parent is None else parent.loop
+
+
+def acts(region: Region, first_variable: int) -> bool:
+    """Whether running it changes anything but the variables from this number on."""
+    return any(
+        attribute[0] < first_variable if code in _SETS else code in _ACTING
+        for code, _, _, attribute, _ in nested(region.operations)
+    )
 
 
 class Iteration:
@@ -93,6 +124,8 @@ class Program:
         self.site = 0
         self.naming: Any = "the field"
         self.unrolled = 1
+        # Only the user's own code has one.
+        self.budget: limits.Budget | None = None
         self.labels = 0
         self.tasks = 0
         self.epoch = 0
@@ -105,6 +138,8 @@ class Program:
         self.may_have_left = 0
         self.iteration: Iteration | None = None
         self.serialize_next = False
+        # Whether the function is being traced once more, with wider types for its sums.
+        self.is_repeated = False
         self.no_activate: set[Any] = set()
         self.deactivated: set[int] = set()
 
@@ -113,6 +148,8 @@ class Program:
         result = -1
         if code not in OPERATIONS:
             raise unknown(code)
+        if self.budget:
+            self.budget.spend("operations")
         if code in _CHANGES:
             self.clock += 1
             self.changed[attribute[0] if code in _SETS else None] = self.clock
@@ -128,6 +165,10 @@ class Program:
             self.constants[key] = len(self.types), number
             self.types.append(dtype.name)
         return self.constants[key][0]
+
+    def spend(self, what: str, count: int = 1) -> None:
+        if self.budget:
+            self.budget.spend(what, count)
 
     def new_label(self) -> int:
         self.labels += 1
@@ -167,6 +208,11 @@ class Program:
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
         """Write into a nested region, and close it."""
+        if self.budget and region.depth > limits.NESTING:
+            raise ValueError(
+                f"with its funcs inlined, this kernel nests over {limits.NESTING} branches and loops inside "
+                "each other; use a loop, `elif`, or a table in a field"
+            )
         outer, self.region = self.region, region
         try:
             yield region

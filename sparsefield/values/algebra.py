@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import promote
+from sparsefield.dtypes import u1
 from sparsefield.values.control import counting
-from sparsefield.values.locals import Local, Variable, declare_entries, holder_of, may_use_loops
-from sparsefield.values.scalar import Scalar, binary, dtype_of, select, tracing, typed, unary
+from sparsefield.values.locals import Local, Variable, common_type, declare_entries, holder_of, may_use_loops
+from sparsefield.values.scalar import Scalar, binary, resolve, select, tracing, typed, unary
 
 Rows = Sequence[Sequence[Any]]
 # A product with more multiplications than this is a loop.
@@ -53,7 +52,8 @@ def _in_memory(values: list[Scalar]) -> Variable:
 
 def _product_by_loops(a: Sequence[Any], b: Sequence[Any], inner: int, columns: int) -> list[Any]:
     """Each entry is summed in the same order as it would be unrolled, but a row at a time."""
-    dtype = reduce(promote, set(map(dtype_of, [*a, *b])))
+    dtype = common_type([*a, *b])
+    dtype = resolve(int) if dtype is u1 else dtype
     left, right = (_in_memory([typed(entry, dtype) for entry in side]) for side in (a, b))
     result = Variable(dtype, len(a) // inner * columns)
     result.fill(lambda _: typed(-0.0, dtype))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import promote
+from sparsefield.tracing.limits import require_entries
 from sparsefield.values.scalar import Scalar, cast, dtype_of, read
 
 SCALARS = (Scalar, int, float, np.integer, np.floating, np.bool_)
@@ -21,6 +22,8 @@ def as_scalar(value: Any) -> Any:
         value = value.item()
     if isinstance(value, int | float):
         return value
+    if hasattr(type(value), "values_read"):
+        raise TypeError(f"expected a scalar, not a {type(value).__name__.lower()}; pick one of its entries")
     raise TypeError(f"expected a number, a vector or a matrix, not {type(value).__name__}")
 
 
@@ -29,6 +32,8 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
     if isinstance(nested, np.ndarray):
         return [as_scalar(entry) for entry in nested.ravel().tolist()], nested.shape
     if isinstance(nested, list | tuple | range):
+        if isinstance(nested, range):
+            require_entries((len(nested),))
         parts = [flatten(item) for item in nested]
         shapes = {shape for _, shape in parts} or {()}
         if len(shapes) > 1:

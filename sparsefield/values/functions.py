@@ -8,7 +8,7 @@ from typing import Any
 
 from sparsefield.dtypes import DataType, f32, i32, u32, u64
 from sparsefield.values import algebra, randomness, scalar
-from sparsefield.values.entries import as_scalar
+from sparsefield.values.entries import as_scalar, flatten
 from sparsefield.values.matrix import elementwise
 from sparsefield.values.scalar import Reference, Scalar, binary, dtype_of, resolve, unary
 from sparsefield.values.spelling import also_named
@@ -55,6 +55,8 @@ def _extreme(name: str, doc: str) -> Callable[..., Any]:
     def function(*values: Any) -> Any:
         if not values:
             raise TypeError(f"{name} takes at least one value")
+        if len(values) == 1:
+            return algebra.fold(name, flatten(values[0])[0])
         return elementwise(lambda *entries: algebra.fold(name, entries), *values)
 
     return _named(function, name, doc)
@@ -86,8 +88,8 @@ exp = _unary("exp", "e to the power x.")
 log = _unary("log", "The natural logarithm.")
 floor = _rounding("floor", "Round down.")
 ceil = _rounding("ceil", "Round up.")
-min = _extreme("min", "The least of the arguments.")
-max = _extreme("max", "The greatest of the arguments.")
+min = _extreme("min", "The least of the arguments, or of the entries of a single one.")
+max = _extreme("max", "The greatest of the arguments, or of the entries of a single one.")
 pow = also_named(base="x1", exponent="x2")(_binary("pow", "pow", "x1 to the power x2."))
 atan2 = _binary("atan2", "atan2", "The angle of the point (x2, x1), from -pi to pi.")
 raw_div = _binary("raw_div", "raw_div", "Division as in C: a quotient of integers is rounded towards zero.")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from sparsefield.dtypes import DataType, i64, promote
+from sparsefield.dtypes import DataType, i64, promote, u1
+from sparsefield.tracing.limits import require_entries
 from sparsefield.tracing.program import Region, active
 from sparsefield.values.control import counting
 from sparsefield.values.scalar import Reference, Scalar, dtype_of, effect, emit, inside, typed
@@ -31,21 +32,52 @@ class Variable:
 
     def __init__(self, dtype: DataType, size: int) -> None:
         self.program = program = active()
+        require_entries((size,))
+        program.spend("operations", size)
         self.number = len(program.variables)
         program.variables.append((dtype.name, size))
         self.dtype = dtype
         self.iteration = program.iteration
         self.size, self.is_in_memory = size, False
         self.known: dict[int, tuple[Scalar, Region, int]] = {}
+        # For one whose type is not final: what hears of each term, and whether any code depends on the type.
+        self.widen: Callable[[str, DataType], None] | None = None
+        self.is_used = size >= LARGE
+        # The first value that a parallel loop read from each position, or under None from any.
+        self.first_reads: dict[int | None, int] = {}
         if size >= LARGE:
             program.prepared.setdefault("large", []).append(self)
+
+    def declare(self, entries: Sequence[Any]) -> list[Scalar]:
+        """Emit the first assignment, and give the values stored."""
+        dtype = self.dtype
+        must_fit = not dtype.is_float and all(not isinstance(entry, Scalar) for entry in entries)
+        values = [typed(typed(entry) if must_fit else entry, dtype) for entry in entries]
+        if not (self.size >= LARGE and may_use_loops() and _fill_by_loop(self, values)):
+            effect("declare", *values, attribute=(self.number, 0))
+        return values
+
+    def holding(self, values: Sequence[Scalar]) -> list[Local]:
+        """The entries, which are known to hold these values."""
+        for position, value in enumerate(values):
+            self.remember(position, value)
+        return [Local(self, position) for position in range(self.size)]
+
+    def retype(self, dtype: DataType) -> None:
+        self.dtype, self.program.variables[self.number] = dtype, (dtype.name, self.size)
+        self.known.clear()
 
     def remember(self, position: int, value: Scalar) -> Scalar:
         self.known[position] = value, self.program.region, self.program.epoch
         return value
 
+    def note_read(self, position: int | None, value: Scalar) -> Scalar:
+        if self.is_shared:
+            self.first_reads.setdefault(position, value.id)
+        return value
+
     def recall(self, position: int) -> Scalar | None:
-        known, program = self.known.get(position), self.program
+        known, program, self.is_used = self.known.get(position), self.program, True
         is_current = (
             known and known[1].open and known[1].loop is program.region.loop and known[2] == program.epoch
         )
@@ -71,63 +103,79 @@ class Variable:
         return self.program.iteration is not self.iteration
 
 
-class Local(Reference):
+class _InVariable(Reference):
+    __slots__ = ("variable",)
+    variable: Variable
+
+    @property
+    def dtype(self) -> DataType:  # type: ignore[override]
+        return self.variable.dtype
+
+    def admit(self, operator: str, term: Any) -> None:
+        if self.variable.widen:
+            self.variable.widen(operator, dtype_of(term))
+
+
+class Local(_InVariable):
     """One entry of a variable."""
 
-    __slots__ = ("variable", "position")
+    __slots__ = ("position",)
 
     def __init__(self, variable: Variable, position: int) -> None:
-        self.variable, self.position = variable, position
-        self.dtype, self.value = variable.dtype, None
+        self.variable, self.position, self.value = variable, position, None
 
     def read(self) -> Scalar:
         variable = self.variable
         if (known := variable.recall(self.position)) is not None:
             return known
         value = emit("get", self.dtype, attribute=(variable.number, self.position))
-        return variable.remember(self.position, value)
+        return variable.remember(self.position, variable.note_read(self.position, value))
 
     def store(self, value: Any) -> None:
         value = converted(value, self.dtype)
         effect("set", value, attribute=(self.variable.number, self.position))
         self.variable.remember(self.position, value)
+        self.variable.is_used = True
 
     def atomic(self, operator: str, value: Any) -> Scalar:
+        self.admit(operator, value)
         if not self.variable.is_shared:
             return super().atomic(operator, converted(value, self.dtype))
-        return _Indexed(self.variable, self.position).atomic(operator, value)
+        return Indexed(self.variable, self.position).atomic(operator, value)
 
     def pick(self, entries: Sequence[Any], index: Scalar) -> Reference | None:
         if not all(isinstance(entry, Local) and entry.variable is self.variable for entry in entries):
+            # They are read to be chosen from.
+            for entry in entries:
+                getattr(entry, "variable", self.variable).is_used = True
             return None
         stride = entries[1].position - self.position if len(entries) > 1 else 1
         if any(entry.position != self.position + k * stride for k, entry in enumerate(entries)):
             return None
-        return _Indexed(self.variable, self.position, ((index, stride, len(entries)),))
+        return Indexed(self.variable, self.position, ((index, stride, len(entries)),))
 
 
-class _Indexed(Reference):
+class Indexed(_InVariable):
     """An entry of a variable that lives in memory: it is indexed at run time, or updated atomically."""
 
-    __slots__ = ("variable", "start", "steps")
+    __slots__ = ("start", "steps")
 
     def __init__(
         self, variable: Variable, start: int, steps: tuple[tuple[Scalar, int, int], ...] = ()
     ) -> None:
         """Each step is an index, its stride and its extent."""
-        self.variable, self.start, self.steps = variable, start, steps
-        self.dtype, self.value = variable.dtype, None
+        self.variable, self.start, self.steps, self.value = variable, start, steps, None
 
     @property
     def arguments(self) -> tuple[Scalar, Scalar]:
-        position, ok = typed(self.start, i64), typed(True)
+        position, ok, self.variable.is_used = typed(self.start, i64), typed(True), True
         for index, stride, extent in self.steps:
             position, ok = typed(index, i64) * stride + position, inside(index, extent) & ok
         return position, ok
 
     def pick(self, entries: Sequence[Any], index: Scalar) -> Reference | None:
         def describe(entry: Any) -> Any:
-            return isinstance(entry, _Indexed) and (
+            return isinstance(entry, Indexed) and (
                 entry.variable,
                 [(i.id, *rest) for i, *rest in entry.steps],
             )
@@ -137,10 +185,11 @@ class _Indexed(Reference):
         stride = entries[1].start - self.start
         if any(entry.start != self.start + k * stride for k, entry in enumerate(entries)):
             return None
-        return _Indexed(self.variable, self.start, (*self.steps, (index, stride, len(entries))))
+        return Indexed(self.variable, self.start, (*self.steps, (index, stride, len(entries))))
 
     def read(self) -> Scalar:
-        return emit("get_at", self.dtype, *self.arguments, attribute=(self.variable.number, None))
+        value = emit("get_at", self.dtype, *self.arguments, attribute=(self.variable.number, None))
+        return self.variable.note_read(None, value)
 
     def store(self, value: Any) -> None:
         value = converted(value, self.dtype)
@@ -149,6 +198,7 @@ class _Indexed(Reference):
         self.variable.is_in_memory = True
 
     def atomic(self, operator: str, value: Any) -> Scalar:
+        self.admit(operator, value)
         if not self.variable.is_shared:
             return super().atomic(operator, converted(value, self.dtype))
         operator, operand = atomic_operand(operator, value, self.dtype)
@@ -163,6 +213,9 @@ def atomic_operand(operator: str, value: Any, dtype: DataType) -> tuple[str, Sca
     if dtype.is_float and operator in ("and", "or", "xor"):
         raise TypeError(f"bit operations need integers, not {dtype}")
     operand = converted(value, dtype)
+    if dtype is u1:
+        # The result is stored as whether it is not zero.
+        return {"add": "or", "sub": "xor", "mul": "and"}.get(operator, operator), operand
     return ("add", -operand) if operator == "sub" else (operator, operand)
 
 
@@ -195,13 +248,10 @@ def _fill_by_loop(variable: Variable, values: list[Scalar]) -> bool:
     return True
 
 
+def common_type(entries: Sequence[Any]) -> DataType:
+    return reduce(promote, map(dtype_of, entries))
+
+
 def declare_entries(entries: Sequence[Any]) -> list[Any]:
-    dtype = reduce(promote, map(dtype_of, entries))
-    literal = all(not isinstance(entry, Scalar) for entry in entries)
-    values = [typed(typed(entry) if literal and not dtype.is_float else entry, dtype) for entry in entries]
-    variable = Variable(dtype, len(values))
-    if not (len(values) >= LARGE and may_use_loops() and _fill_by_loop(variable, values)):
-        effect("declare", *values, attribute=(variable.number, 0))
-    for position, value in enumerate(values):
-        variable.remember(position, value)
-    return [Local(variable, position) for position in range(len(values))]
+    variable = Variable(common_type(entries), len(entries))
+    return variable.holding(variable.declare(entries))

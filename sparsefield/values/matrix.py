@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.tracing.limits import require_entries
 from sparsefield.values import algebra, indexing
 from sparsefield.values.entries import SCALARS, as_scalar, flatten, unify
 from sparsefield.values.indexing import Shape, describe
@@ -42,7 +43,8 @@ def shape_of(n: Any, m: Any = None) -> Shape:
     sizes: list[Any] = [extent.value if isinstance(extent, Scalar) else extent for extent in extents]
     if not all(isinstance(size, int | np.integer) for size in sizes):
         raise TypeError(f"the size of a vector or matrix must be a compile-time integer, not {extents}")
-    return _checked(tuple(map(int, sizes)))
+    require_entries(shape := _checked(tuple(map(int, sizes))))
+    return shape
 
 
 def _checked(shape: Shape) -> Shape:
@@ -134,10 +136,16 @@ class Matrix:
 
     @staticmethod
     def diag(dim: int, val: Any) -> Matrix:
-        """The matrix with the scalar `val` all along its diagonal."""
-        shape, value = shape_of(dim, dim), as_scalar(val)
-        zero = cast(0, value.dtype) if isinstance(value, Scalar) else type(value)(0)
-        return Matrix.of([value if i == j else zero for i in range(dim) for j in range(dim)], shape)
+        """The matrix with `val` along its diagonal: one scalar, or a vector of `dim` entries."""
+        shape, (entries, given) = shape_of(dim, dim), flatten(val)
+        if given not in ((), shape[:1]):
+            raise TypeError(
+                f"the diagonal of {describe(shape)} is a scalar or {describe(shape[:1])}, "
+                f"not {describe(_checked(given))}"
+            )
+        values = unify(entries) if given else entries * dim
+        zero = cast(0, values[0].dtype) if isinstance(values[0], Scalar) else type(values[0])(0)
+        return Matrix.of([values[i] if i == j else zero for i in range(dim) for j in range(dim)], shape)
 
     @staticmethod
     def unit(n: int, i: Any, dt: Any = None) -> Matrix:
@@ -309,8 +317,8 @@ class Matrix:
                 f"the inner sizes, {inner} and {right.n}, must be equal"
             )
         a, b, m = self.values_read(), right.values_read(), right.m
+        require_entries(shape := self.shape[:-1] + right.shape[1:])
         product = algebra.product(a, b, inner, m)
-        shape = self.shape[:-1] + right.shape[1:]
         return Matrix.of(product, shape) if shape else product[0]
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -341,7 +349,8 @@ class Matrix:
     def outer_product(self, other: Any) -> Matrix:
         """The matrix of self[i] * other[j]."""
         a, b = self._two_vectors(other, "outer_product", alike=False)
-        return Matrix.of([x * y for x in a for y in b], (len(a), len(b)))
+        shape = shape_of(len(a), len(b))
+        return Matrix.of([x * y for x in a for y in b], shape)
 
     def transpose(self) -> Matrix:
         """The transpose. A vector has none."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import DataType, as_dtype, f32, i64, promote, u1, u8
+from sparsefield.dtypes import DataType, as_dtype, f32, i64, promote, u1
 from sparsefield.settings import current
 from sparsefield.tracing.program import active, state
 from sparsefield.values import numbers
@@ -23,6 +23,8 @@ _REAL = frozenset(("sqrt", "rsqrt", "sin", "cos", "tan", "asin", "acos", "atan",
 _REAL |= {"sinh", "cosh", "asinh", "acosh", "atanh", "exp2", "expm1", "log2", "log10", "log1p"}
 _REAL |= {"cbrt", "erf", "erfc", "tgamma", "lgamma"}
 _BITWISE = frozenset(("and", "or", "xor", "shl", "shr", "lshr"))
+# In all other operations, truth values count as integers.
+_KEEP_TRUTH = COMPARISONS | {"and", "or", "xor", "min", "max"}
 _DIVISIONS = frozenset(("floordiv", "mod", "raw_div", "raw_mod"))
 
 
@@ -112,6 +114,9 @@ class Reference(Scalar):
         old = self.read()
         self.store(binary(operator, old, value))
         return old
+
+    def admit(self, operator: str, term: Any) -> None:
+        """Hear that `term` is about to be accumulated here, which may widen a variable."""
 
     def pick(self, entries: Sequence[Any], index: Scalar) -> Reference | None:
         """`entries[index]` by address arithmetic, where the entries, starting here, are evenly spaced."""
@@ -247,6 +252,7 @@ def unary(name: str, x: Any) -> Any:
             raise TypeError(f"{name} needs an integer, not {dtype}; cast it first")
         return emit(name, dtype, x)
     if name == "neg":
+        x = typed(x, dtype := resolve(int) if dtype is u1 else dtype)
         return emit("sub", dtype, typed(0, dtype), x)
     if name == "invert":
         return emit("xor", dtype, x, typed(-1, dtype))
@@ -265,7 +271,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
     dtype = promote(left, right)
     if not dtype.is_float:
         if name in ("shl", "shr", "lshr"):
-            dtype = resolve(int) if left is u1 else left
+            dtype = left
+        if dtype is u1 and name not in _KEEP_TRUTH:
+            dtype = resolve(int)
         return _integer_binary(name, a, b, dtype)
     if name in _BITWISE:
         raise TypeError(f"bit operations need integers, not {left} and {right}; cast them first")
@@ -296,13 +304,8 @@ def _integer_binary(name: str, a: Any, b: Any, dtype: DataType) -> Scalar:
     a, b = typed(a, dtype), typed(b, dtype)
     if name in COMPARISONS:
         return emit(name, u1, a, b)
-    if dtype is u1 and (name in _DIVISIONS or name == "pow"):
-        return typed(_integer_binary(name, a, b, u8), u1)
-    program = active()
-    if name in _DIVISIONS and not b.value and not program.is_routine:
+    if name in _DIVISIONS and not b.value and not active().is_routine:
         report(b != 0, "division", "", a)
-    if dtype is u1 and name in ("add", "sub"):
-        program.warn("two truth values add as u1, so 1 + 1 is 0; write int(a) + int(b) to count them")
     return emit(name, dtype, a, b)
 
 

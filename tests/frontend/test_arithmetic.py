@@ -217,13 +217,31 @@ def test_constants_combine_as_run_time_values_do():
     assert folded(1.5) == (1.5, 1.5, 3, 8, 5)
 
 
-def test_max_of_one_vector_is_the_vector_and_warns():
+def test_built_ins_reduce_one_vector_or_matrix():
     @sf.jit
-    def greatest(n: int):
-        return max(sf.Vector([n, 1]))
+    def run(n: int):
+        v, m = sf.Vector([1, n, -2]), sf.Matrix([[1, n], [7, 0]])
+        return max(v), min(v), sum(v), any(v), all(m), max(m), sf.max(v), sf.min(m), max(v, default=9)
 
-    with pytest.warns(sf.CompileWarning, match=r"v.max\(\)"):
-        assert greatest(3).to_list() == [3, 1]
+    assert run(3) == (3, -2, 2, True, False, 7, 3, 0, 3)
+
+
+def test_truth_values_count_as_integers():
+    flag = sf.field(sf.u1, shape=())
+
+    @sf.jit
+    def run(n: int):
+        a, b, v = n > 0, n > 1, sf.Vector([n, n, 0]) > 0
+        count = a
+        count += b
+        for _ in range(2):
+            flag[None] += a
+        m = sf.Matrix.one(int, 9, 9) * n > 0
+        scalars = a + b, a - b - b, -a, (a * b) * 2 - 3, a // b + a, a**b + a, count, ~a, a ^ b
+        return scalars, (v.sum(), sum(v), v.dot(v), (v + v)[0], (-v)[0], (m @ m)[0, 0])
+
+    assert run(5) == ((2, -1, -1, -1, 2, 2, 2, False, False), (2, 2, 2, 2, -1, 9))
+    assert flag[None]
 
 
 def test_spellings_of_types():

@@ -120,23 +120,25 @@ def in_a_loop(action, *arguments):
 @pytest.mark.parametrize(
     "action",
     [
-        random.random,
         time.time,
         np.random.default_rng(0).random,
-        np.random.rand,
         jitter,
         Tally().draw,
-        lambda: print(end=""),
         functools.partial(random.uniform, 0, 1),
     ],
 )
-def test_python_that_would_differ_at_each_call_warns(action):
+def test_python_that_would_differ_at_each_call_is_refused(action):
     @sf.jit
     def run():
         action()
 
-    with pytest.warns(sf.CompileWarning, match="runs once"):
+    with pytest.raises(sf.CompileError, match="one (frozen number|result)"):
         run()
+
+
+def test_python_that_prints_warns():
+    with pytest.warns(sf.CompileWarning, match="runs once"):
+        in_a_loop(lambda: print(end=""))
 
 
 @pytest.mark.parametrize(

@@ -67,5 +67,5 @@ def test_nesting_beyond_reason_is_a_compile_error(define):
         "@sf.jit",
         "def run(n: int): inner(n, 9)",
     )
-    with pytest.raises(sf.CompileError, match="chain.py nests hundreds"):
+    with pytest.raises(sf.CompileError, match="nests over 300 branches"):
         run(1)

@@ -156,3 +156,22 @@ def test_dt_sets_the_working_precision(evaluate_in_kernel):
 def test_bad_input_says_what_is_wrong(action, message):
     with pytest.raises(TypeError, match=message):
         action()
+
+
+def solved(A):
+    return (sf.solve(A, sf.Vector.one(float, A.n)),)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("n", [2, 3])
+@pytest.mark.parametrize("apply", [in_python, in_kernel])
+def test_no_result_hides_a_nan_or_an_infinity(n, apply):
+    inputs = np.tile(np.eye(n).ravel(), (2 * n * n, 1))
+    inputs[np.arange(2 * n * n), np.arange(2 * n * n) // 2] = [np.nan, np.inf] * n * n
+
+    def everything(A):
+        return *sf.svd(A), *sf.polar_decompose(A), *sf.sym_eig(A), *solved(A), *(sf.eig(A) if n == 2 else ())
+
+    shapes = [part.shape for part in everything(sf.Matrix.identity(float, n))]
+    for part in apply(everything, inputs.reshape(-1, n, n), shapes):
+        assert np.isnan(part).reshape(len(inputs), -1).any(axis=1).all()

@@ -1,0 +1,58 @@
+"""Absurd kernels are refused, with the limit."""
+
+import pytest
+
+import sparsefield as sf
+from sparsefield.tracing import limits
+
+
+@sf.func
+def doubled(depth: sf.template(), x):
+    if sf.static(depth == 0):
+        return x + 1
+    return doubled(depth - 1, doubled(depth - 1, x))
+
+
+@sf.func
+def idle(_):
+    for _ in sf.static(range(900)):
+        for _ in sf.static(range(900)):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("total", "action"),
+    [
+        ("calls of funcs", lambda x: doubled(40, x)),
+        ("operations", lambda x: sf.Matrix.one(float, 300, 300) * x),
+        ("statements", idle),
+    ],
+)
+def test_totals(monkeypatch, total, action):
+    monkeypatch.setitem(limits.TOTALS, total, 500)
+
+    @sf.jit
+    def run(x: float):
+        action(x)
+
+    with pytest.raises(sf.CompileError, match=f"over 500 {total}"):
+        run(1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sf.Vector.zero(float, 10**9),
+        lambda: sf.Matrix.identity(float, 10**5),
+        lambda: sf.Vector(range(10**10)),
+        lambda: sf.Vector.one(int, 9000).outer_product(sf.Vector.one(int, 9000)),
+        lambda: sf.Matrix.one(int, 9000, 1) @ sf.Matrix.one(int, 1, 9000),
+    ],
+)
+def test_entries(make):
+    @sf.jit
+    def run():
+        make()
+
+    with pytest.raises(sf.CompileError, match="at most 100,000 entries"):
+        run()
