@@ -4,14 +4,74 @@ Scalars are NumPy's, which wrap and floor as a kernel's do. A fault is noted in 
 the program carries on: the load gives 0 and the store is dropped.
 """
 
+import ast
 import itertools
+import math
 import operator
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
 ZERO = np.int32(0)
-OPERATORS = {"add": operator.add, "min": min, "max": max, "xor": operator.xor}
+DTYPES = {
+    f"{kind}{8 * size}": np.dtype(f"{kind}{size}").type
+    for kind in "iuf"
+    for size in (1, 2, 4, 8)[kind == "f" :]
+}
+
+
+def _least(a, b):
+    return b if b < a or a != a else a
+
+
+def _greatest(a, b):
+    return b if b > a or a != a else a
+
+
+def _rounded(x):
+    """Halves go away from zero."""
+    whole = np.trunc(x)
+    return whole + type(x)(math.copysign(1, x)) if abs(x - whole) >= 0.5 else whole
+
+
+def _cast(to):
+    return lambda x: x.astype(to) if isinstance(x, np.generic) else np.array(x).astype(to)[()]
+
+
+OPERATORS = {"add": operator.add, "sub": operator.sub, "min": _least, "max": _greatest, "xor": operator.xor}
+
+
+class _Respeller(ast.NodeTransformer):
+    """An atomic function needs its target's place, and a variable named `w...` holds a copy."""
+
+    def visit_Expr(self, node):
+        call = node.value
+        if isinstance(call, ast.Call) and (name := self._atomic(call)) and isinstance(call.args[0], ast.Name):
+            target, operand = map(ast.unparse, call.args)
+            return ast.parse(f"{target} = OPERATORS['{name}']({target}, {operand})").body[0]
+        return self.generic_visit(node)
+
+    def visit_Call(self, node):
+        if self._atomic(self.generic_visit(node)):
+            node.args[:1] = node.args[0].value, node.args[0].slice
+        return node
+
+    def visit_Assign(self, node):
+        if getattr(self.generic_visit(node).targets[0], "id", "").startswith("w"):
+            node.value = ast.Call(ast.Attribute(node.value, "copy", ast.Load()), [], [])
+        return node
+
+    def visit_arguments(self, node):
+        """A default names a global that does not exist yet, and is that global."""
+        return ast.arguments([], node.args[: len(node.args) - len(node.defaults)], None, [], [], None, [])
+
+    def _atomic(self, call):
+        return getattr(call.func, "attr", "").partition("atomic_")[2]
+
+
+def for_model(source):
+    return compile(ast.fix_missing_locations(_Respeller().visit(ast.parse(source))), "<model>", "exec")
 
 
 def _tuple(key):
@@ -35,11 +95,12 @@ class World:
 
     def names(self):
         """What a kernel's source finds among its globals."""
-        casts = {"i8": np.int8, "u8": np.uint8, "i32": np.int32, "u32": np.uint32, "i64": np.int64}
+        functions = "floor", "ceil", "sqrt", "sin", "cos", "tanh"
         sf = SimpleNamespace(
-            **{name: lambda x, to=to: np.int64(x).astype(to) for name, to in casts.items()},
-            **{f"atomic_{name}": lambda at, x, f=f: _update(*at, f, x) for name, f in OPERATORS.items()},
-            f32=np.float32,
+            **{name: _cast(to) for name, to in DTYPES.items()},
+            **{f"atomic_{name}": partial(_update, combine) for name, combine in OPERATORS.items()},
+            **{name: getattr(np, name) for name in functions},
+            round=_rounded,
             jit=lambda function: function,
             func=lambda function: function,
             static=lambda x: x,
@@ -51,45 +112,71 @@ class World:
             activate=lambda node, at: node.activate(_tuple(at)),
             deactivate=lambda node, at: node.deactivate(_tuple(at)),
             length=lambda field, at: np.int32(field.node.length(_tuple(at))),
-            append=lambda field, at, x: np.int32(field.append(_tuple(at), x)),
+            append=lambda field, at, x: np.int32(field.append_at(_tuple(at), x)),
         )
-        return {"sf": sf, "range": _range, "divide": self.divide}
+        names = {"sf": sf, "range": _range, "min": _least, "max": _greatest, "OPERATORS": OPERATORS}
+        return names | {"divide": self.divide, "linger": lambda i, zero: ZERO}
 
 
 def _range(*ends):
     return [np.int32(i) for i in range(*ends)]
 
 
-def _update(storage, key, combine, operand):
+def _update(combine, storage, key, operand):
     old = storage[key]
     storage[key] = combine(old, operand)
     return old
 
 
-class _Places:
-    """`x.at[i]` is the cell itself, for the atomic functions."""
+class _Struct:
+    """A view of one cell of a struct field."""
 
-    def __init__(self, storage):
-        self.storage = storage
+    def __init__(self, record):
+        vars(self)["record"] = record
 
-    def __getitem__(self, key):
-        return self.storage, key
+    def __getattr__(self, member):
+        return self.record[member]
+
+    def __setattr__(self, member, value):
+        self.record[member] = value
+
+    def copy(self):
+        return _Struct(self.record.copy())
 
 
 class Array:
-    def __init__(self, world, data):
-        self.world, self.data, self.at = world, data, _Places(self)
-        self.shape = tuple(map(np.int32, data.shape))
+    """The axes of `data` after the first `rank` are those of a cell's vector or matrix."""
+
+    def __init__(self, world, data, rank=None):
+        self.world, self.data, self.extents = world, data, data.shape[:rank]
+
+    @property
+    def shape(self):
+        return tuple(map(np.int32, self.extents))
+
+    def _admits(self, key):
+        if type(key) is np.int32 and 0 <= key < self.extents[0]:
+            return True
+        return self.world.admits(_tuple(key), self.extents)
 
     def __getitem__(self, key):
-        return self.data[_tuple(key)] if self.world.admits(_tuple(key), self.shape) else ZERO
+        if self._admits(key):
+            cell = self.data[() if key is None else key]
+        else:
+            cell = np.zeros(self.data.shape[len(self.extents) :], self.data.dtype)[()]
+        if type(cell) is np.ndarray:
+            return Array(self.world, cell)
+        return _Struct(cell) if type(cell) is np.void else cell
 
     def __setitem__(self, key, value):
-        if self.world.admits(_tuple(key), self.shape):
-            self.data[_tuple(key)] = value
+        if self._admits(key):
+            self.data[() if key is None else key] = value.data if type(value) is Array else value
 
     def __iter__(self):
-        return _indices(np.ndindex(self.data.shape), (0,) * self.data.ndim)
+        return _indices(np.ndindex(self.extents), (0,) * len(self.extents))
+
+    def copy(self):
+        return Array(self.world, self.data.copy())
 
 
 def _indices(cells, offset):
@@ -153,7 +240,7 @@ class Node:
 
 class Field:
     def __init__(self, node, zero, offset):
-        self.node, self.zero, self.offset, self.values, self.at = node, zero, offset, {}, _Places(self)
+        self.node, self.zero, self.offset, self.values = node, zero, offset, {}
         node.fields.append(self)
 
     def _cell(self, key):
@@ -175,7 +262,10 @@ class Field:
     def __iter__(self):
         return _indices(self.node.cells(), self.offset)
 
-    def append(self, at, value):
+    def append(self, value):
+        return self.append_at((), value)
+
+    def append_at(self, at, value):
         capacity = self.node.shape[-1]
         if not self.node.world.admits(at, self.node.shape[:-1]):
             return capacity

@@ -70,6 +70,20 @@ def _real_field(node, zero, offset):
     return field
 
 
+class Forest(NamedTuple):
+    trees: list
+    views: str
+    calls: list
+
+    def scene(self, seed, world=None):
+        scene = Scene(self.trees, self.views, seed, world)
+        scene.fill()
+        return scene
+
+    def describe(self, source):
+        return f"{self.trees}\na and b are {self.views}; calls with (p, q): {self.calls}"
+
+
 class Scene:
     """Tree `t` has nodes `n{t}_{depth}`, integers `x{t}`, floats `y{t}` and vectors `v{t}`."""
 
@@ -137,7 +151,7 @@ class Scene:
             return field.read(cell).tolist()
         return list(value) if isinstance(value := field[cell], sf.Matrix) else value
 
-    def state(self):
+    def state(self, printed):
         """Every active cell with its value, and every active block. Reading cell by cell compiles nothing."""
         found, cells = {}, {}
         for name, node in self.fields.items():
@@ -149,6 +163,7 @@ class Scene:
             found[name] = [cell for cell in np.ndindex(shape) if ask(self.names[name], cell)]
         return found | {
             "a, b": self.buffer.tolist(),
+            "printed": printed,
             "c": self.table.tolist(),
             "d": [int(self.names["d"][k]) for k in range(LENGTH)],
             "s": [int(self.names[name][None]) for name in ("s", "lock", "guarded")],

@@ -7,8 +7,8 @@ ANY, READ, APPEND = "any", "read", "append"
 PARAMETER_RANGE = (0, 5)
 
 
-def indented(lines):
-    return ["    " + line for line in lines]
+def indented(lines, levels=1):
+    return ["    " * levels + line for line in lines]
 
 
 class Storage(NamedTuple):

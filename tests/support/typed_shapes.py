@@ -1,0 +1,370 @@
+"""Statements in the shapes that passes optimise, each with the near misses on which that would be wrong.
+
+A shape writes only storage of its own. In a parallel loop its iterations own their cells or update them with
+one commuting operator. In a serial loop they depend on each other.
+"""
+
+from kernel_terms import indented
+from typed_scenes import FLOATS
+from typed_terms import TypedTerms
+
+_SYMBOLS = {"add": "+", "mul": "*", "and": "&", "or": "|", "xor": "^"}
+
+
+class Shapes(TypedTerms):
+    """`TypedWriter` supplies `inner_loop`, and the lines `before` and `after` the outermost loop."""
+
+    def operator(self, dtype):
+        return self.pick(["add", "add", "add", "min", "max", *([] if dtype in FLOATS else _SYMBOLS)])
+
+    def operand(self, scope, dtype, operator):
+        return self.term(scope, dtype) if operator == "add" else self.kept(self.value(scope, dtype, 1), dtype)
+
+    def commuting(self, scope, cell, dtype, operator):
+        value = self.operand(scope, dtype, operator)
+        if operator in _SYMBOLS:
+            return f"{cell} {'-' if operator == 'add' and self.chance(0.2) else _SYMBOLS[operator]}= {value}"
+        return f"sf.atomic_{operator}({cell}, {value})"
+
+    def update(self, scope, cell, dtype, is_own=True):
+        """The only write to its storage. Unless the cell `is_own`, other iterations come to it too."""
+        if not (is_own or scope.is_serial) or self.chance(0.4):
+            return [self.commuting(scope, cell, dtype, self.operator(dtype))]
+        value = self.value(scope, dtype)
+        if self.chance(0.6):
+            value = f"{value} - {cell}" if dtype in FLOATS else f"{cell} * sf.{dtype}(3) + {value}"
+        return [f"{cell} = {self.kept(value, dtype)}"]
+
+    def output(self, scope, text, dtype):
+        return f"{self.storage(dtype, self.size).name}[{scope.counter}] = {text}"
+
+    def mapped(self, scope):
+        """Arithmetic through several types."""
+        lines = []
+        for _ in range(self.pick([1, 2])):
+            name, dtype = self.fresh("t"), self.dtype()
+            lines.append(f"{name} = {self.kept(self.value(scope, dtype), dtype)}")
+            scope.values[name] = dtype
+        target = self.storage(self.dtype(), self.size)
+        return lines + self.update(scope, f"{target.name}[{scope.counter}]", target.dtype)
+
+    def total(self, scope):
+        """A variable from outside the loop. A serial loop may also read, save and restore it."""
+        name, dtype = self.fresh("t"), self.dtype()
+        self.before.append(f"{name} = {self.literal(dtype) if dtype != 'f16' else 'sf.f16(1)'}")
+        self.after.append(f"{self.storage(dtype, 1).name}[0] = {name}")
+        lines = [self.commuting(scope, name, dtype, self.operator(dtype))]
+        return self._interfering(scope, name, dtype, lines) if scope.is_serial and self.chance(0.4) else lines
+
+    def _interfering(self, scope, name, dtype, lines):
+        saved, test = self.fresh("t"), self.condition(scope)
+        return self.pick(
+            [
+                lambda: [f"{saved} = {name}", *lines, f"if {test}:", f"    {name} = {saved}"],
+                lambda: [f"{saved} = {name}", *lines, f"if {test}:", f"    {name} = {saved}"],
+                lambda: [*lines, f"if {test}:", f"    {name} = sf.{dtype}(1)"],
+                lambda: [*lines, self.output(scope, name, dtype)],
+                lambda: [f"if {name} < sf.{dtype}(5):", *indented(lines)],
+            ]
+        )()
+
+    def running(self, scope):
+        """A sum, least or greatest over an inner loop, which may be saved and restored round it."""
+        name, dtype = self.fresh("t"), self.dtype()
+        operator, is_nested = self.operator(dtype), self.chance(0.4)
+        trial = self.fresh("j")
+        outer = scope.inner(trial, 3) if is_nested else scope
+        header, inner, j = self.inner_loop(outer)
+        rows = f"{self.storage(dtype, self.size, inner.numbers[j] + 1).name}[{scope.counter}, {{}}]"
+        is_row = self.chance(0.6) and (dtype, operator) != ("f16", "add")
+        value = rows.format(j) if is_row else self.operand(inner, dtype, operator)
+        step = f"{name} {_SYMBOLS[operator]}= {value}" if operator in _SYMBOLS else None
+        body = [step or f"{name} = {operator}({', '.join(self.rng.sample([name, value], 2))})"]
+        if self.chance(0.2):
+            body = [f"if {self.condition(inner)}:", *indented(body)]
+        if self.chance(0.15):
+            body = self._interfering(inner, name, dtype, body)
+        lines = [*header, *indented(body)]
+        if is_nested:
+            lines = [
+                f"for {trial} in range({self.known(3)}):",
+                *indented(self._interfering(outer, name, dtype, lines)),
+            ]
+        first = rows.format(0) if is_row and self.chance(0.7) else f"sf.{dtype}(1)"
+        return [f"{name} = {first}", *lines, self.output(scope, name, dtype)]
+
+    def keyed(self, scope):
+        """An update through a loaded index, perhaps under an `if` whose other arm counts."""
+        key, dtype, is_own = self.fresh("g"), self.dtype(), self.chance(0.3)
+        extent = self.size if is_own else self.pick([2, 9, 40])
+        keys, inner = self.keys(self.size, extent, "shuffled" if is_own else "keys"), scope.inner()
+        cell = f"{self.storage(dtype, extent).name}[{key}]"
+        lines = [f"{key} = {keys}[{scope.counter}]", *self.update(inner, cell, dtype, is_own)]
+        if self.chance(0.4):
+            return lines
+        other = self.pick([self.total, self.total, self.mapped])(scope.inner())
+        return [f"if {self.condition(scope)}:", *indented(lines), "else:", *indented(other)]
+
+    def recurrence(self, scope):
+        """Any expression may read what a serial loop stores."""
+        state = self.storage(self.dtype(), self.pick([self.size, self.size + 1, 9]))
+        at = self.index(scope, state.shape[0])
+        if not scope.is_serial:
+            return self.update(scope, f"{state.name}[{at}]", state.dtype, is_own=False)
+        self.readable.append(state)
+        earlier = f"{state.name}[{self.index(scope, state.shape[0])}]"
+        value = f"{earlier} + {self.value(scope, state.dtype, 1)}"
+        return [f"{state.name}[{at}] = {self.kept(value, state.dtype)}"]
+
+    def taps(self, scope):
+        """An inner loop whose range is one too long, where a weight of 0 guards the access."""
+        name, dtype = self.fresh("t"), self.pick([d for d in self.dtypes if d != "f16"])
+        header, inner, j = self.inner_loop(scope)
+        weights = self.keys(inner.numbers[j], 3, "keys after 0")
+        state = self.storage(dtype, max(self.size, inner.numbers[j]))
+        read = state if scope.is_serial else self.storage(dtype, *state.shape)
+        body = [f"if {weights}[{j}] != 0:", f"    {name} += {read.name}[{j} - 1]"]
+        lines = [*header, *indented(body)]
+        if self.chance(0.5):
+            lines = [f"if {scope.counter} > 0:", *indented(lines)]
+        value = self.tamed(f"{name} + {self.term(scope, dtype)}", dtype)
+        return [f"{name} = sf.{dtype}(0)", *lines, f"{state.name}[{scope.counter}] = {value}"]
+
+    def live(self, scope):
+        """A gather through a list that is shorter than the loop, beside a run of neighbours."""
+        count, i, dtype = self.rng.randint(1, self.size), scope.counter, self.pick(["f32", "i32", "f64"])
+        ids = self.storage("i32", count, fill="keys", limit=9, home=self.pick(["array", "array", "field"]))
+        near, far = self.storage(dtype, self.size + 8), self.storage(dtype, 9)
+        run = " + ".join(f"{near.name}[{i} + {d}]" for d in range(self.pick([1, 8, 8, 9])))
+        limit = self.pick([self.known(count), f"(z + {count})"])
+        body = [self.output(scope, f"({run}) - {far.name}[{ids.name}[{i}]]", dtype)]
+        return [f"if {i} < {limit}:", *indented(body)]
+
+    def planes(self, scope):
+        """One plane of a field from another. In a serial loop the two may be the same."""
+        dtype, i, now = self.dtype(), scope.counter, self.fresh("g")
+        pairs = [("p + 1", "p"), (f"1 - {now}", now), (f"({now} + 1) % 2", now), ("p", f"p + 1 - 2 * {now}")]
+        if scope.is_serial:
+            pairs += [("p + z", "p"), ("p", "4 - p % 5"), (f"1 - {now}", "p // 3"), (f"{now} * 2", now)]
+        (new, old), is_first = self.pick(pairs), self.chance(0.8)
+        u = self.storage(dtype, *(7, self.size + 2)[:: 1 if is_first else -1]).name
+
+        def cell(plane, shift):
+            return f"{u}[{plane}, {i} + {shift}]" if is_first else f"{u}[{i} + {shift}, {plane}]"
+
+        lines = [f"{now} = p % 2"]
+        value = self.tamed(f"{cell(old, 0)} + {cell(old, self.pick([1, 2]))}", dtype)
+        if not scope.is_serial and self.chance(0.25):  # Two adds that meet where the planes are the same.
+            cells = cell(new, 1), cell(self.pick(["p", "4 - p % 5", "p // 3"]), 0)
+            return lines + [self.commuting(scope, each, dtype, "add") for each in cells]
+        return [*lines, f"{cell(new, 1)} {'=' if dtype == 'f16' else self.pick(['+=', '+=', '='])} {value}"]
+
+    def flat(self, scope):
+        """`x[i * n + j]`, where `j` may pass `n`, so that rows overlap."""
+        if scope.box:
+            (i, j), header, inner = scope.box, [], scope
+        else:
+            i, (header, inner, j) = scope.counter, self.inner_loop(scope)
+        width, dtype = inner.numbers[j], self.dtype()
+        stride = max(width + self.pick([0, 0, 0, 1, -1, -1, -width // 2, -width]), 0)
+        x = self.storage(dtype, (inner.numbers[i] - 1) * stride + width).name
+        at = self.pick(["{i} * {n} + {j}", "{j} + {n} * {i}"]).format(i=i, j=j, n=self.known(stride))
+        lines = self.update(inner, f"{x}[{at}]", dtype, stride >= width)
+        return [*header, *indented(lines)] if header else lines
+
+    def wrapped(self, scope):
+        """A write at an index that is wrapped round, clamped or overflows: one-to-one, or nearly so."""
+        i, size, dtype = scope.counter, self.size, self.dtype()
+        shift, fewer = self.shift(), max(size - self.pick([1, 1, 5, size // 2]), 1)
+        at, extent, is_own = self.pick(
+            [
+                (f"({i} + {shift}) % {self.known(size)}", size, shift != "2147483600"),
+                (f"({i} + {shift}) % {self.known(fewer)}", fewer, False),
+                (f"({i} * 2 + {shift}) % {self.known(size)}", size, False),
+                (f"max(0, min({i} + {shift}, {self.known(size - 1)}))", size, False),
+                (self.disguised(i), size, True),
+                (f"{i} * {self.known(65536)} * 65536 + p", 6, False),
+                (f"{i} * 1073741824 // 1073741824 + 2", 4, False),
+                (f"sf.i32(sf.u8({i} * 32))", 256, False),
+                (f"{i} * z + p", 6, False),
+                (f"{i} // 2", size, False),
+                (f"{size - 1} - {i}" if not self.is_wild else f"{i} + {shift}", size, True),
+            ]
+        )
+        return self.update(scope, f"{self.storage(dtype, extent).name}[{at}]", dtype, is_own)
+
+    def entries(self, scope):
+        """A run-time index into a cell's vector or matrix."""
+        dtype, entry = self.dtype(), self.pick([(2,), (3,), (5,), (19,), (2, 2), (3, 4)])
+        is_own, kind = self.chance(0.6), self.rng.random()
+        field = self.storage(dtype, self.size, entry=entry, home="field").name
+        cell = f"{field}[{scope.counter if is_own else self.index(scope, self.size)}]"
+
+        def at(scope):
+            return ", ".join(self.index(scope, extent) for extent in entry)
+
+        if kind < 0.25 or not (is_own or scope.is_serial):
+            if self.chance(0.3):
+                return [self.output(scope, f"{cell}[{at(scope)}]", dtype)]
+            header, inner, _ = self.inner_loop(scope)
+            return [*header, *indented(self.update(inner, f"{cell}[{at(inner)}]", dtype, is_own))]
+        copy, first = self.fresh("w"), ", ".join("0" * len(entry))
+        holder = self.pick([cell, cell, copy])
+        lines = [
+            f"{copy} = {cell}",
+            f"{holder}[{at(scope)}] {self.pick(['=', '+='])} {self.term(scope, dtype)}",
+        ]
+        reads = f"{cell}[{self.pick([first, at(scope)])}] - {copy}[{at(scope)}]"
+        return [*lines, self.output(scope, reads, dtype), *[f"{cell} = {copy}"] * self.chance(0.3)]
+
+    def rare(self, scope):
+        """A print, a ticket or an append that few iterations reach, deep inside loops."""
+        name, dtype, lines, inner = self.fresh("t"), self.dtype(), [], scope
+        first, depth = f"{name} = {self.kept(self.leaf(scope, dtype), dtype)}", self.pick([0, 1, 1, 2])
+        for level in range(depth):
+            header, inner, _ = self.inner_loop(inner, longest=4)
+            lines += ["    " * level + line for line in header]
+        inner = inner.inner()
+        inner.values[name] = dtype
+        test = f"({scope.counter} * 5 + {self.number(inner)}) % {self.pick([3, 11, 29])} == p"
+        test = self.pick([test, f"{test} and {self.condition(inner)}", f"{name} == sf.{dtype}(2)"])
+        event = self._event(inner, f"{scope.counter} * 100 + {self.value(inner, 'i32', 0)} % 100")
+        jump = [self.pick(["break", "continue"])] * (depth > 0 and self.chance(0.3))
+        step = f"{name} = {self.kept(self.value(inner, dtype), dtype)}"
+        parts = [[f"if {test}:", *indented(event + jump)], [step]]
+        self.rng.shuffle(parts)
+        lines += ["    " * depth + line for part in parts for line in part]
+        return [first, *lines, self.output(scope, name, dtype)]
+
+    def _event(self, scope, text):
+        kind, room = self.rng.random(), self.size * scope.repeats
+        if kind < 0.3:
+            self.prints_in_order &= scope.is_serial
+            return [f"print({text})"]
+        if kind < 0.55:
+            return [
+                f"{self.storage('i32', 8192, home='list', is_ordered=scope.is_serial).name}.append({text})"
+            ]
+        count = self.storage("i32", 1, fill="zeros").name
+        kept = self.storage("i32", room, fill="zeros", is_ordered=scope.is_serial).name
+        return [f"{kept}[sf.atomic_add({count}[0], 1)] = {text}"]
+
+    def neighbours(self, scope):
+        """Writes to sparse neighbours, which some of them activate."""
+        dtype = self.pick(["i32", "f32"])
+        x, i = self.storage(dtype, 256, home=self.pick(["pointer", "bitmasked"])).name, scope.counter
+        if self.chance(0.5):
+            cells = [f"{x}[{i} + {shift}]" for shift in self.rng.sample(range(6), 3)]
+            lines = [self.commuting(scope, cell, dtype, "add") for cell in cells]
+        else:
+            step = self.pick([1, 2, 3]) if scope.is_serial else 3
+            lines = [
+                f"{x}[{step} * {i} + {d}] = {self.term(scope, dtype)}" for d in self.rng.sample(range(3), 2)
+            ]
+            if scope.is_serial:
+                seen = self.pick([f"sf.i32({x}[{i} + 4] > 0)", f"sf.i32(sf.is_active({x}, [{i} + 4]))"])
+                lines.insert(self.pick([0, 1, 2]), self.output(scope, seen, "i32"))
+        return [
+            f"if {self.condition(scope)}:",
+            *indented(lines[:-1]),
+            *indented(lines[-1:], self.pick([0, 1])),
+        ]
+
+    def scattered(self, scope):
+        """Sums, least and greatest values of any width, into cells that many iterations share."""
+        dtype = self.pick([self.dtype(), "f16", "i16", "u16"])
+        operator, extent = self.operator(dtype), self.pick([1, 5, 40, 3000])
+        x, key = self.storage(dtype, extent + 2).name, self.fresh("g")
+        lines = [f"{key} = {self.keys(self.size, extent)}[{scope.counter}]"]
+        for shift in range(self.pick([1, 1, 3])):
+            lines.append(self.commuting(scope, f"{x}[{key} + {shift}]", dtype, operator))
+        return lines
+
+    def beside(self, scope):
+        """A scattered add, and a store to or a read of other cells or members, or in a serial loop any."""
+        dtype, key, i, size = self.dtype(), self.fresh("g"), scope.counter, self.size
+        kind, meets = self.rng.random(), scope.is_serial and self.chance(0.6)
+        other = self.pick([i, key]) if (is_read := self.chance(0.5)) or meets else i
+        if kind < 0.3:
+            x = self.storage(dtype, size, members=(dtype, dtype, self.dtype()), home="field").name
+            added, touched = f"{x}[{key}].m0", f"{x}[{other}].m{int(not meets)}"
+        elif kind < 0.6:
+            x = self.storage(dtype, size, entry=(3,), home="field").name
+            added = f"{x}[{key}][{self.pick(['0', 'p % 2'])}]"
+            touched = f"{x}[{other}][{self.pick(['0', 'p % 3']) if meets else self.known(2)}]"
+        else:
+            x, gap = self.storage(dtype, 2 * size).name, self.known(size - meets * self.pick([1, size]))
+            added, touched = self.pick(
+                [
+                    (f"{x}[{key}]", f"{x}[{other} + {gap}]"),
+                    (f"{x}[2 * {key}]", f"{x}[2 * {other} + {self.known(int(not meets))}]"),
+                ]
+            )
+        use = self.output(scope, touched, dtype) if is_read else f"{touched} = {self.term(scope, dtype)}"
+        lines = self.rng.sample([self.commuting(scope, added, dtype, "add"), use], 2)
+        return [f"{key} = {self.keys(size, self.pick([size, min(size, 3)]))}[{i}]", *lines]
+
+    def countdown(self, scope):
+        """The last iteration to add to a cell, as an atomic count tells, overwrites or reads it."""
+        dtype, key, cells = self.pick(["i32", "f32", self.dtype()]), self.fresh("g"), self.pick([1, 3, 8])
+        keys = self.keys(self.size, cells)
+        waiting = self.storage("i32", cells, fill="counts", counted=keys).name
+        cell = f"{self.storage(dtype, cells, home=self.pick(['field'] * 4 + ['array'])).name}[{key}]"
+        last = self.pick(
+            [f"{cell} = sf.{dtype}(0)"] * 3 + [f"{self.storage(dtype, cells).name}[{key}] = {cell}"]
+        )
+        self.lingers = True
+        return [
+            f"{key} = {keys}[{scope.counter}]",
+            self.commuting(scope, cell, dtype, "add"),
+            f"if sf.atomic_sub({waiting}[{key}], 1) == 1{self.pick(['', f' and {key} != 1'])}:",
+            f"    {last}",
+        ]
+
+    def chosen(self, scope):
+        """A struct from one of several fields. A serial loop may write to one of them."""
+        members, name = (self.dtype(), self.dtype(), "i32"), self.fresh("w")
+        extents = [self.pick([self.size, 4]) for _ in range(self.pick([2, 3]))]
+        fields = [self.storage("i32", extent, members=members, home="field") for extent in extents]
+        cells = [f"{field.name}[{self.index(scope, field.shape[0])}]" for field in fields]
+        lines = [f"{name} = {cells[0]}"]
+        for word, cell in zip(("if", "elif"), cells[1:], strict=False):
+            lines += [f"{word} {self.condition(scope)}:", f"    {name} = {cell}"]
+        if scope.is_serial and self.chance(0.6):
+            lines.append(f"{self.pick(cells)}.m2 += {name}.m2 + 1")
+        if self.chance(0.3):
+            lines += [f"if {self.condition(scope)}:", f"    {name}.m0 = {self.literal(members[0])}"]
+        return lines + [self.output(scope, f"{name}.m{k}", members[k]) for k in self.rng.sample(range(3), 2)]
+
+    def walk(self, scope):
+        """A walk down a binary tree with a stack in a local array."""
+        stack, top, node, name = map(self.fresh, "wkgt")
+        nodes, dtype = self.pick([3, 7, 15]), self.dtype()
+        inner, operator = scope.inner(node, nodes), self.pick(["add", "max"])
+        opens = self.keys(nodes, 8)
+        step = [f"{name} += {self.term(inner, dtype)}"]
+        if operator == "max":
+            step = [f"{name} = max({name}, {self.operand(inner, dtype, operator)})"]
+        if self.chance(0.3):
+            step += self.update(inner, f"{self.storage(dtype, nodes).name}[{node}]", dtype, is_own=False)
+        pushes = [
+            line
+            for child in (1, 2)
+            for line in (f"{stack}[{top}] = 2 * {node} + {child}  # kept", f"{top} += 1")
+        ]
+        body = [
+            f"{top} -= 1",
+            f"{node} = {stack}[{top}]",
+            *step,
+            *[f"if {self.condition(inner)}:", f"    {self.pick(['break', 'continue'])}"] * self.chance(0.3),
+            f"if {node} < {nodes // 2} and ({opens}[{node}] + {scope.counter}) % 4 != 0:",
+            *indented(pushes),
+        ]
+        return [
+            f"{stack} = sf.Vector([0] * {self.pick([4, 8, 32])})",
+            f"{top} = sf.i32(1)",
+            f"{name} = sf.{dtype}(0)",
+            f"while {top} > 0:",
+            *indented(body),
+            self.output(scope, name, dtype),
+        ]
