@@ -56,25 +56,25 @@ class _Result(int):
     pass
 
 
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (tuple, list):
-        return type(value)(_mapped(change, item) for item in value)
+        return type(value)(mapped(change, item) for item in value)
     if isinstance(value, Matrix):
         return Matrix.of(list(map(change, value.entries)), value.shape)
     if isinstance(value, Struct):
         return Struct.of(
-            {name: _mapped(change, item) for name, item in value.members.items()}, value.struct_type
+            {name: mapped(change, item) for name, item in value.members.items()}, value.struct_type
         )
     return change(value)
 
 
-def _signature(value: Any) -> Any:
+def signature_of(value: Any) -> Any:
     if type(value) in (tuple, list):
-        return type(value), *map(_signature, value)
+        return type(value), *map(signature_of, value)
     if isinstance(value, Matrix):
-        return value.shape, *map(_signature, value.entries)
+        return value.shape, *map(signature_of, value.entries)
     if isinstance(value, Struct):
-        return id(value.struct_type), *[(name, _signature(item)) for name, item in value.members.items()]
+        return value.struct_type, *[(name, signature_of(item)) for name, item in value.members.items()]
     if isinstance(value, Scalar):
         return value.dtype
     return repr(value) if isinstance(value, (*NUMBERS, str)) else id(value)
@@ -105,10 +105,10 @@ def _trace(execute: Execute, source: Source, variables: dict[str, Any]) -> Subpr
 
     with writing(program):
         given = {
-            name: declare(_mapped(parameter, value)) if _scalars(value) else value
+            name: declare(mapped(parameter, value)) if scalars_in(value) else value
             for name, value in variables.items()
         }
-        outline = _mapped(result, until_settled(program, lambda: execute(source, given)))
+        outline = mapped(result, until_settled(program, lambda: execute(source, given)))
     is_pure = (
         program.words == len(parameters) and not program.operands and _only_computes(program.top.operations)
     )
@@ -118,30 +118,30 @@ def _trace(execute: Execute, source: Source, variables: dict[str, Any]) -> Subpr
     )
 
 
-def _scalars(value: Any) -> list[Scalar]:
+def scalars_in(value: Any) -> list[Scalar]:
     found: list[Any] = []
-    _mapped(found.append, value)
+    mapped(found.append, value)
     return [item for item in found if isinstance(item, Scalar)]
 
 
 def call(execute: Execute, source: Source, variables: dict[str, Any], by_reference: list[Any]) -> Any:
     """What `execute` gives, through a function where that is possible and worth it."""
     program = active()
-    is_shared = any(isinstance(value, list | dict) or _scalars(value) for value in by_reference)
+    is_shared = any(isinstance(value, list | dict) or scalars_in(value) for value in by_reference)
     if is_shared or program.at_top or program.on_device or not may_use_loops():
         return execute(source, variables)
     sizes, functions = program.prepared.setdefault("functions", ({}, {}))
     if sizes.get(source) and (len(program.types) >= LARGE_PROGRAM or functions):
-        key = source, program.settings, *map(_signature, variables.values())
+        key = source, program.settings, *map(signature_of, variables.values())
         if key not in functions:
             # The arguments are kept, since the key holds the ids of some.
             functions[key] = _trace(execute, source, variables), variables
         if function := functions[key][0]:
-            number, given = program.static(function), [s.read() for s in _scalars(list(variables.values()))]
+            number, given = program.static(function), [s.read() for s in scalars_in(list(variables.values()))]
             values = [
                 emit("invoke", t, *given, attribute=(number, k)) for k, t in enumerate(function.results)
             ]
-            return _mapped(lambda item: values[item] if type(item) is _Result else item, function.outline)
+            return mapped(lambda item: values[item] if type(item) is _Result else item, function.outline)
     before, start = len(program.types), len(program.region.operations)
     result = execute(source, variables)
     if source not in sizes:

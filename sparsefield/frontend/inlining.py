@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import BoundArguments
 from typing import Any
 
 from sparsefield.frontend import functions
@@ -40,10 +41,11 @@ def execute(source: Source, variables: dict[str, Any]) -> Any:
         program.site, program.call_depth = site, program.call_depth - 1
 
 
-def _is_receiver(source: Source, name: str, value: Any) -> bool:
-    """Whether a first parameter is the object that a method was called on, whatever it is named."""
+def is_by_reference(source: Source, position: int, name: str, value: Any) -> bool:
+    """Whether a parameter is a template, or the object that a method was called on, whatever it is named."""
     owners = source.function.__qualname__.split(".")[-2:-1]
-    return name == "self" or (isinstance(value, Struct) and owners not in ([], ["<locals>"]))
+    is_receiver = name == "self" or (isinstance(value, Struct) and owners not in ([], ["<locals>"]))
+    return is_template(source.annotations.get(name)) or (position == 0 and is_receiver)
 
 
 def _argument(value: Any, annotation: Any) -> Any:
@@ -68,16 +70,21 @@ def _outlives(result: Any, first_variable: int) -> bool:
     )
 
 
-def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
+def bind(source: Source, arguments: Any, keywords: dict[str, Any]) -> BoundArguments:
     try:
         bound = source.signature.bind(*arguments, **keywords)
     except TypeError as error:
         raise TypeError(f"{source.code.co_name}(): {error}") from None
     bound.apply_defaults()
+    return bound
+
+
+def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
+    bound = bind(source, arguments, keywords)
     variables, by_reference, first_variable = {}, [], len(active().variables)
     for position, (name, value) in enumerate(bound.arguments.items()):
         annotation = source.annotations.get(name)
-        if is_template(annotation) or (position == 0 and _is_receiver(source, name, value)):
+        if is_by_reference(source, position, name, value):
             # A method may fill in a struct that has only just been built.
             variables[name] = value = declare(value) if _is_temporary(value) else value
             by_reference.append(value)

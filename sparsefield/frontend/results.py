@@ -22,12 +22,24 @@ def value_type(annotation: Any) -> Any:
         return None
 
 
+def _parts(annotation: Any) -> Any:
+    """The annotations of a tuple's items, or None."""
+    if getattr(annotation, "__origin__", None) is tuple and Ellipsis not in annotation.__args__:
+        return annotation.__args__
+    return annotation if isinstance(annotation, tuple | list) else None
+
+
+def zeros_for(annotation: Any) -> Any:
+    """Zeros of the type that an annotation names, or None."""
+    if (parts := _parts(annotation)) is not None:
+        return tuple(map(zeros_for, parts))
+    element_type = value_type(annotation)
+    return None if element_type is None else convert(0, element_type)
+
+
 def returned(value: Any, annotation: Any) -> Any:
     """`value` cast as a parameter's or a result's annotation says. A scalar type casts each entry."""
-    parts = annotation if isinstance(annotation, tuple | list) else None
-    if getattr(annotation, "__origin__", None) is tuple and Ellipsis not in annotation.__args__:
-        parts = annotation.__args__
-    if parts is not None:
+    if (parts := _parts(annotation)) is not None:
         if not isinstance(value, tuple | list) or len(value) != len(parts):
             raise TypeError(f"the annotation promises {len(parts)} values; return that many")
         return tuple(returned(item, part) for item, part in zip(value, parts, strict=True))

@@ -158,6 +158,12 @@ def declare_first(value: Any, given: ast.AST | None, name: str, block: list[ast.
     return declare(value)
 
 
+def ask_for_another_attempt() -> None:
+    if Widths not in active().prepared:
+        raise RecursionError("a real_func can call itself only in a kernel")
+    active().prepared[Widths].is_stale = True
+
+
 @contextmanager
 def calling(function: Hashable) -> Iterator[None]:
     widths = active().prepared.get(Widths) or Widths()
@@ -167,7 +173,7 @@ def calling(function: Hashable) -> Iterator[None]:
 
 
 def until_settled(program: Program, attempt: Callable[[], T]) -> T:
-    """Trace into the program's top level, again if a variable widened after it had been used."""
+    """Trace into the program's top level, again if a variable widened after its use, or on request."""
     widths = program.prepared[Widths] = Widths()
     start, tasks = len(program.top.operations), program.tasks
     for _ in range(ATTEMPT_LIMIT):

@@ -54,19 +54,6 @@ def test_real_func_converts_takes_references_and_loops_serially():
     assert run(2.5) == (3.5, 2, 4)
 
 
-def test_real_func_refuses_run_time_recursion():
-    @sf.real_func
-    def fibonacci(n: int) -> int:
-        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-    @sf.jit
-    def run(n: int) -> int:
-        return fibonacci(n)
-
-    with pytest.raises(sf.CompileError, match="fibonacci calls itself.*`while` loop"):
-        run(5)
-
-
 def test_argument_packs():
     Pack = sf.types.argpack(scale=sf.f32, shift=sf.math.ivec2, out=sf.types.ndarray())
 
