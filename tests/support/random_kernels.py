@@ -15,6 +15,7 @@ from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
 import numpy as np
 from forced_lanes import eager, verify_each_pass
 from isolation import failure_of, failures
@@ -22,6 +23,7 @@ from kernel_model import World, for_model
 from kernel_scenes import TREES, VIEWS, Forest
 from kernel_terms import PARAMETER_RANGE
 from kernel_writer import KernelWriter
+from typed_scenes import compile_readers
 from typed_writer import LONGEST, TypedWriter
 
 import sparsefield as sf
@@ -238,6 +240,12 @@ def command_line(description):
     return parser
 
 
+def _turn_llvms_optimiser_off():
+    tuning, machine = llvm.create_pipeline_tuning_options, llvm.Target.create_target_machine
+    llvm.create_pipeline_tuning_options = lambda **given: tuning(speed_level=0)
+    llvm.Target.create_target_machine = lambda *given, **named: machine(*given, **named | {"opt": 0})
+
+
 def warm_start(instruction_set):
     """`init` for this instruction set. The compiler is loaded here, once for all workers."""
     init = partial(sf.init, instruction_set=instruction_set, offline_cache=False)
@@ -255,8 +263,13 @@ def main():
     parser.add_argument(
         "--verify", action="store_true", help="verify the IR after each pass, which is slower"
     )
+    parser.add_argument("--hasty", action="store_true", help="without LLVM's optimiser: over twice as fast")
     given = parser.parse_args()
+    if given.hasty:
+        _turn_llvms_optimiser_off()
     init, make, failed = warm_start(given.instruction_set), kinds[given.kind], []
+    if given.count > 20:
+        compile_readers()
     if given.verify:
         verify_each_pass()
     seeds = range(given.first, given.first + given.count)

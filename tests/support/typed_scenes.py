@@ -127,6 +127,15 @@ def _real(storage, at_end):
     return sf.field(dtype, storage.shape)
 
 
+def compile_readers():
+    """The routines that read sparse storage back, so that each worker need not compile them again."""
+    for home in _PATHS:
+        for dtype in ("i32", "f32")[: 1 + (home != "list")]:
+            field = _real(Storage("", dtype, (), home), True)
+            field[0] = 1
+            field.to_sparse()
+
+
 def _modelled(storage, world):
     if storage.home not in _PATHS:
         return None

@@ -56,6 +56,12 @@ class Shapes(TypedTerms):
         lines = [self.commuting(scope, name, dtype, self.operator(dtype))]
         return self._interfering(scope, name, dtype, lines) if scope.is_serial and self.chance(0.4) else lines
 
+    def _counted(self, scope):
+        name = self.fresh("t")
+        self.before.append(f"{name} = sf.i32(0)")
+        self.after.append(f"{self.storage('i32', 1).name}[0] = {name}")
+        return [f"{name} += 1"]
+
     def _interfering(self, scope, name, dtype, lines):
         saved, test = self.fresh("t"), self.condition(scope)
         return self.pick(
@@ -99,10 +105,16 @@ class Shapes(TypedTerms):
         extent = self.size if is_own else self.pick([2, 9, 40])
         keys, inner = self.keys(self.size, extent, "shuffled" if is_own else "keys"), scope.inner()
         cell = f"{self.storage(dtype, extent).name}[{key}]"
-        lines = [f"{key} = {keys}[{scope.counter}]", *self.update(inner, cell, dtype, is_own)]
-        if self.chance(0.4):
+        lines = [
+            f"{key} = {keys}[{scope.counter}]",
+        ]
+        if (scope.is_serial or is_own) and self.chance(0.6):
+            lines.append(f"{cell} = {self.kept(f'{self.leaf(inner, dtype)} - {cell}', dtype)}")
+        else:
+            lines += self.update(inner, cell, dtype, is_own)
+        if self.chance(0.3):
             return lines
-        other = self.pick([self.total, self.total, self.mapped])(scope.inner())
+        other = self.pick([self.total, self.mapped, self._counted, self._counted])(scope.inner())
         return [f"if {self.condition(scope)}:", *indented(lines), "else:", *indented(other)]
 
     def recurrence(self, scope):
