@@ -13,8 +13,8 @@ import numpy as np
 from sparsefield import door
 from sparsefield.dtypes import DataType, as_dtype, f32, f64
 from sparsefield.fields.recorded import recorded
-from sparsefield.frontend.storage import Bundle
-from sparsefield.linalg.assembly.in_place import KernelMatrix
+from sparsefield.frontend.storage import Edition, MatrixOwner
+from sparsefield.linalg.assembly.in_place import KernelMatrix, captured
 from sparsefield.linalg.csr import host_algebra, matrix_market
 from sparsefield.linalg.csr import storage as storage
 from sparsefield.linalg.csr.storage import Csr, array_module, device_is_current, float_type, move
@@ -30,11 +30,11 @@ PRINTED_SIDE = 20
 Pattern = Literal["own", "borrowed", "shared"]
 
 
-class SparseMatrix(Bundle):
+class SparseMatrix(MatrixOwner):
     """A matrix in compressed sparse rows, on the CPU or on the device.
 
     `SparseMatrix(n, m)` is all zeros. Most come from `SparseMatrixBuilder.build` or `from_scipy`.
-    As a kernel's argument it offers `A[i, j]`, `+=` on stored entries, `add_block`, `row` and `fill`.
+    In a kernel it offers `A[i, j]`, `+=` on stored entries, `add_block`, `row` and `fill`.
     """
 
     # NumPy leaves `array @ A` and `scalar * A` to us.
@@ -56,6 +56,8 @@ class SparseMatrix(Bundle):
         return matrix
 
     def _adopt(self, csr: Csr, pattern: Pattern = "own") -> None:
+        if csr is not getattr(self, "_arrays", None):
+            self._edition = Edition()
         self._arrays, self._pattern = csr, pattern
         self._may_have_slack = True
         self._multiplier: Any = None
@@ -70,12 +72,8 @@ class SparseMatrix(Bundle):
 
     _assembled = staticmethod(KernelMatrix)
 
-    def __kernel_getitem__(self, *index: Any) -> float:
-        if not all(isinstance(entry, numbers.Integral) for entry in index):
-            raise TypeError(
-                "a kernel can index a SparseMatrix at run time only if it is passed as an argument"
-            )
-        return self[index]
+    def _in_kernel(self) -> KernelMatrix:
+        return captured(self)
 
     @property
     def _csr(self) -> Csr:
@@ -91,6 +89,7 @@ class SparseMatrix(Bundle):
                 if csr.on_device:
                     indices, data = indices.copy(), data.copy()
                 csr = self._arrays = Csr(csr.shape, csr.indptr, indices, data)
+                self._edition = Edition()
         return csr
 
     @property

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.access import flat_index, index_values
+from sparsefield.frontend.arrays import Array
+from sparsefield.frontend.captured import How, Step
+from sparsefield.frontend.captures import Reader, recording
 from sparsefield.frontend.func import func, hot
-from sparsefield.frontend.storage import Sequenced, Storage
+from sparsefield.frontend.storage import MatrixOwner, Sequenced, Storage
 from sparsefield.routines.csr_search import search
-from sparsefield.tracing.program import active
+from sparsefield.tracing.buffers import buffer_of
+from sparsefield.tracing.program import active, writing
 from sparsefield.values.control import when
 from sparsefield.values.matrix import as_matrix
+from sparsefield.values.parameters import next_word
 from sparsefield.values.scalar import Reference, Scalar, effect, inside, read, select, typed
 
 
@@ -81,6 +87,29 @@ class KernelMatrix(Storage):
 
     def fill(self, value: Any) -> None:
         _fill(self.data, value)
+
+
+def captured(matrix: MatrixOwner) -> KernelMatrix:
+    """A matrix that a kernel names. Its sizes are run-time values, so that another one reuses the code."""
+    program = active()
+    if id(matrix) not in program.handles:
+        with writing(None):
+            *parts, columns = matrix._parts()
+        indptr, indices, data = [
+            Array(buffer_of(part, "a captured matrix"), None, is_captured=True) for part in parts
+        ]
+        program.handles[id(matrix)] = (
+            KernelMatrix(indptr, indices, data, next_word(i32, captured=columns)),
+            matrix,
+        )
+        if captures := recording.captures:
+            captures.add_root(matrix)
+            captures.read(matrix, Step(How.ATTRIBUTE, "_edition"), Reader())
+    seen: KernelMatrix = program.handles[id(matrix)][0]
+    if program.static_depth:
+        seen = copy.copy(seen)
+        vars(seen).update({name: getattr(matrix, name) for name in ("n", "m", "shape", "nnz")})
+    return seen
 
 
 class Entry(Reference):

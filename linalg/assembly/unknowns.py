@@ -13,13 +13,16 @@ from sparsefield.fields.field import MatrixField, ScalarField
 from sparsefield.fields.recorded import recorded
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import grouped, static
+from sparsefield.frontend.storage import Numbering
 from sparsefield.linalg.csr.storage import MAX_INDEX, array_module, device_is_current, move
 from sparsefield.linalg.operands import element_shape, plain_array
 from sparsefield.runtime.kernel import jit
+from sparsefield.values.parameters import next_word
+from sparsefield.values.scalar import Scalar, resolve, typed
 from sparsefield.values.types import leaves, rebuild
 
 
-class Unknowns:
+class Unknowns(Numbering):
     """Numbers the cells that are active in a field now, from 0 in the sorted order of their indices.
 
     In a kernel or in Python, `u[i, j]` is a cell's number, or -1 where it was inactive.
@@ -44,6 +47,10 @@ class Unknowns:
     @func
     def __kernel_getitem__(self, *index: Any) -> Any:
         return self._numbers[index] - 1
+
+    def __kernel_len__(self) -> Scalar:
+        """A run-time value, so that other unknowns reuse the code."""
+        return typed(next_word(i32, (0, MAX_INDEX), len(self)), resolve(int))
 
     @recorded("opaque")
     def gather(self, field: Any) -> np.ndarray:

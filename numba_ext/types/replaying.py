@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,8 @@ from sparsefield.routines import launching as steps
 from sparsefield.runtime import recording, shortcuts
 from sparsefield.runtime.arguments import Call
 from sparsefield.runtime.backend import launching
+from sparsefield.runtime.capture_checks import check_captures
+from sparsefield.runtime.checks import Checks, TooUnusual
 from sparsefield.runtime.memory import address_of, host
 from sparsefield.tracing.context import POOL, TABLES
 from sparsefield.tracing.program import HEADER_WORDS, LAUNCH
@@ -53,6 +56,8 @@ def _still_holds(guards: int, table: int) -> Any:
         raw.extern("Py_DecRef", found)
         if found != _item(guards, position + 2):
             return False
+    if not steps.passes_checks(table):
+        return False
     for pair in range(_word(table + _EXPECTED), _word(table + _EXPECTED, 1), _PAIR):
         if _word(_word(pair)) != _word(pair, 1):
             return False
@@ -63,7 +68,7 @@ def _still_holds(guards: int, table: int) -> Any:
 def _run(plan: int, scalars: int, results: int) -> int:
     table = raw.extern("PyLong_AsLongLong", _item(plan, 0))
     if not _still_holds(_item(plan, 1), table):
-        return MISSED
+        return MISSED if raw.extern("PyErr_Occurred") == 0 else FAILED
     for pair in range(_word(table + _FIXED), _word(table + _FIXED, 1), _PAIR):
         raw.store(i64, _word(pair), _word(pair, 1))
     for pair in range(_word(table + _SCALARS), _word(table + _SCALARS, 1), _PAIR):
@@ -122,14 +127,15 @@ class Site:
         for position, (dtype, scalar) in enumerate(zip(self.results, scalars, strict=True)):
             host.store(dtype, results + 8 * position, scalar)
         if recording.recorder is None:
-            launch = kernel._find(*kernel._bind(arguments, {}))
+            form, call, _ = kernel._bind(arguments, {})
+            launch = kernel._find(form, call, arguments)
             program = launch.program
             is_as_typed = (program.result[1] if program.result else []) == self.results
             if is_as_typed and not program.on_device and not program.settings.kernel_profiler:
                 if len(self.plans) >= _MOST_PLANS:
                     self.plans.clear()
-                with launching:
-                    self.plans[key] = self._plan(launch, arguments)
+                with launching, suppress(TooUnusual):
+                    self.plans[key] = self._plan(launch, call, arguments)
 
     def _arguments(self, launch: Any, arguments: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
         """The pairs for the frame's fixed words, and for its scalars."""
@@ -144,7 +150,7 @@ class Site:
         fixed += [(frame + 8 * place, word) for place, word in launch.among]
         return fixed, [(frame + 8 * place, number) for number, place in enumerate(scalars)]
 
-    def _plan(self, launch: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _plan(self, launch: Any, call: Call, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         backend, frame, kept = launch.backend, address_of(launch.frame), list[Any]()
 
         def bounds(rows: Any) -> list[int]:
@@ -155,13 +161,18 @@ class Site:
         expected += [(tree.address, 0) for tree in launch.trees]
         expected += [(ctypes.addressof(tree.attention), int(tree.is_exposed)) for tree in launch.trees]
         results = [(frame + 8 * (launch.program.words + k), k) for k in range(len(self.results))]
-        table = [0, launch.may_run_long, id(backend.launches), frame + 8 * LAUNCH, 0, 0]
+        checks = Checks(call, 0, [])
+        check_captures(checks, call)
+        kept += checks.kept
+        table = [0, launch.may_run_long, id(backend.launches), frame + 8 * LAUNCH, *bounds(checks.rows)]
         table += [*bounds([*_catching_up(launch, kept), *shortcuts.steps_of(launch, kept, [])]), 0]
         table += [backend.context, 0]
         for pairs in (expected, *self._arguments(launch, arguments), results):
             table += bounds(pairs)
         alive = weakref.proxy(launch)
-        guards = [alive, "is_upkeep", False, self.kernel, "_launches", self.kernel._launches]
+        guards = [alive, "is_upkeep", False, self.kernel, "shortcuts", self.kernel.shortcuts]
+        for thing in checks.watched:
+            guards += [weakref.proxy(thing), "__class__", type(thing)]
         guards += [recording, "recorder", None, backend, "launches", backend.launches]
         for tree in launch.trees:
             guards += [weakref.proxy(tree.ready()), "is_destroyed", False]

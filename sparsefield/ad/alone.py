@@ -116,7 +116,7 @@ _deactivators: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary(
 
 def _last_deactivation(tree: Any) -> int:
     latest = derivatives.deactivated.get(tree, 0)
-    for launch in [launch for kernel in list(kernels) for launch in kernel._launches.values()]:
+    for launch in [launch for kernel in list(kernels) for launch in kernel._launches()]:
         if launch not in _deactivators:
             _deactivators[launch] = any(
                 op[0] == "deactivate" for op in traced_walk(launch.program.top.operations)
@@ -137,7 +137,7 @@ def _is_latest_call(bound: Bound) -> bool:
 
 def run_backwards(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> None:
     require_python("a kernel's grad")
-    bound = Bound(kernel, arguments, keywords)
+    bound = Bound(kernel, arguments, keywords, is_backwards=True)
     bound.find_gradients({})
     adjoint, number, name = bound.derived(_Alone), int(bound.launch.frame[LAUNCH]), bound.model.program.name
     if "launch" in adjoint.specials and not _is_latest_call(bound):

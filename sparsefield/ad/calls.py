@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from sparsefield.ad.footprints import Footprint, footprints
@@ -17,7 +17,9 @@ from sparsefield.ad.transform.reading import Reader, traced_walk
 from sparsefield.ad.transform.rules import RULES, STEPS
 from sparsefield.dtypes import BY_NAME
 from sparsefield.fields import derivatives
+from sparsefield.frontend.captures import Captures
 from sparsefield.frontend.entry import deep_recursion
+from sparsefield.frontend.storage import MatrixOwner
 from sparsefield.runtime import profiler
 from sparsefield.runtime.arguments import Call, word_format
 from sparsefield.runtime.backend import launching
@@ -46,16 +48,19 @@ def _is_plain(program: Program) -> bool:
 
 def _inlined(kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> Program:
     """The kernel traced again in plain operations. What it captures must be as it was at its first call."""
-    settings = launch.program.settings
+    settings, pinned = launch.program.settings, partial(Captures, call.binding.captures, is_pinned=True)
     if launch.frame[LAUNCH]:
-        again = kernel._trace(call, arguments, settings)
+        again = kernel._trace(call, arguments, settings, pinned())
         settle_operands(again)
-        if again.fingerprint() != launch.program.fingerprint():
+        trees = [owner.serial for owner in again.owners if hasattr(owner, "serial")]
+        if again.fingerprint() != launch.program.fingerprint() or trees != [
+            tree.serial for tree in launch.trees
+        ]:
             raise GradientError(
                 f"a value that {again.name} captures has changed since its first call, so its gradient "
                 "would be that of another kernel; pass the value as an argument"
             )
-    program = kernel._trace(call, arguments, settings._replace(advanced_optimization=False))
+    program = kernel._trace(call, arguments, settings._replace(advanced_optimization=False), pinned())
     program.settings = settings
     settle_operands(program)
     return program
@@ -151,11 +156,15 @@ def gradient_of(buffer: Buffer, others: Gradients) -> Any:
 class Bound:
     """A kernel with its arguments."""
 
-    def __init__(self, kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> None:
+    def __init__(
+        self, kernel: Kernel, arguments: Any, keywords: dict[str, Any], is_backwards: bool = False
+    ) -> None:
         key, self.call, self.arguments = kernel._bind(arguments, keywords)
-        self.kernel, self.launch = kernel, kernel._find(key, self.call, self.arguments)
+        self.kernel, self.launch = kernel, kernel._find(key, self.call, self.arguments, is_backwards)
         if self.launch not in _models:
             _models[self.launch] = Model(kernel, self.launch, self.call, self.arguments)
+        # A captured matrix takes part in a tape as one that is passed does.
+        self.arguments = (*self.arguments, *[m for m in self.call.captured if isinstance(m, MatrixOwner)])
         self.model = model = _models[self.launch]
         self.owners = list(model.owners)
         for operand, buffer in zip(model.passed, self.call.buffers, strict=True):
@@ -193,7 +202,6 @@ class Bound:
         return sibling(self.model.program, self.owners, suffix)
 
     def run(self) -> Any:
-        self.kernel._latest = self.launch.record
         return run(self.launch, self.call.words, self.call.buffers)
 
 

@@ -26,7 +26,8 @@ _SPARSE = (
 def _signature(bound: Bound) -> Any:
     """What tells one call from another, but for where its arrays lie."""
     addresses = {buffer.position for buffer in bound.call.buffers}
-    return bound.kernel, [repr(word) for at, word in enumerate(bound.call.words) if at not in addresses]
+    words = [repr(word) for at, word in enumerate(bound.call.words) if at not in addresses]
+    return bound.kernel, words, id(bound.launch.entry), [tree.serial for tree in bound.launch.trees]
 
 
 def _operation(factorized: set[int], name: str, given: list[Any]) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import itertools
 import math
 import operator
@@ -16,12 +15,14 @@ import numpy as np
 from sparsefield.dtypes import u1
 from sparsefield.frontend import arrays, calls, printing
 from sparsefield.frontend.access import flat_index
+from sparsefield.frontend.captured import MISSING
 from sparsefield.frontend.diagnosis import unsupported
 from sparsefield.frontend.markers import static
 from sparsefield.frontend.order import InOrder
+from sparsefield.frontend.python_reads import PythonReads
 from sparsefield.frontend.side_effects import is_plain, watching
 from sparsefield.frontend.source import Source
-from sparsefield.frontend.storage import Bundle, Capturable
+from sparsefield.frontend.storage import Capturable, Numbering
 from sparsefield.frontend.variables import Meeting, snapshot
 from sparsefield.tracing.limits import COPIES
 from sparsefield.tracing.program import LINE_BITS, Function, Region, active
@@ -87,12 +88,6 @@ def choose(condition: Scalar, first: Callable[[], Any], second: Callable[[], Any
     return select(condition, *values)
 
 
-def _warn_if_frozen(owner: Any) -> None:
-    """A sparse matrix is live only as an argument, because its arrays may be replaced between calls."""
-    if isinstance(owner, Bundle):
-        active().warn(f"the kernel keeps what this {type(owner).__name__} holds now; pass it as an argument")
-
-
 class Scope(dict[str, Any]):
     """The variables of one block, and the region that the block is written into."""
 
@@ -116,6 +111,7 @@ class Expressions:
     def __init__(self, source: Source) -> None:
         self.source, self.program = source, active()
         self.globals, self.captures = source.function.__globals__, source.captures()
+        self.python = PythonReads(source, self.captures)
         self.scopes = [Scope(self.program.region)]
         self.line = source.first_line
         self.site_base = None
@@ -204,44 +200,55 @@ class Expressions:
     def Constant(self, node: ast.Constant) -> Any:
         return node.value
 
-    def Name(self, node: ast.Name) -> Any:
+    def _owner(self, node: Any) -> Any:
+        """What an expression gives, where only one part of it will be used."""
+        if isinstance(node, ast.Name):
+            return self._name(node)
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            return self._attribute(node) if isinstance(node, ast.Attribute) else self._subscript(node)
+        return self.evaluate(node)
+
+    def Name(self, node: ast.Name | ast.Attribute | ast.Subscript) -> Any:
+        return self.python.whole(self._owner(node), node)
+
+    Attribute = Subscript = Name
+
+    def _name(self, node: ast.Name) -> Any:
         name = node.id
         for scope in reversed(self.scopes):
             if name in scope:
                 value = scope[name]
                 return value._in_kernel() if isinstance(value, Capturable) else value
-        for names in (self.captures, self.globals, vars(builtins)):
-            if name in names:
-                return calls.in_kernel(names[name])
+        if (value := self.python.name(node)) is not MISSING:
+            return calls.in_kernel(value)
         is_local = name in self.source.code.co_varnames
         advice = "; a variable ends with its block, so assign it before the `if` or the loop" * is_local
         raise NameError(f"`{name}` is not defined here{advice}")
 
-    def Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.evaluate(node.value)
-        if node.attr not in ("shape", "dtype", "n", "m", "nnz"):
-            _warn_if_frozen(owner)
+    def _attribute(self, node: ast.Attribute) -> Any:
+        owner = self._owner(node.value)
         if isinstance(owner, str) and node.attr == "format":
             return lambda *arguments, **keywords: printing.formatted(owner, *arguments, **keywords)
+        if node.attr not in _CHANGES:
+            owner = self.python.whole(owner, node.value)
         if not self.source.is_library:
             self.program.naming = node.value.value if isinstance(node.value, ast.Subscript) else node.value
-        return calls.in_kernel(getattr(owner, node.attr))
+        return calls.in_kernel(self.python.attribute(owner, node.attr, node))
 
-    def Subscript(self, node: ast.Subscript) -> Any:
-        owner, key = self.evaluate(node.value), self.evaluate(node.slice)
+    def _subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self._owner(node.value), self.evaluate(node.slice)
         self.at(node)
         if not self.source.is_library:
             self.program.naming = node.value
         if isinstance(owner, list | tuple) and isinstance(key, Scalar) and key.value is None:
-            return elementwise(lambda *options: pick(options, key), *owner)
+            return elementwise(lambda *options: pick(options, key), *self.python.whole(owner, node.value))
         if isinstance(owner, np.ndarray) and any(isinstance(entry, Scalar) for entry in flat_index(key)):
             owner = arrays.captured(owner)
-        _warn_if_frozen(owner)
         if isinstance(owner, Scalar):
             raise TypeError("a scalar cannot be indexed")
         if hasattr(type(owner), "__kernel_getitem__"):
             return owner.__kernel_getitem__(*flat_index(key))
-        return calls.in_kernel(owner[key])
+        return calls.in_kernel(self.python.item(owner, key, node))
 
     def Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
@@ -404,6 +411,13 @@ class Expressions:
         self.program.naming = naming
         if function is super and not arguments:
             return self._super()
+        if (
+            function is len
+            and arguments
+            and isinstance(arguments[0], Numbering)
+            and not self.program.static_depth
+        ):
+            return arguments[0].__kernel_len__()
         is_watched = not self.source.is_library and not self.program.static_depth and is_plain(function)
         is_watched = is_watched and not calls.is_draw(function)
         if isinstance(receiver, list | dict) and function.__name__ in _CHANGES:
@@ -411,5 +425,6 @@ class Expressions:
             arguments, is_watched = snapshot(arguments), False
         with watching(function, arguments) if is_watched else nullcontext():
             result = calls.call(function, arguments, keywords)
+        self.python.called(function, [*arguments, *keywords.values()], node)
         self.at(node)
         return calls.in_kernel(result)

@@ -64,6 +64,23 @@ class Bundle:
         raise NotImplementedError
 
 
+class Edition:
+    """Stands for the arrays that a matrix has at present."""
+
+
+class MatrixOwner(Capturable, Bundle):
+    """`_edition` is replaced whenever its arrays are."""
+
+    _edition: Edition
+
+
+class Numbering:
+    """A number for each of some cells of a field."""
+
+    def __kernel_len__(self) -> Any:
+        raise NotImplementedError
+
+
 class Sequenced:
     """What a run-time `for` visits by position, such as the entries of a matrix's row."""
 

@@ -1,8 +1,9 @@
 """A kernel's repeated call, from Python's arguments to its last stage.
 
 A *shortcut* is a table that `runtime.shortcuts` writes for one form of arguments. Its *checks* look at the
-arguments and put their words into the frame; if one fails, nothing has happened and Python makes the call.
-Its *steps* then run the stages. Objects are read through Python's and NumPy's C interfaces.
+arguments and put their words into the frame, and look at what the kernel's names hold. If one fails, nothing
+has happened and Python makes the call. Its *steps* then run the stages.
+Objects are read through Python's and NumPy's C interfaces.
 """
 
 from __future__ import annotations
@@ -26,6 +27,8 @@ COUNT, MAY_RUN_LONG, COUNTER, NUMBER, CHECKS, STEPS, SCRATCH, HEADER = 0, 8, 16,
 # A row is a code and four words. A check's first word is the address of its object's address.
 ROW = 40
 IS, HAS_TYPE, IS_CLEAR, HAS_LENGTH, ITEM, MEMBER, INTEGER, REAL, ARRAY, APART = range(10)
+# These read what a kernel captures.
+ATTRIBUTE, METHOD, IS_ABSENT, SAME, EQUALS, ASK = range(10, 16)
 RUN, FORGET, LIST, COLLECT = range(4)
 # How a number lies in its object.
 PYTHON_INT, AS_F64, AS_F32, AS_I64, AS_I32 = range(5)
@@ -34,7 +37,7 @@ ARRAY_FLAGS = 0x1 | 0x100 | 0x400 | 1 << 31
 # Byte offsets in any object, and in a NumPy array.
 _BODY = object.__basicsize__
 _TYPE, _DATA, _AXES, _SHAPE, _DTYPE, _FLAGS = _BODY - 8, _BODY, _BODY + 8, _BODY + 16, _BODY + 40, _BODY + 48
-_SPREAD = 1_000_003
+_SPREAD, _EQUAL = 1_000_003, 2
 
 
 def mixed(key: Any, address: Any) -> Any:
@@ -117,12 +120,45 @@ def _follow(row: int, part: int) -> Any:
 
 
 @func
+def _follow_method(row: int, thing: int) -> Any:
+    """Note a bound method's function and instance, which outlive it."""
+    method = raw.extern("PyObject_GetAttr", thing, _word(row, 3))
+    is_method = method != 0 and raw.load(i64, method + _TYPE) == _word(row, 4)
+    if is_method:
+        raw.store(i64, _word(row, 2) + 8, raw.extern("PyMethod_Function", method))
+        raw.store(i64, _word(row, 2) + 16, raw.extern("PyMethod_Self", method))
+    return _follow(row, method) and is_method
+
+
+@func
+def _passes_capture(row: int, code: int, thing: int) -> Any:
+    if code == ATTRIBUTE:
+        return _follow(row, raw.extern("PyObject_GetAttr", thing, _word(row, 3)))
+    if code == METHOD:
+        return _follow_method(row, thing)
+    if code == ASK:
+        answer = raw.extern("PyObject_CallNoArgs", thing)
+        raw.extern("Py_DecRef", answer)
+        return answer == _word(row, 2)
+    if code == SAME:
+        return thing == _word(_word(row, 2), 0)
+    if code == EQUALS:
+        is_alike = raw.load(i64, thing + _TYPE) == raw.load(i64, _word(row, 2) + _TYPE)
+        return is_alike and i32(raw.extern("PyObject_RichCompareBool", thing, _word(row, 2), _EQUAL)) == 1
+    if _word(row, 4) == ITEM:
+        return not _follow(row, raw.extern("PyObject_GetItem", thing, _word(row, 3)))
+    return not _follow(row, raw.extern("PyObject_GetAttr", thing, _word(row, 3)))
+
+
+@func
 def _passes(row: int, scratch: int) -> Any:
     code, thing = _word(row, 0), _word(_word(row, 1), 0)
     if code == IS:
         return thing == _word(row, 2)
     if code == HAS_TYPE:
         return raw.load(i64, thing + _TYPE) == _word(row, 2)
+    if code >= ATTRIBUTE:
+        return _passes_capture(row, code, thing)
     if code == IS_CLEAR:
         return thing == 0
     if code == REAL:
@@ -143,6 +179,15 @@ def _passes(row: int, scratch: int) -> Any:
 
 
 @func
+def passes_checks(shortcut: int) -> Any:
+    """If not, an exception may be set: Ctrl-C can land in a check that asks Python."""
+    for row in range(_word(shortcut + CHECKS, 0), _word(shortcut + CHECKS, 1), ROW):
+        if not _passes(row, shortcut + SCRATCH):
+            return False
+    return True
+
+
+@func
 def _fits(shortcut: int, arguments: int) -> Any:
     """The arguments go to the shortcut's first registers, of three words each."""
     count = raw.extern("PyTuple_Size", arguments)
@@ -150,10 +195,7 @@ def _fits(shortcut: int, arguments: int) -> Any:
         return False
     for position in range(count):
         raw.store(i64, shortcut + HEADER + 24 * position, raw.extern("PyTuple_GetItem", arguments, position))
-    for row in range(_word(shortcut + CHECKS, 0), _word(shortcut + CHECKS, 1), ROW):
-        if not _passes(row, shortcut + SCRATCH):
-            return False
-    return True
+    return passes_checks(shortcut)
 
 
 def has_stopped(context: Any) -> Any:
@@ -217,14 +259,19 @@ def repeat(_: None, context: int, module: int, given: int, count: int) -> int:
         return 0
     entries = raw.extern("PyDict_GetItem", _word(given, 0), number)
     raw.extern("Py_DecRef", number)
+    result = _word(given, 3)
+    # A check that asks Python may change the table.
+    _new_reference(entries)
     for position in range(0 if entries == 0 or has_stopped(context) else raw.extern("PyTuple_Size", entries)):
         entry = raw.extern("PyTuple_GetItem", entries, position)
         shortcut = raw.extern("PyLong_AsLongLong", raw.extern("PyTuple_GetItem", entry, 0))
         if _fits(shortcut, arguments):
-            _new_reference(entry)
             status = launch(context, shortcut)
-            result = _word(given, 3) if status < 0 else raw.extern("PyTuple_GetItem", entry, 1 + status)
-            _new_reference(result)
-            raw.extern("Py_DecRef", entry)
-            return result
-    return _new_reference(_word(given, 3))
+            result = result if status < 0 else raw.extern("PyTuple_GetItem", entry, 1 + status)
+            break
+        if raw.extern("PyErr_Occurred") != 0:
+            result = 0
+            break
+    _new_reference(result)
+    raw.extern("Py_DecRef", entries)
+    return result

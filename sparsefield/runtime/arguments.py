@@ -59,9 +59,16 @@ def _is_data(value: Any) -> bool:
 
 
 class Call:
-    """One launch's arguments. `formats` is filled only while tracing."""
+    """One launch's arguments. `formats` is filled only while tracing.
 
-    __slots__ = ("words", "buffers", "identities", "formats", "traced")
+    Finding its launch sets `bindings` and `binding`, and keeps what the kernel names in `captured`.
+    """
+
+    bindings: Any
+    binding: Any
+    captured: list[Any]
+
+    __slots__ = ("words", "buffers", "identities", "formats", "traced", "bindings", "binding", "captured")
 
     def __init__(self) -> None:
         self.words: list[Any] = []

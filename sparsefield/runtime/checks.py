@@ -24,7 +24,7 @@ from sparsefield.values.types import MatrixType, StructType
 _WHOLE = dict.fromkeys((int, bool), codes.PYTHON_INT) | {np.int64: codes.AS_I64, np.int32: codes.AS_I32}
 _REAL = _WHOLE | dict.fromkeys((float, np.float64), codes.AS_F64) | {np.float32: codes.AS_F32}
 _UNCHANGING = (int, float, str, bytes, range, np.number, np.bool_, DataType, type(None))
-_MOST_REGISTERS = 256
+_MOST_ROWS = 1 << 14
 
 
 class TooUnusual(Exception):
@@ -52,7 +52,7 @@ class Checks:
 
     def add(self, code: int, register: int, *words: int) -> None:
         self.rows.append((code, register, *words, 0, 0, 0)[:5])
-        if len(self.rows) > 16 * _MOST_REGISTERS:
+        if len(self.rows) > _MOST_ROWS:
             raise TooUnusual
 
     def _keep(self, thing: Any) -> int:

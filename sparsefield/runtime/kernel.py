@@ -12,12 +12,15 @@ from typing import Any, ClassVar
 
 from sparsefield import door
 from sparsefield.errors import CompileError, CompileWarning
+from sparsefield.frontend.captured import Kind, kind_of
+from sparsefield.frontend.captures import Captures, recorded_in
 from sparsefield.frontend.entry import trace
 from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
 from sparsefield.runtime import profiler, recording
 from sparsefield.runtime.arguments import Call, Outline, Parameter, parameter_for
 from sparsefield.runtime.backend import backend_for, compiling, launching, memory_for
+from sparsefield.runtime.bindings import Binding, Bindings
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.runtime.method import Method
 from sparsefield.runtime.repeats import repeats
@@ -60,7 +63,7 @@ def _no_gradients(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> A
 
 
 class Kernel:
-    """Compiled at its first call with each kind of arguments. Captured values freeze then."""
+    """Compiled at its first call with each kind of arguments. Captured numbers freeze then."""
 
     is_routine = is_upkeep = False
     # What `grad` calls. The layer that knows gradients sets it.
@@ -73,7 +76,7 @@ class Kernel:
         kernels.add(self)
 
     def forget(self) -> None:
-        self._launches: dict[Any, Launch] = {}
+        self._bindings: dict[Any, Bindings] = {}
         self._parameters: list[Parameter] | None = None
         self._latest: Any = None
         self._count = -1
@@ -136,46 +139,80 @@ class Kernel:
             key = _Aliased((key, groups))
         return key, call, arguments
 
-    def _trace(self, call: Call, arguments: Any, settings: Settings) -> Program:
+    def _trace(
+        self, call: Call, arguments: Any, settings: Settings, captures: Captures | None = None
+    ) -> Program:
         program = Program(self.source.function.__qualname__, settings, self.is_routine)
         program.copy_to_target = lambda array: memory_for(settings).xp.array(array, order="C")
         call.begin_tracing()
+        for thing in call.identities:
+            if captures and kind_of(thing) is Kind.OBJECT:
+                captures.add_root(thing)
         triples = zip(self.source.signature.parameters, self._parameters or (), arguments, strict=True)
         outer = state.program
         try:
-            trace(program, self.source, lambda: {name: kind.trace(v, call) for name, kind, v in triples})
+            with recorded_in(captures):
+                trace(program, self.source, lambda: {name: kind.trace(v, call) for name, kind, v in triples})
         finally:
             # Ctrl-C may land in the very code that ends the tracing.
             state.program = outer
         return program
 
-    def _specialise(self, key: Any, call: Call, arguments: Any) -> Launch:
-        settings, table = self.settings(), self._launches
-        program = self._trace(call, arguments, settings)
+    def _specialise(self, key: Any, call: Call, arguments: Any) -> Binding:
+        settings, table = self.settings(), self._bindings
+        bindings = table.get(key) or Bindings(call.identities, self._drop_shortcuts)
+        captures = Captures(bindings.current.captures if bindings.current else None)
+        program = self._trace(call, arguments, settings, None if self.is_routine else captures)
+        followed = captures.finish()
         for site, text in () if self.source.is_library else program.warnings:
-            warnings.warn_explicit(text, CompileWarning, *program.locate(site))
-        launch = Launch(program, call, backend_for(settings.arch), self.is_upkeep)
-        launch.record = program, launch.entry, Outline(call, arguments)
-        for thing in call.identities:
+            if (place := program.locate(site), text) not in bindings.warned:
+                warnings.warn_explicit(text, CompileWarning, *place)
+                bindings.warned.add((place, text))
+        launch = Launch(program, call, backend_for(settings.arch), self.is_upkeep, followed)
+        launch.record = program, launch.entry, Outline(call, arguments), captures
+        for thing in () if key in table else call.identities:
             # The key holds an object's id, so it must go before that id can be used again. The callback
             # runs no Python code, which Ctrl-C could cut short.
             has_weak_references = type(thing).__weakrefoffset__
             forget = functools.partial(table.pop, key)
-            launch.watchers.append(weakref.ref(thing, forget) if has_weak_references else thing)
+            bindings.watchers.append(weakref.ref(thing, forget) if has_weak_references else thing)
         repeats.note_kernel()
-        return table.setdefault(key, launch)
+        call.bindings = table.setdefault(key, bindings)
+        return call.bindings.add(launch, captures)
 
-    def _find(self, key: Any, call: Call, arguments: Any) -> Launch:
+    def _binding(self, key: Any, call: Call, arguments: Any, is_backwards: bool) -> Binding:
+        call.bindings = bindings = self._bindings.get(key)
+        if bindings is None:
+            return self._specialise(key, call, arguments)
+        if self.shortcuts:
+            bindings.catch_up(self._latest)
+        binding = bindings.to_differentiate() if is_backwards else None
+        return binding or bindings.find() or self._specialise(key, call, arguments)
+
+    def _find(self, key: Any, call: Call, arguments: Any, is_backwards: bool = False) -> Launch:
         """Whether arrays overlap what it captures shows only once it is traced."""
         try:
             while True:
-                launch = self._launches.get(key) or self._specialise(key, call, arguments)
+                binding = self._binding(key, call, arguments, is_backwards)
+                launch, call.captured = binding.launch, binding.held or []
                 overlaps = launch.overlaps_in(call) if call.buffers and launch.spans else ()
                 if overlaps == launch.overlaps:
+                    call.binding, self._latest = binding, launch.record
                     return launch
                 key = key, "overlapping", overlaps
         except CompileError as error:
             raise error.with_traceback(None) from None
+
+    def _launches(self) -> list[Launch]:
+        return [binding.launch for bindings in list(self._bindings.values()) for binding in bindings.all()]
+
+    def _drop_shortcuts(self) -> None:
+        """Send the next calls through Python. Numba's plans watch for a new table."""
+        with launching:
+            self.shortcuts.clear()
+            self.shortcuts = {}
+        for launch in self._launches():
+            launch.calls = 0
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if state.program is not None:
@@ -204,7 +241,6 @@ class Kernel:
         key, call, arguments = self._bind(arguments, {})
         launch = self._find(key, call, arguments)
         with launching:
-            self._latest = launch.record
             if launch.program.settings.kernel_profiler:
                 return _timed(launch, call)
             result = launch.backend.call(launch, call.words, call.buffers)
@@ -244,10 +280,10 @@ class Kernel:
         """The PTX for these arguments, or for the latest call. It needs no device."""
         with launching:
             if self._latest is None or arguments or keywords:
-                _, call, given = self._bind(arguments, keywords)
+                (_, call, given), captures = self._bind(arguments, keywords), None
             else:
-                call, given = self._latest[2].restore()
-            program = self._trace(call, given, self.settings()._replace(arch="cuda"))
+                (call, given), captures = self._latest[2].restore(), Captures(self._latest[3], is_pinned=True)
+            program = self._trace(call, given, self.settings()._replace(arch="cuda"), captures)
             settle_operands(program)
         return str(self._compilation(program).assembly())
 

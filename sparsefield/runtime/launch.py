@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,16 @@ def settle_operands(program: Program) -> None:
 
 
 class Launch:
-    def __init__(self, program: Program, call: Call, backend: Any, is_upkeep: bool) -> None:
+    def __init__(
+        self, program: Program, call: Call, backend: Any, is_upkeep: bool, followed: Sequence[object] = ()
+    ) -> None:
         self.program, self.backend, self.is_upkeep = program, backend, is_upkeep
         settle_operands(program)
         self.entry, functions = backend.code_for(program)
         self.number = next(_numbers)
         self.written = [program.owners.index(buffer) in program.written for buffer in call.buffers]
-        # A tree that is itself the key of this launch must not be kept alive by it.
-        keys = set(map(id, call.identities))
+        # What is itself the key of this launch must not be kept alive by it.
+        keys = set(map(id, (*call.identities, *followed)))
         self.owners: list[Any] = [
             None if owner in call.buffers else weakref.proxy(owner) if id(owner) in keys else owner
             for owner in program.owners
@@ -80,7 +82,6 @@ class Launch:
         self.collected = [self.owners[stage[1]] for stage in self.entry["stages"] if stage[0] == "collect"]
         self.has_aftermath = bool(self.collected or self.unpack)
         self.calls = 0
-        self.watchers: list[Any] = []
         self.record: Any = None
 
     def overlaps_in(self, call: Call) -> tuple[tuple[int, int], ...]:

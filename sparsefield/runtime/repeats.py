@@ -33,7 +33,7 @@ class Repeats:
         """Send every kernel's next call through Python, which sees to it that the threads are right."""
         for kernel in list(self._kernels):
             kernel.shortcuts.clear()
-            for launch in list(kernel._launches.values()):
+            for launch in kernel._launches():
                 launch.calls = 0
 
     def note_kernel(self) -> None:

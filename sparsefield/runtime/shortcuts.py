@@ -9,6 +9,7 @@ from typing import Any
 
 from sparsefield.routines import launching as codes
 from sparsefield.runtime.arguments import Call
+from sparsefield.runtime.capture_checks import check_captures
 from sparsefield.runtime.checks import Checks, TooUnusual
 from sparsefield.runtime.launch import Launch
 from sparsefield.runtime.memory import address_of
@@ -47,6 +48,7 @@ def _address(function: Any) -> int:
 def _write(launch: Launch, call: Call, parameters: list[Any], arguments: Any) -> Checks:
     frame = address_of(launch.frame)
     checks = Checks(call, len(arguments), [frame + 8 * word for word in launch.places])
+    check_captures(checks, call)
     for position, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
         register = checks.head + codes.HEADER + 24 * position
         checks.argument(register, value, parameter)

@@ -177,15 +177,3 @@ def test_python_that_only_computes_is_quiet():
         return total
 
     assert run(2) == 6
-
-
-def test_a_captured_sparse_matrix_warns_unless_only_its_shape_is_read():
-    matrix = sf.linalg.SparseMatrix(2, 3)
-
-    @sf.jit
-    def run(reads: sf.template()) -> float:
-        return matrix[0, 0] if reads else matrix.shape[1]
-
-    assert run(False) == 3
-    with pytest.warns(sf.CompileWarning, match="pass it as an argument"):
-        assert run(True) == 0
