@@ -167,6 +167,7 @@ def _is_parallel(source: Any) -> bool:
     if program.is_routine:
         return isinstance(source, parallel) and program.at_top
     if is_serialized:
+        program.has_serialized = True
         program.note("loop is serial: loop_config asked for it")
     elif program.at_top:
         program.note("loop is parallel")

@@ -103,7 +103,7 @@ def loop_config(
 ) -> None:
     """Configure the next loop. `serialize=True` or `parallelize=1` runs it in order; the rest are hints."""
     if state.program is not None and (serialize or parallelize == 1):
-        active().serialize_next = True
+        state.program.serialize_next, state.program.has_serialized = True, False
 
 
 def hint(*arguments: Any) -> None:

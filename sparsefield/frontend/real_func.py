@@ -126,7 +126,7 @@ def _within(call: _Call, recursion: Recursion | None) -> Iterator[None]:
     if sum(key[0] is call.source for key in outer) >= _VARIANT_LIMIT:
         raise RecursionError(
             f"{call.source.code.co_name} calls itself over {_VARIANT_LIMIT} deep, each time with another "
-            "template argument or cell; pass what changes by value, and a field with an index in place of a cell"
+            "template argument or cell; pass what changes by value, and a field and an index for a cell"
         )
     # Inside a recursion, the functions that were inlined on the way to it may be inlined once more.
     kept = {key: found for key, found in outer.items() if found or not recursion}

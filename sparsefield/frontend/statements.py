@@ -78,13 +78,14 @@ class Statements(Expressions):
 
     def run(self) -> Any:
         arguments = list(self.scopes[0].values())
-        # What `loop_config` asks for belongs to the function that it stands in.
-        callers_request, self.program.serialize_next = self.program.serialize_next, False
+        # A caller's `loop_config` covers this function's first loop, and still the caller's own next one.
+        callers_request = self.program.serialize_next
+        self.program.serialize_next &= not self.source.is_library
         if self.block(self.source.definition.body) != RETURN and self.returns.arrivals:
             self._return_nothing()
         if not self.source.is_library:
             self._warn_of_unkept_promises()
-        self.program.serialize_next = callers_request
+        self.program.serialize_next = callers_request or (self.program.serialize_next and self.program.at_top)
         self.exit.arrive()
         self.scopes.clear()
         self.captures.clear()
@@ -95,7 +96,8 @@ class Statements(Expressions):
     def _warn_of_unkept_promises(self) -> None:
         name, declared = self.source.code.co_name, self.source.annotations.get("return")
         self.at(self.source.definition)
-        if self.program.serialize_next:
+        is_unmet = self.program.serialize_next and not self.program.has_serialized
+        if is_unmet and self.program.call_depth == 1:
             self.program.warn(f"no loop follows loop_config in {name}; put it directly above its loop")
         if False not in self.kinds_returned and names_values(declared):
             self.program.warn(f"{name} is annotated to return {declared}, and returns nothing")
@@ -313,7 +315,9 @@ class Statements(Expressions):
 
     def For(self, node: ast.For) -> str | None:
         self._refuse_else(node)
+        is_serialized, self.program.serialize_next = self.program.serialize_next, False
         source = self.evaluate(node.iter)
+        self.program.serialize_next = is_serialized
         self.at(node)
         if self._is_marked_static(node.iter) or not loops.runs_at_run_time(source):
             return self._unrolled(node, source)

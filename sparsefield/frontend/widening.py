@@ -58,6 +58,7 @@ def accumulation(target: ast.AST, value: ast.AST) -> str | None:
     name, parts = _called(value), getattr(value, "args", [])
     if isinstance(value, ast.BinOp):
         name, parts = _ACCUMULATING.get(type(value.op), ""), [value.left, value.right]
+        parts = parts[:1] if name == "sub" else parts
     elif name not in ("min", "max"):
         return None
     for part in parts if name else []:
@@ -182,7 +183,7 @@ def until_settled(program: Program, attempt: Callable[[], T]) -> T:
         program.budget = None
         if not widths.is_stale:
             return result
-        widths.is_stale = False
+        widths.is_stale = program.serialize_next = False
         for written in (
             widths.turns,
             program.notes,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from sparsefield.dtypes import i32
 from sparsefield.values.algebra import divide
 from sparsefield.values.functions import cast, floor, log, max, min
 from sparsefield.values.matrix import elementwise
@@ -74,13 +73,13 @@ def radians(x: Any) -> Any:
 
 
 def isnan(x: Any) -> Any:
-    """1 for NaN, otherwise 0. The result is an integer, so that it can be summed."""
-    return elementwise(lambda x: cast(unary("isnan", x), i32), x)
+    """Whether `x` is NaN."""
+    return elementwise(lambda x: unary("isnan", x), x)
 
 
 def isinf(x: Any) -> Any:
-    """1 for either infinity, otherwise 0."""
-    return elementwise(lambda x: cast(unary("isinf", x), i32), x)
+    """Whether `x` is either infinity."""
+    return elementwise(lambda x: unary("isinf", x), x)
 
 
 def popcnt(x: Any) -> Any:

@@ -137,7 +137,8 @@ class Program:
         self.static_depth = 0
         self.may_have_left = 0
         self.iteration: Iteration | None = None
-        self.serialize_next = False
+        # Whether `loop_config` asks for a serial loop, and whether a loop has been made one since it did.
+        self.serialize_next = self.has_serialized = False
         # Whether the function is being traced once more, with wider types for its sums.
         self.is_repeated = False
         self.no_activate: set[Any] = set()

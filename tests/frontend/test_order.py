@@ -112,7 +112,7 @@ def length():
     return n
 
 
-def test_loop_config_skips_the_loops_of_callees():
+def test_loop_config_skips_the_loops_in_a_bound():
     x = sf.field(int, shape=8)
 
     @sf.jit
@@ -145,7 +145,7 @@ def test_loop_config_covers_each_copy_of_an_unrolled_loop():
     assert run() == 6
 
 
-def test_loop_config_does_not_leak_out_of_a_func():
+def test_loop_config_reaches_into_and_out_of_a_func():
     @sf.func
     def configure():
         sf.loop_config(serialize=True)
@@ -155,9 +155,17 @@ def test_loop_config_does_not_leak_out_of_a_func():
         configure()
         for _ in range(9):
             pass
+        configure()
+        length()
 
+    @sf.jit
+    def forgetful():
+        length()
+        configure()
+
+    assert schedule(run) == ["serial", "serial"]
     with pytest.warns(sf.CompileWarning, match="no loop follows"):
-        assert schedule(run) == ["parall"]
+        assert schedule(forgetful) == ["parall"]
 
 
 def test_an_update_reads_its_target_first_unless_it_must_be_atomic():
