@@ -2,7 +2,7 @@
 
 python tests/support/reductions.py FIRST COUNT [INSTRUCTION_SET]
 
-The cases are numbered in a shuffled order, so any stretch is a fair sample. A COUNT past the last runs them all.
+The cases are numbered in a shuffled order, so any stretch is a fair sample. A large COUNT runs them all.
 """
 
 import itertools
