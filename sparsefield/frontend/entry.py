@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from sparsefield.dtypes import f64, i64
 from sparsefield.frontend.func import Outlined
@@ -30,27 +30,32 @@ class _DeepRecursion:
     belong to the process, so the last thread to finish puts them back.
     """
 
-    def __init__(self) -> None:
-        self.lock, self.users = threading.RLock(), 0
+    lock = threading.RLock()
+    wanted: ClassVar[list[int]] = []
+    limit, was_collecting = 0, False
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
 
     def __enter__(self) -> None:
         with self.lock:
-            if not self.users:
-                self.limit, self.was_collecting = sys.getrecursionlimit(), gc.isenabled()
+            if not self.wanted:
+                _DeepRecursion.limit, _DeepRecursion.was_collecting = sys.getrecursionlimit(), gc.isenabled()
                 gc.disable()
-                sys.setrecursionlimit(max(self.limit, 50_000))
-            self.users += 1
+            self.wanted.append(self.depth)
+            sys.setrecursionlimit(max(self.limit, *self.wanted))
 
     def __exit__(self, *error: object) -> None:
         with self.lock:
-            self.users -= 1
-            if not self.users:
-                sys.setrecursionlimit(self.limit)
-                if self.was_collecting:
-                    gc.enable()
+            self.wanted.remove(self.depth)
+            sys.setrecursionlimit(max([self.limit, *self.wanted]))
+            if not self.wanted and self.was_collecting:
+                gc.enable()
 
 
-deep_recursion = _DeepRecursion()
+deep_recursion = _DeepRecursion(50_000)
+# A trace runs the user's Python, whose runaway recursion must raise before it exhausts the C stack.
+_while_tracing = _DeepRecursion(10_000)
 
 
 def routine_settings(arch: str, reassociate: bool = False) -> Settings:
@@ -69,7 +74,7 @@ def _emit_result(value: Any, dtypes: list[Any]) -> Any:
 
 def trace(program: Program, source: Source, arguments: Callable[[], dict[str, Any]]) -> None:
     """Fill `program`. `arguments` makes the parameters' values once tracing has begun."""
-    with writing(program), deep_recursion:
+    with writing(program), _while_tracing:
         program.prepared["start"] = program.gap()
         attempt = partial(execute, source, arguments())
         result = attempt() if program.is_routine else until_settled(program, attempt)

@@ -24,7 +24,7 @@ from sparsefield.frontend.side_effects import is_plain, watching
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Capturable, Numbering
 from sparsefield.frontend.variables import Meeting, snapshot
-from sparsefield.tracing.limits import COPIES
+from sparsefield.tracing.limits import COPIES, require_entries
 from sparsefield.tracing.program import LINE_BITS, Function, Region, active
 from sparsefield.values.control import branch, labelled, leave, when
 from sparsefield.values.matrix import Matrix, elementwise
@@ -59,6 +59,9 @@ def combine(name: str, a: Any, b: Any) -> Any:
         return binary(name, a, b)
     if isinstance(a, str) and name == "mod":
         return printing.interpolated(a, b)
+    if name == "mul" and {type(a), type(b)} in ({list, int}, {tuple, int}):
+        items, count = (b, a) if type(a) is int else (a, b)
+        require_entries((count, *(len(row) for row in (items, *items[:1]) if type(row) in (list, tuple))))
     if name in ("in", "not_in") and isinstance(a, Scalar):
         found = (Matrix(b) == a).any()
         return found if name == "in" else unary("not", found)

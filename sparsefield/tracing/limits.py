@@ -8,9 +8,9 @@ COPIES = 1_000_000  # of the body of a nest of static loops
 ENTRIES = 100_000  # of one vector or matrix
 CALL_DEPTH = 256
 RECURSION_DEPTH, FRAME_BYTES = 1_000_000, 1 << 28  # of a real_func's unfinished calls, on one thread
-NESTING = 300  # run-time branches and loops inside each other
+NESTING, LOOP_NESTING = 300, 32  # run-time branches and loops inside each other, and loops alone
 # Of a whole kernel, once its static loops are unrolled and its funcs inlined.
-TOTALS = {"operations": 1_000_000, "statements": 2_000_000, "calls of funcs": 50_000}
+TOTALS = {"operations": 500_000, "statements": 2_000_000, "calls of funcs": 50_000}
 
 
 def require_entries(shape: tuple[int, ...]) -> None:

@@ -75,6 +75,7 @@ class Region:
         self.parent = parent
         self.open = True
         self.depth: int = 0 if parent is None else parent.depth + 1
+        self.loops: int = 0 if parent is None else parent.loops + is_loop
         self.loop: Region = self if is_loop or parent is None else parent.loop
 
 
@@ -209,10 +210,10 @@ class Program:
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
         """Write into a nested region, and close it."""
-        if self.budget and region.depth > limits.NESTING:
+        if self.budget and (region.depth > limits.NESTING or region.loops > limits.LOOP_NESTING):
             raise ValueError(
-                f"with its funcs inlined, this kernel nests over {limits.NESTING} branches and loops inside "
-                "each other; use a loop, `elif`, or a table in a field"
+                f"with its funcs inlined, this kernel nests over {limits.NESTING} branches or "
+                f"{limits.LOOP_NESTING} loops inside each other; use `elif`, a table in a field, or a real_func"
             )
         outer, self.region = self.region, region
         try:

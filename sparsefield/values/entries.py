@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsefield.dtypes import promote
 from sparsefield.tracing.limits import require_entries
-from sparsefield.values.scalar import Scalar, cast, dtype_of, read
+from sparsefield.values.scalar import Scalar, cast, dtype_of, read, tracing
 
 SCALARS = (Scalar, int, float, np.integer, np.floating, np.bool_)
 
@@ -30,11 +30,14 @@ def as_scalar(value: Any) -> Any:
 def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
     """The row-major scalars and the shape of a scalar, matrix, array or nested sequence."""
     if isinstance(nested, np.ndarray):
+        if tracing():
+            require_entries(nested.shape)
         return [as_scalar(entry) for entry in nested.ravel().tolist()], nested.shape
     if isinstance(nested, list | tuple | range):
-        if isinstance(nested, range):
-            require_entries((len(nested),))
-        parts = [flatten(item) for item in nested]
+        parts = [flatten(item) for item in nested[:1]]
+        if parts and (isinstance(nested, range) or tracing()):
+            require_entries((len(nested), *parts[0][1]))
+        parts += map(flatten, nested[1:])
         shapes = {shape for _, shape in parts} or {()}
         if len(shapes) > 1:
             raise ValueError(

@@ -1,5 +1,6 @@
 """Absurd kernels are refused, with the limit."""
 
+import numpy as np
 import pytest
 
 import sparsefield as sf
@@ -45,6 +46,8 @@ def test_totals(monkeypatch, total, action):
         lambda: sf.Vector.zero(float, 10**9),
         lambda: sf.Matrix.identity(float, 10**5),
         lambda: sf.Vector(range(10**10)),
+        lambda: sf.Matrix([[0] * 9000] * 9000),
+        lambda: sf.Vector(np.zeros(10**6)),
         lambda: sf.Vector.one(int, 9000).outer_product(sf.Vector.one(int, 9000)),
         lambda: sf.Matrix.one(int, 9000, 1) @ sf.Matrix.one(int, 1, 9000),
     ],
@@ -56,3 +59,38 @@ def test_entries(make):
 
     with pytest.raises(sf.CompileError, match="at most 100,000 entries"):
         run()
+
+
+def test_a_repeated_list():
+    @sf.jit
+    def run(x: int):
+        return [x] * 10**10
+
+    with pytest.raises(sf.CompileError, match="at most 100,000 entries"):
+        run(1)
+
+
+def test_nested_loops():
+    @sf.func
+    def nest(n, depth: sf.template()):
+        for _ in range(n):
+            nest(n, depth - 1)
+
+    @sf.jit
+    def run(n: int):
+        nest(n, 99)
+
+    with pytest.raises(sf.CompileError, match="32 loops inside each other"):
+        run(1)
+
+
+def test_runaway_python_under_a_kernel():
+    def endless(x):
+        return list(map(endless, [x]))
+
+    @sf.jit
+    def run(x: int):
+        endless(x)
+
+    with pytest.raises(sf.CompileError, match="recursion depth"):
+        run(1)
