@@ -7,61 +7,16 @@ import inspect
 import linecache
 from collections import defaultdict
 from collections.abc import Callable
-from types import CodeType, ModuleType
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core import caching, config, typeinfer
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from sparsefield.numba_ext.lifting.frozen import Outline
 from sparsefield.numba_ext.lifting.pipeline import NOTES, Pipeline
 from sparsefield.runtime.cache import compiler_digest
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = [
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    ]
-    return [*code.co_names, *inner]
-
-
-def _outline(value: Any, names: list[str], seen: dict[Any, int]) -> Any:
-    """What Numba freezes of a value, in a form whose `repr` is the same in every process."""
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _outline(value.co_consts, names, seen)
-    if isinstance(value, tuple | frozenset):
-        parts = [_outline(part, names, seen) for part in value]
-        return getattr(value, "_fields", ()), parts if isinstance(value, tuple) else sorted(map(repr, parts))
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
-    if isinstance(value, int | float | complex | str | bytes | np.generic | np.dtype | None):
-        return value
-    if (key := (id(value), isinstance(value, ModuleType) and tuple(names))) in seen:
-        return seen[key]
-    seen[key] = len(seen)
-    if isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in (
-        "numpy",
-        "numba",
-        "sparsefield",
-    ):
-        return [(name, _outline(vars(value)[name], names, seen)) for name in names if name in vars(value)]
-    function = getattr(value, "py_func", value)
-    if not inspect.isfunction(function):
-        return getattr(value, "__name__", type(value).__name__)
-    names = _names(function.__code__)
-    found = [function.__globals__[name] for name in names if name in function.__globals__]
-    found += [cell.cell_contents for cell in function.__closure__ or ()]
-    options = [(k, _outline(frozenset(v) if isinstance(v, set) else v, [], seen)) for k, v in _options(value)]
-    return options, _outline((function.__code__, function.__defaults__, *found), names, seen)
-
-
-def _options(function: Any) -> list[tuple[str, Any]]:
-    options = getattr(function, "targetoptions", {}) | getattr(function, "locals", {})
-    return sorted(
-        (name, repr(value) if isinstance(value, dict) else value) for name, value in options.items()
-    )
 
 
 class _Cache(caching.FunctionCache):
@@ -72,7 +27,7 @@ class _Cache(caching.FunctionCache):
         self.dispatcher = dispatcher
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        outline = repr(_outline(self.dispatcher, [], {})).encode()
+        outline = repr(Outline().of(self.dispatcher, [])).encode()
         return signature, codegen.magic_tuple(), hashlib.sha256(compiler_digest() + outline).hexdigest()
 
 

@@ -16,6 +16,7 @@ from numba.core.typed_passes import InlineOverloads
 
 from sparsefield.frontend.entry import deep_recursion
 from sparsefield.numba_ext.ir.statements import walk
+from sparsefield.numba_ext.lifting.kept_faults import RaiseKeptFaults
 from sparsefield.numba_ext.lifting.nest import Nest
 from sparsefield.numba_ext.lifting.source import SOURCE, Source
 from sparsefield.numba_ext.lifting.splicing import Splice
@@ -126,7 +127,9 @@ class Pipeline(Compiler):
         # unless the function has given that up.
         is_ordered = not state.flags.fastmath and not state.flags.auto_parallel.enabled
         manager = PassManager("nopython")
-        manager.passes += stock.define_untyped_pipeline(state).passes + typed[:cut]
+        manager.passes += stock.define_untyped_pipeline(state).passes
+        manager.add_pass(RaiseKeptFaults, "raise what a prange has left")
+        manager.passes += typed[:cut]
         manager.add_pass(LiftNests, "lift loop nests into regions")
         add_passes(manager, disabled=["demote", "scatter", *["reduce"] * is_ordered])
         manager.add_pass(CallRegions, "call the regions that have gained")

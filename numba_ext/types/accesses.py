@@ -39,6 +39,7 @@ from sparsefield.numba_ext.types.frame import (
     position_in,
 )
 from sparsefield.numba_ext.types.handles import Handle, Location, dtype_of, is_empty
+from sparsefield.numba_ext.types.ndarrays import NdarrayType
 from sparsefield.numba_ext.types.operands import ArrayView, Operands, View, word_of
 from sparsefield.routines.level import Level
 
@@ -82,7 +83,7 @@ class Accesses(Locator, Arithmetic):
             return constant(kind.literal_value, dtype) if isinstance(kind, types.Literal) else given
         if isinstance(kind, types.BaseTuple):
             return tuple(self.receive(part, f"{name}[{k}]") for k, part in enumerate(kind))
-        if type(kind) is types.Array and (kind.aligned or not self.region.is_nest):
+        if type(kind) in (types.Array, NdarrayType) and (kind.aligned or not self.region.is_nest):
             return self.operands.array(kind, name)
         if isinstance(kind, Handle):
             return self.operands.handle(kind, name)

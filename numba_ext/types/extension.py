@@ -4,13 +4,25 @@ from typing import Any
 
 from numba.core.registry import cpu_target
 
-from sparsefield.numba_ext.types import assembly, elements, iteration, kernels, matrices, passing, structure
+from sparsefield.fields.ndarray import Ndarray
+from sparsefield.numba_ext.types import (
+    assembly,
+    elements,
+    iteration,
+    kernels,
+    matrices,
+    ndarrays,
+    passing,
+    structure,
+)
 from sparsefield.runtime.kernel import Kernel
 
 __all__ = ["assembly", "elements", "iteration", "matrices", "structure", "type_of"]
 
 
 def type_of(thing: Any) -> Any:
+    if isinstance(thing, Ndarray):
+        return ndarrays.type_of(thing)
     is_kernel = callable(thing) and isinstance(getattr(thing, "__func__", thing), Kernel)
     return kernels.KernelType(thing) if is_kernel else passing.type_of(thing)
 

@@ -29,6 +29,7 @@ from sparsefield.numba_ext.types.handles import (
     scalar_type,
     value_type,
 )
+from sparsefield.numba_ext.types.ndarrays import NdarrayType
 from sparsefield.numba_ext.types.replaying import DONE, MISSED, Site, replay
 from sparsefield.runtime.arguments import CompoundParameter, InferredParameter, ScalarParameter
 from sparsefield.values.matrix import Matrix
@@ -111,8 +112,11 @@ def _example(kind: Any, parameter: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
         return _restored(kind, tuple(_example(part, parameter) for part in kind), parameter)
     if isinstance(kind, types.Array):
-        element = getattr(getattr(parameter, "element_type", None), "shape", ())
-        return np.zeros((*[1] * (kind.ndim - len(element)), *element), as_dtype(kind.dtype))
+        element = getattr(
+            getattr(kind, "element", None) or getattr(parameter, "element_type", None), "shape", ()
+        )
+        array = np.zeros((*[1] * (kind.ndim - len(element)), *element), as_dtype(kind.dtype))
+        return _restored(kind, array, parameter)
     if isinstance(kind, Handle):
         return passing.example_of(kind)
     return None if kind == types.none else _restored(kind, getattr(kind, "literal_value", 1), parameter)
@@ -126,6 +130,8 @@ def _restored(kind: Any, value: Any, parameter: Any) -> Any:
         if is_named and isinstance(parameter, CompoundParameter):
             return dict(zip(kind.fields, parts, strict=True))
         return kind.instance_class(*parts) if is_named else tuple(parts)
+    if isinstance(kind, NdarrayType):
+        return kind.holding(value)
     dtype = dtype_of(kind)
     return dtype.dtype.type(value) if dtype and isinstance(parameter, InferredParameter) else value
 

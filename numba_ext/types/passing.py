@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import weakref
 from functools import cache
 from typing import Any
@@ -31,6 +32,7 @@ from sparsefield.numba_ext.types.handles import (
     scalar_type,
     value_type,
 )
+from sparsefield.numba_ext.types.raising import report_unraised
 from sparsefield.routines import faults, triplet_buffers
 from sparsefield.runtime.backend import backend_for, next_launch
 from sparsefield.runtime.memory import address_of, host
@@ -135,11 +137,14 @@ class Loan:
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
+        # Each record of a fault, with the object that it belongs to and the memory that it lies in.
+        self.records: list[tuple[int, Any, Any]] = []
         if isinstance(thing, Field | SNode):
             self.words = self._trees(thing)
         elif isinstance(thing, Triplets):
             _require_host(thing, "builder")
             self.words = tuple(thing.words())
+            self.records.append((thing.address, thing, thing._header))
             sequence = next_launch(backend_for("cpu")) << 20
             host.store(i64, thing.address + triplet_buffers.NUMBA_SEQUENCE, sequence)
         elif _is_matrix(thing):
@@ -147,18 +152,25 @@ class Loan:
         else:
             self.words = *self._trees(thing._numbers), len(thing)
 
+    def __del__(self, word_at: Any = ctypes.c_int64.from_address) -> None:
+        for address, owner, memory in self.records:
+            if word_at(address).value:
+                weakref.finalize(owner, report_unraised, address, memory)
+
     def _trees(self, thing: Field | SNode) -> tuple[int, ...]:
         trees = trees_of(thing)
         for tree in trees:
             tree.check()
             tree.borrowers.add(self)
             expose(tree)
+            self.records.append((tree.address, tree, tree.bytes))
         return tuple([tree.address for tree in trees])
 
     def _matrix(self, matrix: Any) -> tuple[int, ...]:
         self.csr = csr = matrix._csr
         _require_host(csr, "matrix")
         record = vars(matrix).setdefault("_raise_kept", _Record())
+        self.records.append((address_of(record.words), matrix, record.words))
         arrays = record.words, csr.indptr, csr.indices, csr.data
         return *map(address_of, arrays), *csr.shape, len(csr.indptr), len(csr.data)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield import door
 from sparsefield.fields import derivatives, one_cell
 from sparsefield.fields.elements import converted, element_in
 from sparsefield.fields.nodes import integers
@@ -177,6 +178,10 @@ class Ndarray(ArrayOwner):
 
     def __iter__(self) -> Any:
         raise TypeError("an ndarray is iterated by a `for` in a kernel; from Python use to_numpy")
+
+    @property
+    def _numba_type_(self) -> Any:
+        return door.compiler().numba_type(self)
 
     def _in_kernel(self) -> arrays.Array:
         return arrays.captured(self)

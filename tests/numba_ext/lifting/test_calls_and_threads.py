@@ -91,7 +91,7 @@ def test_prange_stays_on_numbas_threads_and_reduces():
     assert numba.threading_layer() == "tbb" or len(set(threads)) == numba.get_num_threads()
 
 
-def test_prange_loses_no_update_and_keeps_its_fault():
+def test_prange_loses_no_update_and_raises_its_fault():
     @sf.njit(parallel=True)
     def run(counts, lists, A, n, last):
         for _ in range(2):
@@ -108,10 +108,27 @@ def test_prange_loses_no_update_and_keeps_its_fault():
     assert (counts.to_numpy() == 200).all() and builder.build().to_numpy().tolist() == [[n], [n]]
     assert np.array_equal(np.sort(lists.to_sparse()[1]), np.repeat(np.arange(n), 2))
     assert "is lifted, and is parallel" in run.explain()
-    run(counts, lists, builder, 1, 256)
-    assert lists.lengths().sum() == 2 * n + 2
-    with pytest.raises(IndexError, match=r"index \[256\]"):
-        counts.to_numpy()
+    with pytest.raises(IndexError, match=r"index \[256\] is outside counts"):
+        run(counts, lists, builder, 1, 256)
+    assert lists.lengths().sum() == 2 * n + 2 and (counts.to_numpy() == 200).all()
+
+
+def test_a_prange_that_is_left_to_numba_raises_its_fault_too():
+    @sf.njit(parallel=True)
+    def run(pair, A, rows, cells):
+        x, B = pair
+        for i in numba.prange(2):
+            x[cells * i] = np.ones(2)[i]
+            B[rows * i, 0] += A[0, 0]
+        if rows:
+            return 1
+        return 0
+
+    x, builder, A = sf.field(sf.f32, 4), sf.linalg.SparseMatrixBuilder(2, 2), sf.linalg.SparseMatrix(1, 1)
+    for rows, cells in (2, 0), (0, 4):
+        with pytest.raises(IndexError, match=rf"index \[{rows + cells}"):
+            run((x, builder), A, rows, cells)
+    assert run((x, builder), A, 1, 1) == 1
 
 
 def test_a_prange_that_is_not_understood_is_left_whole():

@@ -3,11 +3,14 @@
 import importlib
 import pickle
 import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
+from numba.core.typing.templates import builtin_registry
 
 import sparsefield as sf
+from sparsefield.numba_ext.lifting.frozen import Outline
 
 pytestmark = pytest.mark.cpu_only
 
@@ -60,3 +63,47 @@ def test_the_cache_follows_callees_and_constants_in_other_files(tmp_path, monkey
         return found
 
     assert [run(2), run(2), run(30)] == [(10, 0, True), (10, 1, True), (150, 0, True)]
+
+
+LIBRARY = """
+import collections, enum, numba, numba.extending, numpy as np
+K = {}
+Kind = enum.IntEnum("Kind", {{"FLUID": K}})
+MEMBER = Kind.FLUID
+Options = collections.namedtuple("Options", "a b", defaults=[K])
+ufunc = numba.vectorize(lambda v: v * K)
+stencil = numba.stencil(lambda a: a[0] * K)
+callback = numba.cfunc("i8()")(lambda: K)
+def plain(): ...
+numba.extending.overload(plain)(lambda: lambda: K)
+method = numba.extending.overload_method(numba.types.Array, "cached_weight")(lambda a: lambda a: K)
+@numba.extending.intrinsic
+def constant(typing):
+    return numba.i8(), lambda context, *_: context.get_constant(numba.i8, K)
+@numba.guvectorize("(n)->(n)")
+def gufunc(a, out):
+    out[0] = K
+@numba.experimental.jitclass
+class Cell:
+    def __init__(self): pass
+    @property
+    def weight(self): return K
+"""
+NAMED = "Kind MEMBER Options ufunc stencil callback plain constant gufunc Cell".split()
+
+
+def test_the_key_of_the_cache_follows_all_that_numba_compiles_in(monkeypatch):
+    def keys(value):
+        for table in ("globals", "attributes"):
+            monkeypatch.setattr(builtin_registry, table, [])
+        library = ModuleType("library")
+        exec(LIBRARY.format(value), vars(library))
+        uses = [f"library.{name}" for name in NAMED] + ["a.cached_weight()"]
+        functions = [sf.njit(eval(f"lambda a: {use}", {"library": library})) for use in uses]
+        found = [repr(Outline().of(function, [])) for function in functions]
+        monkeypatch.undo()
+        return found
+
+    first, again, changed = keys(2), keys(2), keys(30)
+    assert first == again
+    assert [name for name, a, b in zip([*NAMED, "method"], first, changed, strict=True) if a == b] == []

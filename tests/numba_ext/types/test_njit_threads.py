@@ -168,6 +168,27 @@ def test_a_field_on_the_device_is_refused():
         write(sparse_line(), 0, 1)
 
 
+def test_a_fault_that_nothing_raises_is_reported_at_the_end(tmp_path):
+    text = """
+import sys
+sys.excepthook = lambda kind, error, _: print(kind.__name__)
+
+@numba.njit(parallel=True)
+def clear(x, n):
+    for i in numba.prange(n):
+        x[i] = 0
+
+x, y = sf.field(sf.i32, 4), sf.field(sf.i32, 4)
+clear(x, 5)
+clear(y, 5)
+try:
+    y[0]
+except IndexError:
+    print("raised")
+"""
+    assert run_script(tmp_path, text) == ["raised", "IndexError"]
+
+
 def test_leaving_a_loop_frees_its_listing_and_the_cache_works(tmp_path):
     text = """
 from numba.core.runtime import rtsys
