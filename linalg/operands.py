@@ -9,6 +9,7 @@ import numpy as np
 from sparsefield.dtypes import as_dtype
 from sparsefield.fields.field import Field, MatrixField
 from sparsefield.fields.ndarray import Ndarray, ndarray
+from sparsefield.fields.rows import in_use, is_list
 from sparsefield.linalg.csr.storage import array_module, move
 
 
@@ -17,11 +18,11 @@ def element_shape(field: Field) -> tuple[int, ...]:
 
 
 def plain_array(given: Any, name: str) -> Any:
-    """A NumPy or CuPy array of real numbers, wherever they are now."""
+    """A NumPy or CuPy array of real numbers, wherever they are now. A list gives what it holds."""
     if isinstance(given, Ndarray):
         array = given.array
     elif isinstance(given, Field):
-        array = np.asarray(given.to_numpy())
+        array = np.asarray(in_use(given)[0] if is_list(given) else Field.to_numpy(given))
     elif hasattr(given, "__cuda_array_interface__"):
         array = array_module(True).asarray(given)
     else:
@@ -38,8 +39,11 @@ def as_operand(given: Any, rows: int, dtype: np.dtype, on_device: bool, name: st
     """A contiguous vector of `rows` values, or such columns. It may be the caller's own memory.
 
     A field or an `sf.ndarray` with `rows` values in another shape, such as a grid, is flattened.
+    A list that is short of its capacity reads as zeros from there on, if the matrix is of that size.
     """
     array = given if type(given) is np.ndarray and given.dtype == dtype else plain_array(given, name)
+    if is_list(given) and rows not in (len(array), array.size) and rows % given.shape[0] == 0:
+        array = given.to_numpy()
     if array.ndim not in (1, 2) or array.shape[0] != rows:
         if not isinstance(given, Field | Ndarray) or array.size != rows:
             raise ValueError(f"{name} has shape {array.shape}, but the matrix needs ({rows},) or ({rows}, k)")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import axes, root
 from sparsefield.values.struct import Struct
 
@@ -20,4 +21,4 @@ def grid(field_dict: Any, shape: Any) -> Any:
 
 def usage(x: Any) -> float:
     """The fraction of a field's cells that are active."""
-    return len(x.to_sparse()[0]) / int(math.prod(x.shape))
+    return len(Field.to_sparse(x)[0]) / int(math.prod(x.shape))

@@ -10,6 +10,7 @@ import numpy as np
 from sparsefield import door
 from sparsefield.dtypes import i32
 from sparsefield.fields.field import MatrixField, ScalarField
+from sparsefield.fields.narrowing import require_all_fit
 from sparsefield.fields.recorded import recorded
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import grouped, static
@@ -66,6 +67,7 @@ class Unknowns(Numbering):
         shape, array = (len(self), *self._element_shape(field)), plain_array(vector, "vector")
         if array.shape not in (shape, (math.prod(shape),)):
             raise ValueError(f"vector has shape {array.shape}, but these unknowns of this field need {shape}")
+        require_all_fit(array, field.dtype.dtype)
         on_device = device_is_current()
         table = array_module(on_device).ascontiguousarray(move(array, on_device), field.dtype.dtype)
         _scatter(self._numbers, table.reshape(len(self), math.prod(shape[1:])), field)

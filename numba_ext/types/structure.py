@@ -43,12 +43,12 @@ def _attribute(source: Any, name: str) -> Planned | None:
         return _integers(source.level.shape)
     if not isinstance(source, FieldType):
         return None
-    if name == "offset":
-        return _integers(source.node.offset)
     if name == "snode":
         where, path = (*source.node[:2], source.parts[0].place), (*source.path, (name, None))
         return _relative(NodeType(source.trees, source.mode, *where, path))
     member = source.member(name)
+    if member is None and name == "offset":
+        return _integers(source.node.offset)
     return member and _relative(member, "." + name)
 
 

@@ -41,13 +41,18 @@ def gather(field: Field, wanted: np.ndarray) -> Any:
     return values.reshape(len(wanted), *bulk.element_shape(field))
 
 
+def positions_in(field: Field) -> np.ndarray:
+    """Of the cells in which any of a field's scalars is active."""
+    each = [positions(part.snode.tree, part.snode.level) for part in bulk.parts(field)]
+    return each[0] if len(each) == 1 else numbering.distinct(np.concatenate(each))[0]
+
+
 def to_sparse(field: Field) -> tuple[np.ndarray, Any]:
     with launching:
-        each = [positions(part.snode.tree, part.snode.level) for part in bulk.parts(field)]
-        found = each[0] if len(each) == 1 else numbering.distinct(np.concatenate(each))[0]
+        found = positions_in(field)
         values = gather(field, found)
     indices = numbering.coordinates_of(found, field.shape)
-    indices += np.array(field.offset, np.int64)
+    indices += np.array(field._offset, np.int64)
     return indices, values
 
 
@@ -59,10 +64,10 @@ def _positions_of(field: Field, given: Any) -> np.ndarray:
         raise ValueError(
             f"indices must be integers of shape (n, {ndim}), not {indices.dtype} of {indices.shape}"
         )
-    wrong = ((indices < field.offset) | (indices >= np.add(field.shape, field.offset))).any(axis=1)
+    wrong = ((indices < field._offset) | (indices >= np.add(field.shape, field._offset))).any(axis=1)
     if wrong.any():
-        one_cell.checked(indices[wrong.argmax()].tolist(), field.shape, field.offset, field.name)
-    return numbering.positions_of(indices.astype(np.int64) - field.offset, field.shape)
+        one_cell.checked(indices[wrong.argmax()].tolist(), field.shape, field._offset, field._name)
+    return numbering.positions_of(indices.astype(np.int64) - field._offset, field.shape)
 
 
 def from_sparse(whole: Field, indices: Any, values: Any) -> None:

@@ -22,7 +22,7 @@ def get_addr(f: Any, indices: Any) -> Any:
     tree, number = node.tree.ready(), node.declaration.number
     place, (operand, address) = tree.layout.places[number], tree_operand(tree)
     index = index_values(flat_index(indices), len(node.shape), "this field")
-    offset = f.offset if isinstance(f, Field) else (0,) * len(index)
+    offset = f._offset if isinstance(f, Field) else (0,) * len(index)
     # The read brings the bounds check with it.
     Cell(locate(tree, place.level, index, offset), operand, place.dtype, number, place.offset).read()
     at = [

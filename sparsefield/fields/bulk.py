@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from sparsefield.fields import bulk_kernels
-from sparsefield.fields.elements import converted
+from sparsefield.fields.elements import converted_to_fill
 from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.narrowing import require_all_fit
 from sparsefield.fields.recorded import before_writing
 from sparsefield.fields.views import packed_view, tiled_view
+from sparsefield.routines.layout import BYTE_LIMIT
 from sparsefield.runtime.backend import launching
 from sparsefield.values.scalar import tracing
 from sparsefield.values.types import conform
@@ -30,7 +33,7 @@ def parts(field: Field) -> list[Field]:
     return [field] if len({component.home for component in field.components}) == 1 else field._scalars
 
 
-def _is_dense(field: Field) -> bool:
+def is_dense(field: Field) -> bool:
     return all(component.resolve()[1].level.anchor.is_root for component in field.components)
 
 
@@ -54,13 +57,16 @@ def tables(field: Field, given: Any, leading: tuple[int, ...]) -> list[tuple[Fie
     is_empty = 0 in leading and not array.size
     if array.shape not in [leading + shape for shape in accepted] and not is_empty:
         raise ValueError(f"expected an array of shape {leading + element}, not {array.shape}")
+    require_all_fit(array, field.dtype.dtype)
     array = array.reshape(*leading, len(field.components))
     return [(field, np.require(array, field.dtype.dtype, ["C", "A"]))]
 
 
 def fill(field: Field, value: Any) -> None:
-    scalars = conform(value, field.element_type) if tracing() else converted(value, field.element_type)
-    if not tracing() and _is_dense(field):
+    scalars = (
+        conform(value, field.element_type) if tracing() else converted_to_fill(value, field.element_type)
+    )
+    if not tracing() and is_dense(field):
         before_writing(field.components)
         whole = packed_view(field.components) if len(set(map(repr, scalars))) == 1 else None
         views = [tiled_view(*component.resolve()) for component in field.components]
@@ -75,28 +81,15 @@ def fill(field: Field, value: Any) -> None:
         bulk_kernels.fill(part, tuple(next(remaining) for _ in part.components))
 
 
-def copy(target: Field, source: Field) -> None:
-    if not isinstance(source, Field):
-        raise TypeError(f"copy_from takes a field, not {type(source).__name__}")
-    if (source.shape, len(source.components)) != (target.shape, len(target.components)):
-        raise ValueError(
-            f"cannot copy a field of {source.element_type} in shape {source.shape} "
-            f"to one of {target.element_type} in shape {target.shape}: their shapes differ"
-        )
-    if getattr(target, "keys", None) != getattr(source, "keys", None):
-        raise ValueError(f"cannot copy {source.element_type} to {target.element_type}: their members differ")
-    if len(parts(target)) == len(parts(source)) == 1:
-        bulk_kernels.copy(target, source)
-    else:
-        for pair in zip(target._scalars, source._scalars, strict=True):
-            bulk_kernels.copy(*pair)
-
-
 def _goes_by_scalars(field: Field) -> bool:
-    return len(parts(field)) > 1 or _is_dense(field)
+    return len(parts(field)) > 1 or is_dense(field)
 
 
 def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
+    if prod(field.shape) > BYTE_LIMIT:
+        raise MemoryError(
+            f"the shape {field.shape} is too large for one array; to_sparse gives the active cells"
+        )
     if isinstance(field, StructField):
         return {name: to_numpy(field.get_member_field(name), dtype, keep_dims) for name in field.keys}
     if (view := packed_view(field.components)) is not None:

@@ -23,7 +23,7 @@ Count: Any = i64
 
 def _cell(field: Any, coordinates: Any) -> list[Any]:
     """The scalars of the element at its node's coordinates."""
-    return leaves(field[[i64(c) + start for c, start in zip(coordinates, field.offset, strict=True)]])
+    return leaves(field[[i64(c) + start for c, start in zip(coordinates, field._offset, strict=True)]])
 
 
 def _entries(field: Any, array: Any, row: Any) -> list[Any]:
@@ -66,6 +66,18 @@ def copy(target: Any, source: Any) -> None:
             _assign(_cell(target, at), _cell(source, at))
     for at in grouped(source.snode):
         _assign(_cell(target, at), _cell(source, at))
+
+
+@jit
+def find_surplus(target: Any, source: Any, ends: Any) -> Count:
+    """Count the target's lists that are longer than the source's, and note their first cells too many."""
+    total = i64(0)
+    for at in grouped(target.snode):
+        if at[len(at) - 1] == sparsity.length(source.snode, at):
+            row = atomic_add(total, 1)
+            if row < ends.shape[0]:
+                _note(ends, row, at, target.shape)
+    return total
 
 
 @jit
@@ -119,7 +131,7 @@ def scatter(field: Any, positions: Any, values: Any) -> None:
 
 @jit
 def lengths(field: Any, array: Any) -> None:
-    for at in grouped(field.parent(2)):
+    for at in grouped(field.snode.parent(2)):
         array[at] = sparsity.length(field.snode, at)
 
 

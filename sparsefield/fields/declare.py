@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from sparsefield.fields.elements import checked_element_type
 from sparsefield.fields.field import Component, Field, field_of
-from sparsefield.fields.nodes import AXIS_LIMIT, Axis, SNode, integers, root
-from sparsefield.values.types import CompoundType, MatrixType, as_element_type, leaf_dtypes
+from sparsefield.fields.nodes import Axis, SNode, integers, root
+from sparsefield.values.types import CompoundType, MatrixType, leaf_dtypes
 
 
 class Layout(enum.Enum):
@@ -18,8 +19,6 @@ class Layout(enum.Enum):
 
 
 def _dense(shape: tuple[int, ...], order: str | None) -> SNode:
-    if len(shape) > AXIS_LIMIT:
-        raise ValueError(f"a field has at most {AXIS_LIMIT} axes, not {len(shape)}")
     if order is None:
         return root.dense([Axis(axis) for axis in range(len(shape))], shape)
     numbers = [ord(letter) - ord("i") for letter in order]
@@ -46,7 +45,9 @@ def field(
     `order` lists the axes from outermost to innermost in memory, and `offset` is the first index.
     `needs_grad` and `needs_dual` give cells to its `grad` and its `dual`.
     """
-    element_type = as_element_type(dtype)
+    element_type = checked_element_type(dtype)
+    if not leaf_dtypes(element_type):
+        raise TypeError(f"{element_type!r} has no members, so a field of it would hold nothing")
     made = field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)
     wanted = ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual)
     if wanted and not any(component.dtype.is_float for component in made.components):
@@ -67,7 +68,7 @@ def field(
 
 
 def like(model: Field, dtype: Any = None) -> Field:
-    element_type = model.element_type if dtype is None else as_element_type(dtype)
+    element_type = model.element_type if dtype is None else checked_element_type(dtype)
     if isinstance(model.element_type, MatrixType) and not hasattr(element_type, "field"):
         element_type = MatrixType(model.element_type.shape, element_type)
     made, node = field(element_type), root
@@ -75,7 +76,7 @@ def like(model: Field, dtype: Any = None) -> Field:
     for level in reversed([above.parent(n).declaration for n in range(1, len(above.level.path))]):
         along, sizes = [Axis(axis) for axis, _ in level.split], [size for _, size in level.split]
         node = getattr(node, level.kind)(along, sizes, *[level.chunk][: level.is_list])
-    node.place(made, offset=model.offset)
+    node.place(made, offset=model._offset)
     return made  # type: ignore[no-any-return]
 
 

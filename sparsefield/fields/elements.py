@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import Any, Protocol
 
+from sparsefield.fields.narrowing import require_fit
+from sparsefield.routines.layout import DEPTH_LIMIT
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import MatrixType, StructType, conform, leaf_dtypes
+from sparsefield.values.types import (
+    ElementType,
+    MatrixType,
+    StructType,
+    as_element_type,
+    conform,
+    leaf_dtypes,
+)
 
 PLAIN = frozenset((int, float))
+SCALAR_LIMIT = 1 << 16
 
 
 class Stored(Protocol):
@@ -27,6 +38,48 @@ def converted(value: Any, element_type: Any) -> list[Any]:
             return list(map(element_type.dtype.convert, value))
     scalars = conform(value, element_type)
     return [dtype.convert(scalar) for dtype, scalar in zip(leaf_dtypes(element_type), scalars, strict=True)]
+
+
+def converted_to_fill(value: Any, element_type: Any) -> list[Any]:
+    """`converted`, except that an integer which would lose bits is refused."""
+    for dtype, scalar in zip(leaf_dtypes(element_type), conform(value, element_type), strict=True):
+        if isinstance(scalar, Integral):
+            require_fit(int(scalar), dtype)
+    return converted(value, element_type)
+
+
+def checked_element_type(given: Any) -> ElementType:
+    """`as_element_type`, for storage. It looks at no more of an absurd type than it takes to refuse it."""
+    waiting, count = [(given, 0)], 0
+    while waiting:
+        kind, depth = waiting.pop()
+        if isinstance(kind, StructType) and kind._members:
+            waiting += [(member, depth + 1) for member in kind._members.values()]
+        else:
+            count += kind.n * kind.m if isinstance(kind, MatrixType) else 1
+        if count > SCALAR_LIMIT:
+            raise ValueError(
+                f"an element holds at most {SCALAR_LIMIT:,} scalars, and this one has {count:,} or more; "
+                "make the large size an axis of the shape"
+            )
+        if depth > DEPTH_LIMIT:
+            raise ValueError(f"the structs of an element nest at most {DEPTH_LIMIT} deep")
+    return as_element_type(given)
+
+
+def require_same_form(source: ElementType, target: ElementType) -> None:
+    """Raise unless two element types differ only in their scalars' types."""
+    if _form(source) != _form(target):
+        differing = "members" if isinstance(target, StructType) else "shapes"
+        raise ValueError(
+            f"cannot copy elements of {source} to elements of {target}: their {differing} differ"
+        )
+
+
+def _form(kind: ElementType) -> Sequence[object]:
+    if isinstance(kind, StructType):
+        return [(name, _form(member)) for name, member in kind.members.items()]
+    return (kind.n, kind.m) if isinstance(kind, MatrixType) else (1, 1)
 
 
 class _Entries:

@@ -27,6 +27,8 @@ from sparsefield.values.spelling import also_named
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
 
 _MOST_CELLS_PRINTED = 1 << 24
+# What a struct field cannot do without. A member of such a name is reached by `get_member_field`.
+_NEVER_MEMBERS = {"shape", "dtype", "snode", "keys", "components", "element_type", "get_member_field"}
 
 
 class Component:
@@ -96,7 +98,17 @@ class Field(FieldStorage):
     @property
     def offset(self) -> tuple[int, ...]:
         """The index of the first cell."""
+        return self._offset
+
+    # A struct field's members hide its own public names, so code that may meet one uses these two.
+
+    @property
+    def _offset(self) -> tuple[int, ...]:
         return self.components[0].offset
+
+    @property
+    def _name(self) -> str:
+        return str(vars(self)["name"])
 
     @property
     def dtype(self) -> Any:
@@ -121,7 +133,7 @@ class Field(FieldStorage):
         if not any(component.dtype.is_float for component in self.components):
             return None
         partners = [derivatives.partner(component, kind) for component in self.components]
-        return field_of(self.element_type, partners, self.name and f"{self.name}.{kind}")
+        return field_of(self.element_type, partners, self._name and f"{self._name}.{kind}")
 
     @property
     def _scalars(self) -> list[Field]:
@@ -151,7 +163,7 @@ class Field(FieldStorage):
         raise TypeError("a field is iterated by a `for` in a kernel; from Python use to_numpy or to_sparse")
 
     def _cells(self) -> Cells:
-        return self.snode._cells()._replace(offset=self.offset)
+        return self.snode._cells()._replace(offset=self._offset)
 
     def _only_list(self) -> Any:
         if len(self.shape) != 1 or not self.snode.level.kind.is_list:
@@ -176,9 +188,9 @@ class Field(FieldStorage):
         _module("bulk").fill(self, value)
 
     def copy_from(self, other: Field) -> None:
-        """Make the field read as `other` does. The cells that are active in `other` are activated."""
+        """Make the field read as `other` does: its active cells are activated, and lists get its lengths."""
         require_python("copy_from")
-        _module("bulk").copy(self, other)
+        _module("copying").copy(self, other)
 
     def to_numpy(self, dtype: Any = None, *, keep_dims: bool = False) -> Any:
         """A copy of the whole field, with zeros in inactive cells. A dict of arrays for structs."""
@@ -196,13 +208,13 @@ class Field(FieldStorage):
     def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
         """`to_numpy`, as a PyTorch tensor on `device`."""
         require_python("to_torch")
-        return _module("tensors").to_torch(self.to_numpy(keep_dims=keep_dims), device)
+        return _module("tensors").to_torch(Field.to_numpy(self, keep_dims=keep_dims), device)
 
     @also_named(arr="tensor", array_dict="tensor")
     def from_torch(self, tensor: Any) -> None:
         """`from_numpy`, of a PyTorch tensor on any device."""
         require_python("from_torch")
-        self.from_numpy(_module("tensors").from_torch(tensor))
+        Field.from_numpy(self, _module("tensors").from_torch(tensor))
 
     def to_sparse(self) -> tuple[np.ndarray, Any]:
         """The active cells: an `(n, ndim)` array of indices in sorted order, and their values."""
@@ -247,14 +259,14 @@ class Field(FieldStorage):
         return _module("pickling").reduce_field(self)
 
     def __copy__(self) -> Field:
-        return field_of(self.element_type, self.components, self.name)
+        return field_of(self.element_type, self.components, self._name)
 
     def __repr__(self) -> str:
-        node, what = self.components[0].node, f"field {self.name}".strip() + f" of {self.element_type}"
+        node, what = self.components[0].node, f"field {self._name}".strip() + f" of {self.element_type}"
         if node is None:
             return f"<{what}, not placed yet>"
         notes = (
-            f", offset {self.offset}" if any(self.offset) else ""
+            f", offset {self._offset}" if any(self._offset) else ""
         ) + ", destroyed" * node.tree.is_destroyed
         return f"<{what}, shape {self.shape}{notes}, in {_module('describe').path_to(node.parent())}>"
 
@@ -262,7 +274,7 @@ class Field(FieldStorage):
         """The values, as NumPy prints them, unless there are none to show or too many to gather."""
         has_cells = all(c.node and not c.node.tree.is_destroyed for c in self.components)
         is_shown = has_cells and state.program is None and prod(self.shape) <= _MOST_CELLS_PRINTED
-        return str(self.to_numpy()) if is_shown else repr(self)
+        return str(Field.to_numpy(self)) if is_shown else repr(self)
 
 
 def _module(name: str) -> Any:
@@ -316,16 +328,13 @@ class MatrixField(Field):
 
 
 class StructField(Field):
-    """Each member is a field too: `particles.mass`."""
+    """Each member is a field too: `particles.mass`. It hides a method of the same name."""
 
     def __init__(self, element_type: StructType, components: list[Component], name: str = "") -> None:
         super().__init__(element_type, components, name)
         self._members, remaining = {}, iter(components)
         for member, kind in element_type.members.items():
             self._members[member] = field_of(kind, [next(remaining) for _ in leaf_dtypes(kind)], member)
-            # A spring's `length` is more use than the method of a field that is one list.
-            if member in ("length", "lengths", "append", "deactivate", "like"):
-                setattr(self, member, self._members[member])
 
     @property
     def keys(self) -> list[str]:
@@ -338,10 +347,10 @@ class StructField(Field):
             raise KeyError(f"this field has no member {key!r}; its members are {', '.join(self._members)}")
         return self._members[key]
 
-    def __getattr__(self, name: str) -> Field:
-        if name not in vars(self).get("_members", ()):
-            return object.__getattribute__(self, name)
-        return self._members[name]
+    def __getattribute__(self, name: str) -> Any:
+        members = object.__getattribute__(self, "__dict__").get("_members", ())
+        is_member = name in members and name not in _NEVER_MEMBERS
+        return members[name] if is_member else object.__getattribute__(self, name)
 
 
 def field_of(element_type: Any, components: list[Component], name: str = "") -> Field:

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from sparsefield import door
 from sparsefield.fields import derivatives, one_cell
-from sparsefield.fields.elements import converted, element_in
+from sparsefield.fields.elements import (
+    checked_element_type,
+    converted,
+    converted_to_fill,
+    element_in,
+    require_same_form,
+)
+from sparsefield.fields.narrowing import require_all_fit
 from sparsefield.fields.nodes import integers
 from sparsefield.fields.recorded import before_writing_array, recorded
 from sparsefield.frontend import arrays
 from sparsefield.frontend.access import flat_index
 from sparsefield.frontend.storage import ArrayOwner
 from sparsefield.frontend.variables import overwrite
+from sparsefield.routines.layout import BYTE_LIMIT
 from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
 from sparsefield.tracing.buffers import buffer_of
@@ -27,7 +36,6 @@ from sparsefield.values.struct import Struct
 from sparsefield.values.types import (
     CompoundType,
     MatrixType,
-    as_element_type,
     leaf_dtypes,
     matrix,
     numpy_dtype,
@@ -75,11 +83,15 @@ class Ndarray(ArrayOwner):
     grad: Ndarray | None = None
 
     def __init__(self, element_type: Any, shape: Any) -> None:
-        self.element_type: Any = as_element_type(element_type)
+        self.element_type: Any = checked_element_type(element_type)
         self.shape = integers(shape, "shape")
         if min(self.shape, default=0) < 0:
             raise ValueError(f"an array's shape cannot be negative, and {self.shape} is")
         self._memory, record = memory_for(current()), numpy_dtype(self.element_type)
+        if prod(max(extent, 1) for extent in self.shape) * record.itemsize > BYTE_LIMIT:
+            raise ValueError(
+                f"an array of over 64 TiB cannot be addressed, and the shape {self.shape} makes one"
+            )
         self.element_shape = record.shape
         self.array = self._memory.zeros(self.shape + record.shape, record.base)
 
@@ -122,7 +134,7 @@ class Ndarray(ArrayOwner):
     def fill(self, value: Any) -> None:
         """Set every element."""
         require_python("fill of an ndarray")
-        element = self._element(converted(value, self.element_type))
+        element = self._element(converted_to_fill(value, self.element_type))
         if element.dtype.fields:
             self.from_numpy(np.broadcast_to(element, self.shape))
         else:
@@ -144,6 +156,7 @@ class Ndarray(ArrayOwner):
             raise TypeError(f"this ndarray takes an array of {wanted}, not of {array.dtype}")
         if array.shape != self.array.shape:
             raise ValueError(f"expected an array of shape {self.array.shape}, not {array.shape}")
+        require_all_fit(array, self.array.dtype)
         before_writing_array(self.array)
         self._memory.upload(self.array, array)
 
@@ -151,9 +164,12 @@ class Ndarray(ArrayOwner):
     def copy_from(self, other: Ndarray) -> None:
         """Copy the values of another `ndarray` of the same shape."""
         require_python("copy_from")
-        if not isinstance(other, Ndarray) or other.array.shape != self.array.shape:
+        if not isinstance(other, Ndarray) or other.shape != self.shape:
             raise ValueError(f"copy_from needs an ndarray of shape {self.shape} with the same elements")
-        self.array[...] = other.array
+        require_same_form(other.element_type, self.element_type)
+        if other.array.dtype != self.array.dtype:
+            require_all_fit(other.to_numpy() if other.array.dtype.names else other.array, self.array.dtype)
+        self.array[...] = other.array.reshape(self.array.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         require_python("numpy.asarray of an ndarray")
@@ -221,7 +237,7 @@ def _of_its_class(kind: Any, shape: Any) -> Ndarray:
 
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """An array of zeros that kernels take without a copy on either target."""
-    made = _of_its_class(as_element_type(dtype), shape)
+    made = _of_its_class(checked_element_type(dtype), shape)
     if needs_grad:
         made._give_grad()
     return made

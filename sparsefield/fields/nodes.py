@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+import reprlib
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import islice
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,11 +42,18 @@ def axes(*numbers: int) -> list[Axis]:
 
 
 def integers(given: Any, what: str) -> tuple[int, ...]:
-    """One integer or several, as a tuple."""
+    """One integer, or one for each axis, as a tuple."""
     try:
-        return tuple(map(operator.index, given if hasattr(given, "__iter__") else [given]))
+        found = tuple(
+            map(operator.index, islice(given, AXIS_LIMIT + 1) if hasattr(given, "__iter__") else [given])
+        )
     except TypeError:
-        raise TypeError(f"{what} must be an integer or a sequence of integers, not {given!r}") from None
+        raise TypeError(
+            f"{what} must be an integer or a sequence of integers, not {reprlib.repr(given)}"
+        ) from None
+    if len(found) > AXIS_LIMIT:
+        raise ValueError(f"there are at most {AXIS_LIMIT} axes, and {what} has more: {reprlib.repr(given)}")
+    return found
 
 
 def _numbers(along: Any, kind: str) -> list[int]:

@@ -185,7 +185,7 @@ def _values(piece: Field) -> np.ndarray | None:
 def reduce_field(field: Field) -> Reduced:
     with launching:
         values = [_values(piece) for piece in _pieces(field)]
-    return _call("field", _type_as_data(field.element_type), field.name, field.components, values)
+    return _call("field", _type_as_data(field.element_type), field._name, field.components, values)
 
 
 def _load_field(kind: Any, name: str, components: list[Component], values: list[Any]) -> Field:

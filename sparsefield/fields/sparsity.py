@@ -39,7 +39,7 @@ def _at(node: SNode, level: Level, index: Any, offset: tuple[int, ...] = ()) -> 
 
 
 def _offset(given: Any) -> tuple[int, ...]:
-    return given.offset if isinstance(given, Field) else ()
+    return given._offset if isinstance(given, Field) else ()
 
 
 def _ask(routine: Any, node: SNode, level: Level, at: list[int]) -> int:
@@ -159,7 +159,7 @@ class List:
         if not all(here):
             raise TypeError("this field's entries lie in different lists; append to each of them")
         places = [component.node.declaration.number for component in field.components]
-        return _append(field.snode, self.index, field.offset, places, scalars)
+        return _append(field.snode, self.index, field._offset, places, scalars)
 
     def length(self) -> Any:
         return length(self.field, self.index)
@@ -178,7 +178,7 @@ class List:
             self.field[(*self.index, index)] = value
 
     def __iter__(self) -> Any:
-        start = self.field.offset[-1]
+        start = self.field._offset[-1]
         return (self[index] for index in range(start, start + self.length()))
 
     def __repr__(self) -> str:

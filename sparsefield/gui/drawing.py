@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.rows import in_use
 from sparsefield.gui.colours import from_palette, packed
 from sparsefield.gui.frame import Frame
 from sparsefield.gui.raster import CIRCLE, LINE, TRIANGLE
@@ -83,6 +84,7 @@ class Drawing:
         self, pos: Any, radius: Any = 1, color: Any = WHITE, palette: Any = None, palette_indices: Any = None
     ) -> None:
         """Draw discs at `(n, 2)` points. `palette_indices` choose their colours from `palette`."""
+        pos, radius, color, palette_indices = in_use(pos, radius, color, palette_indices)
         centres = vectors(pos, "pos", 2)
         if palette is not None or palette_indices is not None:
             color = from_palette(palette, palette_indices, len(centres))
@@ -94,6 +96,7 @@ class Drawing:
 
     def lines(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
         """Draw lines between two `(n, 2)` arrays of points."""
+        begin, end, radius, color = in_use(begin, end, radius, color)
         self._many(LINE, [vectors(begin, "begin", 2), vectors(end, "end", 2)], radius, color)
 
     def triangle(self, a: Any, b: Any, c: Any, color: int = WHITE) -> None:
@@ -102,6 +105,7 @@ class Drawing:
 
     def triangles(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
         """Fill the triangles between three `(n, 2)` arrays of corners."""
+        a, b, c, color = in_use(a, b, c, color)
         self._many(TRIANGLE, [vectors(a, "a", 2), vectors(b, "b", 2), vectors(c, "c", 2)], 0, color)
 
     def rect(self, topleft: Any, bottomright: Any, radius: float = 1, color: int = WHITE) -> None:
@@ -119,6 +123,7 @@ class Drawing:
 
     def arrows(self, orig: Any, direction: Any, radius: Any = 1, color: Any = WHITE, **kwargs: float) -> None:
         """Draw arrows from `(n, 2)` points along `(n, 2)` directions."""
+        orig, direction, radius, color = in_use(orig, direction, radius, color)
         for begin, end in arrow_lines(vectors(orig, "orig", 2), vectors(direction, "direction", 2), **kwargs):
             self.lines(begin, end, radius, color)
 

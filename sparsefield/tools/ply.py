@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.dtypes import as_dtype
+from sparsefield.fields.rows import active_rows, is_list, taken, to_length
 from sparsefield.tools.pixels import numbers
 
 _TYPES = {
@@ -30,15 +32,34 @@ def _converted(key: str, data_type: str, data: Any) -> np.ndarray:
     return array.astype(dtype)
 
 
+def _in_use(data: Any, count: int) -> Any:
+    """A list up to its length, or one active cell for each owner, unless the field has a row for each."""
+    rows = active_rows(data)
+    if rows is None or data.shape[0] == count or not (is_list(data) or len(rows) == count):
+        return data
+    return taken(rows, data)
+
+
+def _type_for(key: str, given: Any, own: np.dtype) -> str:
+    """PLY's name for a type such as "float32". For one that it lacks, a type that holds the data."""
+    names = {np.dtype(code).name: name for name, code in _TYPES.items()}
+    if (found := names.get(given if isinstance(given, str) else as_dtype(given).dtype.name)) is None:
+        # It is no error, since Taichi carries on and its example relies on that.
+        found = names.get(own.name, "double")
+        warnings.warn(
+            f"PLY has no type {given!r}, only {', '.join(_TYPES)}; {key!r} is written as {found}",
+            stacklevel=4,
+        )
+    return found
+
+
 def _channels(key: str, data_type: str, data: Any, count: int, owners: str) -> Channels:
     """One channel, or `key_1`, `key_2` and so on where there are several values for each owner."""
     if key.split() != [key]:
         raise ValueError(f"a channel's name must be one word, not {key!r}")
+    data = _in_use(data, count)
     if data_type not in _TYPES:
-        # Taichi carries on too, and its example relies on that.
-        known = ", ".join(_TYPES)
-        warnings.warn(f"{key!r} is left out: PLY has no type {data_type!r}, only {known}", stacklevel=3)
-        return {}
+        data_type = _type_for(key, data_type, numbers(data, f"the channel {key!r}").dtype)
     array = _converted(key, data_type, data)
     if array.size == count:
         return {key: (data_type, array.ravel())}
@@ -78,7 +99,7 @@ class PLYWriter:
         self._corners: np.ndarray | None = None
 
     def add_vertex_channel(self, key: str, data_type: str, data: Any) -> None:
-        """`data_type` is one of PLY's: char, uchar, short, ushort, int, uint, float or double."""
+        """`data_type` is one of PLY's: char, uchar, short, ushort, int, uint, float or double, or a dtype."""
         self._vertex |= _channels(key, data_type, data, self.num_vertices, "vertices")
 
     def _add_vertex(self, data_type: str, **channels: Any) -> None:
@@ -119,7 +140,7 @@ class PLYWriter:
 
     def add_faces(self, indices: Any) -> None:
         """The vertices of each face in turn."""
-        corners, size = _converted("indices", "int", indices), _CORNERS[self.face_type]
+        corners, size = _converted("indices", "int", *to_length(indices)), _CORNERS[self.face_type]
         if corners.size != self.num_faces * size:
             raise ValueError(
                 f"{self.num_faces} faces need {self.num_faces * size} indices, not {corners.size}"

@@ -12,6 +12,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.rows import in_use
 from sparsefield.tools.extras import library
 from sparsefield.tools.pixels import numbers, vectors
 
@@ -30,7 +31,7 @@ def _in_space(points: np.ndarray) -> np.ndarray:
 def _columns(name: str, values: Any, count: int) -> dict[str, np.ndarray]:
     """Arrays of one row an item, under names that are safe in XML. A struct gives one for each member."""
     if isinstance(values, StructField):
-        values = values.to_numpy()
+        values = Field.to_numpy(values)
     if isinstance(values, Mapping):
         parts = [_columns(f"{name}.{key}" if name else key, part, count) for key, part in values.items()]
         return {key: array for part in parts for key, array in part.items()}
@@ -63,8 +64,8 @@ def write_vtk(
     Cell `I` spans from `origin + I * spacing` to `origin + (I + 1) * spacing`. Cost follows the active cells.
     """
     if isinstance(scalar_field, Field):
-        indices, values = scalar_field.to_sparse()
-        name = scalar_field.name or ("" if isinstance(values, dict) else "values")
+        indices, values = Field.to_sparse(scalar_field)
+        name = scalar_field._name or ("" if isinstance(values, dict) else "values")
     else:
         array = numbers(scalar_field, "the field")
         indices, values, name = np.argwhere(np.ones(array.shape, bool)), array.ravel(), "values"
@@ -79,7 +80,12 @@ def write_vtk(
 
 
 def write_vtk_particles(positions: Any, filename: str | os.PathLike[str], /, **attributes: Any) -> str:
-    """Write points in 2-D or 3-D, with a field or array for each keyword. Returns the `.vtu` file's path."""
+    """Write points in 2-D or 3-D, with a field or array for each keyword. Returns the `.vtu` file's path.
+
+    Of a list or a sparse field, only the active particles are written.
+    """
+    positions, *columns = in_use(positions, *attributes.values())
+    attributes = dict(zip(attributes, columns, strict=True))
     points = vectors(positions, "positions", 2, 3).astype(float)
     cells = "vertex", np.arange(len(points))[:, None]
     return _write(filename, points, cells, point_data=_columns("", attributes, len(points)))

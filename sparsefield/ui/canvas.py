@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.rows import active_rows, in_use, to_length
 from sparsefield.gui.drawing import arrow_lines, sampled_arrows
 from sparsefield.gui.raster import expand_to_bytes
 from sparsefield.tools.pixels import colour_mapped, picture, scalar_grid, vector_grid
@@ -40,7 +41,10 @@ class Canvas:
         self, vertices: Any, color: Any = GREY, indices: Any = None, per_vertex_color: Any = None
     ) -> None:
         """Fill the triangles that each three vertices, or each three `indices`, make."""
+        active, (vertices, per_vertex_color) = active_rows(vertices), to_length(vertices, per_vertex_color)
         positions, flat = items.points(vertices, "vertices", 2, 3), Scene()
+        if indices is None and active is not None:
+            indices = items.corners(len(positions), active, 3, None)
         flat.ambient_light((1, 1, 1))
         flat.mesh(positions, indices, positions, color, per_vertex_color)
         self._add(*flat._take().items)
@@ -54,10 +58,11 @@ class Canvas:
         per_vertex_color: Any = None,
     ) -> None:
         """Draw the lines that each two vertices, or each two `indices`, make."""
+        active, (vertices, per_vertex_color) = active_rows(vertices), to_length(vertices, per_vertex_color)
         positions = items.points(vertices, "vertices", 2, 3)
         shades, pairs = (
             items.colours(color, per_vertex_color, len(positions)),
-            items.corners(len(positions), 2, indices),
+            items.corners(len(positions), active, 2, indices),
         )
         self._add(items.segments(positions, shades, pairs, float(width) * self._stage.size[1]))
 
@@ -70,6 +75,7 @@ class Canvas:
         per_vertex_radius: Any = None,
     ) -> None:
         """Draw discs."""
+        centers, per_vertex_color, per_vertex_radius = in_use(centers, per_vertex_color, per_vertex_radius)
         positions = items.points(centers, "centers", 2, 3)
         arrays = {
             "positions": positions,

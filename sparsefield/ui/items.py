@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsefield.fields.rows import Rows, to_length
 from sparsefield.tools.pixels import numbers, vectors
 
 
@@ -68,8 +69,18 @@ def part(offset: int, count: int | None) -> slice:
     return slice(int(offset), None if count is None else int(offset + count))
 
 
+def part_of(active: Rows, offset: int, count: int | None) -> slice:
+    """`part`, among the rows that are active."""
+    shown = part(offset, count)
+    if active is None:
+        return shown
+    return slice(
+        *(end if end is None else int(active.searchsorted(end)) for end in (shown.start, shown.stop))
+    )
+
+
 def index_list(indices: Any) -> np.ndarray:
-    array = numbers(indices, "indices")
+    array = numbers(to_length(indices)[0], "indices")
     if array.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, not {array.dtype}")
     return array.ravel().astype(np.int64)
@@ -82,6 +93,7 @@ def whole(listed: np.ndarray, size: int) -> np.ndarray:
 
 def corners(
     count: int,
+    active: Rows,
     size: int,
     indices: Any,
     vertex_offset: int = 0,
@@ -89,9 +101,13 @@ def corners(
     index_offset: int = 0,
     index_count: int | None = None,
 ) -> np.ndarray:
-    """For each line or triangle that is drawn, which `size` of the `count` vertices it joins."""
+    """For each line or triangle that is drawn, which `size` of the `count` vertices it joins.
+
+    Without `indices`, one that has a vertex which is not `active` is left out.
+    """
     if indices is None:
-        return whole(np.arange(count, dtype=np.int32)[part(vertex_offset, vertex_count)], size)
+        chosen = whole(np.arange(count, dtype=np.int32)[part(vertex_offset, vertex_count)], size)
+        return chosen if active is None else chosen[np.isin(chosen, active).all(axis=1)]
     chosen = whole(index_list(indices)[part(index_offset, index_count)] + vertex_offset, size)
     if chosen.size and not 0 <= chosen.min() <= chosen.max() < count:
         raise IndexError(f"indices run from {chosen.min()} to {chosen.max()}, and there are {count} vertices")

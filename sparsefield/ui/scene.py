@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.rows import active_rows, in_use, to_length
 from sparsefield.tools.pixels import numbers
 from sparsefield.ui import items
 from sparsefield.ui.camera import Camera
@@ -56,7 +57,9 @@ class Scene:
         index_count: int | None = None,
     ) -> None:
         """Add spheres, whose radii are in the scene's units."""
-        positions, shown = items.points(centers, "centers", 3), items.part(index_offset, index_count)
+        shown = items.part_of(active_rows(centers), index_offset, index_count)
+        centers, per_vertex_color, per_vertex_radius = in_use(centers, per_vertex_color, per_vertex_radius)
+        positions = items.points(centers, "centers", 3)
         arrays = {
             "positions": positions[shown],
             "colors": items.colours(color, per_vertex_color, len(positions))[shown],
@@ -77,9 +80,10 @@ class Scene:
         index_count: int | None = None,
     ) -> None:
         """Add the lines that each two vertices, or each two `indices`, make. `width` is in pixels."""
+        active, (vertices, per_vertex_color) = active_rows(vertices), to_length(vertices, per_vertex_color)
         positions = items.points(vertices, "vertices", 3)
         pairs = items.corners(
-            len(positions), 2, indices, vertex_offset, vertex_count, index_offset, index_count
+            len(positions), active, 2, indices, vertex_offset, vertex_count, index_offset, index_count
         )
         shades = items.colours(color, per_vertex_color, len(positions))
         self._items.append(items.segments(positions, shades, pairs, float(width)))
@@ -125,9 +129,13 @@ class Scene:
         show_wireframe: bool = False,
     ) -> None:
         """Add a mesh once for each 4x4 matrix in `transforms`. These multiply column vectors."""
+        active = active_rows(vertices)
+        vertices, normals, per_vertex_color = to_length(vertices, normals, per_vertex_color)
         positions = items.points(vertices, "vertices", 3)
         count = len(positions)
-        triangles = items.corners(count, 3, indices, vertex_offset, vertex_count, index_offset, index_count)
+        triangles = items.corners(
+            count, active, 3, indices, vertex_offset, vertex_count, index_offset, index_count
+        )
         if normals is not None:
             normals = items.given_normals(normals, count)
         elif indices is None:
@@ -141,14 +149,15 @@ class Scene:
             "positions": positions,
             "normals": normals,
             "colors": items.colours(color, per_vertex_color, count),
-            "columns": _columns(transforms, items.part(instance_offset, instance_count)),
+            "columns": _columns(transforms, instance_offset, instance_count),
             "sides": np.array([2 if two_sided else 1], np.int32),
         }
         self._items.append(Item("wireframe" if show_wireframe else "mesh", arrays))
 
 
-def _columns(transforms: Any, shown: slice) -> np.ndarray:
-    matrices = np.eye(4)[None] if transforms is None else numbers(transforms, "transforms")
+def _columns(transforms: Any, offset: int, count: int | None) -> np.ndarray:
+    shown = items.part_of(active_rows(transforms), offset, count)
+    matrices = np.eye(4)[None] if transforms is None else numbers(in_use(transforms)[0], "transforms")
     if matrices.shape[1:] != (4, 4):
         raise ValueError(f"transforms must have the shape (n, 4, 4), not {matrices.shape}")
     return matrices[shown].swapaxes(1, 2).reshape(-1, 4).astype(np.float32)

@@ -30,8 +30,6 @@ class CompoundType:
     make_ndarray: ClassVar[Callable[..., Any]]
 
     def field(self, shape: Any = None, *positional: Any, **options: Any) -> Any:
-        if not leaf_dtypes(self):  # type: ignore[arg-type]
-            raise TypeError(f"{self!r} has no members, so a field of it would hold nothing")
         names = ("order", "name", "offset", "needs_grad", "needs_dual", "layout")
         if len(positional) > len(names):
             raise TypeError(f"after its shape a field takes only {', '.join(names)}")

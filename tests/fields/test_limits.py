@@ -122,3 +122,31 @@ def test_the_deepest_tree_works_and_a_deeper_one_is_refused():
         x.parent().dense(sf.i, 2)
     x[EDGE] = 1
     assert stamp(x) == 2 * EDGE + 1 and x[EDGE + 1] == EDGE + 1
+
+
+def nested(depth, **widths):
+    kind = sf.f32
+    for _ in range(depth):
+        kind = sf.types.struct(**dict.fromkeys(widths, kind))
+    return kind
+
+
+@pytest.mark.parametrize("make", [sf.field, sf.ndarray])
+@pytest.mark.parametrize(
+    ("arguments", "limit"),
+    [
+        (lambda: (sf.types.matrix(300, 300, sf.f32), 3), "at most 65,536 scalars"),
+        (lambda: (nested(30, a=1, b=1), 3), "at most 65,536 scalars"),
+        (lambda: (nested(40, a=1), 3), "at most 32 deep"),
+        (lambda: (sf.f32, range(1, 10**12)), "at most 12 axes"),
+        (lambda: (sf.f32, 10**30), "cannot be addressed"),
+    ],
+)
+def test_absurd_elements_and_shapes_are_refused(make, arguments, limit):
+    with pytest.raises(ValueError, match=limit):
+        make(*arguments())
+
+
+def test_a_vast_field_is_not_made_one_array():
+    with pytest.raises(MemoryError, match="to_sparse"):
+        placed([("hash", "ijk", 1 << 30)]).to_numpy()

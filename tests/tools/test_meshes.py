@@ -19,8 +19,6 @@ def test_a_ply_file_reads_back_exactly(tmp_path, export, face_type, faces):
     writer.add_vertex_pos(*POINTS.T * 0)
     writer.add_vertex_pos(*POINTS.T)
     writer.add_vertex_id()
-    with pytest.warns(UserWarning, match="left out"):
-        writer.add_vertex_channel("id", "half", np.zeros(5))
     writer.add_vertex_channel("pair", "double", np.arange(10) / 3)
     writer.add_faces(np.ravel(faces))
     writer.add_face_piece([7, -8])
@@ -93,3 +91,16 @@ def test_particles_keep_their_attributes_names(tmp_path):
     assert arrays[name].tolist() == [0, 0, 0, 1, 1]
     with pytest.raises(ValueError, match="5 rows"):
         sf.tools.write_vtk_particles(POINTS, path, v=POINTS[:2])
+
+
+def test_a_channel_is_written_however_its_type_is_spelt(tmp_path):
+    writer = sf.tools.PLYWriter(2)
+    writer.add_vertex_pos(*np.ones((3, 2)))
+    for key, kind in {"a": "float32", "b": np.uint8, "c": sf.f64}.items():
+        writer.add_vertex_channel(key, kind, [1, 2])
+    with pytest.warns(UserWarning, match="'d' is written as double"):
+        writer.add_vertex_channel("d", "half", [0.5, 1 << 40])
+    writer.export_ascii(tmp_path / "a.ply")
+    lines = (tmp_path / "a.ply").read_text().splitlines()
+    assert [line.split()[1] for line in lines[-7:-3]] == ["float", "uchar", "double", "double"]
+    assert lines[-1].split()[3:] == ["2", "2", "2", str(1 << 40)]

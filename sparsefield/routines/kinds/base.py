@@ -87,6 +87,10 @@ class Kind:
         """Make an active cell inactive, or empty the list in the parent's cell `at`."""
         raise NotImplementedError
 
+    def cut(self, level: Level, tree: Any, at: Any) -> None:
+        """End a list just before its active cell `at`."""
+        raise NotImplementedError
+
     # Blocks, for a holder.
 
     def block_coordinates(self, inner: Level, at: Sequence[Any]) -> list[Any]:

@@ -115,6 +115,17 @@ class Dynamic(Kind):
             raw.zero(header, level.size)
 
     @func
+    def cut(self, level: Level, tree: int, at: Any) -> None:
+        header = container_in(level, tree, at[:-1])
+        if at[-1] == 0:
+            self.clear(level, tree, at[:-1])
+        else:
+            for index in range(at[-1], cells.length(level, tree, *at[:-1])):
+                if (cell := cells.for_reading(level, tree, [*at[:-1], index])) != 0:
+                    raw.zero(cell, level.cell_size)
+            raw.store(i64, header, at[-1])
+
+    @func
     def list_part(self, level: Level, container: int, above: int, part: int, items: int, count: int) -> int:
         begin, length = 0, min(raw.load(i64, container), level.count)
         while begin < length:

@@ -1,0 +1,68 @@
+"""Making one field read as another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sparsefield.fields import active, bulk, bulk_kernels
+from sparsefield.fields.elements import require_same_form
+from sparsefield.fields.field import Field
+from sparsefield.fields.narrowing import may_overflow, require_all_fit
+from sparsefield.fields.recorded import before_deactivating
+from sparsefield.frontend.markers import parallel
+from sparsefield.routines.level import Level
+from sparsefield.runtime.backend import launching
+from sparsefield.runtime.routine import Routine
+
+
+def _cut_lists(level: Level, tree: int, ends: Any) -> None:
+    for row in parallel(ends.shape[0]):
+        level.kind.cut(level, tree, [ends[row, axis] for axis in range(len(level.shape))])
+
+
+_CUT = {arch: Routine(_cut_lists, arch=arch) for arch in ("cpu", "cuda")}
+
+
+def _shorten(target: Field, source: Field) -> bool:
+    """End each of the target's lists where the source's ends. Returns whether any was longer."""
+    tree, level = target.snode.tree, target.snode.level
+    ends = np.empty((0, len(level.shape)), np.int64)
+    if count := bulk_kernels.find_surplus(target, source, ends):
+        ends = np.empty((count, len(level.shape)), np.int64)
+        bulk_kernels.find_surplus(target, source, ends)
+        before_deactivating(tree)
+        tree.listed.clear()
+        tree.needs_attention = True
+        _CUT[tree.settings.arch](level, tree.address, ends)
+    return bool(count)
+
+
+def _require_fit(target: Field, source: Field) -> None:
+    for narrow, wide in zip(target._scalars, source._scalars, strict=True):
+        if may_overflow(wide.dtype.dtype, narrow.dtype.dtype):
+            values = bulk.to_numpy(wide) if bulk.is_dense(wide) else active.to_sparse(wide)[1]
+            require_all_fit(values, narrow.dtype.dtype)
+
+
+def copy(target: Field, source: Field) -> None:
+    if not isinstance(source, Field):
+        raise TypeError(f"copy_from takes a field, not {type(source).__name__}")
+    if source.shape != target.shape:
+        raise ValueError(
+            f"cannot copy a field of shape {source.shape} to one of {target.shape}: their shapes differ"
+        )
+    require_same_form(source.element_type, target.element_type)
+    is_whole = len(bulk.parts(target)) == len(bulk.parts(source)) == 1
+    pairs = [(target, source)] if is_whole else list(zip(target._scalars, source._scalars, strict=True))
+    _require_fit(target, source)
+    for pair in pairs:
+        bulk_kernels.copy(*pair)
+    lists = [pair for pair in pairs if all(field.snode.level.kind.is_list for field in pair)]
+    with launching:
+        were_longer = [_shorten(*pair) for pair in lists]
+    # Scalars that share a list here may have come from lists of different lengths.
+    if any(were_longer) and not is_whole:
+        for pair in pairs:
+            bulk_kernels.copy(*pair)
