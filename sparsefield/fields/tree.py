@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
+from sparsefield.fields.idling import Wait, idle_pools
 from sparsefield.frontend import raw
 from sparsefield.routines import faults, offsets
 from sparsefield.routines.collection import PATIENCE
@@ -99,6 +100,7 @@ class Tree:
         self.changes = 0
         self._release: Any = None
         self._until_trim, self._freed = _FIRST_TRIM, ctypes.c_int64()
+        self._wait, self._emptied = Wait(), ctypes.c_int64()
         # Objects in Numba that hold the address, and so delay the release of a destroyed tree.
         self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()
         living.add(self)
@@ -163,6 +165,7 @@ class Tree:
         if pools:
             host.store(i64, address + offsets.RECENT, base + end)
             self._freed = ctypes.c_int64.from_address(address + offsets.FREED)
+            self._emptied = ctypes.c_int64.from_address(address + offsets.EMPTIED)
         for number, pool in enumerate(striped):
             stripes = base + end + RECENT_BYTES + number * offsets.STRIPE_BYTES
             host.store(i64, address + pool + offsets.STRIPES, stripes)
@@ -182,7 +185,7 @@ class Tree:
             self.needs_attention = self.is_destroyed = True
             if self._release is not None and not self.borrowers:
                 self._release()
-            self._freed = ctypes.c_int64()
+            self._freed, self._emptied, self._wait = ctypes.c_int64(), ctypes.c_int64(), Wait()
             self.bytes = self.bytes if self.borrowers else None
             self.views.clear()
 
@@ -199,8 +202,13 @@ class Tree:
 
             collect(self)
             self.trim_if_due()
+        elif self._emptied.value:
+            self.trim_if_due()
+        elif self._wait.is_on and not self.borrowers:
+            if self._wait.is_over(pools := idle_pools(self.layout, self.address)):
+                self._give_back(pools)
         if self.needs_attention:
-            self.needs_attention = self.is_exposed or self.is_destroyed
+            self.needs_attention = self.is_exposed or self.is_destroyed or self._wait.is_on
             self._heed_new_loans()
 
     def _is_dirty(self) -> bool:
@@ -215,13 +223,24 @@ class Tree:
     def trim_if_due(self) -> None:
         """After a collection, give back memory that is no longer used."""
         if self._freed.value >= self._until_trim:
-            from sparsefield.fields.shrinking import shrink
-            from sparsefield.fields.trimming import trim
+            pools = idle_pools(self.layout, self.address)
+            self._give_back([pool for pool in pools if host.load(i64, pool[0] + offsets.IDLE) >= PATIENCE])
+        if self._emptied.value:
+            self._emptied.value = 0
+            self._wait.begin(idle_pools(self.layout, self.address))
+            self.needs_attention |= self._wait.is_on
 
-            for pool, size in (pool for level in self.layout.pooled for pool in level.pools):
-                if host.load(i64, self.address + pool + offsets.IDLE) >= PATIENCE:
-                    shrink(self.address + pool, size)
-            self._until_trim, self._freed.value = trim(self.layout, self.address), 0
+    def _give_back(self, pools: list[tuple[int, int]]) -> None:
+        from sparsefield.fields.shrinking import shrink
+        from sparsefield.fields.trimming import trim
+        from sparsefield.fields.upkeep import collect
+
+        if pools:
+            # Threads may have taken batches of ids since the last collection, and shrinking reorders ids.
+            collect(self)
+        for pool, size in pools:
+            shrink(pool, size)
+        self._until_trim, self._freed.value = trim(self.layout, self.address), 0
 
     def list_active(self, level: Level, site: int) -> None:
         """Bring a level's listing up to date."""

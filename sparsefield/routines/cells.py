@@ -16,7 +16,7 @@ from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import DIRTY, KEY, POOL, SLOT, STAMP
-from sparsefield.routines.pools import id_in, is_set, record_of
+from sparsefield.routines.pools import has_run_out, id_in, is_set, record_of
 from sparsefield.values.scalar import select
 
 
@@ -81,6 +81,10 @@ def activate(level: Level, tree: int, context: int, site: int, *at: int) -> int:
 
 @cold
 def _fill(level: Level, tree: int, context: int, site: int, *at: int) -> int:
+    # Under `prange` the fault has been handed over to the tree. A list has a length to put right.
+    if static(level.kind.has_blocks and not raw.on_device()):
+        if has_run_out(context) or has_run_out(tree):
+            return 0
     return level.kind.fill(level, tree, context, site, at)
 
 

@@ -18,6 +18,7 @@ from sparsefield.routines.offsets import (
     COUNT,
     DEAD,
     DIRTY,
+    EMPTIED,
     FAILED,
     FREED,
     IDLE,
@@ -90,6 +91,10 @@ def _partition_ids(pool: int, taken: int) -> None:
             raw.store(i64, record_of(pool, front) + SPARE, block)
 
 
+def is_mostly_idle(taken: Any, resident: Any, size: Any) -> Any:
+    return (4 * taken < resident) & ((resident - taken) * (size + RECORD) > IDLE_BYTES)
+
+
 @cold
 def _reopen(_: None, tree: int, pool: int, size: int) -> int:
     taken, dead = used(pool), raw.load(i64, pool + DEAD)
@@ -105,8 +110,10 @@ def _reopen(_: None, tree: int, pool: int, size: int) -> int:
     if is_striped(pool):
         raw.zero(raw.load(i64, pool + STRIPES), STRIPE_BYTES)
     resident, idle = max(raw.load(i64, pool + RESIDENT), taken), 0
-    if 4 * taken < resident and (resident - taken) * (size + RECORD) > IDLE_BYTES:
+    if is_mostly_idle(taken, resident, size):
         idle = raw.load(i64, pool + IDLE) + 1
+    elif is_mostly_idle(taken - dead, resident, size):
+        raw.store(i64, tree + EMPTIED, 1)
     raw.store(i64, pool + RESIDENT, resident)
     raw.store(i64, pool + IDLE, idle)
     raw.store(i64, tree + FREED, _MANY if idle >= PATIENCE else raw.load(i64, tree + FREED) + dead)

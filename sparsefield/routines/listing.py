@@ -14,12 +14,12 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import parallel, static
-from sparsefield.routines import device_heap, faults, keys
+from sparsefield.routines import device_heap, keys
 from sparsefield.routines.cells import container_in, is_live
 from sparsefield.routines.kinds.base import put_item
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import ITEM, ITEMS, KEY, ROOM, SEEN, STAMP
-from sparsefield.routines.pools import MEMORY, id_at, record_of, used
+from sparsefield.routines.pools import has_run_out, id_at, record_of, run_out, used
 from sparsefield.routines.sorting import DIGIT, TALLY, counts_to_starts, move_items, share_of, tally_digits
 from sparsefield.tracing.context import THREADS
 from sparsefield.values.positions import unravel
@@ -50,9 +50,13 @@ def _expand(level: Level, tree: int, block_key: int, part: int, items: int, coun
 
 @func
 def _allocate(tree: int, size: int, context: int, site: int) -> int:
-    memory = device_heap.borrow(None, tree, size) if static(raw.on_device()) else raw.extern("malloc", size)
+    memory = 0
+    if static(raw.on_device()):
+        memory = device_heap.borrow(None, tree, size)
+    elif not has_run_out(context):
+        memory = raw.extern("malloc", size)
     if memory == 0:
-        faults.record(None, context, MEMORY, site, size, raw.on_device())
+        run_out(context, site, size)
     return memory
 
 
@@ -255,7 +259,7 @@ def list_in_parallel(level: Level, tree: int, context: int, site: int) -> None:
         raw.store(i64, listing + ITEMS, memory)
         raw.store(i64, listing + ROOM, room if memory != 0 else 0)
         if memory == 0:
-            faults.record(None, context, MEMORY, site, ITEM * room, 1)
+            run_out(context, site, ITEM * room)
     items = raw.load(i64, listing + ITEMS)
     if is_stale and items != 0:
         raw.store(i64, items, 0)

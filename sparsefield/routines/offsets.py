@@ -7,6 +7,8 @@ from __future__ import annotations
 STAMP, DIRTY, HEADER = 256, 264, 320
 # On the host: the blocks freed since the last trim, and the address of the table of recently filled slots.
 FREED, RECENT = 304, 312
+# On the host: not zero once a collection has left most of a busy pool free.
+EMPTIED = 280
 # Byte offsets in a pool. A segment holds the ids of one bit length; BLOCKS and RECORDS are tables of
 # addresses by segment, biased so that adding id * size gives a block or its record.
 COUNT, LOCK, DEAD, RESIDENT, IDLE, BLOCKS, RECORDS, POOL = 0, 8, 16, 24, 32, 64, 328, 640

@@ -205,6 +205,19 @@ def _take_for(slot: int, tree: int, pool: int, size: int, holds_data: int) -> in
     return block
 
 
+@func
+def run_out(context: int, site: int, refused: int) -> None:
+    """Record that this many bytes were refused, and on the host stop the kernel's loops."""
+    faults.record(None, context, MEMORY, site, refused, raw.on_device())
+    if static(not raw.on_device()):
+        raw.store(i64, context + INTERRUPT, OUT_OF_MEMORY, "monotonic")
+
+
+def has_run_out(context: Any) -> Any:
+    """Loops that cannot be stopped ask this before they try again, since a refusal is slow."""
+    return raw.load(i64, context, "monotonic") == MEMORY
+
+
 @cold
 def fill_slot(
     _: None,
@@ -233,10 +246,7 @@ def fill_slot(
                     raw.store(i64, address_of(pool, size, block) + 8 * position, word)
             raw.store(i32, slot, block, "release")
             if block == 0:
-                refused = raw.load(i64, pool + FAILED, "acquire")
-                faults.record(None, context, MEMORY, site, refused, raw.on_device())
-                if static(not raw.on_device()):
-                    raw.store(i64, context + INTERRUPT, OUT_OF_MEMORY, "monotonic")
+                run_out(context, site, raw.load(i64, pool + FAILED, "acquire"))
                 return 0
         else:
             raw.pause()

@@ -18,10 +18,10 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.routines import faults
-from sparsefield.routines.pools import MEMORY
+from sparsefield.routines.pools import MEMORY, has_run_out, run_out
 
-# Byte offsets in a builder's header, which opens with a fault record.
-TAKEN, LIMIT, ROWS, COLUMNS, VALUES, NUMBA_SEQUENCE, LANES = 256, 264, 272, 280, 288, 296, 384
+# Byte offsets in a builder's header, which opens with a fault record. As a context, it has 296 taken.
+TAKEN, LIMIT, ROWS, COLUMNS, VALUES, NUMBA_SEQUENCE, LANES = 256, 264, 272, 280, 288, 344, 384
 # On the host: where the remembered keys begin and end, and the same for a table of guides to them. A guide
 # is a site, the address of the first key of its loop's iteration 0, and the bytes of keys in an iteration.
 KEYS, KEYS_END, GUIDES, GUIDES_END = 304, 312, 320, 328
@@ -54,9 +54,9 @@ def grow(_: None, buffer: int, context: int, site: int, needed: int) -> int:
     start = raw.load(i64, buffer + START)
     filled = raw.load(i64, buffer + NEXT) - start
     size = max(2 * filled, filled + needed, 4096)
-    moved = raw.extern("realloc", start, size)
+    moved = 0 if has_run_out(context) else raw.extern("realloc", start, size)
     if moved == 0:
-        faults.record(None, context, MEMORY, site, size, 0)
+        run_out(context, site, size)
         return 0
     if size >= platform.HUGE_FROM:
         platform.advise_pages(raw.extern, moved, size, 1)
@@ -130,7 +130,9 @@ def enter(_: None, builder: int, context: int, site: int, worker: int, sequence:
 
 @hot
 def enter_by_thread(_: None, builder: int) -> int:
-    """The calling thread's lane, found by its identity. 0 if every lane is taken."""
+    """The calling thread's lane, found by its identity. 0 if every lane is taken, or memory has run out."""
+    if has_run_out(builder):
+        return 0
     thread = platform.thread_identity(raw.extern)
     first = (thread >> 12) * 40503 >> 8
     for probe in range(LANE_COUNT - WORKER_LANES):

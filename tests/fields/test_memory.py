@@ -210,3 +210,84 @@ report(values=[x[7], v[126].x, p[63, 0].a, p[63].length()], loaded=sorted(heavy 
 @pytest.mark.cpu_only
 def test_single_cells_from_python_need_no_compiler(tmp_path):
     assert reported_by(PYTHON_ONLY, tmp_path) == {"values": [128, 63, 63, 1], "loaded": []}
+
+
+EMPTIED = """
+@sf.jit
+def fill(x, blocks: int):
+    for b in range(blocks):
+        x[4096 * b] += 1
+
+@sf.jit
+def total(x) -> int:
+    s = 0
+    for i in x:
+        s += x[i]
+    return s
+
+def step(reads):
+    node.deactivate_all()
+    assert not any(total(x) for _ in range(reads))
+    spare = node.stats().spare_bytes >> 20
+    fill(x, 2048)
+    assert total(x) == 2048
+    return spare
+
+sf.init(cpu_max_num_threads=9)
+x, node = sf.field(sf.i32), sf.root.pointer(sf.i, 2048)
+node.dense(sf.i, 4096).place(x)
+fill(x, 2048)
+usual, patient = [step(2) for _ in range(5)], [step(15) for _ in range(5)]
+x.fill(1)
+full = megabytes()
+node.deactivate_all()
+assert not any(total(x) for _ in range(40))
+report(usual=usual, patient=patient, returned=full - megabytes(), watched=node.tree.needs_attention)
+"""
+
+
+@on_linux
+@pytest.mark.cpu_only
+def test_an_emptied_field_returns_its_memory_unless_it_is_refilled(tmp_path):
+    result = reported_by(EMPTIED, tmp_path)
+    assert min(result["usual"]) >= 32 and result["patient"][:2] == [0, 0] and result["patient"][-1] >= 32
+    assert result["returned"] > 28 and not result["watched"]
+
+
+EXHAUSTED = """
+@sf.jit
+def assemble(A, n: sf.i64):
+    for i in range(n):
+        A[i % 9, 1] += 1
+
+@sf.jit
+def write(x, n: sf.i64):
+    for i in range(n):
+        x[i] = 1
+
+@sf.jit
+def push(x, n: sf.i64):
+    for i in range(n):
+        x.append(1)
+
+table, items = sf.field(sf.f64), sf.field(sf.f64)
+sf.root.hash(sf.i, 1 << 40).dense(sf.i, 64).place(table)
+sf.root.dynamic(sf.i, 1 << 40).place(items)
+work, refused = [(assemble, sf.linalg.SparseMatrixBuilder(9, 9)), (write, table), (push, items)], []
+for kernel, target in work:
+    kernel(target, 100_000)
+for kernel, target in work:
+    resource.setrlimit(resource.RLIMIT_AS, (int(megabytes(0) + 16) << 20, -1))
+    try:
+        kernel(target, 1 << 40)
+    except MemoryError:
+        refused.append(kernel.__name__)
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+report(refused=refused, kept=[table[99_999], items[items.length() - 1]])
+"""
+
+
+@on_linux
+@pytest.mark.cpu_only
+def test_an_endless_loop_stops_when_memory_runs_out(tmp_path):
+    assert reported_by(EXHAUSTED, tmp_path) == {"refused": ["assemble", "write", "push"], "kept": [1, 1]}

@@ -11,7 +11,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.routines import faults
-from sparsefield.routines.pools import MEMORY
+from sparsefield.routines.pools import MEMORY, has_run_out
 
 # Byte offsets in a pool: the chain of tables, and then a part for each thread.
 TABLES, PARTS, PART = 0, 128, 128
@@ -25,7 +25,7 @@ def _next_chunk(_: None, part: int, context: int, site: int) -> int:
     link = raw.load(i64, part + CURRENT)
     if link == 0:
         link = part + FIRST
-    if raw.load(i64, link) == 0:
+    if raw.load(i64, link) == 0 and not has_run_out(context):
         raw.store(i64, link, raw.extern("calloc", 1, CHUNK))
     chunk = raw.load(i64, link)
     if chunk == 0:

@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.routines import cells, keys
 from sparsefield.routines.cells import container_in, open_container, unlinked
 from sparsefield.routines.kinds.base import Enter, Kind, put_item
 from sparsefield.routines.level import Level
-from sparsefield.routines.offsets import POOL, RECORD
-from sparsefield.routines.pools import address_of, fill_slot
+from sparsefield.routines.offsets import FAILED, POOL, RECORD
+from sparsefield.routines.pools import address_of, fill_slot, has_run_out, is_set
 from sparsefield.values.control import counting
 from sparsefield.values.scalar import binary, bounded
 
@@ -83,15 +83,24 @@ class Dynamic(Kind):
 
     @func
     def fill(self, level: Level, tree: int, context: int, site: int, at: Any) -> int:
-        """Give a list every chunk up to this one, so that none is missing below its length."""
+        """Give a list every chunk up to this one, so that none is missing below its length.
+
+        If memory runs out, the appends that have already counted themselves are taken back.
+        """
         header = open_container(level, tree, context, site, at[:-1])
         if header == 0:
             return 0
         key, address = keys.key_of(level.parent, tree, at[:-1]), 0
-        for chunk in range(at[-1] + 1):
+        first = at[-1]
+        while first > 0 and not is_set(raw.load(i32, header + 4 + 4 * first, "acquire")):
+            first -= 1
+        for chunk in range(first, at[-1] + 1):
             slot, pool = header + 8 + 4 * chunk, tree + level.pool + chunk * POOL
-            address = fill_slot(None, tree, context, site, slot, key, pool, _chunk_bytes(level, chunk), 1)
+            address = 0
+            if not (has_run_out(context) and raw.load(i64, pool + FAILED) != 0 and raw.load(i32, slot) == 0):
+                address = fill_slot(None, tree, context, site, slot, key, pool, _chunk_bytes(level, chunk), 1)
             if address == 0:
+                raw.fetch("min", i64, header, _chunk_start(level, chunk))
                 return 0
         return address - _chunk_start(level, at[-1]) * level.cell_size
 
