@@ -25,18 +25,18 @@ def _cut_lists(level: Level, tree: int, ends: Any) -> None:
 _CUT = {arch: Routine(_cut_lists, arch=arch) for arch in ("cpu", "cuda")}
 
 
-def _shorten(target: Field, source: Field) -> bool:
-    """End each of the target's lists where the source's ends. Returns whether any was longer."""
+def _shorten(target: Field, source: Field) -> None:
+    """End each of the target's lists where the source's ends. A tape hears only of a change."""
     tree, level = target.snode.tree, target.snode.level
     ends = np.empty((0, len(level.shape)), np.int64)
-    if count := bulk_kernels.find_surplus(target, source, ends):
+    if count := bulk_kernels.find_surplus.launch((target, source, ends), {}):
         ends = np.empty((count, len(level.shape)), np.int64)
-        bulk_kernels.find_surplus(target, source, ends)
         before_deactivating(tree)
-        tree.listed.clear()
-        tree.needs_attention = True
-        _CUT[tree.settings.arch](level, tree.address, ends)
-    return bool(count)
+        with launching:
+            count = bulk_kernels.find_surplus.launch((target, source, ends), {})
+            tree.listed.clear()
+            tree.needs_attention = True
+            _CUT[tree.settings.arch](level, tree.address, ends[:count])
 
 
 def _require_fit(target: Field, source: Field) -> None:
@@ -58,11 +58,7 @@ def copy(target: Field, source: Field) -> None:
     pairs = [(target, source)] if is_whole else list(zip(target._scalars, source._scalars, strict=True))
     _require_fit(target, source)
     for pair in pairs:
+        if all(field.snode.level.kind.is_list for field in pair):
+            _shorten(*pair)
+    for pair in pairs:
         bulk_kernels.copy(*pair)
-    lists = [pair for pair in pairs if all(field.snode.level.kind.is_list for field in pair)]
-    with launching:
-        were_longer = [_shorten(*pair) for pair in lists]
-    # Scalars that share a list here may have come from lists of different lengths.
-    if any(were_longer) and not is_whole:
-        for pair in pairs:
-            bulk_kernels.copy(*pair)

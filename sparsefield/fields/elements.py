@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from sparsefield.fields.narrowing import require_fit
 from sparsefield.routines.layout import DEPTH_LIMIT
+from sparsefield.tracing.limits import ENTRIES
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import (
@@ -20,7 +21,6 @@ from sparsefield.values.types import (
 )
 
 PLAIN = frozenset((int, float))
-SCALAR_LIMIT = 1 << 16
 
 
 class Stored(Protocol):
@@ -57,9 +57,9 @@ def checked_element_type(given: Any) -> ElementType:
             waiting += [(member, depth + 1) for member in kind._members.values()]
         else:
             count += kind.n * kind.m if isinstance(kind, MatrixType) else 1
-        if count > SCALAR_LIMIT:
+        if count > ENTRIES:
             raise ValueError(
-                f"an element holds at most {SCALAR_LIMIT:,} scalars, and this one has {count:,} or more; "
+                f"an element holds at most {ENTRIES:,} scalars, and this one has {count:,} or more; "
                 "make the large size an axis of the shape"
             )
         if depth > DEPTH_LIMIT:

@@ -138,7 +138,7 @@ class SNode(Walkable):
         if prod(self.shape) >= INDEX_LIMIT and self._widest > SPAN_LIMIT:
             raise ValueError(TOO_WIDE)
 
-    @also_named(index="axis", indices="axis")
+    @also_named(index="axis")
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
         """A list of up to `dimension` cells. `chunk_size` is a hint for its first allocation."""
         numbers = _numbers(axis, "dynamic")

@@ -36,7 +36,9 @@ def taken(rows: Rows, source: Any) -> Any:
 
 
 def _has(rows: np.ndarray, source: Any) -> bool:
-    shape = (len(source),) if isinstance(source, list | tuple) else getattr(source, "shape", ())
+    shape: tuple[int, ...] = (
+        (len(source),) if isinstance(source, list | tuple) else getattr(source, "shape", ())
+    )
     return len(shape) > 0 and (not len(rows) or shape[0] > rows[-1])
 
 

@@ -135,8 +135,11 @@ def nested(depth, **widths):
 @pytest.mark.parametrize(
     ("arguments", "limit"),
     [
-        (lambda: (sf.types.matrix(300, 300, sf.f32), 3), "at most 65,536 scalars"),
-        (lambda: (nested(30, a=1, b=1), 3), "at most 65,536 scalars"),
+        (
+            lambda: (sf.types.struct(**dict.fromkeys("ab", sf.types.matrix(300, 300, sf.f32))), 3),
+            "at most 100,000 scalars",
+        ),
+        (lambda: (nested(30, a=1, b=1), 3), "at most 100,000 scalars"),
         (lambda: (nested(40, a=1), 3), "at most 32 deep"),
         (lambda: (sf.f32, range(1, 10**12)), "at most 12 axes"),
         (lambda: (sf.f32, 10**30), "cannot be addressed"),

@@ -1,6 +1,7 @@
 """Whatever takes a field sees its active cells, and a list up to its length."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -39,6 +40,22 @@ def test_a_restored_list_has_the_saved_lengths():
     assert x.lengths().tolist() == [0, 3, 1, 5] and cells_of(x) == cells_of(saved)
     x[0, 51] = 1
     assert (x[0, 50], sibling[0, 6], sibling[0, 8]) == (0, 3, 0)
+
+
+def test_a_copy_into_a_longer_list_has_its_gradient():
+    (a, b), loss = (sf.field(sf.f32, needs_grad=True) for _ in "ab"), sf.field(sf.f32, (), needs_grad=True)
+    for x, last in ((a, 0), (b, 4)):
+        sf.root.dynamic(sf.i, 9).place(x)
+        x[last] = 3
+
+    @sf.jit
+    def total():
+        for i in b:
+            loss[None] += b[i] ** 2 + 1
+
+    with sf.ad.Tape(loss):
+        b.copy_from(a), total()
+    assert (loss[None], a.grad[0]) == (10, 6)
 
 
 def test_a_list_takes_the_longest_of_the_lists_that_its_entries_come_from():
@@ -114,6 +131,14 @@ def test_a_scene_holds_nothing_for_them():
     assert (spheres["sizes"].tolist(), some["sizes"].tolist()) == ([0, 1, 2], [3, 9])
     assert lines["positions"].tolist() == corners[:2] and len(copies["columns"]) == 8
     assert (mesh["corners"].tolist(), indexed["corners"].tolist()) == ([0, 1, 2], [9, 2, 3])
+
+
+def test_nor_does_a_canvas():
+    layers, points = [], listed([*POINTS, [1, 1]], sf.math.vec2)
+    canvas = sf.ui.Canvas(SimpleNamespace(add=layers.append, size=(8, 8)))
+    canvas.circles(points, 1), canvas.lines(points, 1), canvas.triangles(points)
+    discs, lines, triangles = (layer.items[0].arrays for layer in layers)
+    assert (len(discs["positions"]), len(lines["positions"]), len(triangles["corners"])) == (4, 4, 3)
 
 
 def test_linear_algebra_takes_what_a_list_holds():
