@@ -21,6 +21,7 @@ from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
 from sparsefield.frontend import raw
 from sparsefield.frontend.arrays import Array
+from sparsefield.frontend.captures import recording
 from sparsefield.frontend.func import hot
 from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
@@ -104,6 +105,8 @@ class _Expression:
         self.arguments: list[Any] = []
         self.words: list[Any] = []
         self.given: list[Any] = []
+        # The positions of the vectors and matrices that are Python's.
+        self.captured: set[int] = set()
         self.touches_memory = False
         self.text = self._call(function, arguments, keywords)
 
@@ -158,6 +161,8 @@ class _Expression:
         entries = Matrix(snapshot(value)).entries
         dtype = f32 if dtype_of(entries[0]) is f16 else dtype_of(entries[0])
         words = [_to_word(typed(entry, dtype)) for entry in entries]
+        if recording.captures and recording.captures.is_constant(value):
+            self.captured.add(len(self.arguments))
         return self._argument(SmallArray(dtype, value.shape), words, (places, words))
 
     def _sparse(self, matrix: Any) -> tuple[Any, list[Any]]:
@@ -277,6 +282,16 @@ def _rebuild(result: Any, take: Callable[[DataType], Any], shapes: Iterator[Any]
     return result and take(result)
 
 
+def _has_changed(before: Any, after: Any, dtype: DataType) -> Any:
+    return _from_word(after, _BITS[dtype.size]) != _from_word(before, _BITS[dtype.size])
+
+
+def _refuse_changes(old: list[Any], new: list[Any], dtype: DataType, succeeded: Any) -> None:
+    text = "this call changes a captured vector or matrix, which is frozen; copy it into a variable first"
+    for before, after in zip(old, new, strict=True):
+        report((succeeded & _has_changed(before, after, dtype)) == 0, "foreign", text)
+
+
 def _write_back(places: list[Any], old: list[Any], new: list[Any], dtype: DataType, succeeded: Any) -> None:
     """Other threads may be using a cell or a shared variable, so that is written only if it has changed."""
     program = active()
@@ -286,9 +301,7 @@ def _write_back(places: list[Any], old: list[Any], new: list[Any], dtype: DataTy
         if isinstance(place, Local) and not place.variable.is_shared:
             place.store(_from_word(select(succeeded, after, before), dtype))
         elif isinstance(place, Reference):
-            has_changed = succeeded & (
-                _from_word(after, _BITS[dtype.size]) != _from_word(before, _BITS[dtype.size])
-            )
+            has_changed = succeeded & _has_changed(before, after, dtype)
             if hasattr(place, "operand") and not getattr(program.owners[place.operand], "is_writable", True):
                 report(has_changed == 0, "foreign", "this call changes an element of a read-only array")
                 continue
@@ -315,7 +328,11 @@ def _emit(expression: _Expression, callee: Any, shapes: tuple[Any, ...]) -> Any:
     result = _rebuild(callee.result, lambda dtype: _from_word(next(words), dtype), iter(shapes))
     for position in callee.changed:
         places, old = expression.given[position]
-        _write_back(places, old, [next(words) for _ in old], expression.arguments[position].dtype, succeeded)
+        new, dtype = [next(words) for _ in old], expression.arguments[position].dtype
+        if position in expression.captured:
+            _refuse_changes(old, new, dtype, succeeded)
+        else:
+            _write_back(places, old, new, dtype, succeeded)
     return result
 
 

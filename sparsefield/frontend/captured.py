@@ -26,6 +26,8 @@ LIBRARIES = frozenset(("sparsefield", "taichi", "numba", "numpy", "scipy", *sys.
 CONTAINERS = (list, tuple, dict, deque)
 # A larger NumPy array is not copied for later traces, which then read it as it is.
 _MOST_BYTES_COPIED = 1 << 28
+# A container that nests deeper, or holds itself, counts as an object.
+_DEEPEST = 16
 
 
 class Missing:
@@ -64,15 +66,19 @@ def is_library(name: object) -> bool:
     return str(name).partition(".")[0] in LIBRARIES
 
 
-def _kind_of_container(items: Any) -> Kind:
+def _kind_of_container(items: Any, depth: int) -> Kind:
     """An empty one counts as an object, since fields may be put into it."""
-    kinds = set(map(kind_of, items.values() if isinstance(items, dict) else items))
+    kinds = set()
+    for item in (items.values() if isinstance(items, dict) else items) if depth < _DEEPEST else ():
+        kinds.add(kind_of(item, depth + 1))
+        if kinds != {Kind.CONSTANT}:
+            break
     if Kind.RUN_TIME in kinds:
         return Kind.RUN_TIME
     return Kind.CONSTANT if kinds == {Kind.CONSTANT} else Kind.OBJECT
 
 
-def kind_of(value: Any) -> Kind:
+def kind_of(value: Any, depth: int = 0) -> Kind:
     if isinstance(value, _VALUES):
         return Kind.CONSTANT
     if isinstance(value, Scalar | storage.Storage) and not isinstance(value, storage.FieldStorage):
@@ -83,10 +89,7 @@ def kind_of(value: Any) -> Kind:
     if isinstance(value, Matrix | Struct):
         return Kind.RUN_TIME if any(isinstance(leaf, Scalar) for leaf in leaves(value)) else Kind.CONSTANT
     if isinstance(value, CONTAINERS):
-        try:
-            return _kind_of_container(value)
-        except RecursionError:
-            return Kind.OBJECT
+        return _kind_of_container(value, depth)
     if isinstance(value, BuiltinFunctionType):
         return Kind.FUNC if isinstance(value.__self__, ModuleType) else Kind.RUN_TIME
     if isinstance(value, ModuleType | type):

@@ -164,6 +164,18 @@ class Captures:
                     self.read(value, part, Reader())
         return value
 
+    def may_be_computed(self, holder: Any, step: Step, reader: Reader) -> bool:
+        """Of a read that has just been made."""
+        reads = self._nodes[id(holder)][1].reads
+        read = reads.get((step, reader.serial)) or reads.get((step, None))
+        return read.is_computed if read else is_computed(holder, step)
+
+    def is_constant(self, thing: Any) -> bool:
+        """Whether this is a constant that the kernel has read from Python."""
+        return any(
+            value is thing and read.target.kind is Kind.CONSTANT for read, (_, value) in self._given.items()
+        )
+
     def _earlier_read(self, node: Node, step: Step, reader: Reader) -> Read | None:
         reads = self._earlier[node].reads if node in self._earlier else {}
         return reads.get((step, reader.serial)) or reads.get((step, None))

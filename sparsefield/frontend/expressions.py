@@ -7,7 +7,8 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from sparsefield.frontend.diagnosis import unsupported
 from sparsefield.frontend.markers import static
 from sparsefield.frontend.order import InOrder
 from sparsefield.frontend.python_reads import PythonReads
-from sparsefield.frontend.side_effects import is_plain, watching
+from sparsefield.frontend.side_effects import is_plain, watched
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Capturable, Numbering
 from sparsefield.frontend.variables import Meeting, snapshot
@@ -426,8 +427,8 @@ class Expressions:
         if isinstance(receiver, list | dict) and function.__name__ in _CHANGES:
             self._require_unconditional(node.func)
             arguments, is_watched = snapshot(arguments), False
-        with watching(function, arguments) if is_watched else nullcontext():
-            result = calls.call(function, arguments, keywords)
+        call = partial(calls.call, function, arguments, keywords)
+        result = watched(function, arguments, call) if is_watched else call()
         self.python.called(function, [*arguments, *keywords.values()], node)
         self.at(node)
         return calls.in_kernel(result)

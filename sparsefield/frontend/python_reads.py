@@ -21,9 +21,11 @@ from sparsefield.frontend.captured import (
     is_library,
     kind_of,
 )
-from sparsefield.frontend.captures import Reader, is_computed, recording
+from sparsefield.frontend.captures import Reader, recording
 from sparsefield.frontend.helper_reads import guess_reads
 from sparsefield.frontend.source import Source
+
+_VALUES = Kind.CONSTANT, Kind.RUN_TIME
 
 
 def _is_fixed(key: Any) -> bool:
@@ -65,7 +67,7 @@ class PythonReads:
             return getattr(owner, name)
         step, reader = Step(How.ATTRIBUTE, name), self._reader(node)
         value = self.captures.read(owner, step, reader)
-        if kind_of(value) in (Kind.CONSTANT, Kind.RUN_TIME) and is_computed(owner, step):
+        if self.captures.may_be_computed(owner, step, reader) and kind_of(value) in _VALUES:
             getter = getattr(inspect.getattr_static(owner, name, None), "fget", None)
             guess_reads(self.captures, getter, [owner, name], reader)
         return value
@@ -87,7 +89,7 @@ class PythonReads:
             if _is_fixed(key)
             else owner[key]
         )
-        if method and (not _is_fixed(key) or kind_of(value) in (Kind.CONSTANT, Kind.RUN_TIME)):
+        if method and (not _is_fixed(key) or kind_of(value) in _VALUES):
             self.called(self.attribute(owner, "__getitem__", node), [], node)
         return value
 
@@ -103,5 +105,6 @@ class PythonReads:
             function = self.attribute(function, "__call__", node)
         plain = function_of(function)
         is_traced = inspect.isfunction(plain) and is_library(plain.__globals__.get("__name__"))
-        if not is_traced and (function is getattr or not inspect.isbuiltin(function)):
+        may_read = function is getattr or not (inspect.isbuiltin(function) or kind_of(function) in _VALUES)
+        if may_read and not is_traced:
             guess_reads(self.captures, function, arguments, self._reader(node))

@@ -1,9 +1,9 @@
 """Noticing that a plain Python call does something that a kernel cannot repeat.
 
 Such a call runs once, while the kernel is traced. That is right for a function that only computes. One that
-draws a random number, or is itself a clock, is refused. One that may write to a stream gets a warning. So
-does one that changes a Python object from under a run-time condition or loop, which is found by comparing
-what it can reach.
+draws a random number, or gives a number after reading a clock, is refused. One that may write to a stream
+gets a warning. So does one that changes a Python object from under a run-time condition or loop, which is
+found by comparing what it can reach.
 """
 
 from __future__ import annotations
@@ -16,8 +16,7 @@ import pickle
 import random
 import sys
 from collections import ChainMap, deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -26,6 +25,7 @@ import numpy as np
 
 from sparsefield.frontend.source import closure_of
 from sparsefield.tracing.program import active
+from sparsefield.values.scalar import NUMBERS
 
 _REACH, _ITEMS, _BYTES = 2000, 64, 1 << 16
 _LIBRARIES = frozenset(("sparsefield", "numba", "numpy", "scipy", *sys.stdlib_module_names))
@@ -140,13 +140,14 @@ def _generator_states(things: list[Any]) -> bytes:
     return pickle.dumps([o for o in owners if not isinstance(o, ModuleType | random.SystemRandom)])
 
 
-@contextmanager
-def watching(function: Any, arguments: list[Any]) -> Iterator[None]:
+def watched(function: Any, arguments: list[Any], call: Callable[[], Any]) -> Any:
+    """The result of `call`, which calls `function`."""
     program, name = active(), getattr(function, "__name__", "this call")
     before = _reach(function, arguments)
     states = _generator_states(before)
-    yield
-    if _generator_states(before) != states or (_home(function) + ".").startswith(_CHANGING):
+    result = call()
+    sources = before if isinstance(result, NUMBERS) else [function]
+    if _generator_states(before) != states or any((_home(s) + ".").startswith(_CHANGING) for s in sources):
         raise TypeError(
             f"{name} would run once, in Python, and the kernel would keep that one result; pass the value as "
             "an argument, draw in the kernel or in a @sf.func, or write sf.static(...) if once is meant"
@@ -163,3 +164,4 @@ def watching(function: Any, arguments: list[Any]) -> Iterator[None]:
                 f"{name} changes a Python object once, while the kernel compiles, however often this line "
                 "runs; keep what changes in a field, or write sf.static(...) if that is meant"
             )
+    return result

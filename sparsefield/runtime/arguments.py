@@ -68,12 +68,24 @@ class Call:
     binding: Any
     captured: list[Any]
 
-    __slots__ = ("words", "buffers", "identities", "formats", "traced", "bindings", "binding", "captured")
+    __slots__ = (
+        "words",
+        "buffers",
+        "identities",
+        "formats",
+        "traced",
+        "tensors",
+        "bindings",
+        "binding",
+        "captured",
+    )
 
     def __init__(self) -> None:
         self.words: list[Any] = []
         self.buffers: list[Buffer] = []
         self.identities: list[Any] = []
+        # PyTorch's, each with its position among the buffers.
+        self.tensors: list[tuple[int, Any]] = []
 
     def begin_tracing(self) -> None:
         self.formats: list[str] = []
@@ -212,6 +224,8 @@ class ArrayParameter(Parameter):
                 raise TypeError(f"{self.name} is a field; annotate it with sf.template()")
             if isinstance(value, ArrayOwner):
                 value, element_type = value.array, value.element_type
+            elif hasattr(value, "is_inference"):
+                call.tensors.append((len(call.buffers), value))
         buffer = buffer_of(value, self.name)
         words, shape = call.words, buffer.shape
         buffer.position = len(words)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import time
 import warnings
 import weakref
@@ -240,6 +241,10 @@ class Kernel:
     def _launch_from_python(self, arguments: Any) -> Any:
         key, call, arguments = self._bind(arguments, {})
         launch = self._find(key, call, arguments)
+        for position, tensor in call.tensors:
+            if launch.written[position] and not tensor.is_inference():
+                # As after one of its own in-place operations, torch then refuses a stale saved tensor.
+                sys.modules["torch"].autograd.graph.increment_version(tensor)
         with launching:
             if launch.program.settings.kernel_profiler:
                 return _timed(launch, call)

@@ -39,3 +39,21 @@ def test_an_ndarray_has_the_class_of_its_elements():
     kinds = [ScalarNdarray, VectorNdarray, MatrixNdarray]
     assert list(map(type, made)) == list(map(type, pickle.loads(pickle.dumps(made)))) == kinds
     assert MatrixNdarray(2, 3, sf.i32, (4,)).to_numpy().shape == (4, 2, 3)
+
+
+def test_torch_is_told_of_what_a_kernel_writes():
+    torch = pytest.importorskip("torch")
+
+    @sf.jit
+    def copy(source, target):
+        for i in source:
+            target[i] = source[i]
+
+    weights, state = torch.ones(2, requires_grad=True), torch.tensor([1.0, 2])
+    loss = (weights * state).sum()
+    copy(state, torch.zeros(2))
+    loss.backward(retain_graph=True)
+    assert weights.grad.tolist() == [1, 2]
+    copy(torch.zeros(2), state)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

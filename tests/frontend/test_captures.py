@@ -177,3 +177,22 @@ def test_python_that_only_computes_is_quiet():
         return total
 
     assert run(2) == 6
+
+
+def test_a_helper_that_gives_the_time_is_refused():
+    def elapsed():
+        return time.perf_counter() - 1
+
+    with pytest.raises(sf.CompileError, match="would run once"):
+        in_a_loop(elapsed)
+
+
+def test_a_list_that_holds_itself():
+    ring = [3]
+    ring += [ring, ring]
+
+    @sf.jit
+    def run() -> int:
+        return ring[1][0] + ring[2][1][0]
+
+    assert run() == 6

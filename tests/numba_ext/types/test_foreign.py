@@ -228,3 +228,19 @@ def test_on_the_device_a_callee_is_inlined_and_numpy_is_refused():
     assert "f64" in inlined.inspect_ptx(np.zeros(4, np.float32))
     with pytest.raises(sf.CompileError, match="sum runs only in kernels on the CPU"):
         refused.inspect_ptx(np.zeros(4))
+
+
+def test_a_change_to_a_captured_vector_raises():
+    captured = sf.Vector([1.0, 2.0])
+
+    @numba.njit
+    def scale(v, by):
+        v[0] *= by
+
+    @sf.jit
+    def run(by: float):
+        scale(captured, by)
+
+    run(1)
+    with pytest.raises(Exception, match="changes a captured vector"):
+        run(2)
