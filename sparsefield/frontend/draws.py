@@ -11,7 +11,6 @@ from typing import Any
 from sparsefield.dtypes import f64, i64, u64
 from sparsefield.frontend.arrays import Array, captured
 from sparsefield.frontend.func import func
-from sparsefield.frontend.markers import template
 from sparsefield.values import functions
 from sparsefield.values.functions import cast, exp, log, randn, select, sqrt
 from sparsefield.values.matrix import Matrix, elementwise
@@ -105,8 +104,8 @@ def _triangular(low: Any = 0.0, high: Any = 1.0, mode: Any = None) -> Any:
 
 
 @func
-def _von_mises(mu: Any, kappa: Any, lowest: template) -> Any:
-    """Best and Fisher's method, on the turn that begins at `lowest`."""
+def _von_mises(mu: Any, kappa: Any, below: Any) -> Any:
+    """Best and Fisher's method, on the turn that begins so far below 0."""
     angle = (2 * _open() - 1) * math.pi
     half = 0.5 / cast(kappa, f64)
     r = half + sqrt(1 + half * half)
@@ -116,7 +115,7 @@ def _von_mises(mu: Any, kappa: Any, lowest: template) -> Any:
         if _open() <= (1 - gap) * exp(gap):
             angle = select(angle < 0, -1, 1) * functions.acos((1 / r + z) / (1 + z / r))
             break
-    return (mu + angle - lowest) % math.tau + lowest
+    return (mu + angle + below) % math.tau - below
 
 
 def _choice(seq: Any) -> Any:
@@ -179,7 +178,7 @@ _NUMPY_REALS: dict[str, Draw] = {
     "rayleigh": lambda scale=1.0: scale * sqrt(-2 * log(_open())),
     "weibull": lambda a: exp(log(-log(_open())) / a),
     "triangular": lambda left, mode, right: _triangular(left, right, mode),
-    "vonmises": lambda mu, kappa: _von_mises(mu, kappa, -math.pi),
+    "vonmises": lambda mu, kappa: _von_mises(mu, kappa, cast(math.pi, f64)),
 }
 _PYTHON: dict[str, Draw] = {name: _real(draw) for name, draw in _PYTHON_REALS.items()} | {
     "randrange": _randrange,
@@ -189,7 +188,7 @@ _PYTHON: dict[str, Draw] = {name: _real(draw) for name, draw in _PYTHON_REALS.it
 }
 _NUMPY: dict[str, Draw] = {name: _real(draw) for name, draw in _NUMPY_REALS.items()} | {
     "randint": lambda low, high=None: _randrange(low, high),
-    "choice": lambda a: _choice(a),
+    "choice": _choice,
 }
 
 

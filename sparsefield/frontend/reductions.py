@@ -2,24 +2,32 @@
 
 They are found in the traced operations, so the spelling does not matter: `v + s`, `s - a + b`, `max(s, v)`, a
 func that adds, or a sum that passes through another variable. Each term becomes one update, in the order
-written, so that one thread alone computes what was written.
+written, so that one thread alone computes what was written. A variable that may widen hears of such an
+update in any loop.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sparsefield.dtypes import BY_NAME, promote
+from sparsefield.dtypes import BY_NAME, promote, u1
 from sparsefield.tracing.program import Region, Traced, active, bodies_of, nested
 from sparsefield.values.control import branch, when
 from sparsefield.values.locals import Indexed, Local, converted
-from sparsefield.values.scalar import Scalar, assign
+from sparsefield.values.scalar import Scalar, assign, dtype_of, typed
 
 # Updates of one family may be made in any order.
 _FAMILIES = {"add": "add", "sub": "add"} | {code: code for code in ("mul", "min", "max", "and", "or", "xor")}
 Place = Local | Indexed
-Terms = list[tuple[str, int]]
+Terms = list[tuple[str, Scalar]]
+
+
+class Update(NamedTuple):
+    """A read of a variable, and what is combined with it in turn."""
+
+    start: Scalar
+    terms: Terms
 
 
 def _backwards(region: Region) -> Iterator[Traced]:
@@ -60,46 +68,60 @@ class _History:
     def scalar(self, value: int) -> Scalar:
         return Scalar(value, BY_NAME[self.types[value]])
 
-    def update(self, place: Place, value: Any) -> tuple[int, Terms] | None:
-        """The read of `place` that `value` starts from, and what is combined with it."""
+    def update(self, place: Place, value: Any) -> Update | None:
+        """How `value` comes from what `place` holds, if by one family of operations."""
         if not isinstance(value, Scalar) or value.id not in self.made:
             return None
-        found = self._chain(value.id, self.reads[_entry(place)], None, set())
-        is_inexact = value.dtype.is_float and not place.dtype.is_float
-        return None if found and is_inexact and any(code == "mul" for code, _ in found[1]) else found
+        code, _, operands, _, _ = self.made[value.id]
+        uncast = operands[0] if code == "cast" and value.dtype is place.dtype else value.id
+        return self._chain(uncast, self.reads[_entry(place)], None, set())
 
-    def _chain(self, value: int, reads: list[int], family: str | None, seen: set[int]) -> Any:
+    def _chain(self, value: int, reads: list[int], family: str | None, seen: set[int]) -> Update | None:
         if value in reads:
-            return value, []
+            return Update(self.scalar(value), [])
         if value in seen or value not in self.made:
             return None
         seen.add(value)
         code, _, operands, _, _ = self.made[value]
         if code == "cast":
             before, after = self.scalar(operands[0]).dtype, self.scalar(value).dtype
-            is_wider = promote(before, after) is after
-            return self._chain(operands[0], reads, family, seen) if is_wider or not family else None
+            return self._chain(operands[0], reads, family, seen) if promote(before, after) is after else None
         if code not in _FAMILIES or family not in (None, _FAMILIES[code]):
             return None
         for running, term in [operands] if code == "sub" else [operands, operands[::-1]]:
             if found := self._chain(running, reads, _FAMILIES[code], seen):
-                return found[0], [*found[1], (code, term)]
+                return Update(found.start, [*found.terms, (code, self.scalar(term))])
         return None
 
 
-def _combine(place: Place, terms: Terms, history: _History) -> None:
+def _in_own_type(place: Place, value: Scalar, update: Update) -> Terms | None:
+    """The terms in the type of the variable, or None where no such terms have the same effect."""
+    dtype, family = place.dtype, _FAMILIES[update.terms[0][0]]
+    others = {term.dtype for _, term in update.terms} - {dtype}
+    is_exact = family not in ("min", "max") and dtype is not u1 and not any(t.is_float for t in others)
+    if not others or dtype.is_float or is_exact:
+        return [(code, typed(term, dtype)) for code, term in update.terms]
+    if family == "add" and dtype is not u1:
+        return [(family, converted(value, dtype) - update.start)]
+    if family in ("min", "max") and all(other.is_float or other.is_signed for other in others):
+        return [(family, converted(value, dtype))]
+    return None
+
+
+def _combine(place: Place, terms: Terms) -> None:
     for code, term in terms:
-        place.atomic(code, history.scalar(term))
+        place.atomic(code, term)
 
 
-def _store(place: Place, value: Any, update: tuple[int, Terms] | None, history: _History) -> None:
+def _store_shared(place: Place, value: Any, update: Update | None, history: _History) -> None:
     reads = history.reads[_entry(place)]
-    if update and isinstance(place, Local):
-        _combine(place, update[1], history)
-    elif update and isinstance(place, Indexed):
-        arms = branch(history.scalar(history.made[update[0]][2][0]) == place.arguments[0])
+    terms = _in_own_type(place, value, update) if update and update.terms else None
+    if terms and isinstance(place, Local):
+        _combine(place, terms)
+    elif terms and update and isinstance(place, Indexed):
+        arms = branch(history.scalar(history.made[update.start.id][2][0]) == place.arguments[0])
         with active().inside(arms[0]):
-            _combine(place, update[1], history)
+            _combine(place, terms)
         with active().inside(arms[1]):
             place.store(value)
     elif reads and isinstance(place, Local) and not place.dtype.is_float:
@@ -111,17 +133,23 @@ def _store(place: Place, value: Any, update: tuple[int, Terms] | None, history: 
         place.store(value)
 
 
+def _may_be_update(target: Any, value: Any) -> bool:
+    """Whether it matters if this is one: the variable is shared, or may widen."""
+    if not isinstance(target, Place) or _entry(target)[1] not in target.variable.first_reads:
+        return False
+    return target.variable.is_shared or (bool(target.variable.widen) and dtype_of(value) is not target.dtype)
+
+
 def store_all(targets: Sequence[Any], values: Sequence[Any]) -> None:
     """Assign values that have been read, one to each variable or cell."""
-    places = [target for target in targets if isinstance(target, Place) and target.variable.is_shared]
-    shared = {id(place): place for place in places if _entry(place)[1] in place.variable.first_reads}
-    if not shared or active().is_routine:
-        for target, value in zip(targets, values, strict=True):
-            assign(target, value)
-        return
-    history = _History(list(shared.values()))
-    for target, value in zip(targets, values, strict=True):
-        if id(target) in shared:
-            _store(target, value, history.update(target, value), history)
+    pairs = list(zip(targets, values, strict=True))
+    places = {id(target): target for target, value in pairs if _may_be_update(target, value)}
+    history = _History(list(places.values())) if places and not active().is_routine else None
+    for target, value in pairs:
+        update = history.update(target, value) if history and id(target) in places else None
+        if update and update.terms:
+            target.admit(update.terms[-1][0], value)
+        if history and id(target) in places and target.variable.is_shared:
+            _store_shared(target, value, update, history)
         else:
             assign(target, value)

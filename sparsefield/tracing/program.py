@@ -213,7 +213,7 @@ class Program:
         if self.budget and (region.depth > limits.NESTING or region.loops > limits.LOOP_NESTING):
             raise ValueError(
                 f"with its funcs inlined, this kernel nests over {limits.NESTING} branches or "
-                f"{limits.LOOP_NESTING} loops inside each other; use `elif`, a table in a field, or a real_func"
+                f"{limits.LOOP_NESTING} loops inside each other; use `elif`, a table, or a real_func"
             )
         outer, self.region = self.region, region
         try:

@@ -43,7 +43,7 @@ class Variable:
         # For one whose type is not final: what hears of each term, and whether any code depends on the type.
         self.widen: Callable[[str, DataType], None] | None = None
         self.is_used = size >= LARGE
-        # The first value that a parallel loop read from each position, or under None from any.
+        # For one that is shared or may widen: the first value read from each position, or any.
         self.first_reads: dict[int | None, int] = {}
         if size >= LARGE:
             program.prepared.setdefault("large", []).append(self)
@@ -72,7 +72,7 @@ class Variable:
         return value
 
     def note_read(self, position: int | None, value: Scalar) -> Scalar:
-        if self.is_shared:
+        if self.is_shared or self.widen:
             self.first_reads.setdefault(position, value.id)
         return value
 

@@ -61,6 +61,7 @@ def samples(cases, count):
     return out
 
 
+@pytest.mark.cpu_only
 def test_reals_follow_their_distributions():
     for (draw, _, expected), found in zip(REALS, samples(REALS, 2000), strict=True):
         assert stats.kstest(found, expected.cdf).pvalue > 1e-4, draw

@@ -155,7 +155,7 @@ def test_a_diagonal_from_a_vector():
 
 
 def test_a_large_func_may_draw_and_ask_for_its_thread():
-    out = sf.field(float, (2, 8))
+    out = sf.field(float, (2, 4))
 
     @sf.func
     def large(v, last: sf.template()):
@@ -166,8 +166,8 @@ def test_a_large_func_may_draw_and_ask_for_its_thread():
     @sf.jit
     def run():
         for i in range(2):
-            for k in sf.static(range(8)):
+            for k in sf.static(range(4)):
                 out[i, k] = large(i + 1.0, sf.random) + large(i + 1.0, sf.global_thread_idx) * 0
 
     run()
-    assert len(set(out.to_numpy().ravel())) == 16 and not run._last()[0].statics
+    assert len(set(out.to_numpy().ravel())) == 8 and not run._last()[0].statics

@@ -182,6 +182,33 @@ def test_what_only_resembles_an_update_is_an_assignment():
     assert run(5) == (4, 12, 6, 49, 15)
 
 
+def test_an_update_through_other_types_computes_what_is_written():
+    @sf.jit
+    def run(big: sf.i64, x: float):
+        down, wrapped, low = 5, 250, sf.i32(7)
+        for _ in range(1):
+            down = int(down - x)
+            wrapped = sf.u8(wrapped + 10)
+            low = min(low, big)
+        return down, wrapped, low
+
+    assert run(2**32, 0.75) == (4, 4, 7)
+
+
+def test_a_serial_sum_widens_however_it_is_spelt():
+    @sf.jit
+    def run(a):
+        called, through = 0, 0.0
+        sf.loop_config(serialize=True)
+        for i in a:
+            called = plus(called, a[i])
+            following = through + a[i]
+            through = following
+        return called, through
+
+    assert run(TENTHS) == pytest.approx((100, 100), abs=1e-10)
+
+
 def test_a_flag_is_stored_only_where_it_changes():
     @sf.jit
     def run(a):
