@@ -9,21 +9,10 @@ from sparsefield.platform import available_cores
 
 # The passes that `init(disabled_passes=...)` can turn off.
 SWITCHES = (
-    "demote",
-    "forward",
-    "lookups",
-    "stencil",
-    "hoist",
-    "promote",
-    "dead_stores",
-    "reduce",
-    "version",
-    "unroll",
-    "interior",
-    "scatter",
-    "prefetch",
-    "lanes",
-)
+    "counters", "unroll", "branches", "claims", "spaces", "demote", "forward", "lookups", "chunks", "stencil",
+    "hoist", "promote", "dead_stores", "appends", "runs", "reduce", "corners", "interior", "version",
+    "scatter", "collapse", "prefetch", "lanes",
+)  # fmt: skip
 
 
 class Settings(NamedTuple):

@@ -11,7 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.numba_ext.codegen.cpu import CpuTarget, HastyTarget
+from sparsefield.numba_ext.codegen.cpu import CpuTarget, UnoptimisedTarget
 from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.ptx import PtxTarget
 from sparsefield.numba_ext.codegen.tasks import Plan
@@ -30,7 +30,7 @@ class ExplicitAccesses(LoweringPass):
     def __init__(self) -> None:
         LoweringPass.__init__(self)
 
-    def run_pass(self, state: Any) -> bool:
+    def run_pass(self, state: StateDict) -> bool:
         block = ir.Block(ir.Scope(None, ir.unknown_loc), ir.unknown_loc)
         state.region = read_program(state.program)
         if not (state.program.is_routine or state.program.on_device):
@@ -47,22 +47,28 @@ class LowerRegion(LoweringPass):
     def __init__(self) -> None:
         LoweringPass.__init__(self)
 
-    def run_pass(self, state: Any) -> bool:
+    def run_pass(self, state: StateDict) -> bool:
         state.module = Module(state.target, state.program.settings.fast_math)
+        state.module.has_own_math = bool(state.region.vector_bits)
+        state.module.is_routine = state.program.is_routine
         state.stages = Plan(state.region, state.module).lower()
         return True
 
 
-def _target_of(program: Program) -> Any:
+def _target_of(program: Program) -> CpuTarget | PtxTarget:
     if program.on_device:
         return PtxTarget(program.words)
-    return HastyTarget() if program.is_routine and not program.settings.advanced_optimization else CpuTarget()
+    return (
+        UnoptimisedTarget()
+        if program.is_routine and not program.settings.advanced_optimization
+        else CpuTarget()
+    )
 
 
 class Compilation:
     """One program through the pipeline. `target` is the program's own unless another is given."""
 
-    def __init__(self, program: Program, target: Any = None) -> None:
+    def __init__(self, program: Program, target: CpuTarget | PtxTarget | None = None) -> None:
         self.target = target or _target_of(program)
         state = StateDict(program=program, target=self.target, func_ir=None, args=(), flags=Flags())
         state.func_id = SimpleNamespace(modname="sparsefield", func_qualname=program.name)
@@ -76,7 +82,7 @@ class Compilation:
             manager.run(state)
             self.region: Region = state.region
             self.stages = state.stages
-            self.module = self.target.optimise(str(state.module))
+            self.module = self.target.optimise(str(state.module), program.is_routine)
 
     def assembly(self) -> str:
         return str(self.target.assembly(self.module))

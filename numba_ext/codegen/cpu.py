@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -14,26 +13,28 @@ from sparsefield.dtypes import DataType
 from sparsefield.numba_ext.codegen import image, memory
 from sparsefield.numba_ext.codegen.module import Text, type_of
 from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
+from sparsefield.numba_ext.codegen.transcendentals import FUNCTIONS, call_math
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.settings import current
 from sparsefield.tracing.program import CONTEXT
 
 _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "pow"))
+# LLVM's options: our value, and its own.
 _SWITCHES = {
     # It turns `if i != j` in an inner loop into a search that costs ten times the loop.
-    "enable-early-exit-vectorization": False,
+    "enable-early-exit-vectorization": (0, 1),
     # Without it a sum of 3-vectors is taken apart and gathered across its terms, lane by lane.
-    "slp-vectorize-non-power-of-2": True,
+    "slp-vectorize-non-power-of-2": (1, 0),
 }
-_IN_ORDER = {"enable-misched": False}
+_IN_ORDER = {"enable-misched": (0, 1)}
 
 
-def _machine() -> Any:
+def _machine() -> llvm.TargetMachine:
     return _machine_for(current().instruction_set)
 
 
 @cache
-def _machine_for(instruction_set: str) -> Any:
+def _machine_for(instruction_set: str) -> llvm.TargetMachine:
     triple, name, features = platform.target_features(instruction_set)
     target = llvm.Target.from_triple(triple)
     if triple.startswith("x86"):
@@ -42,31 +43,42 @@ def _machine_for(instruction_set: str) -> Any:
     return target.create_target_machine(name, features, opt=3, reloc="pic", codemodel="small")
 
 
+def _features() -> frozenset[str]:
+    return _features_of(current().instruction_set)
+
+
+@cache
+def _features_of(instruction_set: str) -> frozenset[str]:
+    return frozenset(platform.target_features(instruction_set)[2].split(","))
+
+
 @contextmanager
-def _switched(switches: dict[str, bool]) -> Iterator[None]:
+def _switched(switches: dict[str, tuple[int, int]]) -> Iterator[None]:
     """Turn these of LLVM's switches away from their defaults. They are global, so they go back for Numba."""
-    for name, value in switches.items():
-        llvm.set_option("sparsefield", f"-{name}={int(value)}")
+    for name, (ours, _) in switches.items():
+        llvm.set_option("sparsefield", f"-{name}={ours}")
     try:
         yield
     finally:
-        for name, value in switches.items():
-            llvm.set_option("sparsefield", f"-{name}={int(not value)}")
+        for name, (_, default) in switches.items():
+            llvm.set_option("sparsefield", f"-{name}={default}")
 
 
-def _parsed(text: str, machine: Any) -> Any:
+def _parsed(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
     module.triple = machine.triple
     return module
 
 
-def optimised(text: str, machine: Any, *libraries: Any) -> Any:
+def optimised(
+    text: str, machine: llvm.TargetMachine, is_routine: bool, *libraries: Callable[[llvm.ModuleRef], None]
+) -> llvm.ModuleRef:
     module = _parsed(text, machine)
     for link in libraries:
         link(module)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = not libraries
+    options.loop_vectorization, options.slp_vectorization = is_routine and not libraries, not libraries
     builder = llvm.create_pass_builder(machine, options)
     manager = builder.getModulePassManager()
     with _switched(_SWITCHES):
@@ -85,11 +97,13 @@ class CpuTarget:
 
     def vector_bits(self) -> int:
         """Of a register, on processors that can fuse a vector multiply and add. 0 on the others."""
-        triple, _, features = platform.target_features(current().instruction_set)
-        if triple.startswith(("aarch64", "arm64")):
+        if platform.target_features(current().instruction_set)[0].startswith(("aarch64", "arm64")):
             return 128
-        present = set(features.split(","))
+        present = _features()
         return 0 if not present >= {"+avx2", "+fma"} else 512 if "+avx512vl" in present else 256
+
+    def has_fma(self) -> bool:
+        return self.vector_bits() > 0
 
     def entry_point(self, plan: Plan, name: str, body: list[Statement]) -> None:
         """It returns the first word of the fault record."""
@@ -99,8 +113,28 @@ class CpuTarget:
         text.finish(f"i64 @{name}(ptr %frame) nounwind")
 
     def math(self, text: Text, name: str, dtype: DataType, arguments: list[tuple[str, str]]) -> str:
+        if text.module.has_own_math and name in FUNCTIONS:
+            return call_math(text, name, dtype, 0, [given for _, given in arguments])
+        return self.library_math(text, name, dtype, arguments)
+
+    def library_math(self, text: Text, name: str, dtype: DataType, arguments: list[tuple[str, str]]) -> str:
         callee = f"llvm.{name}.f{dtype.bits}" if name in _INTRINSICS else name + "f" * (dtype.bits == 32)
         return text.call(callee, type_of(dtype), *arguments)
+
+    def extreme(self, text: Text, code: str, dtype: DataType, names: list[str]) -> str | None:
+        """A vector `min` or `max` of floats, where one instruction passes over NaN. LLVM would take three."""
+        bits, kind = text.width * dtype.bits, text.kind(dtype)
+        if dtype.bits < 32 or bits not in (128, 256, 512) or "+avx512dq" not in _features():
+            return None
+        given = [(kind, names[0]), (kind, names[1]), ("i32", "4" if code == "min" else "5")]
+        given += [
+            (kind, "zeroinitializer"),
+            (f"i{max(text.width, 8)}", "-1"),
+            *[("i32", "4")] * (bits == 512),
+        ]
+        return text.call(
+            f"llvm.x86.avx512.mask.range.p{'s' if dtype.bits == 32 else 'd'}.{bits}", kind, *given
+        )
 
     def zero(self, text: Text, statement: Statement, address: str, size: str) -> None:
         arguments = ("ptr", memory.pointer(text, address)), ("i8", "0"), ("i64", size), ("i1", "false")
@@ -124,23 +158,23 @@ class CpuTarget:
             is_data,
         )
 
-    def optimise(self, text: str) -> Any:
-        return optimised(text, _machine())
+    def optimise(self, text: str, is_routine: bool = True) -> llvm.ModuleRef:
+        return optimised(text, _machine(), is_routine)
 
-    def assembly(self, module: Any) -> str:
+    def assembly(self, module: llvm.ModuleRef) -> str:
         with _switched(_IN_ORDER if self.keeps_order else {}):
             return str(_machine().emit_assembly(module))
 
-    def emit(self, module: Any) -> Any:
+    def emit(self, module: llvm.ModuleRef) -> object:
         with _switched(_IN_ORDER if self.keeps_order else {}):
             code = _machine().emit_object(module)
         return image.link(code) if platform.USES_IMAGES else code
 
 
-class HastyTarget(CpuTarget):
+class UnoptimisedTarget(CpuTarget):
     """For routines that spend their time waiting: variables go into registers, and that is all."""
 
-    def optimise(self, text: str) -> Any:
+    def optimise(self, text: str, is_routine: bool = True) -> llvm.ModuleRef:
         module, manager = _parsed(text, _machine()), llvm.create_new_module_pass_manager()
         module.verify()
         manager.add_sroa_pass()

@@ -11,14 +11,14 @@ from sparsefield.numba_ext.codegen.lanes.control import lower_function_in_lanes
 from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.ir.reading import read_program
 from sparsefield.numba_ext.ir.statements import Statement, Value
-from sparsefield.numba_ext.passes.branches import flatten_branches
-from sparsefield.numba_ext.passes.dead_code import finish
-from sparsefield.numba_ext.passes.forward import forward
-from sparsefield.numba_ext.passes.hoist import hoist
+from sparsefield.numba_ext.passes.final.sums import loosen_running_sums
 from sparsefield.numba_ext.passes.lanes.choice import plan_function
-from sparsefield.numba_ext.passes.schedule import schedule_loops
-from sparsefield.numba_ext.passes.simplify import simplify
-from sparsefield.numba_ext.passes.sums import keep_order_of_sums
+from sparsefield.numba_ext.passes.memory.forward import forward
+from sparsefield.numba_ext.passes.memory.hoist import hoist
+from sparsefield.numba_ext.passes.normal.branches import flatten_branches
+from sparsefield.numba_ext.passes.normal.dead_code import finish
+from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
+from sparsefield.numba_ext.passes.normal.simplify import simplify
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
@@ -27,7 +27,15 @@ if TYPE_CHECKING:
 def _statements(function: Subprogram) -> tuple[list[Statement], list[Statement], list[Value]]:
     """The parameters, the rest of the body, and the results."""
     region = read_program(function.program)
-    for transform in (schedule_loops, simplify, forward, hoist, finish, flatten_branches, keep_order_of_sums):
+    for transform in (
+        schedule_loops,
+        simplify,
+        forward,
+        hoist,
+        finish,
+        flatten_branches,
+        loosen_running_sums,
+    ):
         transform(region)
     parameters = [statement for statement in region.body if statement.code == "parameter"]
     body = [statement for statement in region.body if statement.code not in ("parameter", "result")]
@@ -36,7 +44,7 @@ def _statements(function: Subprogram) -> tuple[list[Statement], list[Statement],
 
 def _define(text: Lowering, function: Subprogram, name: str, width: int) -> None:
     parameters, body, results = _statements(function)
-    given = {statement.result: f"%a{statement.attribute[0]}" for statement in parameters}
+    given = {statement.result: f"%a{statement.parameter[0]}" for statement in parameters}
     kinds = [f"{type_of(dtype, width)} %a{number}" for number, dtype in enumerate(function.parameters)]
     if width:
         whole = plan_function(body, given, results, width, text.target.vector_bits())
@@ -60,7 +68,7 @@ def _record(function: Subprogram, width: int) -> str:
 def invoke(
     caller: Lowering, statement: Statement, arguments: Sequence[str], width: int = 0, mask: str = ""
 ) -> str:
-    (function, number), module = statement.attribute, caller.module
+    (function, number), module = statement.invoked, caller.module
     if (function.key, width) not in module.definitions:
         module.definitions[function.key, width] = name = f"@function{len(module.definitions)}"
         _define(caller.fresh(), function, name, width)

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import islice
-from typing import Any
 
 from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.frontend.entry import trace_outlined
 from sparsefield.frontend.func import Outlined
 from sparsefield.numba_ext.codegen import functions, memory, scalars
 from sparsefield.numba_ext.codegen.lanes.control import accumulating, lower_in_lanes
-from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, KEEP_SCALAR, Module, Text, literal, type_of
+from sparsefield.numba_ext.codegen.module import Module, Text, literal, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import PrivateAdds
-from sparsefield.numba_ext.ir.effects import form_of
 from sparsefield.numba_ext.ir.reading import read_program
-from sparsefield.numba_ext.ir.statements import TRUE, Slot, Statement, Value, walk
-from sparsefield.numba_ext.passes.dead_code import finish
-from sparsefield.numba_ext.passes.schedule import schedule_loops
-from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Static, Value, walk
+from sparsefield.numba_ext.passes.normal.dead_code import finish
+from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
+from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.routines import cells, faults
 from sparsefield.tracing.context import INTERRUPT
-from sparsefield.tracing.operations import CALLS, PURE, LoweredBy
+from sparsefield.tracing.operations import LoweredBy
 from sparsefield.tracing.program import CONTEXT, SITE_BASE
 
 # LLVM's loop vectoriser takes time quadratic in the statements of a body.
 _VECTORISE_LIMIT = 1200
-# Two adders with a latency of four cycles need eight sums in flight, and LLVM keeps at most four.
-_PARTIAL_SUMS, _LONG_LOOP, _SHORT_BODY = 8, 256, 16
 _ROUTINES = {
     "lookup": cells.find,
     "activate": cells.activate,
@@ -39,19 +35,11 @@ _ROUTINES = {
 }
 
 
-def _is_latency_bound(loop: Statement) -> bool:
-    """Whether a loop may be long, and does little but add what it reads in sequence to one float."""
-    body = loop.bodies[0]
-    if len(body) > _SHORT_BODY or loop.args[1].high - loop.args[0].low < _LONG_LOOP or loop.flag == "rolled":
-        return False
-    loads = [s for s in body if s.code == "load"]
-    others = [s for s in body if s.code in CALLS or (s.code not in PURE and s.code not in ("load", "get"))]
-    return (
-        [s.code for s in others] == ["set"]
-        and others[0].args[0].dtype.is_float
-        and all(
-            s.args[2] is TRUE and (loop.result, s.result.dtype.size) in form_of(s.args[1])[0] for s in loads
-        )
+def _is_open_to_llvm(loop: Statement) -> bool:
+    """In a routine. LLVM's vectoriser gets some running minima and maxima of floats wrong."""
+    inner = list(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT))
+    return len(inner) < _VECTORISE_LIMIT and not any(
+        s.code in ("min", "max") and s.result.dtype.is_float for s in inner
     )
 
 
@@ -66,7 +54,7 @@ class Lowering(Text):
         super().__init__(module)
         self.target = module.target
         self.names: dict[Value, str] = {}
-        self.once: dict[Any, str] = {}
+        self.once: dict[Hashable, str] = {}
         self.exits: dict[int, str] = {}
         # While a batch runs: what reads one lane's values, at each use, and where its variables are.
         self.fetchers: dict[Value, Callable[[], str]] = {}
@@ -93,7 +81,7 @@ class Lowering(Text):
             return self.fetchers[value]()
         return self.names.get(value) or self.foreign_value(value)
 
-    def at_entry(self, key: Any, make: Callable[[], str]) -> str:
+    def at_entry(self, key: Hashable, make: Callable[[], str]) -> str:
         """A value computed once, without branches, when the function starts."""
         if key not in self.once:
             lines, self.lines = self.lines, self.entry
@@ -111,7 +99,7 @@ class Lowering(Text):
         return self.at_entry("faulted", lambda: self.allocate("i1", "false"))
 
     def guarded(
-        self, guard: str, kind: str, action: Callable[[], Any], otherwise: str = "zeroinitializer"
+        self, guard: str, kind: str, action: Callable[[], str | None], otherwise: str = "zeroinitializer"
     ) -> str:
         """Run `action` only where the guard holds. Without a `kind` there is no result."""
         if guard == "-1":
@@ -123,7 +111,7 @@ class Lowering(Text):
         self.fall_into(after)
         return self.put(f"phi {kind} [{value}, %{last}], [{otherwise}, %{before}]") if kind else ""
 
-    def routine(self, routine: Outlined, static: Any, *arguments: str) -> str:
+    def routine(self, routine: Outlined, static: Static | None, *arguments: str) -> str:
         name = define_outlined(self.module, routine, static, len(arguments))
         given = ", ".join("i64 " + argument for argument in arguments)
         return self.put(f"call {_convention(self.module, routine)}i64 {name}({given})")
@@ -146,7 +134,7 @@ class Lowering(Text):
         self.adds.close()
 
     def lower(self, statement: Statement) -> None:
-        if statement.flag == "for lanes":
+        if statement.is_only_for_lanes:
             return
         code, names = statement.code, [self.use(arg) for arg in statement.args]
         match statement.operation.lowering:
@@ -165,11 +153,11 @@ class Lowering(Text):
 
     def _parameter(self, statement: Statement) -> str:
         return self.at_entry(
-            statement, lambda: self.parameter(statement.attribute[0], statement.result.dtype)
+            statement, lambda: self.parameter(statement.parameter[0], statement.result.dtype)
         )
 
     def _stack(self, statement: Statement) -> str:
-        return self.at_entry(statement.attribute, lambda: self.allocate(f"[{statement.attribute[1]} x i8]"))
+        return self.at_entry(statement.room, lambda: self.allocate(f"[{statement.room[1]} x i8]"))
 
     def _item(self, statement: Statement, address: str, ok: str) -> str:
         safe = self.put(f"select i1 {ok}, i64 {address}, i64 {self.word(CONTEXT)}")
@@ -182,16 +170,16 @@ class Lowering(Text):
         return self.slots.get(slot) or self.slot(slot)
 
     def _get(self, statement: Statement) -> str:
-        return self.put(f"load {type_of(statement.result.dtype)}, ptr {self._variable(statement.attribute)}")
+        return self.put(f"load {type_of(statement.result.dtype)}, ptr {self._variable(statement.slot)}")
 
     def _set(self, statement: Statement, value: str) -> None:
-        self.do(
-            f"store {type_of(statement.attribute.dtype)} {value}, ptr {self._variable(statement.attribute)}"
-        )
+        self.do(f"store {type_of(statement.slot.dtype)} {value}, ptr {self._variable(statement.slot)}")
 
     def branch(self, statement: Statement, condition: str, write: Callable[[int], None]) -> None:
         arms, after = (self.name("b"), self.name("b")), self.name("b")
-        weights = self.module.likely() if statement.attribute == "versions" else ""
+        weights = (
+            self.module.likely(statement.has_fallback) if statement.has_fallback or statement.is_rare else ""
+        )
         self.do(f"br i1 {condition}, label %{arms[0]}, label %{arms[1]}{weights}")
         for arm, label in enumerate(arms):
             self.begin(label)
@@ -204,7 +192,7 @@ class Lowering(Text):
 
     def must_stop(self, loop: Statement) -> str:
         """Whether a fault or Ctrl-C ends the loop after this iteration."""
-        stops = self.put(f"load i1, ptr {self.faulted()}") if loop.flag == "watchful" else "false"
+        stops = self.put(f"load i1, ptr {self.faulted()}") if loop.ends_at_fault else "false"
         if loop.is_polled:
             place = self.put(
                 f"getelementptr i8, ptr {memory.pointer(self, self.word(CONTEXT))}, i64 {INTERRUPT}"
@@ -218,7 +206,7 @@ class Lowering(Text):
     ) -> None:
         """A counting loop round what `write` writes. Without a `step`, that gives it."""
         before, top, latch, after = self.block, self.name("b"), self.name("b"), self.name("b")
-        self.exits[loop.attribute] = after
+        self.exits[loop.label] = after
         self.names[loop.result] = counter = self.name()
         self.do(f"br i1 {self.put(f'icmp slt i64 {begin}, {end}')}, label %{top}, label %{after}")
         self.begin(top)
@@ -229,7 +217,10 @@ class Lowering(Text):
         is_more = self.put(f"icmp slt i64 {counter}.next, {end}")
         if (is_stopped := self.must_stop(loop)) != "false":
             is_more = self.select(is_stopped, u1, "false", is_more)
-        self.do(f"br i1 {is_more}, label %{top}, label %{after}{self._hints(loop)}")
+        hints = self.module.loop_hints(
+            loop.stays_rolled or bool(loop.lanes), self.module.is_routine and _is_open_to_llvm(loop)
+        )
+        self.do(f"br i1 {is_more}, label %{top}, label %{after}{hints}")
         self.begin(after)
 
     def _for(self, loop: Statement, begin: str, end: str, step: str) -> None:
@@ -240,29 +231,22 @@ class Lowering(Text):
         else:
             self.counted(loop, begin, end, step, lambda: self.body(loop.bodies[0]))
 
-    def _hints(self, loop: Statement) -> str:
-        hints = [KEEP_ROLLED] * (loop.flag == "rolled" or bool(loop.lanes))
-        if loop.lanes or next(islice(walk(loop.bodies[0]), _VECTORISE_LIMIT, None), None):
-            hints.append(KEEP_SCALAR)
-        elif self.target.arch == "cpu" and _is_latency_bound(loop):
-            hints.append(f'!"llvm.loop.interleave.count", i32 {_PARTIAL_SUMS}')
-        return self.module.loop_hints(*hints)
-
     def _while(self, statement: Statement) -> None:
         loop, after = self.name("b"), self.name("b")
-        self.exits[statement.attribute] = after
+        self.exits[statement.label] = after
         self.fall_into(loop)
         self.body(statement.bodies[0])
-        self.do(f"br i1 {self.must_stop(statement)}, label %{after}, label %{loop}")
+        hints = self.module.loop_hints(stays_rolled=False)
+        self.do(f"br i1 {self.must_stop(statement)}, label %{after}, label %{loop}{hints}")
         self.begin(after)
 
     def _block(self, statement: Statement) -> None:
-        self.exits[statement.attribute] = after = self.name("b")
+        self.exits[statement.label] = after = self.name("b")
         self.body(statement.bodies[0])
         self.fall_into(after)
 
     def _leave(self, statement: Statement) -> None:
-        self.do(f"br label %{self.exits[statement.attribute]}")
+        self.do(f"br label %{self.exits[statement.label]}")
         self.begin(self.name("b"))
 
     def _fence(self, statement: Statement) -> None:
@@ -270,17 +254,17 @@ class Lowering(Text):
 
     def extend_list(self, enlist: Statement, kind: str, indices: str, count: str) -> None:
         """Write 32-bit indices at the end of a list, of which the first `count` stay."""
-        place = self.slot(enlist.attribute)
+        place = self.slot(enlist.slot)
         length = self.put(f"load i64, ptr {place}")
         end = self.put(f"getelementptr i32, ptr {self.use(enlist.args[0])}, i64 {length}")
-        self.do(f"store {kind} {indices}, ptr {end}, align 4{self.module.alias_tag((enlist.attribute,))}")
+        self.do(f"store {kind} {indices}, ptr {end}, align 4{self.module.alias_tag((enlist.slot,))}")
         self.do(f"store i64 {self.put(f'add i64 {length}, {count}')}, ptr {place}")
 
     def _enlist(self, statement: Statement, room: str, index: str) -> None:
         self.extend_list(statement, "i32", scalars.convert(self, index, statement.args[1].dtype, i32), "1")
 
     def check(self, check: Statement, ok: str, *values: str) -> None:
-        (kind, subject), failed, after = check.attribute, self.name("b"), self.name("b")
+        (kind, subject), failed, after = check.fault, self.name("b"), self.name("b")
         self.do(f"br i1 {ok}, label %{after}, label %{failed}{self.module.likely()}")
         self.begin(failed)
         number = str(faults.KINDS.index(kind))
@@ -291,7 +275,7 @@ class Lowering(Text):
     _check = check
 
     def _call(self, statement: Statement, *arguments: str) -> str:
-        return self.routine(*statement.attribute, *arguments)
+        return self.routine(*statement.callee, *arguments)
 
     def fresh(self) -> Lowering:
         """For another function of the module, which only computes."""
@@ -303,19 +287,22 @@ class Lowering(Text):
     def _invoke(self, statement: Statement, *arguments: str) -> str:
         return self.invoke(statement, arguments)
 
+    def private_table(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
     def is_alone(self) -> str:
         """1 where no other thread is running the loop."""
         return "0"
 
     def _structural(self, statement: Statement, tree: str, guard: str, *at: str) -> str:
-        code, level = statement.code, statement.attribute.level
+        code, level = statement.code, statement.node.level
         extra = (
-            [self.word(CONTEXT), self.site(statement.attribute.subject)]
+            [self.word(CONTEXT), self.site(statement.storage.subject)]
             if code in ("activate", "append")
             else []
         )
         if code == "append":
-            extra.append("1" if statement.flag == "alone" else self.is_alone())
+            extra.append("1" if statement.has_no_rival else self.is_alone())
         is_zeros = code == "lookup" and level.kind.has_blocks
         otherwise = self.put(f"add i64 {tree}, {level.layout.zeros}") if is_zeros else "0"
         return self.guarded(
@@ -338,9 +325,11 @@ def _convention(module: Module, routine: Outlined) -> str:
     return module.target.keeping_registers if routine.keeps_registers else ""
 
 
-def define_outlined(module: Module, routine: Outlined, static: Any, count: int, name: str = "") -> str:
+def define_outlined(
+    module: Module, routine: Outlined, static: Static | None, count: int, name: str = ""
+) -> str:
     """Add a routine to the module if it is not there, and return its name. One given a name is exported."""
-    key = routine.key, static and static.key, count
+    key = routine.key, static.key if static else None, count
     if key not in module.definitions:
         module.definitions[key] = "@" + (name or f"{routine.key[1]}.{len(module.definitions)}")
         region = read_program(trace_outlined(routine, static, count, module.target.arch))

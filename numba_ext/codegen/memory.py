@@ -77,7 +77,7 @@ def place_of(text: Lowering, statement: Statement, block: str, offset: str, at: 
 def _access(
     text: Lowering, statement: Statement, block: str, offset: str, guard: str, value: str = ""
 ) -> str:
-    access, code = statement.attribute, statement.code
+    access, code = statement.access, statement.code
     dtype = statement.result.dtype if code == "load" else statement.args[-1].dtype
     if statement.args[0].is_nullable:
         guard = text.put(f"and i1 {guard}, {text.put(f'icmp ne i64 {block}, 0')}")
@@ -94,12 +94,12 @@ def _access(
 
 
 def _raw(text: Lowering, statement: Statement, address: str, *values: str) -> str:
-    code, scope, ordering = statement.code, text.target.scope, statement.attribute
+    code, scope, ordering = statement.code, text.target.scope, statement.ordering
     dtype = statement.args[-1].dtype if code == "poke" else statement.result.dtype
     place = f"{text.target.pointer} " + text.put(f"inttoptr i64 {address} to {text.target.pointer}")
     kind, tag = memory_type(dtype), text.module.alias_tag(text.raw_space) if text.raw_space else ""
     if code == "fetch":
-        return update(text, ordering[0], dtype, place, values[0], ordering[1])
+        return update(text, statement.update[0], dtype, place, values[0], statement.update[1])
     if code == "swap_if":
         pair = text.put(f"cmpxchg {place}, {kind} {values[0]}, {kind} {values[1]} {scope} acq_rel acquire")
         return text.put(f"extractvalue {{{kind}, i1}} {pair}, 0")
@@ -121,11 +121,9 @@ def lower(text: Lowering, statement: Statement, names: list[str]) -> str:
     if code in ("peek", "poke", "fetch", "swap_if"):
         return _raw(text, statement, *names)
     if code == "extern":
-        return (
-            text.call(statement.attribute, "void" if statement.attribute == "free" else "i64", *words) or "0"
-        )
+        return text.call(statement.word, "void" if statement.word == "free" else "i64", *words) or "0"
     if code in ("shadow", "mirror"):
-        return getattr(text.adds, code)(names[0], *statement.attribute)  # type: ignore[no-any-return]
+        return getattr(text.adds, code)(names[0], *statement.private)  # type: ignore[no-any-return]
     if code == "release" and text.target.arch == "cuda":
         return text.routine(device_heap.give_back, None, *names)
     if code == "release":

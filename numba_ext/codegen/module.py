@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from sparsefield.dtypes import DataType, u1
 from sparsefield.numba_ext.ir.statements import Value, constant
 
+_KEEP_ROLLED, _KEEP_SCALAR = '!"llvm.loop.unroll.disable"', '!"llvm.loop.vectorize.enable", i1 false'
 _FLOATS = {16: "half", 32: "float", 64: "double"}
-
-
-KEEP_ROLLED, KEEP_SCALAR = '!"llvm.loop.unroll.disable"', '!"llvm.loop.vectorize.enable", i1 false'
 
 
 def type_of(dtype: DataType, width: int = 0) -> str:
@@ -34,13 +32,17 @@ def literal(value: Value) -> str:
 
 
 class Module:
+    # In a kernel, scalar code computes `sin` and its kin as lanes do, so that they have one value. In a nest
+    # of a Numba function, `fastmath` lets any product fuse with a sum, as it does outside the nest.
+    has_own_math = fuses_freely = is_routine = False
+
     def __init__(self, target: Any, fast_math: bool) -> None:
         self.target, self.fast_math = target, fast_math
-        self.definitions: dict[Any, str] = {}
+        self.definitions: dict[Hashable, str] = {}
         self.functions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.metadata: list[str] = []
-        self._nodes: dict[Any, str] = {}
+        self._nodes: dict[Hashable, str] = {}
 
     def declare(self, name: str, result: str, parameters: list[str]) -> str:
         self.declarations.setdefault(name, f"declare {result} @{name}({', '.join(parameters)})")
@@ -63,17 +65,25 @@ class Module:
             )
         return self._nodes[text]
 
-    def alias_tag(self, space: Any) -> str:
+    def alias_tag(self, space: Hashable) -> str:
         """Tells LLVM that accesses to different spaces never overlap."""
         if ("tag", space) not in self._nodes:
             kind = self.node(f'!"{space}", {self.node(_ROOT)}, i64 0')
             self._nodes["tag", space] = ", !tbaa " + self.node(f"{kind}, {kind}, i64 0")
         return self._nodes["tag", space]
 
-    def likely(self) -> str:
-        return ", !prof " + self.node('!"branch_weights", i32 2000, i32 1')
+    def likely(self, is_first: bool = True) -> str:
+        return ", !prof " + self.node(
+            '!"branch_weights", i32 {}, i32 {}'.format(*(2000, 1)[:: 1 if is_first else -1])
+        )
 
-    def loop_hints(self, *hints: str) -> str:
+    def loop_hints(self, stays_rolled: bool = True, may_vectorise: bool = False) -> str:
+        """Users' loops are vectorised by `passes.lanes` alone.
+
+        LLVM's own vectoriser compares two cost models, and ends the process where they disagree. Given a
+        width instead, it prints a remark wherever it cannot keep to that.
+        """
+        hints = [_KEEP_ROLLED] * stays_rolled + [_KEEP_SCALAR] * (not may_vectorise)
         return ", !llvm.loop " + self.node(", ".join(["{self}", *map(self.node, hints)])) if hints else ""
 
     def __str__(self) -> str:
@@ -109,10 +119,10 @@ class Text:
     def select(self, condition: str, dtype: DataType, a: str, b: str) -> str:
         return self.put(f"select {self.kind(u1)} {condition}, {self.kind(dtype)} {a}, {self.kind(dtype)} {b}")
 
-    def intrinsic(self, name: str, dtype: DataType, *arguments: tuple[str, str], flags: str = "") -> str:
+    def intrinsic(self, name: str, dtype: DataType, *arguments: tuple[str, str]) -> str:
         """One that is overloaded on its result."""
         suffix = f"v{self.width}" * bool(self.width) + f"{'f' if dtype.is_float else 'i'}{dtype.bits}"
-        return self.call(f"llvm.{name}.{suffix}", self.kind(dtype), *arguments, flags=flags)
+        return self.call(f"llvm.{name}.{suffix}", self.kind(dtype), *arguments)
 
     @contextmanager
     def widened(self, width: int) -> Iterator[None]:
@@ -143,10 +153,10 @@ class Text:
             self.entry.append(f"store {kind} {initial}, ptr {name}, align {alignment}")
         return name
 
-    def call(self, name: str, result: str, *arguments: tuple[str, str], flags: str = "") -> str:
+    def call(self, name: str, result: str, *arguments: tuple[str, str]) -> str:
         """Call a function that is declared here, not defined."""
         callee = self.module.declare(name, result, [kind for kind, _ in arguments])
-        text = f"call {flags} {result} {callee}({', '.join(' '.join(argument) for argument in arguments)})"
+        text = f"call {result} {callee}({', '.join(' '.join(argument) for argument in arguments)})"
         return self.put(text) if result != "void" else self.do(text) or ""  # type: ignore[func-returns-value]
 
     def finish(self, header: str) -> None:

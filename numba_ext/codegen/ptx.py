@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from functools import cache, reduce
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -33,7 +32,7 @@ _ORDERED_UPDATE = re.compile(
 
 
 @cache
-def _machine() -> Any:
+def _machine() -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(ARCHITECTURE, "+ptx73", opt=3)
@@ -47,7 +46,7 @@ def _libdevice() -> bytes:
         raise CompileError(str(error)) from None
 
 
-def _link_libdevice(module: Any) -> None:
+def _link_libdevice(module: llvm.ModuleRef) -> None:
     if any(function.name.startswith("__nv_") for function in module.functions):
         library = llvm.parse_bitcode(_libdevice())
         library.triple, library.data_layout = module.triple, module.data_layout
@@ -93,6 +92,12 @@ class PtxTarget:
     def __init__(self, words: int) -> None:
         self.words = f"[{min(words, MOST_WORDS)} x i64]"
 
+    def vector_bits(self) -> int:
+        return 0
+
+    def has_fma(self) -> bool:
+        return True
+
     def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
         if word >= MOST_WORDS:
             return memory.read(text, dtype, text.frame_word(word))
@@ -114,7 +119,7 @@ class PtxTarget:
     def entry_point(self, plan: Plan, name: str, body: list[Statement]) -> None:
         text = TaskLowering(plan, name)
         if body[0].code == "parallel":
-            (begin, end), (thread, threads) = map(text.use, body[0].args), self.thread(text)
+            (begin, end), (thread, threads) = map(text.use, body[0].args[:2]), self.thread(text)
             text.share = {
                 "begin": text.put(f"add i64 {begin}, {thread}"),
                 "end": end,
@@ -129,7 +134,7 @@ class PtxTarget:
     def math(self, text: Text, name: str, dtype: DataType, arguments: list[tuple[str, str]]) -> str:
         return text.call(f"__nv_{name}{'f' * (dtype.bits == 32)}", type_of(dtype), *arguments)
 
-    def zero(self, text: Any, statement: Statement, address: str, size: str) -> None:
+    def zero(self, text: TaskLowering, statement: Statement, address: str, size: str) -> None:
         """In the widest aligned steps. LLVM's own expansion of memset stores single bytes."""
         joined, after = text.put(f"or i64 {address}, {size}"), text.name("b")
         for width, kind in ((16, "<2 x i64>"), (4, "i32"), (1, "i8")):
@@ -151,7 +156,7 @@ class PtxTarget:
     def pause(self, text: Text, statement: Statement) -> None:
         text.call("llvm.nvvm.nanosleep", "void", ("i32", "100"))
 
-    def claim(self, text: Any, statement: Statement, address: str) -> str:
+    def claim(self, text: TaskLowering, statement: Statement, address: str) -> str:
         """The lowest of the lanes that claim from one counter adds for them all.
 
         With a count as its attribute, each lane gets that many places, interleaved with the other lanes'.
@@ -164,24 +169,24 @@ class PtxTarget:
             text.put(f"zext i32 {text.call('llvm.ctpop.i32', 'i32', ('i32', x))} to i64")
             for x in (below, peers)
         )
-        total = text.put(f"mul i64 {count}, {statement.attribute or 1}")
+        total = text.put(f"mul i64 {count}, {statement.number or 1}")
         place = f"{self.pointer} " + text.put(f"inttoptr i64 {address} to {self.pointer}")
         first = text.guarded(
             text.put(f"icmp eq i32 {below}, 0"), "i64", lambda: memory.update(text, "add", i64, place, total)
         )
         leader = text.call("llvm.cttz.i32", "i32", ("i32", peers), ("i1", "true"))
         own = text.put(f"add i64 {_shuffle(text, 'idx', peers, i64, first, leader)}, {rank}")
-        stride = text.put(f"shl i64 {count}, {STRIDE_SHIFT}") if statement.attribute else "0"
+        stride = text.put(f"shl i64 {count}, {STRIDE_SHIFT}") if statement.number else "0"
         return str(text.put(f"or i64 {own}, {stride}"))
 
-    def across_block(self, text: Any, statement: Statement, value: str, neutral: str) -> str:
+    def across_block(self, text: TaskLowering, statement: Statement, value: str, neutral: str) -> str:
         """The block's total in its first thread, and the neutral element in the others. All arrive here."""
         dtype, kind = statement.result.dtype, type_of(statement.result.dtype)
 
         def combined(a: str, b: str) -> str:
-            return scalars.arithmetic(text, statement.attribute, dtype, [a, b])
+            return scalars.arithmetic(text, statement.word, dtype, [a, b])
 
-        def total_of(warp: Any) -> str:
+        def total_of(warp: int | str) -> str:
             return f"{_SHARED} " + str(text.put(f"getelementptr i64, {_SHARED} @totals, i64 {warp}"))
 
         declaration = f"@totals = internal addrspace(3) global [{BLOCK // WARP} x i64] undef, align 8"
@@ -199,11 +204,11 @@ class PtxTarget:
         is_first = text.put(f"icmp eq i64 {thread}, 0")
         return str(text.put(f"select i1 {is_first}, {kind} {total}, {kind} {neutral}"))
 
-    def optimise(self, text: str) -> Any:
-        return optimised(_ORDERED_UPDATE.sub(_fenced, text), _machine(), _link_libdevice)
+    def optimise(self, text: str, is_routine: bool = True) -> llvm.ModuleRef:
+        return optimised(_ORDERED_UPDATE.sub(_fenced, text), _machine(), is_routine, _link_libdevice)
 
-    def assembly(self, module: Any) -> str:
+    def assembly(self, module: llvm.ModuleRef) -> str:
         return str(_machine().emit_assembly(module))
 
-    def emit(self, module: Any) -> bytes:
+    def emit(self, module: llvm.ModuleRef) -> bytes:
         return self.assembly(module).encode()

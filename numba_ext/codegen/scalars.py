@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from sparsefield.dtypes import DataType, f32, i32, i64, u1
-from sparsefield.numba_ext.codegen.module import Text, type_of
+from sparsefield.numba_ext.codegen.module import Module, Text, type_of
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.tracing.operations import MATH
 
-FAST = "reassoc contract nsz"
+_ANY_ORDER = "reassoc nsz"
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
 _INTRINSIC = {"abs": "fabs", "min": "minnum", "max": "maxnum"}
 _INTRINSIC |= {name: name for name in ("sqrt", "floor", "ceil", "round", "rint", "trunc", "copysign")}
@@ -131,8 +131,13 @@ def _float_arithmetic(text: Text, code: str, dtype: DataType, names: list[str], 
         given = [(text.kind(wide), convert(text, name, dtype, wide)) for name in names]
         result = text.module.target.math(text, "fmod" if code == "raw_mod" else code, wide, given)
         return convert(text, result, wide, dtype)
-    typed = [(kind, name) for name in names]
-    return text.intrinsic(_INTRINSIC[code], dtype, *typed, flags=flags if code in ("min", "max") else "")
+    if (
+        code in ("min", "max")
+        and text.width
+        and (found := text.module.target.extreme(text, code, dtype, names))
+    ):
+        return str(found)
+    return text.intrinsic(_INTRINSIC[code], dtype, *[(kind, name) for name in names])
 
 
 def arithmetic(text: Text, code: str, dtype: DataType, names: list[str], flags: str = "") -> str:
@@ -155,11 +160,21 @@ def arithmetic(text: Text, code: str, dtype: DataType, names: list[str], flags: 
     return text.put(f"{code} {kind} {operands}")
 
 
+def _freedoms(module: Module, statement: Statement) -> str:
+    """LLVM fuses a product with a sum only if both allow it, and of sums only running ones do."""
+    is_loose, is_fast = (
+        statement.rounding == "any order",
+        module.fast_math and statement.rounding != "exact",
+    )
+    may_fuse = is_fast and (is_loose or module.fuses_freely or statement.code == "mul")
+    return _ANY_ORDER * is_loose + " contract" * may_fuse
+
+
 def pure(text: Text, statement: Statement, names: list[str]) -> str:
     code, args, dtype = statement.code, statement.args, statement.result.dtype
     if code == "affine":
         atoms = [convert(text, name, atom.dtype, i64) for atom, name in zip(args, names, strict=True)]
-        return affine(text, i64, zip(atoms, statement.attribute[0], strict=True), statement.attribute[1])
+        return affine(text, i64, zip(atoms, statement.affine[0], strict=True), statement.affine[1])
     if code in ("cast", "index"):
         return convert(text, names[0], args[0].dtype, dtype)
     if code in ("bounded", "copy"):
@@ -172,12 +187,13 @@ def pure(text: Text, statement: Statement, names: list[str]) -> str:
         return text.put(f"icmp ult {text.kind(args[0].dtype)} {names[0]}, {names[1]}")
     if code == "chunk":
         chunks = arithmetic(
-            text, "lshr", i64, [names[0], text.number(statement.attribute.bit_length() - 1, i64)]
+            text, "lshr", i64, [names[0], text.number(statement.number.bit_length() - 1, i64)]
         )
         return arithmetic(text, "sub", i64, [text.number(64, i64), arithmetic(text, "clz", i64, [chunks])])
     if code in ("floordiv", "mod", "raw_div", "raw_mod") and not dtype.is_float:
         return _divide(text, statement, *names)
-    flags = FAST if text.module.fast_math else "reassoc nsz" if statement.attribute == "any order" else ""
-    if statement.attribute == "in order":
-        flags = flags.removeprefix("reassoc ")
-    return arithmetic(text, code, args[0].dtype, names, "" if statement.attribute == "exact" else flags)
+    if code == "fma" and text.module.target.has_fma() and not statement.rounding:
+        return text.intrinsic("fma", dtype, *[(text.kind(dtype), name) for name in names])
+    if code == "fma":
+        code, names = "add", [names[2], arithmetic(text, "mul", dtype, names[:2], "contract")]
+    return arithmetic(text, code, args[0].dtype, names, _freedoms(text.module, statement))

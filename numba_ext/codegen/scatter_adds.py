@@ -7,32 +7,35 @@ vector add.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, i64, u8
 from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.module import type_of
-from sparsefield.numba_ext.ir.statements import Statement, Value
+from sparsefield.numba_ext.ir.statements import Statement, Value, is_private_add
 from sparsefield.routines import block_shadows, line_shadows, mirrors
-from sparsefield.routines.scatter_claims import KINDS_OF_SUMS
+from sparsefield.routines.scatter_claims import kind_of
+
+if TYPE_CHECKING:
+    from sparsefield.numba_ext.codegen.lowering import Lowering
 
 
 class PrivateAdds:
-    def __init__(self, text: Any) -> None:
+    def __init__(self, text: Lowering) -> None:
         self.text = text
-        self.key: Any = None
+        self.key: Hashable = None
         self.start = 0
         self.held: list[tuple[Statement, str]] = []
         # The windows of mirrors that have been marked since control flow last changed.
-        self.marked: set[Any] = set()
+        self.marked: set[Hashable] = set()
 
     def hold(self, statement: Statement, block: str, offset: str, guard: str, value: str) -> None:
-        text, at = self.text, statement.attribute.at
-        kind = KINDS_OF_SUMS.index(statement.args[-1].dtype)
+        text, at = self.text, statement.access.at
+        kind = kind_of(statement.args[-1].dtype)
         key = (*statement.args[:3], kind)
-        if statement.attribute.method == "shadowed":
+        if statement.access.method == "shadowed":
             if not self.held or key != self.key:
                 self.emit()
                 self.key, self.start, self.guard = key, 0, guard
@@ -42,14 +45,14 @@ class PrivateAdds:
             self.key, self.start, self.guard = key, at, guard
             self.offset = text.put(f"add i64 {offset}, {at}")
             self.window = self.address = text.put(f"add i64 {block}, {self.offset}")
-            if statement.attribute.method == "private":
+            if statement.access.method == "private":
                 table, spare = text.private_table()
                 find = partial(text.routine, line_shadows.window, None, table, self.address, str(kind))
                 self.window = text.guarded(guard, "i64", find, spare)
         self.held.append((statement, value))
 
     def _place(self, base: str, statement: Statement) -> str:
-        at = statement.attribute.at - self.start
+        at = statement.access.at - self.start
         return f"ptr {self.text.put(f'getelementptr i8, ptr {memory.pointer(self.text, base)}, i64 {at}')}"
 
     def _add_plainly(self, run: list[tuple[Statement, str]], dtype: DataType) -> None:
@@ -58,7 +61,7 @@ class PrivateAdds:
         for position, (_, value) in enumerate(run):
             values = text.put(f"insertelement {kind} {values}, {type_of(dtype)} {value}, i32 {position}")
         # No load in the loop reads these cells, so one tag serves them all, unless stores may meet them.
-        tag = "" if run[0][0].attribute.method == "mirrored" else text.module.alias_tag("private sums")
+        tag = "" if run[0][0].access.method == "mirrored" else text.module.alias_tag("private sums")
         where = f"{place}, align {dtype.size}{tag}"
         with text.widened(len(run)):
             total = scalars.arithmetic(
@@ -73,12 +76,12 @@ class PrivateAdds:
             start += len(run)
 
     def shadow(self, block: str, dtype: DataType, size: int) -> str:
-        table, kind = self.text.private_table()[0], KINDS_OF_SUMS.index(dtype)
-        return self.text.routine(block_shadows.shadow, None, table, block, str(kind), str(size))  # type: ignore[no-any-return]
+        table, kind = self.text.private_table()[0], kind_of(dtype)
+        return self.text.routine(block_shadows.shadow, None, table, block, str(kind), str(size))
 
     def mirror(self, tree: str, dtype: DataType, number: int, place: int, size: int) -> str:
-        numbers = map(str, (number, place, size, KINDS_OF_SUMS.index(dtype)))
-        return self.text.routine(mirrors.mirror, None, self.text.private_table()[0], tree, *numbers)  # type: ignore[no-any-return]
+        numbers = map(str, (number, place, size, kind_of(dtype)))
+        return self.text.routine(mirrors.mirror, None, self.text.private_table()[0], tree, *numbers)
 
     def _marks(self) -> tuple[str, str]:
         """Their address, and the shift from an offset to its mark. Without a table all go to a spare byte."""
@@ -91,7 +94,7 @@ class PrivateAdds:
         )
 
     def _mark(self, add: Statement) -> None:
-        window = *add.args[1:3], add.attribute.at
+        window = *add.args[1:3], add.access.at
         if window not in self.marked:
             self.marked.add(window)
             text, (marks, shift) = self.text, self._marks()
@@ -99,12 +102,12 @@ class PrivateAdds:
             memory.write(text, u8, f"ptr {memory.pointer(text, mark)}", "1", text.module.alias_tag("marks"))
 
     def _add_unconditionally(self, held: list[tuple[Statement, str]]) -> None:
-        if held[0][0].attribute.method == "mirrored":
+        if held[0][0].access.method == "mirrored":
             self._mark(held[0][0])
         self._add_runs(held, held[0][0].args[-1].dtype)
 
     def emit_before(self, access: Statement) -> None:
-        if any(add.attribute.space == access.attribute.space for add, _ in self.held):
+        if any(add.access.space == access.access.space for add, _ in self.held):
             self.emit()
 
     def close(self) -> None:
@@ -118,7 +121,7 @@ class PrivateAdds:
             return
         text, held, self.held = self.text, self.held, []
         dtype = held[0][0].args[-1].dtype
-        if held[0][0].attribute.method != "private":
+        if held[0][0].access.method != "private":
             text.guarded(self.guard, "", lambda: self._add_unconditionally(held))
             return
         plainly, atomically, after = (text.name("b") for _ in range(3))
@@ -137,7 +140,7 @@ def added_together(statements: list[Statement]) -> Iterator[list[Value]]:
     """The values that consecutive private adds send to neighbouring scalars, 16 bytes at a time."""
     run: list[Statement] = []
     for add in statements:
-        if add.code == "atomic" and add.attribute.is_private:
+        if is_private_add(add):
             if run and not _continues(run, add):
                 yield [statement.args[-1] for statement in run]
                 run = []
@@ -148,4 +151,4 @@ def added_together(statements: list[Statement]) -> Iterator[list[Value]]:
 def _continues(run: list[Statement], add: Statement) -> bool:
     first, dtype = run[0], add.args[-1].dtype
     is_alike = first.args[:3] == add.args[:3] and first.args[-1].dtype is dtype
-    return is_alike and add.attribute.at - first.attribute.at == len(run) * dtype.size < 16
+    return is_alike and dtype.size >= 4 and add.access.at - first.access.at == len(run) * dtype.size < 16

@@ -6,8 +6,7 @@ from its caller as arguments, and returns the values that later statements use.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import type_of
@@ -24,17 +23,17 @@ def _kind(value: Value) -> str:
 
 def _jumps_out(statements: list[Statement]) -> set[int]:
     inner = list(walk(statements))
-    return {s.attribute for s in inner if s.code == "leave"} - {s.attribute for s in inner if s.bodies}
+    return {s.label for s in inner if s.code == "leave"} - {s.label for s in inner if s.bodies}
 
 
 class _Part(Lowering):
-    def __init__(self, caller: Any) -> None:
+    def __init__(self, caller: Lowering) -> None:
         super().__init__(caller.module)
         self.caller = caller
-        self.arguments: dict[Any, tuple[str, str, str]] = {}
+        self.arguments: dict[Hashable, tuple[str, str, str]] = {}
         self.copies: list[tuple[str, str, str]] = []
 
-    def _borrow(self, key: Any, kind: str, fetch: Callable[[], str]) -> str:
+    def _borrow(self, key: Hashable, kind: str, fetch: Callable[[], str]) -> str:
         if key not in self.arguments:
             self.arguments[key] = kind, fetch(), self.name("%p")
         return self.arguments[key][2]

@@ -14,29 +14,14 @@ from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
-from sparsefield.numba_ext.passes.device_snapshots import takes_snapshot
-from sparsefield.numba_ext.passes.scatter import adds_in
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, is_private_add, walk
+from sparsefield.numba_ext.passes.costs.work import grain_of, per_iteration
+from sparsefield.numba_ext.passes.device.snapshots import takes_snapshot
 from sparsefield.routines import line_shadows, scatter_tables, threads
 from sparsefield.tracing.operations import ACTIVATIONS, CALLS, PURE
-from sparsefield.tracing.program import CONTEXT, SHARE_LOOP
+from sparsefield.tracing.program import CONTEXT
 
-# Rough cost, in simple operations, of a share that is worth handing to another thread.
-_SHARE_COST = 12_000
 _RECOMPUTE_LIMIT = 24
-
-
-def _cost(body: list[Statement]) -> int:
-    """Of one iteration. A loop of unknown length makes it heavy."""
-    total = 0
-    for statement in body:
-        inner = max(map(_cost, statement.bodies), default=0)
-        if statement.code == "while":
-            inner = _SHARE_COST
-        elif statement.code == "for" and statement.attribute != SHARE_LOOP:
-            inner *= min(max(statement.args[1].high - statement.args[0].low, 0), _SHARE_COST)
-        total += inner + statement.operation.cost
-    return total
 
 
 class Plan:
@@ -88,18 +73,18 @@ class Plan:
                 stages.append(
                     (
                         first.code,
-                        first.attribute.operand,
-                        first.attribute.level.number,
-                        first.attribute.subject,
+                        first.node.operand,
+                        first.node.level.number,
+                        first.storage.subject,
                     )
                 )
                 continue
             name, inner = f"stage{len(stages)}", list(walk(group))
             changed = sorted(
-                {s.attribute.operand for s in inner if s.code in ACTIVATIONS or s.code == "deactivate"}
+                {s.node.operand for s in inner if s.code in ACTIVATIONS or s.code == "deactivate"}
             )
             needs = {"threads"} if any(s.code == "parallel" for s in group) else set()
-            needs |= {"tables" for s in inner if s.code == "atomic" and s.attribute.is_private}
+            needs |= {"tables" for s in inner if is_private_add(s)}
             needs |= {"snapshots" for s in inner if self.region.on_device and takes_snapshot(s)}
             count = first.args[1].high - first.args[0].low if first.code == "parallel" else 0
             is_known = all(arg.constant is not None for arg in first.args)
@@ -173,20 +158,20 @@ class TaskLowering(Lowering):
         return self.at_entry("table", lambda: self.routine(scatter_tables.table_of, None, *arguments)), spare
 
     def _frame(self, statement: Statement) -> str:
-        return self.put(f"ptrtoint {self.frame_word(statement.attribute)} to i64")
+        return self.put(f"ptrtoint {self.frame_word(statement.number)} to i64")
 
     def _share(self, statement: Statement) -> str:
-        return self.share[statement.attribute]
+        return self.share[statement.word]
 
     def _result(self, statement: Statement, value: str) -> None:
-        memory.write(self, statement.args[0].dtype, self.frame_word(statement.attribute), value)
+        memory.write(self, statement.args[0].dtype, self.frame_word(statement.number), value)
 
-    def _parallel(self, statement: Statement, begin: str, end: str) -> None:
+    def _parallel(self, statement: Statement, begin: str, end: str, may_share: str) -> None:
         """On the host: outline the body, and hand it to the thread pool."""
         body = TaskLowering(self.plan, self.name(self.function + ".loop"))
         body.share = {part: f"%{part}" for part in ("begin", "end", "worker", "alone")} | {"step": "1"}
-        body.adds_each = math.ceil(min(adds_in(statement.bodies[0]), 1 << 20))
-        body.is_first_in_place = any(s.code == "mirror" and not s.flag for s in statement.bodies[0])
+        body.adds_each = math.ceil(min(per_iteration(statement, is_private_add), 1 << 20))
+        body.is_first_in_place = any(s.spares_first_thread for s in statement.bodies[0])
         # It is called with integers. Were it to take a pointer, LLVM would think that it writes nothing.
         body.entry.append("%frame = inttoptr i64 %address to ptr")
         body.body(statement.bodies[0])
@@ -196,7 +181,7 @@ class TaskLowering(Lowering):
         body.do("ret void")
         parameters = "i64 %address, i64 %begin, i64 %end, i64 %worker, i64 %alone"
         body.finish(f"internal void @{body.function}({parameters}) nounwind noinline")
-        grain = 1 if statement.flag == "heavy" else max(1, _SHARE_COST // max(_cost(statement.bodies[0]), 1))
+        grain = self.select(may_share, i64, str(grain_of(statement)), str(1 << 61))
         addresses = [self.put(f"ptrtoint ptr {name} to i64") for name in (f"@{body.function}", "%frame")]
         self.routine(
             threads.run,
@@ -205,6 +190,6 @@ class TaskLowering(Lowering):
             *addresses,
             begin,
             end,
-            str(grain),
+            grain,
             str(int("table" in body.once)),
         )

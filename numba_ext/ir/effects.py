@@ -7,11 +7,12 @@ opaque statement reads and writes everything.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from enum import IntEnum
-from typing import Any
+from typing import NamedTuple
 
-from sparsefield.numba_ext.ir.statements import Form, Slot, Statement, Value
+from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.statements import Group, Slot, Space, Statement
 from sparsefield.tracing.operations import ACTIVATIONS, OPAQUE, PURE, Effect, having
 
 _READS, _WRITES, _SETS, _JUMPS = map(having, (Effect.READS, Effect.WRITES, Effect.SETS, Effect.JUMPS))
@@ -22,23 +23,31 @@ _FENCES = having(Effect.FENCES)
 _SETS_OF_EFFECTS = "reads writes fenced moved activates deactivates observes leaves sets".split()
 
 
-def changed_levels(statement: Statement) -> list[tuple[Any, int]]:
+def changed_levels(statement: Statement) -> list[tuple[Group, int]]:
     """The levels whose lookups an activation may change."""
     if statement.code == "mark":
         return []
-    path = statement.attribute.level.path[: -1 if statement.code == "append" else None]
-    return [(statement.attribute.group, level.number) for level in path if level.pools]
+    path = statement.node.level.path[: -1 if statement.code == "append" else None]
+    return [(statement.storage.group, level.number) for level in path if level.pools]
+
+
+class Part(NamedTuple):
+    """A space that exists only within one parallel loop: some of the cells of a whole one."""
+
+    whole: Space
+    loop: int
+    number: int
 
 
 class Effects:
     def __init__(self) -> None:
-        self.reads: set[Any] = set()
-        self.writes: set[Any] = set()
-        self.fenced: set[Any] = set()
-        self.moved: set[tuple[Any, int]] = set()
-        self.activates: set[Any] = set()
-        self.deactivates: set[Any] = set()
-        self.observes: set[Any] = set()
+        self.reads: set[Space] = set()
+        self.writes: set[Space] = set()
+        self.fenced: set[Space] = set()
+        self.moved: set[tuple[Group, int]] = set()
+        self.activates: set[Group] = set()
+        self.deactivates: set[Group] = set()
+        self.observes: set[Group] = set()
         self.leaves: set[int] = set()
         self.sets: set[Slot] = set()
         self.is_opaque = self.has_while = False
@@ -50,29 +59,29 @@ class Effects:
         self.has_while |= other.has_while
 
     def add(self, statement: Statement) -> None:
-        code, attribute = statement.code, statement.attribute
+        code = statement.code
         if code in _READS:
-            self.reads.add(attribute.space)
+            self.reads.add(statement.access.space)
         if code in _WRITES:
-            self.writes.add(attribute.space)
+            self.writes.add(statement.access.space)
         if code in ACTIVATIONS:
-            self.activates.add(attribute.group)
+            self.activates.add(statement.node.group)
             self.moved.update(changed_levels(statement))
         if code in _OBSERVES:
-            self.observes.add(attribute.group)
+            self.observes.add(statement.node.group)
         elif code in _DEACTIVATES:
-            self.deactivates.add(attribute.group)
+            self.deactivates.add(statement.node.group)
         elif code in _JUMPS:
-            self.leaves.add(attribute)
+            self.leaves.add(statement.label)
         elif code in _SETS:
-            self.sets.add(attribute)
+            self.sets.add(statement.slot)
         elif code in _FENCES:
             for spaces in (self.reads, self.writes, self.fenced):
-                spaces.update(attribute)
+                spaces.update(statement.spaces)
         elif code in OPAQUE:
             self.is_opaque = True
 
-    def clears(self, group: Any) -> bool:
+    def clears(self, group: Group) -> bool:
         """Whether anything at all in the group may change."""
         return self.is_opaque or group in self.deactivates
 
@@ -85,7 +94,10 @@ def summarise(body: list[Statement]) -> Effects:
             statement.effects = inner = summarise(statement.bodies[0])
             for other in statement.bodies[1:]:
                 inner.include(summarise(other))
-            inner.leaves.discard(statement.attribute)
+            inner.leaves.discard(statement.label)
+            if statement.code == "parallel":
+                for spaces in (inner.reads, inner.writes):
+                    spaces.update([space.whole for space in spaces if isinstance(space, Part)])
             inner.has_while |= statement.code == "while"
             effects.include(inner)
         elif statement.code not in PURE:
@@ -104,30 +116,26 @@ class Bar(IntEnum):
     NONE, SETTLED, ALL = range(3)
 
     def inside(self, statement: Statement) -> Bar:
-        if statement.flag != "barrier":
+        if not statement.is_barrier:
             return self
-        return Bar.ALL if statement.attribute == "versions" else max(self, Bar.SETTLED)
+        return Bar.ALL if statement.has_fallback else max(self, Bar.SETTLED)
 
     def after(self, statement: Statement) -> Bar:
         return self.inside(statement) if may_leave(statement) else self
 
     def allows(self, access: Statement) -> bool:
         """Whether the access's own guard makes it safe to run where the program would not."""
-        about = access.attribute
+        about = access.storage
         return bool(about.is_checked) and self < (Bar.SETTLED if about.is_settled else Bar.ALL)
 
 
-def form_of(value: Value) -> Form:
-    return value.form or (((value, 1),), 0)  # type: ignore[no-any-return]
-
-
-def cell_of(access: Statement) -> tuple[Any, tuple[int, ...]]:
+def cell_of(access: Statement) -> tuple[Hashable, tuple[int, ...]]:
     """A cell as `(family, position)`. Two cells of one family are the same exactly if their positions are."""
-    if access.attribute.identity is None:
+    if access.access.identity is None:
         return access, ()
     forms = [form_of(value) for value in access.index]
-    family = access.attribute.identity, *[terms for terms, _ in forms]
-    if access.attribute.space[0] == "variable":
+    family: tuple[Hashable, ...] = access.access.identity, *[terms for terms, _ in forms]
+    if access.access.space[0] == "variable":
         # A matrix entry that is outside its row has the position of another entry, under a false guard.
         family += (access.args[2],)
     return family, tuple([shift for _, shift in forms])

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sparsefield.dtypes import DataType, i32, i64
-from sparsefield.numba_ext.ir.effects import form_of
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
+from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.statements import Slot, Space, Statement, Value
 from sparsefield.tracing.operations import LOOPS
+
+# The most scalars in a cell, times those that are wanted, for which shuffles beat rows: with AVX-512, and
+# without.
+_SHUFFLES, _NARROW_SHUFFLES = 36, 16
 
 
 class Independence(NamedTuple):
@@ -17,9 +21,10 @@ class Independence(NamedTuple):
     only where a loaded `keys` value is equal, and the variables that each iteration declares anew.
     """
 
-    apart: frozenset[Any]
-    keys: dict[Any, Value]
-    fresh: frozenset[Any]
+    apart: frozenset[Space]
+    keys: dict[Space, Value]
+    fresh: frozenset[Space]
+    is_parallel: bool = False
 
 
 class Partial(NamedTuple):
@@ -61,11 +66,15 @@ class Lanes:
     # The `if`s whose arms both run without asking whether any lane takes them.
     flat: set[Statement] = field(default_factory=set)
     # The variables in memory that have a copy for each lane.
-    private: frozenset[Any] = frozenset()
+    private: frozenset[Space] = frozenset()
     # The loads, in the loop or before it, that would give the same at any time in the loop.
     steady: frozenset[Statement] = frozenset()
     # Uniform floats that are loaded again where they are used, as there are too many to keep as vectors.
     reloaded: frozenset[Value] = frozenset()
+    # Whether it is straight code on evenly spaced cells. Whole rounds then have a copy of their own with no
+    # mask, in which so many rounds run as one, so that a reduction does not wait for itself.
+    is_straight: bool = False
+    in_flight: int = 1
     steps: dict[tuple[Statement, int], list[Step]] = field(default_factory=dict)
 
     def differs(self, value: Value) -> bool:
@@ -76,6 +85,27 @@ class Lanes:
             not self.differs(access.args[0]) and self.strides.get(access.args[1]) == dtype_moved(access).size
         )
 
+    def spacing(self, accesses: list[Statement], vector_bits: int) -> int:
+        """The scalars from one lane's cell to the next, if these rows are best moved as vectors. Or 0."""
+        (block, offset), size = accesses[0].args[:2], dtype_moved(accesses[0]).size
+        stride, limit = self.strides.get(offset, 0), _SHUFFLES if vector_bits > 256 else _NARROW_SHUFFLES
+        gaps = [displacement(access) - displacement(accesses[0]) for access in accesses]
+        if not stride or self.differs(block) or any(gap % size for gap in (stride, *gaps)):
+            return 0
+        cells = cells_in(accesses, abs(stride))
+        is_light = abs(stride) // size * max(4, *map(len, cells)) <= limit
+        return stride // size if is_light and (len(cells) == 1 or accesses[0].code == "load") else 0
+
+
+def cells_in(accesses: list[Statement], size: int) -> list[list[Statement]]:
+    """The accesses of a row in order of address, in runs that each lie within so many bytes."""
+    runs: list[list[Statement]] = []
+    for access in sorted(accesses, key=displacement):
+        if not runs or displacement(access) - displacement(runs[-1][0]) >= size:
+            runs.append([])
+        runs[-1].append(access)
+    return runs
+
 
 def dtype_moved(access: Statement) -> DataType:
     return (access.result if access.code == "load" else access.args[-1]).dtype
@@ -83,12 +113,12 @@ def dtype_moved(access: Statement) -> DataType:
 
 def displacement(access: Statement) -> int:
     """The constant part of an access's offset."""
-    return form_of(access.args[1])[1] + int(access.attribute.at)
+    return form_of(access.args[1])[1] + access.access.at
 
 
 def is_fallback(statement: Statement, arm: int) -> bool:
     """Whether this body is the checked copy that runs only when a test of bounds fails."""
-    return arm == 1 and statement.attribute == "versions"
+    return arm == 1 and statement.has_fallback
 
 
 def is_narrow(value: Value) -> bool:

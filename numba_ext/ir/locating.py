@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from sparsefield.dtypes import DataType, i32, i64, u1
-from sparsefield.numba_ext.ir.statements import TRUE, Access, Structure, Value, Writer, constant
+from sparsefield.frontend.access import Picking
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Group, Structure, Value, Writer, constant
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import MARGIN
 
@@ -21,32 +22,40 @@ class _Term:
     def __init__(self, writer: Writer, value: Value) -> None:
         self.writer, self.value = writer, value
 
-    def _apply(self, code: str, other: Any) -> _Term:
+    def _apply(self, code: str, other: _Term | int) -> _Term:
         return _Term(self.writer, self.writer.emit(code, i64, self.value, _plain(other)))
 
-    def __add__(self, other: Any) -> _Term:
+    def __add__(self, other: _Term | int) -> _Term:
         return self._apply("add", other)
 
-    def __sub__(self, other: Any) -> _Term:
+    def __sub__(self, other: _Term | int) -> _Term:
         return self._apply("sub", other)
 
-    def __mul__(self, other: Any) -> _Term:
+    def __mul__(self, other: _Term | int) -> _Term:
         return self._apply("mul", other)
 
-    def __floordiv__(self, other: Any) -> _Term:
+    def __floordiv__(self, other: _Term | int) -> _Term:
         return self._apply("floordiv", other)
 
     __radd__ = __add__
 
 
-def _plain(term: Any) -> Value:
+def _plain(term: _Term | int) -> Value:
     return term.value if isinstance(term, _Term) else constant(term)
 
 
-def _surroundings(holder: Level) -> dict[str, Any]:
+def _surroundings(holder: Level) -> tuple[int, int]:
+    """The size of a level's blocks, and the readable bytes on either side, where those are known."""
     if holder.is_root:
-        return {"extent": holder.layout.size, "margin": MARGIN}
-    return {"extent": holder.cell_size, "margin": holder.cell_size} if holder.kind.has_blocks else {}
+        return holder.layout.size, MARGIN
+    return (holder.cell_size, holder.cell_size) if holder.kind.has_blocks else (0, 0)
+
+
+class Pick(NamedTuple):
+    """How many places a run-time index steps on within a cell, and whether that index is good."""
+
+    step: Value
+    ok: Value
 
 
 class TreeCell(NamedTuple):
@@ -58,6 +67,7 @@ class TreeCell(NamedTuple):
     given: list[Value]
     frozen: tuple[int, ...]
     is_sole: bool
+    pick: Pick | None = None
 
     @property
     def is_frozen_whole(self) -> bool:
@@ -80,6 +90,8 @@ class Locator(Writer):
     def __init__(self, mode: str) -> None:
         super().__init__([])
         self.mode = mode
+        # Places that a run-time index chooses among are one space, with one more axis. For each: their first.
+        self.runs_of_places: dict[tuple[Group, int], int] = {}
 
     def _all(self, conditions: Sequence[Value]) -> Value:
         ok = TRUE
@@ -118,6 +130,18 @@ class Locator(Writer):
 
     def entry_of(self, cell: ArrayCell, inner: Sequence[int]) -> ArrayCell:
         return self._stepped(cell, [constant(step) for step in inner])
+
+    def picked(
+        self, cell: TreeCell | ArrayCell, ok: Value, indices: list[Value], picking: Picking
+    ) -> TreeCell | ArrayCell:
+        start, steps = picking
+        moves = [
+            [(index, delta[axis]) for index, (delta, _) in zip(indices, steps, strict=True)]
+            for axis in range(len(start))
+        ]
+        if isinstance(cell, TreeCell):
+            return cell._replace(pick=Pick(self.sum(moves[0]), ok))
+        return self._stepped(cell._replace(ok=self.both(cell.ok, ok)), list(map(self.sum, moves, start)))
 
     def tree_cell(
         self, tree: Value, node: Structure, given: list[Value], offset: tuple[int, ...],
@@ -163,7 +187,7 @@ class Locator(Writer):
         block.is_nullable = code == "activate" or holder.kind.is_list
         return block, rest
 
-    def on(self, code: str, dtype: DataType | None, cell: TreeCell, level: Level) -> Any:
+    def on(self, code: str, dtype: DataType | None, cell: TreeCell, level: Level) -> Value:
         """A structural statement on `level` at the cell's index."""
         return self.emit(code, dtype, cell.tree, cell.ok, *cell.at, attribute=cell.node._replace(level=level))
 
@@ -173,6 +197,7 @@ class Locator(Writer):
         allowed = (
             self._require_active(cell, level.layout.levels[cell.frozen[-1]].anchor) if cell.frozen else TRUE
         )
+        allowed = self.both(allowed, cell.pick.ok) if cell.pick else allowed
         ok = self.both(cell.ok, allowed)
         if cell.is_frozen_whole:
             return self._existing(cell), ok
@@ -196,11 +221,12 @@ class Locator(Writer):
         is_active = self.emit("ne", u1, self.on("is_active", i64, above, anchor), constant(0))
         is_fine = self.emit("or", u1, is_active, self.negate(cell.ok))
         self.emit("check", None, is_fine, *cell.given, attribute=("inactive", cell.node.subject))
-        return is_active  # type: ignore[no-any-return]
+        return is_active
 
     def access(
-        self, code: str, cell: Any, dtype: Any, place: int, at: int, operator: str = "", value: Any = None
-    ) -> Any:
+        self, code: str, cell: TreeCell | ArrayCell, dtype: DataType | None, place: int, at: int,
+        operator: str = "", value: Value | None = None,
+    ) -> Value:  # fmt: skip
         if isinstance(cell, ArrayCell):
             block, offset, guard, access = cell.data, cell.offset, cell.ok, cell.access
         else:
@@ -208,26 +234,28 @@ class Locator(Writer):
             block, guard = self._block("lookup", cell) if code == "load" else self.open(cell)
             offset = _plain(node.level.offset_in_block(self._terms(cell)))
             is_frozen = bool(cell.frozen) and not cell.is_frozen_whole and code != "load"
-            access = Access(
-                (node.group,),
-                node.group,
-                None if is_frozen else node.operand,
-                0,
-                node.subject,
-                node.is_checked,
-            )._replace(**_surroundings(node.level.holder))
-        return self._touch_memory(
-            code, dtype, [block, offset, guard, *cell.at], access, cell.is_sole, place, at, operator, value
+            identity, (extent, margin) = None if is_frozen else node.operand, _surroundings(node.level.holder)
+            access = Access((node.group,), node.group, identity, 0, node.subject, node.is_checked)
+            access = access._replace(extent=extent, margin=margin)
+            if cell.pick:
+                offset = self.sum([(offset, 1), (cell.pick.step, (dtype or cast(Value, value).dtype).size)])
+                guard = self.both(guard, cell.pick.ok) if code == "load" else guard
+        where, step = (
+            [block, offset, guard, *cell.at],
+            cell.pick.step if isinstance(cell, TreeCell) and cell.pick else None,
         )
+        return self._touch_memory(code, dtype, where, access, cell.is_sole, place, at, operator, value, step)
 
     def _touch_memory(
-        self, code: str, dtype: Any, args: list[Value], access: Access, is_sole: bool, place: int, at: int,
-        operator: str, value: Any,
-    ) -> Any:  # fmt: skip
+        self, code: str, dtype: DataType | None, args: list[Value], access: Access, is_sole: bool, place: int,
+        at: int, operator: str, value: Value | None, step: Value | None = None,
+    ) -> Value:  # fmt: skip
+        if (first := self.runs_of_places.get((access.group, place))) is not None:
+            args, place = [*args, self.sum([(step, 1)] if step else [], place - first)], first
         identity = None if access.identity is None else (access.identity, place)
         space = (access.group, place) if is_sole else access.space
         access = access._replace(space=space, identity=identity, at=at, operator=operator)
-        return self.emit(code, dtype, *args, *[value] * (value is not None), attribute=access)
+        return self.emit(code, dtype, *args, *filter(None, [value]), attribute=access)
 
     def append(self, above: TreeCell, level: Level, places: Sequence[int], values: Sequence[Value]) -> Value:
         """The new element's index, or the list's capacity if nothing could be appended."""
@@ -247,7 +275,7 @@ class Locator(Writer):
             self._touch_memory(
                 "store", None, [block, offset, ok, *cell.at], access, cell.is_sole, number, at, "", value
             )
-        return self.emit("select", i64, ok, index, constant(level.count))  # type: ignore[no-any-return]
+        return self.emit("select", i64, ok, index, constant(level.count))
 
     def given_active(self, tree: Value, node: Structure, args: list[Value]) -> None:
         """State that a struct-for found this cell active. For a list, the start of its run comes last."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
-from sparsefield.dtypes import BY_NAME, DataType, i64
+from sparsefield.dtypes import BY_NAME, DataType, f32, f64, i64
+from sparsefield.frontend.access import Picking
 from sparsefield.numba_ext.ir.locating import ArrayCell, Locator, TreeCell
 from sparsefield.numba_ext.ir.statements import (
     TRUE,
     Access,
     Box,
+    Group,
     Region,
     Slot,
     Statement,
@@ -22,9 +24,10 @@ from sparsefield.numba_ext.ir.statements import (
     walk,
 )
 from sparsefield.routines.layout import layout_of
-from sparsefield.tracing.program import Program, Traced
+from sparsefield.tracing.program import LINE_BITS, Program, Traced
 
 _BODIES = ("for", "while", "block", "parallel", "box", "cells")
+_Cell = TreeCell | ArrayCell
 _ABSTRACT = ("box", "cells")
 
 
@@ -40,11 +43,15 @@ class _Usage:
         self.assigned: set[tuple[int, int]] = set()
         self.indexed: set[int] = set()
         self.altered: set[int] = set()
+        # The operand of each cell of a tree, and the first and last places that a run-time index chooses
+        # among.
+        self.operands: dict[int, int] = {}
+        self.picked: set[tuple[int, int, int]] = set()
         self.task = self.results = 0
         self._scan(operations)
 
     def _scan(self, operations: Sequence[Traced]) -> None:
-        for code, _, _, attribute, _ in operations:
+        for code, result, arguments, attribute, _ in operations:
             if code in ("get", "set", "declare", "get_at", "set_at", "update_at"):
                 self.tasks[attribute[0]].add(self.task)
                 if code == "set":
@@ -53,6 +60,13 @@ class _Usage:
                     self.indexed.add(attribute[0])
                     if code != "get_at":
                         self.altered.add(attribute[0])
+            elif code == "cell":
+                self.operands[result] = attribute[0]
+            elif code == "pick" and arguments[0] in self.operands:
+                (first,), steps = attribute
+                self.picked.add(
+                    (self.operands[arguments[0]], first, first + sum(k * (n - 1) for (k,), n in steps))
+                )
             elif code in ("if", "group") or code in _BODIES:
                 self.task += _is_parallel(code, attribute)
                 for body in attribute if code == "if" else [attribute] if code == "group" else attribute[1:]:
@@ -76,9 +90,17 @@ class Reader(Locator):
         self.declared: dict[tuple[int, int], Value] = {}
         self.slots: dict[tuple[int, int], Slot] = {}
         self.frame: dict[int, int] = {}
+        # The products that no variable has been given, and the function that each is written in.
+        self.products: dict[Value, int] = {}
         self.frame_words = program.words + self.usage.results
         self.groups = program.groups or range(len(program.operands))
         self.group_sizes = Counter(self.groups)
+        last = dict[Group, int]()
+        for operand, first, final in sorted(self.usage.picked, key=lambda run: run[1]):
+            group = self.groups[operand]
+            start = self.runs_of_places[group, first] if first <= last.get(group, -1) else first
+            self.runs_of_places.update({(group, place): start for place in range(first, final + 1)})
+            last[group] = max(last.get(group, -1), final)
 
     def read(self, operations: Sequence[Traced]) -> list[Statement]:
         outer, self.out = self.out, []
@@ -86,7 +108,7 @@ class Reader(Locator):
         body, self.out = self.out, outer
         return body
 
-    def _group(self, dtype: Any, args: list[Any], operations: Sequence[Traced]) -> None:
+    def _group(self, _: None, given: list[Value], operations: Sequence[Traced]) -> None:
         values = self.values
         for code, result, arguments, attribute, self.site in operations:
             dtype, args = None if result < 0 else self.dtypes[result], [values[n] for n in arguments]
@@ -96,23 +118,42 @@ class Reader(Locator):
             elif method := self.methods.get(code):
                 values[result] = method(self, dtype, args, attribute)
             else:
-                self.out.append(statement := Statement(code, dtype, args, attribute, self.site))
-                values[result] = statement.result
+                values[result] = self._plain(Statement(code, dtype, args, attribute, self.site))
+
+    def _plain(self, statement: Statement) -> Value:
+        """Under `fast_math` a sum is fused with a product that is written in it, and with no other.
+
+        That depends on the expression alone, so it has one value wherever it stands.
+        """
+        code, args = statement.code, statement.args
+        if self.program.settings.fast_math and code in ("add", "sub", "mul") and statement.attribute is None:
+            sides = [side for side in (1, 0) if self.products.get(args[side]) == self.site >> LINE_BITS]
+            if code == "mul" and args[0].dtype in (f32, f64):
+                self.products[statement.result] = self.site >> LINE_BITS
+            elif sides:
+                fused = [*args[sides[0]].source.args, args[1 - sides[0]]]
+                if code == "sub":
+                    negated = 0 if sides[0] else 2
+                    fused[negated] = self.emit("neg", args[0].dtype, fused[negated])
+                statement.code, statement.args = "fma", fused
+        self.out.append(statement)
+        return statement.result
 
     def _finish(self, statement: Statement, body: list[Statement]) -> None:
         statement.holding(body)
         if statement.code == "while" and any(inner.code == "check" for inner in walk(body)):
-            statement.flag = "watchful"
+            statement.ends_at_fault = True
         elif statement.code == "parallel":
-            statement.flag, statement.attribute = "heavy" * statement.attribute, None
+            statement.is_heavy, statement.attribute = bool(statement.attribute), None
+            statement.args.append(TRUE)
         elif statement.code == "box":
-            statement.attribute = Box(*statement.attribute)
+            statement.attribute = Box(*statement.box)
         elif statement.code == "cells":
-            label, is_parallel, *where = statement.attribute
+            label, is_parallel, *where = cast(tuple[int, bool, int, int, int], statement.attribute)
             tree, node = self._structure(*where)
             statement.args, statement.attribute = [tree], StructFor(label, is_parallel, node)
 
-    def _if(self, dtype: Any, args: list[Any], arms: Any) -> None:
+    def _if(self, dtype: None, args: list[Value], arms: Sequence[Sequence[Traced]]) -> None:
         self.emit("if", None, *args)
         self.out[-1].holding(self.read(arms[0]), self.read(arms[1]))
 
@@ -120,8 +161,8 @@ class Reader(Locator):
         return variable in self.usage.indexed or len(self.usage.tasks[variable]) > 1
 
     def _local(
-        self, code: str, variable: int, position: Value, ok: Value, *value: Value, operator: Any = ""
-    ) -> Any:
+        self, code: str, variable: int, position: Value, ok: Value, *value: Value, operator: str | None = ""
+    ) -> Value:
         """An access to a variable in the launch's frame, or on the stack if one task owns it."""
         name, size = self.program.variables[variable]
         dtype, space = BY_NAME[name], ("variable", variable)
@@ -141,35 +182,37 @@ class Reader(Locator):
             code, None if code == "store" else dtype, block, offset, ok, position, *value, attribute=access
         )
 
-    def _declare(self, dtype: Any, args: list[Value], entry: tuple[int, int]) -> None:
+    def _declare(self, dtype: None, args: list[Value], entry: tuple[int, int]) -> None:
         variable = entry[0]
         if variable in self.usage.indexed:
             self.emit("fresh", None, attribute=("variable", variable))
         for position, value in enumerate(args):
             self.declared[variable, position] = value
+            self.products.pop(value, None)
             if variable in self.usage.indexed or not self.usage.is_fixed(variable, position):
                 self._set(None, [value], (variable, position))
 
-    def _set(self, dtype: Any, args: list[Value], entry: tuple[int, int]) -> None:
+    def _set(self, dtype: None, args: list[Value], entry: tuple[int, int]) -> None:
+        self.products.pop(args[0], None)
         if self._in_memory(entry[0]):
             self._local("store", entry[0], constant(entry[1]), TRUE, *args)
         else:
             self.emit("set", None, *args, attribute=self.slots.setdefault(entry, Slot(args[0].dtype)))
 
-    def _get(self, dtype: Any, args: list[Value], entry: tuple[int, int]) -> Any:
+    def _get(self, dtype: DataType, args: list[Value], entry: tuple[int, int]) -> Value:
         if self.usage.is_fixed(*entry):
             return self.declared[entry]
         if self._in_memory(entry[0]):
             return self._local("load", entry[0], constant(entry[1]), TRUE)
         return self.emit("get", dtype, attribute=self.slots.setdefault(entry, Slot(dtype)))
 
-    def _get_at(self, dtype: Any, args: list[Value], attribute: Any) -> Any:
+    def _get_at(self, dtype: DataType, args: list[Value], attribute: tuple[int, str | None]) -> Value:
         return self._local("load", attribute[0], *args)
 
-    def _set_at(self, dtype: Any, args: list[Value], attribute: Any) -> None:
+    def _set_at(self, dtype: None, args: list[Value], attribute: tuple[int, str | None]) -> None:
         self._local("store", attribute[0], *args)
 
-    def _update_at(self, dtype: Any, args: list[Value], attribute: Any) -> Any:
+    def _update_at(self, dtype: DataType, args: list[Value], attribute: tuple[int, str | None]) -> Value:
         return self._local("atomic", attribute[0], *args, operator=attribute[1])
 
     def _structure(self, operand: int, level: int = 0, subject: int = -1) -> tuple[Value, Structure]:
@@ -183,12 +226,17 @@ class Reader(Locator):
     def _is_sole(self, operand: int) -> bool:
         return self.group_sizes[self.groups[operand]] == 1
 
-    def _cell(self, dtype: Any, index: list[Value], attribute: Any) -> TreeCell:
+    def _cell(
+        self,
+        dtype: None,
+        index: list[Value],
+        attribute: tuple[int, int, tuple[int, ...], int, tuple[int, ...]],
+    ) -> TreeCell:
         operand, level, offset, subject, frozen = attribute
         tree, node = self._structure(operand, level, subject)
         return self.tree_cell(tree, node, index, offset, frozen, self._is_sole(operand))
 
-    def _element(self, dtype: Any, index: list[Value], attribute: Any) -> ArrayCell:
+    def _element(self, dtype: None, index: list[Value], attribute: tuple[int, int, int]) -> ArrayCell:
         operand, _, subject = attribute
         _, data, extents, strides, size, overlaps = self.program.operands[operand]
         shape, steps = [self.values[n] for n in extents], [self.values[n] for n in strides]
@@ -196,48 +244,55 @@ class Reader(Locator):
         access = Access((group,), group, None if overlaps else operand, 0, subject, is_checked)
         return self.array_cell(self.values[data], shape, steps, size, index, access, self._is_sole(operand))
 
-    def _entry(self, dtype: Any, args: list[ArrayCell], inner: tuple[int, ...]) -> ArrayCell:
+    def _entry(self, dtype: None, args: list[ArrayCell], inner: tuple[int, ...]) -> ArrayCell:
         return self.entry_of(args[0], inner)
 
-    def _load(self, dtype: Any, args: list[Any], where: Any) -> Any:
+    def _pick(
+        self, dtype: DataType, args: tuple[_Cell, Value, *tuple[Value, ...]], picking: Picking
+    ) -> _Cell:
+        return self.picked(args[0], args[1], list(args[2:]), picking)
+
+    def _load(self, dtype: DataType, args: list[_Cell], where: tuple[int, int]) -> Value:
         return self.access("load", args[0], dtype, *where)
 
-    def _store(self, dtype: Any, args: list[Any], where: Any) -> None:
+    def _store(self, dtype: None, args: tuple[_Cell, Value], where: tuple[int, int]) -> None:
         self.access("store", args[0], None, where[0], where[1], value=args[1])
 
-    def _atomic(self, dtype: Any, args: list[Any], where: Any) -> Any:
+    def _atomic(self, dtype: DataType, args: tuple[_Cell, Value], where: tuple[int, int, str]) -> Value:
         return self.access("atomic", args[0], dtype, where[0], where[1], where[2], args[1])
 
-    def _touch(self, dtype: Any, args: list[TreeCell], attribute: Any) -> None:
+    def _touch(self, dtype: None, args: list[TreeCell], attribute: None) -> None:
         self.open(args[0]._replace(frozen=()))
 
-    def _is_active(self, dtype: Any, args: list[TreeCell], attribute: Any) -> Any:
+    def _is_active(self, dtype: DataType, args: list[TreeCell], attribute: None) -> Value:
         return self.emit("cast", dtype, self.on("is_active", i64, args[0], args[0].node.level))
 
-    def _length(self, dtype: Any, args: list[TreeCell], level: int) -> Any:
+    def _length(self, dtype: DataType, args: list[TreeCell], level: int) -> Value:
         return self.on("length", i64, args[0], args[0].node.level.layout.levels[level])
 
-    def _deactivate(self, dtype: Any, args: list[TreeCell], level: int) -> None:
+    def _deactivate(self, dtype: None, args: list[TreeCell], level: int) -> None:
         self.on("deactivate", None, args[0], args[0].node.level.layout.levels[level])
 
-    def _append(self, dtype: Any, args: list[Any], attribute: Any) -> Any:
+    def _append(
+        self, dtype: DataType, args: tuple[TreeCell, *tuple[Value, ...]], attribute: tuple[int, Sequence[int]]
+    ) -> Value:
         return self.append(args[0], args[0].node.level.layout.levels[attribute[0]], attribute[1], args[1:])
 
-    def _collect(self, dtype: Any, args: list[Value], operand: int) -> None:
+    def _collect(self, dtype: None, args: list[Value], operand: int) -> None:
         self.emit("collect", None, attribute=self._structure(operand)[1])
 
-    def _call(self, dtype: Any, args: list[Value], attribute: Any) -> Any:
+    def _call(self, dtype: DataType, args: list[Value], attribute: tuple[int, int]) -> Value:
         routine, static = (None if number < 0 else self.program.statics[number] for number in attribute)
         return self.emit("call", dtype, *args, attribute=(routine, static))
 
     def _invoke(self, dtype: DataType, args: list[Value], attribute: tuple[int, int]) -> Value:
         return self.emit("invoke", dtype, *args, attribute=(self.program.statics[attribute[0]], attribute[1]))
 
-    def _result(self, dtype: Any, args: list[Value], number: int) -> None:
+    def _result(self, dtype: None, args: list[Value], number: int) -> None:
         self.emit("result", None, *args, attribute=self.program.words + number)
 
 
-_CODES = "group if declare set get get_at set_at update_at cell element entry load store atomic touch"
+_CODES = "group if declare set get get_at set_at update_at cell element entry pick load store atomic touch"
 _CODES += " is_active length deactivate append collect call invoke result"
 Reader.methods = {code: getattr(Reader, "_" + code) for code in _CODES.split()}
 

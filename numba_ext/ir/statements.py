@@ -12,28 +12,44 @@ Values are assigned once and are visible to the end of their body; slots carry w
     enlist    room, index                            appends to a list on the stack, whose length is a slot
     check     ok, *values                            records a fault and carries on
     for       begin, end, step                       the counter; `leave` with its label breaks
-    parallel  begin, end                             its body runs once for each `share`
+    parallel  begin, end, may be shared              its body runs once for each `share`
+    owns      *coordinates, *their begins and ends   opens an iteration of a parallel loop
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+import numpy as np
 from numba.core import ir
 
 from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.routines.level import Level
 from sparsefield.tracing.operations import OPERATIONS, Operation, unknown
+from sparsefield.tracing.program import SHARE_LOOP
 
 if TYPE_CHECKING:
+    from sparsefield.frontend.func import Outlined
+    from sparsefield.frontend.functions import Subprogram
+    from sparsefield.numba_ext.ir.effects import Effects
     from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial
 
 # A sum of values times constants, plus a constant.
 Form = tuple[tuple[tuple["Value", int], ...], int]
+# The operands that share storage, and a part of that storage which accesses to other parts never reach.
+Group = Hashable
+Space = tuple[Hashable, ...]
 _numbers = itertools.count()
+
+
+class Static(Protocol):
+    """What a routine is specialised to, such as a level of a tree."""
+
+    @property
+    def key(self) -> Hashable: ...
 
 
 class Value:
@@ -52,10 +68,10 @@ class Value:
         "is_nullable",
     )
 
-    def __init__(self, dtype: DataType, source: Any = None, constant: Any = None) -> None:
+    def __init__(self, dtype: DataType, source: Statement | None = None, constant: Any = None) -> None:
         self.dtype, self.constant = dtype, constant
         # None for a constant.
-        self.source: Statement = source
+        self.source: Statement = source  # type: ignore[assignment]
         self.number = next(_numbers)
         self.same: Value | None = None
         self.low: int = dtype.min if constant is None else constant
@@ -73,10 +89,10 @@ class Value:
         return f"%{self.number}" if self.constant is None else repr(self.constant)
 
 
-_constants: dict[tuple[DataType, Any], Value] = {}
+_constants: dict[tuple[DataType, str | float], Value] = {}
 
 
-def constant(number: Any, dtype: DataType = i64) -> Value:
+def constant(number: float | np.number | np.bool_, dtype: DataType = i64) -> Value:
     number = dtype.convert(number)
     key = dtype, repr(number) if dtype.is_float else number
     if key not in _constants:
@@ -94,9 +110,9 @@ class Access(NamedTuple):
     known, `extent` is the size of the block and `margin` the readable bytes on either side of it.
     """
 
-    space: tuple[Any, ...]
-    group: Any
-    identity: Any
+    space: Space
+    group: Group
+    identity: Hashable
     at: int
     subject: int
     is_checked: bool
@@ -114,7 +130,7 @@ class Access(NamedTuple):
 
 class Structure(NamedTuple):
     operand: int
-    group: Any
+    group: Group
     level: Level
     subject: int
     is_checked: bool
@@ -155,43 +171,91 @@ class Slot:
         self.dtype = dtype
 
 
-class Statement(ir.Stmt):
-    """The values of `flag`, by what it stands on:
+class Turns(NamedTuple):
+    """How often a loop is guessed to run, and how often it can at most."""
 
-    arithmetic  `exact`: it does not wrap
-    if          `barrier`: its condition has replaced bounds checks
-    a read      `partial`: its guard includes that some loop runs
-    for         `rolled`: not to unroll; `listed`: over candidates that have passed a test;
-                `interior`: its edges run apart; `jammed`, `jammed rows`: see `passes.jam`
-    while       `watchful`: a fault ends it
-    parallel    `heavy`: each iteration is worth a share
-    mirror      `for all`: the first thread needs one too
-    append      `alone`: it has no rival
-    prefetch    `for lanes`: scalar code leaves it out
+    usual: float
+    most: int
+
+
+class Statement:
+    """What an operation needs beside its operands is its `attribute`, which is read through a typed view.
+
+    The marks are independent of each other, and a copy of the statement keeps them.
     """
 
-    __eq__, __hash__ = object.__eq__, object.__hash__
-    loc = ir.unknown_loc
-    bodies: tuple[list[Statement], ...] = ()
-    flag = ""
-    effects: Any = None
-    # On a loop: whether Ctrl-C ends it.
-    is_polled = False
-    # On a `for`: what its iterations share, and how it runs in lanes. See `ir.lanes`.
-    independence: Independence | None = None
-    lanes: Lanes | None = None
-    # The reductions that are kept as vectors while this statement runs.
-    partials: tuple[Partial, ...] = ()
+    __slots__ = (
+        "code", "args", "attribute", "site", "result", "bodies", "effects", "independence", "lanes",
+        "partials", "__dict__",
+    )  # fmt: skip
+
+    # The views of `attribute`, by the operations that have them.
+    access: Access  # load, store, atomic
+    node: Structure  # operations on a tree
+    storage: Access | Structure  # either of those
+    slot: Slot  # get, set, enlist, draw, few_lanes
+    label: int  # leave, and what it can leave. An `if` has None.
+    affine: tuple[tuple[int, ...], int]  # the factors of the operands, and a constant
+    limits: tuple[int, int]  # bounded
+    parameter: tuple[int, tuple[int, int] | None]  # its word of the frame, and its limits
+    room: tuple[Hashable, int]  # stack: the variable, and its bytes
+    fault: tuple[str, int]  # check: the kind, and the subject
+    callee: tuple[Outlined, Static | None]  # call
+    invoked: tuple[Subprogram, int]  # invoke: the function, and which of its results
+    spaces: frozenset[Space]  # fence
+    space: Space  # fresh
+    box: Box
+    cells: StructFor
+    number: int  # chunk: the first one's size. coordinate: the axis. result, frame: the word.
+    ordering: str  # peek, poke: how atomic it is, if at all
+    update: tuple[str, str]  # fetch: the operator, and how atomic it is
+    private: tuple[DataType, *tuple[int, ...]]  # shadow, mirror: the type of the sums, and where they go
+    foreign: tuple[str, int | None]  # numba: the operation, and which word of its outcome
+    word: str  # share: the part. extern: the function. across_block: the operator.
+    rounding: Literal["exact", "any order"] | None  # arithmetic on floats
+
+    # Marks on arithmetic: it does not wrap.
+    is_exact = False
+    # On an `if`: its condition has replaced bounds checks; its second arm is a checked copy of the first.
+    is_barrier = has_fallback = False
+    # On an `if`: its first arm is seldom taken.
+    is_rare = False
+    # On a read: its guard includes that some loop runs.
+    needs_loop_to_run = False
+    # On a loop: LLVM must not unroll it; a fault ends it; Ctrl-C ends it.
+    stays_rolled = ends_at_fault = is_polled = False
+    # On a `for`: it is over candidates that have passed a test.
+    is_over_candidates = False
+    # On a `for` whose bounds do not tell how often it runs.
+    turns: Turns | None = None
+    # On a `for`: the spaces in which a test before it has shown that its iterations never meet.
+    tested_apart: frozenset[Space] = frozenset()
+    # On a `parallel`: each iteration is worth a share.
+    is_heavy = False
+    # On an `append`: no other thread appends to its list.
+    has_no_rival = False
+    # On a `mirror`: the first thread adds in place instead.
+    spares_first_thread = False
+    # On a `prefetch`: scalar code leaves it out.
+    is_only_for_lanes = False
     # Lines for `explain` that count only if the statement is still there at the end.
     remarks: tuple[Remark, ...] = ()
 
     def __init__(
-        self, code: str, dtype: DataType | None, args: list[Value], attribute: Any, site: int
+        self, code: str, dtype: DataType | None, args: list[Value], attribute: object, site: int
     ) -> None:
         if code not in OPERATIONS:
             raise unknown(code)
         self.code, self.args, self.attribute, self.site = code, args, attribute, site
         self.result: Value = None if dtype is None else Value(dtype, self)  # type: ignore[assignment]
+        self.bodies: tuple[list[Statement], ...] = ()
+        # Of its bodies, once `ir.effects.summarise` has seen them.
+        self.effects: Effects = None  # type: ignore[assignment]
+        # On a `for`: what its iterations share, and how it runs in lanes. See `ir.lanes`.
+        self.independence: Independence | None = None
+        self.lanes: Lanes | None = None
+        # The reductions that are kept as vectors while this statement runs.
+        self.partials: tuple[Partial, ...] = ()
 
     @property
     def operation(self) -> Operation:
@@ -209,15 +273,26 @@ class Statement(ir.Stmt):
     def index(self) -> list[Value]:
         return self.args[3:] if self.code == "load" else self.args[3:-1]
 
-    def list_vars(self) -> list[Any]:
-        return []
+    @property
+    def subject(self) -> int:
+        """The number of the field or array that it accesses, or -1."""
+        return getattr(self.attribute, "subject", -1)
 
     def __repr__(self) -> str:
-        attribute = getattr(self.attribute, "space", self.attribute)
+        attribute = "versions" if self.has_fallback else getattr(self.attribute, "space", self.attribute)
         detail = "" if attribute is None or isinstance(attribute, Structure | Slot) else f" [{attribute}]"
         text = f"{self.result} = " * bool(self.result) + f"{self.code}{detail} {str(self.args)[1:-1]}"
         inner = ["".join("\n" + repr(s) for s in body).replace("\n", "\n    ") for body in self.bodies]
         return text + "\nelse".join(inner)
+
+
+# A view is the slot itself under another name, so it costs nothing.
+for _view in Statement.__annotations__.keys() - vars(Statement).keys():
+    setattr(Statement, _view, vars(Statement)["attribute"])
+
+
+def is_private_add(statement: Statement) -> bool:
+    return statement.code == "atomic" and statement.access.is_private
 
 
 def walk(body: list[Statement]) -> Iterator[Statement]:
@@ -239,21 +314,43 @@ class Writer:
     def __init__(self, out: list[Statement], site: int = 0) -> None:
         self.out, self.site = out, site
 
-    def emit(self, code: str, dtype: DataType | None, *args: Value, attribute: Any = None) -> Value:
+    def emit(self, code: str, dtype: DataType | None, *args: Value, attribute: object = None) -> Value:
         self.out.append(Statement(code, dtype, list(args), attribute, self.site))
         return self.out[-1].result
 
     def both(self, a: Value, b: Value) -> Value:
-        return b if a is TRUE else a if b is TRUE else self.emit("and", u1, a, b)  # type: ignore[no-any-return]
+        return b if a is TRUE else a if b is TRUE else self.emit("and", u1, a, b)
 
     def negate(self, a: Value) -> Value:
-        return self.emit("xor", u1, a, TRUE)  # type: ignore[no-any-return]
+        return self.emit("xor", u1, a, TRUE)
+
+    def sum(self, terms: Iterable[tuple[Value, int]], shift: int = 0) -> Value:
+        """Of integers times constants, in 64 bits."""
+        pairs = list(terms)
+        factors = tuple(factor for _, factor in pairs)
+        return self.emit("affine", i64, *[value for value, _ in pairs], attribute=(factors, shift))
+
+    def get(self, slot: Slot) -> Value:
+        return self.emit("get", slot.dtype, attribute=slot)
+
+    def set(self, slot: Slot, value: Value) -> None:
+        self.emit("set", None, value, attribute=slot)
+
+    def branch(self, condition: Value, body: list[Statement]) -> Statement:
+        self.emit("if", None, condition)
+        return self.out[-1].holding(body, [])
+
+    def loop(self, begin: Value, end: Value, step: int = 1, label: int = 0) -> tuple[Statement, Writer]:
+        """A `for`, and what writes its body."""
+        self.emit("for", i64, begin, end, constant(step), attribute=label)
+        inner = Writer([], self.site)
+        return self.out[-1].holding(inner.out), inner
 
     def runs(self, loop: Statement) -> Value:
         """Whether a loop's body starts at least once."""
         if loop.code == "while" or loop.args[0].high < loop.args[1].low:
             return TRUE
-        return self.emit("lt", u1, loop.args[0], loop.args[1])  # type: ignore[no-any-return]
+        return self.emit("lt", u1, loop.args[0], loop.args[1])
 
 
 @dataclass(eq=False, repr=False)
@@ -271,15 +368,21 @@ class Region(ir.Stmt):
     is_brief: bool = False
     # Whether a pass has saved a load, a store, a lookup or an activation.
     has_gained: bool = False
+    last_label: int = SHARE_LOOP
     notes: dict[tuple[int, str, int], None] = field(default_factory=dict)
     loc = ir.unknown_loc
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def note(self, statement: Statement, text: str) -> None:
         """Add a line to `explain`. `{}` in it stands for the name of what the statement accesses."""
-        self.notes[statement.site, text, getattr(statement.attribute, "subject", -1)] = None
+        self.notes[statement.site, text, statement.subject] = None
 
-    def list_vars(self) -> list[Any]:
+    def new_label(self) -> int:
+        """One for a jump that a pass adds. The front end's are positive."""
+        self.last_label -= 1
+        return self.last_label
+
+    def list_vars(self) -> list[ir.Var]:
         return []
 
     def __repr__(self) -> str:

@@ -43,7 +43,7 @@ class _Verifier:
     def __init__(self) -> None:
         self.visible: set[Value] = set()
         self.seen: set[Statement] = set()
-        self.labels: list[object] = []
+        self.labels: list[int] = []
 
     def _fault(self, statement: Statement) -> str:
         if statement.code not in OPERATIONS:
@@ -58,10 +58,10 @@ class _Verifier:
         for value in map(Value.resolved, statement.args):
             if value.constant is None and value not in self.visible:
                 return f"{value} is not visible"
-        if effects & Effect.JUMPS and statement.attribute not in self.labels:
+        if effects & Effect.JUMPS and statement.label not in self.labels:
             return "its label is not round it"
         if effects & (Effect.GETS | Effect.SETS):
-            if (statement.result or statement.args[0]).dtype is not statement.attribute.dtype:
+            if (statement.result or statement.args[0]).dtype is not statement.slot.dtype:
                 return "its slot has another type"
         return _type_fault(statement)
 
@@ -72,7 +72,7 @@ class _Verifier:
             self.seen.add(statement)
             self.visible.add(statement.result)
             for inner in statement.bodies:
-                self.labels.append(statement.attribute)
+                self.labels.append(statement.label)
                 self.body(inner)
                 self.labels.pop()
             if statement.bodies:

@@ -43,23 +43,24 @@ class _Tracer:
             self._statement(statement, statement.code, list(map(self.value, statement.args)))
 
     def _statement(self, statement: Statement, code: str, args: list[Scalar]) -> None:
-        about = statement.attribute
         if code == "if":
             for arm, body in zip(branch(*args), statement.bodies, strict=True):
                 with active().inside(arm):
                     self.body(body)
         elif code == "for":
-            with counting(args[0], args[1], label=self.labels[about]) as self.values[statement.result]:
+            with counting(args[0], args[1], label=self.labels[statement.label]) as self.values[
+                statement.result
+            ]:
                 self.body(statement.bodies[0])
         elif statement.bodies:
-            with labelled(code, self.labels[about]):
+            with labelled(code, self.labels[statement.label]):
                 self.body(statement.bodies[0])
         elif code == "leave":
-            leave(self.labels[about])
+            leave(self.labels[statement.label])
         elif code == "set":
-            effect(code, *args, attribute=self.variables[about])
+            effect(code, *args, attribute=self.variables[statement.slot])
         elif code != "result":
-            attribute = self.variables[about] if code == "get" else about
+            attribute = self.variables[statement.slot] if code == "get" else statement.attribute
             self.values[statement.result] = emit(code, statement.result.dtype, *args, attribute=attribute)
 
 

@@ -91,7 +91,7 @@ def _notes(candidate: _Candidate) -> list[tuple[str, int, str]]:
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class CallRegions(FunctionPass):
-    """Over plain arrays, Numba's own loop is as good unless a pass has saved an access or found lanes."""
+    """Over plain arrays, Numba's own loop is as good unless a pass has saved an access or masks lanes."""
 
     _name = "sparsefield_call_regions"
 
@@ -103,7 +103,9 @@ class CallRegions(FunctionPass):
         for candidate in state.candidates:
             region, block, opening, place = candidate
             block.body = [statement for statement in block.body if statement is not region]
-            has_gained = region.has_gained or any(statement.lanes for statement in walk(region.body))
+            has_gained = region.has_gained or any(
+                s.lanes and not s.lanes.is_straight for s in walk(region.body)
+            )
             if region.has_handles or (has_gained and not state.source.is_partly_fast):
                 Splice(state, block, opening).replace(region)
                 used.append(region)
@@ -131,7 +133,7 @@ class Pipeline(Compiler):
         manager.add_pass(RaiseKeptFaults, "raise what a prange has left")
         manager.passes += typed[:cut]
         manager.add_pass(LiftNests, "lift loop nests into regions")
-        add_passes(manager, disabled=["demote", "scatter", *["reduce"] * is_ordered])
+        add_passes(manager, disabled=["demote", "scatter", "appends", *["reduce"] * is_ordered])
         manager.add_pass(CallRegions, "call the regions that have gained")
         manager.passes += typed[cut:] + stock.define_nopython_lowering_pipeline(state).passes
         manager.finalize()

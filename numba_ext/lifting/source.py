@@ -10,10 +10,9 @@ from numba.core import analysis, config, ir, types
 from numba.core.ir_utils import merge_adjacent_blocks
 from numba.core.registry import CPUDispatcher
 
-from sparsefield.numba_ext.codegen.scalars import FAST
 from sparsefield.numba_ext.types.frame import Unsupported
 
-_FAST_FLAGS = set(FAST.split())
+_FAST_FLAGS = {"reassoc", "contract", "nsz"}
 _ITERATORS = types.RangeType, types.EnumerateType, types.ZipType
 # In the metadata of a function that our pipeline compiled: its `Source` from before any nest was replaced.
 SOURCE = "sparsefield_source"

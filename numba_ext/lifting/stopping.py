@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value, Writer, walk
-from sparsefield.numba_ext.passes.schedule import schedule_loops
-from sparsefield.numba_ext.passes.simplify import simplify
-from sparsefield.numba_ext.passes.version import version_loops
+from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
+from sparsefield.numba_ext.passes.normal.simplify import simplify
+from sparsefield.numba_ext.passes.ranges.split import version_loops
 from sparsefield.numba_ext.types.frame import NEST, STATUS, Fault, LiftedRegion
 from sparsefield.tracing.operations import CALLS, PURE
 

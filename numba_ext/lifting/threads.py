@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from sparsefield.numba_ext.ir.statements import Statement, walk
-from sparsefield.numba_ext.passes.dead_code import live_values
+from sparsefield.numba_ext.passes.normal.dead_code import live_values
 from sparsefield.numba_ext.types.calling import Frame
 from sparsefield.numba_ext.types.emitter import WORD, Emitter
 from sparsefield.numba_ext.types.frame import PART, PARTS, STATUS, Exit
@@ -27,10 +27,10 @@ _GAP = 16
 def place_fences(body: list[Statement]) -> None:
     """Any nest may be running on several threads, so an atomic whose result is used may be a lock."""
     accesses, live = [s for s in walk(body) if s.code in ACCESSES], live_values(body)
-    locks = {s.attribute.space for s in accesses if s.code == "atomic" and s.result in live}
-    spaces = frozenset(access.attribute.space for access in accesses)
+    locks = {s.access.space for s in accesses if s.code == "atomic" and s.result in live}
+    spaces = frozenset(access.access.space for access in accesses)
     for inner in [inner for statement in walk(body) for inner in statement.bodies] if locks else ():
-        for access in [s for s in inner if s.code in ("atomic", "store") and s.attribute.space in locks]:
+        for access in [s for s in inner if s.code in ("atomic", "store") and s.access.space in locks]:
             at = inner.index(access)
             before, after = (Statement("fence", None, [], spaces, access.site) for _ in range(2))
             inner[at : at + 1] = before, access, after

@@ -3,85 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
 
+from numba.core.compiler import StateDict
 from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pass
 
 from sparsefield.numba_ext.ir.statements import Region
-from sparsefield.numba_ext.passes.branches import flatten_branches, flatten_index_branches
-from sparsefield.numba_ext.passes.chunks import walk_lists_by_chunk
-from sparsefield.numba_ext.passes.conjunctions import nest_conjunctions
-from sparsefield.numba_ext.passes.continues import nest_continues
-from sparsefield.numba_ext.passes.corners import resolve_corners
-from sparsefield.numba_ext.passes.counters import serialise_counters
-from sparsefield.numba_ext.passes.dead_code import drop_unread, finish, remove_dead_code
-from sparsefield.numba_ext.passes.dead_stores import remove_dead_stores
-from sparsefield.numba_ext.passes.defer import defer_appends
-from sparsefield.numba_ext.passes.demote import demote_atomics
-from sparsefield.numba_ext.passes.device_claims import merge_claims
-from sparsefield.numba_ext.passes.device_snapshots import share_snapshots
-from sparsefield.numba_ext.passes.fences import place_fences
-from sparsefield.numba_ext.passes.forward import forward
-from sparsefield.numba_ext.passes.hoist import hoist
-from sparsefield.numba_ext.passes.interior import split_interiors
-from sparsefield.numba_ext.passes.interrupts import poll_for_interrupts
-from sparsefield.numba_ext.passes.jam import jam_rows
+from sparsefield.numba_ext.passes.blocks.chunks import walk_lists_by_chunk
+from sparsefield.numba_ext.passes.blocks.corners import resolve_corners
+from sparsefield.numba_ext.passes.blocks.lookups import share_lookups
+from sparsefield.numba_ext.passes.blocks.stencil import resolve_stencils
+from sparsefield.numba_ext.passes.device.claims import merge_claims
+from sparsefield.numba_ext.passes.device.snapshots import share_snapshots
+from sparsefield.numba_ext.passes.final.interrupts import poll_for_interrupts
+from sparsefield.numba_ext.passes.final.prefetch import prefetch
+from sparsefield.numba_ext.passes.final.sums import loosen_running_sums
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
-from sparsefield.numba_ext.passes.lookups import share_lookups
-from sparsefield.numba_ext.passes.mirrors import mirror_trees
-from sparsefield.numba_ext.passes.prefetch import prefetch_indirect
-from sparsefield.numba_ext.passes.promote import promote
-from sparsefield.numba_ext.passes.reduce import reduce
-from sparsefield.numba_ext.passes.registers import keep_in_registers
-from sparsefield.numba_ext.passes.remainders import fold_remainders
-from sparsefield.numba_ext.passes.rows import shape_rows
-from sparsefield.numba_ext.passes.runs import join_runs
-from sparsefield.numba_ext.passes.scatter import privatise_scatters
-from sparsefield.numba_ext.passes.schedule import schedule_loops
-from sparsefield.numba_ext.passes.searches import list_candidates
-from sparsefield.numba_ext.passes.shadows import shadow_blocks
-from sparsefield.numba_ext.passes.short_nests import join_short_nests
-from sparsefield.numba_ext.passes.simplify import simplify
-from sparsefield.numba_ext.passes.skip import split_round_skips
-from sparsefield.numba_ext.passes.stencil import resolve_stencils
-from sparsefield.numba_ext.passes.streams import prefetch_streams
-from sparsefield.numba_ext.passes.sums import keep_order_of_sums
-from sparsefield.numba_ext.passes.unroll import unroll
-from sparsefield.numba_ext.passes.version import version_loops
-from sparsefield.numba_ext.passes.windows import join_windows
+from sparsefield.numba_ext.passes.lanes.searches import list_candidates
+from sparsefield.numba_ext.passes.lanes.whole_cells import load_cells_whole
+from sparsefield.numba_ext.passes.memory.counters import serialise_counters
+from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
+from sparsefield.numba_ext.passes.memory.demote import demote_atomics
+from sparsefield.numba_ext.passes.memory.fences import place_fences
+from sparsefield.numba_ext.passes.memory.forward import forward
+from sparsefield.numba_ext.passes.memory.hoist import hoist
+from sparsefield.numba_ext.passes.memory.promote import promote
+from sparsefield.numba_ext.passes.memory.reduce import reduce
+from sparsefield.numba_ext.passes.memory.spaces import separate_spaces
+from sparsefield.numba_ext.passes.normal.branches import flatten_branches, normalise_branches
+from sparsefield.numba_ext.passes.normal.dead_code import drop_unread, finish, remove_dead_code
+from sparsefield.numba_ext.passes.normal.remainders import fold_remainders
+from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
+from sparsefield.numba_ext.passes.normal.simplify import simplify
+from sparsefield.numba_ext.passes.normal.unroll import unroll
+from sparsefield.numba_ext.passes.private.appends import defer_appends
+from sparsefield.numba_ext.passes.private.scatter import place_private_sums, privatise_scatters
+from sparsefield.numba_ext.passes.ranges.collapse import collapse_nests
+from sparsefield.numba_ext.passes.ranges.runs import join_runs
+from sparsefield.numba_ext.passes.ranges.split import split_interiors, version_loops
 
 # Each step: the switch that it answers to (None: it always runs), and the pass.
 PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
-    ("reduce", serialise_counters),
+    # A normal form.
+    ("counters", serialise_counters),
     (None, schedule_loops),
     (None, drop_unread),
     (None, simplify),
     ("unroll", unroll),
-    ("forward", nest_conjunctions),
-    ("reduce", merge_claims),
-    ("demote", demote_atomics),
+    ("branches", normalise_branches),
+    ("claims", merge_claims),
+    # Fewer accesses, and plainer ones.
     (None, place_fences),
-    ("unroll", keep_in_registers),
-    ("interior", flatten_index_branches),
+    ("spaces", separate_spaces),
+    ("demote", demote_atomics),
     ("forward", forward),
     ("lookups", share_lookups),
-    ("lookups", walk_lists_by_chunk),
+    ("chunks", walk_lists_by_chunk),
     ("stencil", resolve_stencils),
     (None, simplify),
     ("hoist", hoist),
-    ("version", split_round_skips),
     ("hoist", simplify),
     ("lookups", share_lookups),
     ("promote", promote),
     ("forward", forward),
     ("dead_stores", remove_dead_stores),
     (None, remove_dead_code),
-    ("scatter", defer_appends),
-    ("version", join_runs),
+    ("appends", defer_appends),
+    ("runs", join_runs),
     ("reduce", reduce),
-    ("stencil", resolve_corners),
+    ("corners", resolve_corners),
     (None, simplify),
+    # Copies of loops without checks.
     ("interior", split_interiors),
     ("version", version_loops),
     ("hoist", hoist),
@@ -91,19 +83,15 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("lanes", find_independence),
     (None, share_snapshots),
     (None, finish),
-    ("stencil", shape_rows),
-    ("version", flatten_branches),
-    ("reduce", keep_order_of_sums),
-    ("scatter", mirror_trees),
-    ("scatter", shadow_blocks),
-    ("scatter", join_windows),
-    ("lanes", join_short_nests),
-    ("lanes", nest_continues),
+    # From here on an access has an address, and no index.
+    ("collapse", collapse_nests),
+    ("branches", flatten_branches),
+    ("reduce", loosen_running_sums),
+    ("scatter", place_private_sums),
     ("lanes", list_candidates),
-    ("prefetch", prefetch_indirect),
-    ("prefetch", prefetch_streams),
+    ("lanes", load_cells_whole),
+    ("prefetch", prefetch),
     ("lanes", assign_lanes),
-    ("version", jam_rows),
     (None, poll_for_interrupts),
 ]
 # The tests put `ir.verifier.verify` here. It skips the first pass, whose loops are not yet scheduled.
@@ -122,7 +110,7 @@ def _registered(transform: Callable[[Region], None]) -> type:
         def __init__(self) -> None:
             AnalysisPass.__init__(self)
 
-        def run_pass(self, state: Any) -> bool:
+        def run_pass(self, state: StateDict) -> bool:
             regions = [
                 s for block in state.func_ir.blocks.values() for s in block.body if isinstance(s, Region)
             ]

@@ -13,12 +13,11 @@ from sparsefield.frontend.func import Outlined
 from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
 from sparsefield.numba_ext.codegen.lowering import Lowering
-from sparsefield.numba_ext.codegen.module import KEEP_SCALAR, Module, type_of
+from sparsefield.numba_ext.codegen.module import Module, type_of
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.numba_ext.types.emitter import WORD, Emitter, Words, routine_name, symbol
 from sparsefield.numba_ext.types.frame import FAULTED, STARRED, LiftedRegion
 from sparsefield.numba_ext.types.handles import leaf_types
-from sparsefield.tracing.operations import ACCESSES
 
 # What an operation that Numba lowers leaves in its area: its return code, its exception, then its results.
 CODE, EXCEPTION, RESULTS = range(3)
@@ -34,7 +33,7 @@ class _Untagged(Module):
 class _RegionLowering(Lowering):
     def __init__(self, region: LiftedRegion) -> None:
         super().__init__((Module if region.is_nest else _Untagged)(CpuTarget(), region.fast_math))
-        self.lifted = region
+        self.lifted, self.module.fuses_freely = region, True
         self.routines: dict[str, tuple[Outlined, Any, int]] = {}
 
     def _frame_word(self, word: int, frame: str = "%frame") -> str:
@@ -49,29 +48,12 @@ class _RegionLowering(Lowering):
         self.routines[name] = routine, static, len(arguments)
         return self.call(name, "i64", *[("i64", argument) for argument in arguments])
 
-    def _hints(self, loop: Statement) -> str:
-        """Numba's target vectorises by gathers, which do not pay, and leaves its widest vectors unused."""
-        if loop.flag == "jammed rows" and self.lifted.fast_math and self.lifted.vector_bits:
-            # LLVM takes a width as leave to reorder sums.
-            if not any(statement.attribute == "exact" for statement in loop.bodies[0]):
-                bits = max(s.result.dtype.bits for s in loop.bodies[0] if s.code in ("load", "get"))
-                width = f'!"llvm.loop.vectorize.width", i32 {self.lifted.vector_bits // max(bits, 32)}'
-                return self.module.loop_hints(width, '!"llvm.loop.interleave.count", i32 2')
-        accesses = [statement for statement in loop.bodies[0] if statement.code in ACCESSES]
-        loaded = {statement.result for statement in accesses}
-        for statement in loop.bodies[0]:
-            loaded.update(() if loaded.isdisjoint(statement.args) else [statement.result])
-        is_gathering = any(statement.args[1] in loaded for statement in accesses)
-        return (
-            self.module.loop_hints(KEEP_SCALAR) if is_gathering and not loop.lanes else super()._hints(loop)
-        )
-
     def _result(self, statement: Statement, value: str) -> None:
-        memory.write(self, statement.args[0].dtype, self._frame_word(statement.attribute), value)
+        memory.write(self, statement.args[0].dtype, self._frame_word(statement.number), value)
 
     def _numba(self, statement: Statement, *names: str) -> str:
         """Call an operation, which gives whether it raised; or read one word of what it left."""
-        name, word = statement.attribute
+        name, word = statement.foreign
         size = RESULTS + len(leaf_types(self.lifted.operations[name][1].return_type))
         area = self.at_entry(name, lambda: self.allocate(f"[{size} x i64]"))
         if word is not None:

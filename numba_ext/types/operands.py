@@ -98,7 +98,7 @@ class View(NamedTuple):
 
 
 def word_of(parameter: Value) -> int:
-    return parameter.source.attribute[0]  # type: ignore[no-any-return]
+    return parameter.source.parameter[0]
 
 
 class Operands:
@@ -142,7 +142,7 @@ class Operands:
     def require_disjoint(self, body: list[Statement]) -> None:
         prologue, is_changed = self.prologue, dict[int, bool]()
         for statement in walk(body):
-            about = statement.attribute.node if statement.code == "cells" else statement.attribute
+            about = statement.cells.node if statement.code == "cells" else statement.attribute
             if (group := getattr(about, "group", None)) is not None:
                 is_changed[group] = is_changed.get(group, False) or statement.code in _CHANGES
         used = [self.all[number] for number in sorted(is_changed)]

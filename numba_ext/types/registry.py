@@ -25,9 +25,9 @@ from numba.core.typing.templates import (
 )
 
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.numba_ext.passes.dead_code import finish
-from sparsefield.numba_ext.passes.schedule import schedule_loops
-from sparsefield.numba_ext.passes.simplify import simplify
+from sparsefield.numba_ext.passes.normal.dead_code import finish
+from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
+from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.types.accesses import Accesses, flat
 from sparsefield.numba_ext.types.calling import Frame
 from sparsefield.numba_ext.types.emitter import Emitter

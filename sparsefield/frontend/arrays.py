@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NUMPY, DataType, i32, i64
-from sparsefield.frontend.access import Cell, flat_index, index_values
+from sparsefield.frontend.access import Cell, Entry, flat_index, index_values
 from sparsefield.frontend.storage import Storage
 from sparsefield.tracing.buffers import Buffer, buffer_of
 from sparsefield.tracing.program import active
@@ -69,8 +69,8 @@ class Array(Storage):
             return rebuild(self.element_type, [Cell(cell, self.operand, t, k, at) for k, (t, at) in places])
         if not self.element_shape:
             return Cell(cell, self.operand, self.dtype, 0, 0)
-        entries = [emit("entry", i64, cell, attribute=inner) for inner in np.ndindex(*self.element_shape)]
-        cells = [Cell(entry, self.operand, self.dtype, 0, 0) for entry in entries]
+        entries = [Entry(cell, inner) for inner in np.ndindex(*self.element_shape)]
+        cells = [Cell(None, self.operand, self.dtype, 0, 0, entry) for entry in entries]
         return Matrix.of(Clamped(cells) if self.clamps else cells, self.element_shape)
 
     def __iter__(self) -> Any:

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from sparsefield.dtypes import f32, f64, i32, i64, u32, u64
+from sparsefield import platform
+from sparsefield.dtypes import DataType, f16, f32, f64, i8, i16, i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import apart, func
 from sparsefield.frontend.markers import static
 
-KINDS_OF_SUMS = (f32, f64, i32, i64, u32, u64)
+# At most eight. Windows has no library that converts `f16` for the processors that cannot.
+_KINDS_OF_SUMS = f32, f64, i32, i64, i16, i8, *[f16] * (not platform.IS_WINDOWS)
 LINE, REGION = 256, 1 << 14
 # How many regions have owners of their own, and how many lines are shadowed before any is added to in place.
 _OWNERS, TRIAL = 1 << 14, 512
@@ -27,6 +29,12 @@ _ROUND, _ENDING, _IN_PLACE, _OWNER = 128, 136, 144, 256
 END = _OWNER + 8 * _OWNERS
 # Where a table has its sums, and how many bytes of them. A loop keeps one sort there, and leaves zeros.
 SUMS, ROOM = 8 << 20, 64 << 20
+
+
+def kind_of(dtype: DataType) -> int:
+    """The number for sums of this type, or -1 if they cannot be private. Signs make no difference."""
+    sorts = [(kind.is_float, kind.bits) for kind in _KINDS_OF_SUMS]
+    return sorts.index((dtype.is_float, dtype.bits)) if (dtype.is_float, dtype.bits) in sorts else -1
 
 
 def _owner_of(first: Any, address: Any) -> Any:
@@ -130,8 +138,8 @@ def drain(manner: Manner, source: int, target: int, size: int, kind: int) -> int
         for word in static(range(0, _PIECE, 8)):
             bits |= raw.load(i64, source + start + word)
         if bits != 0:
-            for number, dtype in static(enumerate(KINDS_OF_SUMS[:4])):
-                if kind == number or (static(number >= 2) and kind == number + 2):
+            for number, dtype in static(enumerate(_KINDS_OF_SUMS)):
+                if kind == number:
                     _drain_piece(manner, dtype, source + start, target + start, min(_PIECE, size - start))
     raw.zero(source, size)
     return 0

@@ -119,7 +119,7 @@ def _run_phase(pool: int, phase: int, begin: int, count: int, grain: int) -> Non
         raw.store(i64, part, begin + count // threads * thread + min(thread, count % threads))
         raw.store(i64, part + 8, begin + count // threads * (thread + 1) + min(thread + 1, count % threads))
     raw.store(i64, pool + _PHASE, phase)
-    raw.store(i64, pool + _GRAIN, max(grain, count // (threads * _SHARES_EACH)))
+    raw.store(i64, pool + _GRAIN, max(count // (threads * _SHARES_EACH * grain), 1) * grain)
     raw.fetch("add", i64, pool + _GENERATION, 1, "seq_cst")
     _wake(pool)
     _work(pool, 0)

@@ -85,6 +85,7 @@ _LIBM: dict[str, Any] = {"cost": 30, "is_call": True, **_SMOOTH}
 
 # Arithmetic.
 _pure("add sub mul min max copysign", "T T -> T", **_SMOOTH)
+_pure("fma", "T T T -> T")
 _pure("truediv", "T T -> T", cost=4, **_SMOOTH)
 _pure("floordiv raw_div", "T T -> T", cost=2)
 _pure("mod raw_mod", "T T -> T", cost=2, **_SMOOTH)
@@ -117,9 +118,10 @@ define("store", "word word truth *word any", E.WRITES, L.MEMORY, W.SPECIAL, **_S
 define("atomic", "word word truth *word T -> T?", E.READS | E.WRITES, L.MEMORY, W.BY_LANE, cost=20, **_SMOOTH)
 define("shadow mirror", "word -> word", E.RUNS, L.MEMORY, W.BY_LANE, cost=10)
 define("enlist", "word any", E.RUNS, L.CONTROL, W.SPECIAL, cost=4)
-define("fence", "", E.FENCES, L.CONTROL, W.NEVER)
+define("fence", "", E.FENCES, L.CONTROL, W.SPECIAL)
 _expanded("cell element", "*any -> word", E.FAULTS)
 _expanded("entry", "word -> word", E.NONE)
+_expanded("pick", "word truth *word -> word", E.NONE)
 
 # Trees. The operands are the tree, a guard and coordinates.
 _AT = "word truth *word"
@@ -148,10 +150,12 @@ define("block", "", E.NESTS, L.CONTROL, W.SPECIAL)
 define("for", "word word word -> word", E.NESTS | E.REPEATS, L.CONTROL, W.SPECIAL)
 define("while", "", E.NESTS | E.REPEATS, L.CONTROL, W.SPECIAL)
 define("leave", "", E.JUMPS, L.CONTROL, W.SPECIAL)
-define("parallel", "word word", E.NESTS, L.CONTROL, W.NEVER)
+define("parallel", "word word truth", E.NESTS, L.CONTROL, W.NEVER)
 define("share", "-> word", E.PLACED, L.CONTROL, W.SPECIAL)
 define("lane", "-> word", E.PLACED, L.CONTROL, W.SPECIAL)
 define("repeated", "any -> truth", E.RUNS, L.CONTROL, W.SPECIAL, cost=12)
+define("draw", "-> word", E.RUNS, L.CONTROL, W.SPECIAL, cost=12)
+define("few_lanes", "word -> truth", E.PLACED, L.CONTROL, W.SPECIAL)
 define("check", "truth *word", E.FAULTS, L.CONTROL, W.SPECIAL)
 define("result", "any", E.RUNS, L.CONTROL, W.NEVER)
 _expanded("group hole", "*word", E.NESTS)

@@ -13,7 +13,7 @@ def accesses(body, depth=0):
     for statement in body:
         if statement.code in (*ACCESSES, "activate"):
             yield statement.code, depth
-        for inner in statement.bodies[: 1 if statement.attribute == "versions" else None]:
+        for inner in statement.bodies[: 1 if statement.has_fallback else None]:
             yield from accesses(inner, depth + (statement.code in ("for", "while")))
 
 

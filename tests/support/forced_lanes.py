@@ -6,12 +6,11 @@ This is all that the random kernels know of the optimiser's insides.
 from contextlib import contextmanager
 from unittest import mock
 
-from sparsefield.numba_ext.codegen import tasks
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
 from sparsefield.numba_ext.ir.lanes import main_path
 from sparsefield.numba_ext.ir.verifier import verify
-from sparsefield.numba_ext.passes import interior, prefetch, searches, short_nests, streams, work_lists
-from sparsefield.numba_ext.passes.lanes import choice, reloads
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.lanes import choice
 from sparsefield.numba_ext.passes.pipeline import AFTER_EACH_PASS
 from sparsefield.runtime import cache
 from sparsefield.runtime.backend import backend_for
@@ -31,7 +30,7 @@ def forced_lanes(width, innermost=False, by_lane=False):
             return scalar
         return real(self, loop, enclosing, scalar)
 
-    settings = {"LEAST_WORK": 0, "_widths": lambda bits: [width], "_is_left_to_llvm": lambda *given: False}
+    settings = {"_widths": lambda bits: [width]}
     settings["is_worth_it"] = lambda *given: True
 
     def loops_by_lane(self, loop, model):
@@ -41,6 +40,7 @@ def forced_lanes(width, innermost=False, by_lane=False):
 
     with (
         mock.patch.multiple(choice, **settings),
+        mock.patch.object(table, "LANES_WORK", 0),
         mock.patch.multiple(choice._Chooser, _consider=consider, _loops_by_lane=loops_by_lane),
         mock.patch.object(CpuTarget, "vector_bits", lambda self: 32 * width),
         # Code is keyed on the program, which does not say that lanes were forced.
@@ -55,17 +55,18 @@ def forced_lanes(width, innermost=False, by_lane=False):
 @contextmanager
 def eager(*lanes):
     """Lanes are forced, and what waits for long loops and large fields takes these small ones."""
-    with (
-        forced_lanes(*lanes),
-        mock.patch.object(interior, "SHORTEST", 3),
-        mock.patch.object(searches, "HEAVY", 0),
-        mock.patch.object(work_lists, "ROOM", 12),
-        mock.patch.object(reloads, "_MOST_KEPT", 0),
-        mock.patch.multiple(streams, CACHED=0, LINE=2, _CELLS_AHEAD=2),
-        mock.patch.multiple(short_nests, _HEAVY=0, _SHARE=0),
-        mock.patch.object(tasks, "_SHARE_COST", 1),
-        mock.patch.multiple(prefetch, CACHED=0, _NEARLY_CACHED=0),
-    ):
+    lowered = {
+        "LONG_LOOP": 3,
+        "IN_FLIGHT_TURNS": 3,
+        "EDGE_SHARE": 0.5,
+        "LISTED_CANDIDATES": 12,
+        "LINE": 2,
+        "TURNS_AHEAD": 2,
+        "SHARE": 1,
+    }
+    lowered |= dict.fromkeys("SIEVED_WORK KEPT_UNIFORMS CACHED NEARLY_CACHED".split(), 0)
+    lowered |= dict.fromkeys("COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE".split(), 0)
+    with forced_lanes(*lanes), mock.patch.multiple(table, **lowered):
         yield
 
 

@@ -7,6 +7,7 @@ from, and writes to, somewhere harmless.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, i32, i64, u1, u8
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
 
 
-def _stored_as(dtype: DataType) -> DataType:
+def stored_as(dtype: DataType) -> DataType:
     return u8 if dtype is u1 else dtype
 
 
@@ -66,7 +67,7 @@ class Accesses(Values):
 
     def _first(self, access: Statement) -> str:
         """Lane 0's pointer, where the block is uniform and the offset has a stride."""
-        return self._step(self._step(self._base(access), self.host.use(access.args[1])), access.attribute.at)
+        return self._step(self._step(self._base(access), self.host.use(access.args[1])), access.access.at)
 
     def _scratch(self, code: str, size: int) -> str:
         """Zeros to load from, or bytes to store into."""
@@ -76,7 +77,7 @@ class Accesses(Values):
 
     def _pointers(self, access: Statement, allowed: str, before: int, after: int) -> list[str]:
         """Each lane's pointer for this access, good for so many bytes round it."""
-        (block, offset), about, lanes = access.args[:2], access.attribute, self.lanes
+        (block, offset), about, lanes = access.args[:2], access.access, self.lanes
         is_fixed = access.code == "load" and not lanes.differs(block) and not block.is_nullable
         stride, active = lanes.strides.get(offset, 0), self.both(self.mask, allowed)
         if is_fixed and stride and abs(stride) * self.width + before + after <= about.margin:
@@ -96,7 +97,7 @@ class Accesses(Values):
 
     def _pointers_or_scratch(self, access: Statement, active: str, before: int, after: int) -> list[str]:
         """A lane that is not active reads zeros."""
-        (block, offset), at = access.args[:2], access.attribute.at
+        (block, offset), at = access.args[:2], access.access.at
         spare = self._step(self._scratch(access.code, before + after), before - at)
         if self.lanes.differs(block):
             blocks = self.vector(block)
@@ -109,7 +110,7 @@ class Accesses(Values):
         return [self._step(memory.pointer(self.host, number), at) for number in self._each(chosen, i64)]
 
     def _loaded(self, load: Statement, name: str, dtype: DataType, allowed: str) -> None:
-        wanted = _stored_as(load.result.dtype)
+        wanted = stored_as(load.result.dtype)
         if dtype is not wanted:
             name = self.put(f"bitcast {self.kind(dtype)} {name} to {self.kind(wanted)}")
         name = self.select(allowed, wanted, name, "zeroinitializer")
@@ -117,20 +118,21 @@ class Accesses(Values):
 
     def _to_store(self, store: Statement, dtype: DataType) -> str:
         value = store.args[-1]
-        name, own = self.vector(value, _stored_as(value.dtype)), _stored_as(value.dtype)
+        name, own = self.vector(value, stored_as(value.dtype)), stored_as(value.dtype)
         return name if own is dtype else self.put(f"bitcast {self.kind(own)} {name} to {self.kind(dtype)}")
 
-    def _masked(self, name: str, dtype: DataType, place: str, mask: str, value: str) -> str:
-        kind, suffix = self.kind(dtype), f"v{self.width}{'f' if dtype.is_float else 'i'}{dtype.bits}.p0"
-        common = ("ptr", place), ("i32", str(dtype.size)), (self.truths, mask)
+    def _masked(self, name: str, dtype: DataType, place: str, mask: str, value: str, length: int = 0) -> str:
+        length = length or self.width
+        kind, suffix = type_of(dtype, length), f"v{length}{'f' if dtype.is_float else 'i'}{dtype.bits}.p0"
+        common = ("ptr", place), ("i32", str(dtype.size)), (type_of(u1, length), mask)
         if name == "load":
             return self.host.call(f"llvm.masked.load.{suffix}", kind, *common, (kind, value))
         return self.host.call(f"llvm.masked.store.{suffix}", "void", (kind, value), *common)
 
     def load(self, load: Statement) -> None:
         """Of contiguous cells, or of one cell under a guard that varies."""
-        host, about, allowed = self.host, load.attribute, self._allowed(load)
-        dtype, active, first = _stored_as(load.result.dtype), self.both(self.mask, allowed), self._first(load)
+        host, about, allowed = self.host, load.access, self._allowed(load)
+        dtype, active, first = stored_as(load.result.dtype), self.both(self.mask, allowed), self._first(load)
         kind, tag = self.kind(dtype), host.module.alias_tag(about.space)
         if not self.lanes.differs(load.args[1]):
             scalar = host.guarded(
@@ -149,39 +151,36 @@ class Accesses(Values):
 
     def store(self, store: Statement) -> None:
         """To contiguous cells. A masked store is slow on some processors, so a full one avoids it."""
-        host, dtype, first = self.host, _stored_as(store.args[-1].dtype), self._first(store)
+        host, dtype, first = self.host, stored_as(store.args[-1].dtype), self._first(store)
         active, value = self.both(self.mask, self._allowed(store)), self._to_store(store, dtype)
         kind, place = (
             self.kind(dtype),
-            f"ptr {first}, align {dtype.size}{host.module.alias_tag(store.attribute.space)}",
+            f"ptr {first}, align {dtype.size}{host.module.alias_tag(store.access.space)}",
         )
-        if store.attribute.space in self.lanes.private and store.args[2] is TRUE:
+        if store.access.space in self.lanes.private and store.args[2] is TRUE:
             value = self.select(active, dtype, value, self.put(f"load {kind}, {place}"))
             return host.do(f"store {kind} {value}, {place}")
-        full, partial, after = (host.name("b") for _ in range(3))
-        host.do(f"br i1 {self.all(active)}, label %{full}, label %{partial}")
-        host.begin(full)
-        host.do(f"store {kind} {value}, {place}")
-        host.do(f"br label %{after}")
-        host.begin(partial)
-        self._masked("store", dtype, first, active, value)
-        host.fall_into(after)
+        whole, masked = (
+            partial(host.do, f"store {kind} {value}, {place}"),
+            partial(self._masked, "store", dtype, first, active, value),
+        )
+        self.if_all(active, "", whole, masked)
 
     def _load_piece(self, piece: list[Statement], pointers: list[str], allowed: str) -> None:
-        dtype = _stored_as(piece[0].result.dtype)
+        dtype = stored_as(piece[0].result.dtype)
         positions = [(displacement(load) - displacement(piece[0])) // dtype.size for load in piece]
         if positions[-1] == 0:
             columns = ["poison"]
             for lane, pointer in enumerate(pointers):
                 scalar = memory.read(
-                    self.host, dtype, f"ptr {pointer}", self.host.module.alias_tag(piece[0].attribute.space)
+                    self.host, dtype, f"ptr {pointer}", self.host.module.alias_tag(piece[0].access.space)
                 )
                 columns[0] = self.put(
                     f"insertelement {self.kind(dtype)} {columns[0]}, {type_of(dtype)} {scalar}, i32 {lane}"
                 )
         else:
             whole = 16 // dtype.size
-            length = whole if piece[0].attribute.margin >= 16 else positions[-1] + 1
+            length = whole if piece[0].access.margin >= 16 else positions[-1] + 1
             kind = type_of(dtype, length)
             rows = [self.put(f"load {kind}, ptr {pointer}, align {dtype.size}") for pointer in pointers]
             if length < whole:
@@ -191,7 +190,7 @@ class Accesses(Values):
             self._loaded(load, columns[position], dtype, allowed)
 
     def _store_piece(self, piece: list[Statement], pointers: list[str]) -> None:
-        dtype = _stored_as(piece[0].args[-1].dtype)
+        dtype = stored_as(piece[0].args[-1].dtype)
         columns = [self._to_store(store, dtype) for store in piece]
         if len(piece) == 1:
             kind, rows = type_of(dtype), self._each(columns[0], dtype)

@@ -15,7 +15,7 @@ from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.lanes.listed import Listed
 from sparsefield.numba_ext.codegen.lanes.rows import to_rows
-from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
+from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.codegen.scatter_adds import added_together
 from sparsefield.numba_ext.ir.effects import effects_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, is_narrow
@@ -125,7 +125,7 @@ class Batches(Listed):
         host.fall_into(latch)
         host.do(f"{rest}.next = and i32 {rest}, {self.put(f'add i32 {rest}, -1')}")
         is_more = self.put(f"icmp ne i32 {rest}.next, 0")
-        host.do(f"br i1 {is_more}, label %{loop}, label %{after}{host.module.loop_hints(KEEP_ROLLED)}")
+        host.do(f"br i1 {is_more}, label %{loop}, label %{after}{host.module.loop_hints()}")
         host.begin(after)
 
     def batch(self, statements: list[Statement]) -> set[int]:
@@ -135,7 +135,7 @@ class Batches(Listed):
         used = [s.result for s in statements if not members.issuperset(self.users.get(s.result, ()))]
         results = {value: self._spill("zeroinitializer", value.dtype) for value in used}
         touched = dict.fromkeys(
-            s.attribute for s in inner if s.code in ("get", "set") and s.attribute in self.lanes.slots
+            s.slot for s in inner if s.code in ("get", "set") and s.slot in self.lanes.slots
         )
         slots = {slot: self._spill(self.read(slot, slot.dtype), slot.dtype) for slot in touched}
         exits = {label: self._spill("zeroinitializer", u1) for label in sorted(effects_of(statements).leaves)}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,14 @@ from sparsefield.dtypes import i32, i64, u1, u8, u64
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.nearby import Nearby
 from sparsefield.numba_ext.codegen.lanes.running import running_variables
+from sparsefield.numba_ext.codegen.lanes.spaced import Spaced
 from sparsefield.numba_ext.codegen.lanes.values import Values
-from sparsefield.numba_ext.codegen.module import KEEP_ROLLED, type_of
-from sparsefield.numba_ext.ir.effects import form_of
+from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
-from sparsefield.numba_ext.passes.reduce import neutral_element
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.memory.reduce import neutral_element
 from sparsefield.tracing.operations import ACCESSES
 
 if TYPE_CHECKING:
@@ -35,7 +38,12 @@ def _lanes_on(mask: int) -> list[int]:
     return sorted(range(8), key=lambda lane: not mask >> lane & 1)
 
 
-class _Control(Nearby):
+def _is_whole(loop: Statement, width: int) -> bool:
+    (terms, start), (end_terms, stop) = map(form_of, loop.args[:2])
+    return terms == end_terms and (stop - start) % width == 0
+
+
+class _Control(Nearby, Spaced):
     # How many lanes of this round are done with, which `repeated` may lower.
     advance = ""
     is_flat = False
@@ -81,6 +89,8 @@ class _Control(Nearby):
 
     def _rows(self, accesses: list[Statement], checks: list[Statement]) -> None:
         """Takes from the waiting `checks` those that it deals with."""
+        if spacing := self.lanes.spacing(accesses, self.host.target.vector_bits()):
+            return self.move_spaced(accesses, spacing)
         if not (index := self.listed_index(accesses[0])):
             return self.move_rows(accesses)
         # Faults are recorded in their order, so only the first to wait can be taken.
@@ -91,16 +101,16 @@ class _Control(Nearby):
         """Gives the labels that some lanes may have left."""
         code, lanes = statement.code, self.lanes
         if statement.bodies:
-            if statement.attribute in lanes.labels:
-                self.write(statement.attribute, u1, "zeroinitializer")
+            if statement.label in lanes.labels:
+                self.write(statement.label, u1, "zeroinitializer")
             getattr(self, "_" + code)(statement)
-            return lanes.labels & statement.effects.leaves  # type: ignore[no-any-return]
+            return lanes.labels & statement.effects.leaves
         if code == "leave" and statement in lanes.masked:
-            self.leave(statement.attribute, self.mask)
-            return {statement.attribute}
-        if code in ("get", "set") and statement.attribute in lanes.slots:
+            self.leave(statement.label, self.mask)
+            return {statement.label}
+        if code in ("get", "set") and statement.slot in lanes.slots:
             self._variable(statement)
-        elif code in ("lane", "repeated", "prefetch", "enlist"):
+        elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "few_lanes"):
             getattr(self, "_" + code)(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
@@ -111,7 +121,7 @@ class _Control(Nearby):
         return set()
 
     def _variable(self, statement: Statement) -> None:
-        slot = statement.attribute
+        slot = statement.slot
         keys = [slot, (slot, "running")] if slot in self.running else [slot]
         if statement.code == "get":
             return self.define(statement.result, self.read(keys[-1], slot.dtype))
@@ -124,16 +134,46 @@ class _Control(Nearby):
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"
 
+    def _draw(self, statement: Statement) -> None:
+        """The lanes that are on take the next numbers, in their order."""
+        place, width = self.host.slot(statement.slot), self.width
+        first, ones = self.put(f"load i64, ptr {place}"), self.convert(self.mask, u1, i32)
+        counts, gap = ones, 1
+        while gap < width:
+            earlier = [lane - gap if lane >= gap else width for lane in range(width)]
+            counts = self.arithmetic(
+                "add", i32, counts, self.shuffle(self.kind(i32), counts, "zeroinitializer", earlier)
+            )
+            gap *= 2
+        dtype, ranks = i32 if is_narrow(statement.result) else i64, self.arithmetic("sub", i32, counts, ones)
+        start = self.splat(scalars.convert(self.host, first, i64, dtype), dtype)
+        self.define(
+            statement.result, self.arithmetic("add", dtype, start, self.convert(ranks, i32, dtype)), dtype
+        )
+        self.host.do(f"store i64 {self.put(f'add i64 {first}, {self._count_on()}')}, ptr {place}")
+
+    def _count_on(self) -> str:
+        return scalars.arithmetic(
+            self.host, "popcnt", i64, [self.put(f"zext i32 {self.bits(self.mask)} to i64")]
+        )
+
+    def _few_lanes(self, statement: Statement) -> None:
+        """Whether enough lanes are off to be worth refilling, while there is something left to draw."""
+        host, following = self.host, self.put(f"load i64, ptr {self.host.slot(statement.slot)}")
+        is_left = self.put(f"icmp slt i64 {following}, {host.use(statement.args[0])}")
+        are_few = self.put(f"icmp ule i64 {self._count_on()}, {int(self.width * (1 - table.IDLE_SHARE))}")
+        host.defined(statement.result, self.put(f"and i1 {is_left}, {are_few}"))
+
     def _enlist(self, statement: Statement) -> None:
         """Eight lanes at a time. A table has, for each mask, the numbers of the lanes that are on."""
         host, bits, eight = self.host, self.bits(self.mask), Values(self.host, Lanes(8))
-        table = host.module.table(
+        numbers = host.module.table(
             "lanes.on", lambda: bytes(k for mask in range(256) for k in _lanes_on(mask))
         )
         for start in range(0, self.width, 8):
             shifted = self.put(f"lshr i32 {bits}, {start}")
             part = self.put(f"zext i32 {self.put(f'and i32 {shifted}, 255')} to i64")
-            place = self.put(f"getelementptr i64, ptr {table}, i64 {part}")
+            place = self.put(f"getelementptr i64, ptr {numbers}, i64 {part}")
             row = eight.convert(self.put(f"load <8 x i8>, ptr {place}, align 8"), u8, i32)
             keys = self._keys(statement.args[1], eight, start, row)
             host.extend_list(
@@ -202,7 +242,7 @@ class _Control(Nearby):
 
     def _if(self, branch: Statement) -> None:
         host, condition = self.host, branch.args[0]
-        if branch.attribute == "versions" or not self.lanes.differs(condition):
+        if branch.has_fallback or not self.lanes.differs(condition):
             if self.lanes.differs(condition):
                 taken = self.put(f"xor i1 {self.any(self.without(self.mask, self.vector(condition)))}, true")
             else:
@@ -225,7 +265,7 @@ class _Control(Nearby):
         self.is_flat = was_flat
 
     def _block(self, block: Statement) -> None:
-        self.host.exits[block.attribute] = after = self.host.name("b")
+        self.host.exits[block.label] = after = self.host.name("b")
         self.body(block, 0, self.mask)
         self.host.fall_into(after)
 
@@ -234,10 +274,10 @@ class _Control(Nearby):
         host, outer, labels = (
             self.host,
             (self.mask, self.known),
-            self.lanes.labels & {loop.attribute, *loop.effects.leaves},
+            self.lanes.labels & {loop.label, *loop.effects.leaves},
         )
         top, after = host.name("b"), host.name("b")
-        host.exits[loop.attribute] = after
+        host.exits[loop.label] = after
         self.running = running_variables(loop, self.lanes)
         for slot in self.running:
             self.write((slot, "running"), slot.dtype, self.read(slot, slot.dtype))
@@ -251,9 +291,8 @@ class _Control(Nearby):
         self.write(loop, u1, self.mask)
         if labels:
             self._unless(self.any(self.mask), after)
-        host.do(
-            f"br i1 {host.must_stop(loop)}, label %{after}, label %{top}{host.module.loop_hints(KEEP_ROLLED)}"
-        )
+        hints = host.module.loop_hints()
+        host.do(f"br i1 {host.must_stop(loop)}, label %{after}, label %{top}{hints}")
         host.begin(after)
         (self.mask, self.known), self.running = outer, {}
 
@@ -263,7 +302,7 @@ class _Control(Nearby):
     def _for(self, loop: Statement) -> None:
         host, lanes, counter, (begin, end, step) = self.host, self.lanes, loop.result, loop.args
         if not any(map(lanes.differs, loop.args)) and lanes.labels.isdisjoint(
-            {loop.attribute, *loop.effects.leaves}
+            {loop.label, *loop.effects.leaves}
         ):
             first, last, stride = map(host.use, loop.args)
             return host.counted(loop, first, last, stride, lambda: self.body(loop, 0, self.mask))
@@ -280,7 +319,7 @@ class _Control(Nearby):
             self.mask = self.pinned(
                 self.both(self.mask, self.arithmetic("lt", dtype, self.vector(counter, dtype), limit))
             )
-            self._unless(self.any(self.mask), host.exits[loop.attribute])
+            self._unless(self.any(self.mask), host.exits[loop.label])
 
         def advance() -> None:
             current = self.put(f"load {kind}, ptr {place}, align 8")
@@ -289,10 +328,9 @@ class _Control(Nearby):
         self._repeat(loop, narrow, advance)
 
     def run(self, loop: Statement, begin: str, end: str) -> None:
-        host, width, (first, last, _) = self.host, self.width, loop.args
+        host, width, last = self.host, self.width, loop.args[1]
         is_cut = any(statement.code == "repeated" for statement in walk(loop.bodies[0]))
-        (terms, start), (end_terms, stop) = form_of(first), form_of(last)
-        is_whole = terms == end_terms and (stop - start) % width == 0 and not is_cut
+        is_whole = _is_whole(loop, width) and not is_cut
         self.advance = host.allocate("i32")
 
         def round_() -> str:
@@ -309,11 +347,24 @@ class _Control(Nearby):
 
         host.counted(loop, begin, end, "", round_)
 
+    def run_whole_rounds(self, loop: Statement, begin: str, end: str) -> str:
+        """Gives where the rest begins."""
+        host = self.host
+        last = scalars.arithmetic(host, "max", i64, [begin, end])
+        length = self.put(f"sub i64 {last}, {begin}")
+        middle = self.put(f"sub i64 {last}, {self.put(f'and i64 {length}, {self.width - 1}')}")
+        host.counted(loop, begin, middle, str(self.width), lambda: self.body(loop, 0, self.everywhere))
+        return middle
+
 
 def lower_in_lanes(host: Lowering, loop: Statement, begin: str, end: str) -> None:
     assert loop.lanes is not None
     host.target.keeps_order |= bool(loop.lanes.reloaded)
-    _Control(host, loop.lanes, loop).run(loop, begin, end)
+    lanes = loop.lanes
+    if lanes.is_straight and (lanes.in_flight > 1 or not _is_whole(loop, lanes.width)):
+        wide = replace(lanes, width=lanes.width * lanes.in_flight)
+        begin = _Control(host, wide, loop).run_whole_rounds(loop, begin, end)
+    _Control(host, lanes, loop).run(loop, begin, end)
 
 
 def lower_function_in_lanes(
@@ -325,7 +376,7 @@ def lower_function_in_lanes(
     for value, name in given.items():
         control.define(value, name)
     control.body(whole, 0, control.pinned("%mask"))
-    return [control.read(s.attribute, s.attribute.dtype) for s in whole.bodies[0][-len(results) :]]
+    return [control.read(s.slot, s.slot.dtype) for s in whole.bodies[0][-len(results) :]]
 
 
 @contextmanager

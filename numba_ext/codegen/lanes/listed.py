@@ -32,10 +32,10 @@ class Listed(Accesses):
 
     def _from_list(self, access: Statement, index: Value) -> list[str]:
         host, offset, dtype = self.host, access.args[1].source, index.dtype
-        terms = dict(zip(offset.args, offset.attribute[0], strict=True))
+        terms = dict(zip(offset.args, offset.affine[0], strict=True))
         factor = terms.pop(index)
         fixed = [(scalars.convert(host, host.use(atom), atom.dtype, i64), k) for atom, k in terms.items()]
-        shift = scalars.affine(host, i64, fixed, offset.attribute[1] + access.attribute.at)
+        shift = scalars.affine(host, i64, fixed, offset.affine[1] + access.access.at)
         base, pointers = self._step(self._base(access), shift), []
         for lane in range(self.width):
             place = self._step(self.contiguous[index.source][0], lane * dtype.size)
@@ -48,7 +48,7 @@ class Listed(Accesses):
     def move_listed(self, accesses: list[Statement], index: Value, check: Callable[[], None]) -> None:
         """`check` writes the checks of these accesses' guard, which only the slow way needs."""
         host, model = self.host, accesses[0]
-        about, allowed = model.attribute, self._allowed(model)
+        about, allowed = model.access, self._allowed(model)
         active = self.both(self.mask, allowed)
         is_guarded = about.is_checked and not about.is_settled and not self.is_behind_test
         ignores_mask = model.code == "load" and is_guarded and self.contiguous[index.source][1]

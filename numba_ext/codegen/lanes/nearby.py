@@ -23,8 +23,8 @@ def _may_be_near(statements: list[Statement]) -> bool:
     first = statements[0]
     return len(statements) >= max(2, 1 << len(first.args[2:])) and all(
         s.code == "lookup"
-        and s.attribute.level is first.attribute.level
-        and s.attribute.level.kind.has_blocks
+        and s.node.level is first.node.level
+        and s.node.level.kind.has_blocks
         and s.args[:2] == [first.args[0], TRUE]
         and all(map(is_narrow, s.args[2:]))
         for s in statements
@@ -42,7 +42,7 @@ class Nearby(Batches):
     def _from_box(
         self, lookups: list[Statement], corner: list[str], steps: list[dict[Value, str]]
     ) -> list[str]:
-        host, level, sides = self.host, lookups[0].attribute.level, []
+        host, level, sides = self.host, lookups[0].node.level, []
         for least, extent in zip(corner, level.shape, strict=True):
             low = scalars.convert(host, least, i32, i64)
             sides.append(

@@ -33,7 +33,7 @@ def _transposed(values: Values, dtype: DataType, vectors: list[str]) -> list[str
     return [_interleave(values, kind, a, b, 4, half, 2) for a, b in pairs for half in range(2)]
 
 
-def _joined(values: Values, dtype: DataType, parts: list[str], length: int) -> str:
+def joined(values: Values, dtype: DataType, parts: list[str], length: int) -> str:
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
         parts = [values.shuffle(type_of(dtype, length), a, b, range(2 * length)) for a, b in pairs]
@@ -44,7 +44,7 @@ def _joined(values: Values, dtype: DataType, parts: list[str], length: int) -> s
 def to_columns(values: Values, dtype: DataType, rows: list[str]) -> list[str]:
     per_row = 16 // dtype.size
     return _transposed(
-        values, dtype, [_joined(values, dtype, rows[k::per_row], per_row) for k in range(per_row)]
+        values, dtype, [joined(values, dtype, rows[k::per_row], per_row) for k in range(per_row)]
     )
 
 

@@ -20,7 +20,7 @@ def _on_every_path(body: list[Statement], lanes: Lanes) -> Iterator[Statement]:
     """The statements that every lane reaches unless it leaves the loop."""
     for statement in body:
         yield statement
-        if statement.code == "block" and statement.attribute not in lanes.labels:
+        if statement.code == "block" and statement.label not in lanes.labels:
             yield from _on_every_path(statement.bodies[0], lanes)
 
 
@@ -29,17 +29,13 @@ def running_variables(loop: Statement, lanes: Lanes) -> dict[Slot, set[Statement
     inner = list(walk([loop]))
     steps = [step for s in inner for arm in range(len(s.bodies)) for step in lanes.steps.get((s, arm), ())]
     if (
-        loop.attribute not in lanes.labels
+        loop.label not in lanes.labels
         or any(statement.code in LOOPS for statement in inner[1:])
         or any(isinstance(step, Batch) for step in steps)
     ):
         return {}
     found: dict[Slot, set[Statement]] = {}
     for statement in _on_every_path(loop.bodies[0], lanes):
-        if (
-            statement.code == "set"
-            and statement in lanes.masked
-            and statement.attribute not in lanes.reductions
-        ):
-            found.setdefault(statement.attribute, set()).add(statement)
+        if statement.code == "set" and statement in lanes.masked and statement.slot not in lanes.reductions:
+            found.setdefault(statement.slot, set()).add(statement)
     return found if len(found) <= _MOST else {}

@@ -7,13 +7,13 @@ held as 32 bits, and a sum is written only where, and only as wide as, it is nee
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, f32, i32, i64, u1
 from sparsefield.numba_ext.codegen import memory, scalars
-from sparsefield.numba_ext.codegen.lanes.functions import call_math
 from sparsefield.numba_ext.codegen.module import literal, type_of
+from sparsefield.numba_ext.codegen.transcendentals import call_math
 from sparsefield.numba_ext.ir.lanes import Lanes, is_narrow
 from sparsefield.numba_ext.ir.statements import Statement, Value, constant
 from sparsefield.tracing.operations import MATH
@@ -145,6 +145,24 @@ class Values:
     def all(self, mask: str) -> str:
         return self.put(f"icmp eq i32 {self.bits(mask)}, {(1 << self.width) - 1}")
 
+    def if_all(
+        self, mask: str, kind: str, full: Callable[[], object], otherwise: Callable[[], object]
+    ) -> str:
+        """Write `full` for when every lane is on. With a `kind`, both give a result of that type."""
+        host, known = self.host, self.known
+        if mask == self.everywhere:
+            return str(full())
+        (first, second, after), ends = (host.name("b") for _ in range(3)), []
+        host.do(f"br i1 {self.all(mask)}, label %{first}, label %{second}")
+        for label, write in ((first, full), (second, otherwise)):
+            host.begin(label)
+            self.known = known.new_child()
+            ends.append(f"[{write()}, %{host.block}]")
+            host.do(f"br label %{after}")
+        host.begin(after)
+        self.known = known
+        return self.put(f"phi {kind} {', '.join(ends)}") if kind else ""
+
     def define(self, value: Value, name: str, dtype: DataType | None = None) -> None:
         self.known[value, dtype or value.dtype] = name
 
@@ -163,7 +181,7 @@ class Values:
         """Being volatile, it is neither hoisted again nor kept on the stack for a later use."""
         host, dtype = self.host, load.result.dtype
         block, offset = map(host.use, load.args[:2])
-        place = memory.place_of(host, load, block, offset, load.attribute.at)
+        place = memory.place_of(host, load, block, offset, load.access.at)
         return self.splat(self.put(f"load volatile {type_of(dtype)}, {place}, align {dtype.size}"), dtype)
 
     def _derive(self, value: Value, dtype: DataType) -> str:
@@ -184,7 +202,7 @@ class Values:
         )
 
     def _sum(self, statement: Statement, dtype: DataType) -> str:
-        host, (factors, shift) = self.host, statement.attribute
+        host, (factors, shift) = self.host, statement.affine
         if dtype is i64 and is_narrow(statement.result):
             return self.convert(self.vector(statement.result, i32), i32, i64)
         terms = list(zip(statement.args, factors, strict=True))

@@ -3,77 +3,75 @@
 Sound because the result is that of the serial loop. Each lane does what its iteration would have done, in
 the same order, and whatever one iteration could see of another runs lane by lane (`order`).
 Sums of floats are regrouped only under `fast_math`. A loop that can `break`, or that calls unknown code, is
-left alone, and so is one that LLVM vectorises well by itself. Of nested loops, the one that is estimated to
-gain most is taken.
+left alone. Of nested loops, the one that is estimated to gain most is taken.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable
-from typing import Any
 
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial, dtype_moved, is_fallback
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, Writer, constant, walk
-from sparsefield.numba_ext.passes.lanes.costs import VectorCost, scalar_cost
+from sparsefield.numba_ext.ir.statements import (
+    Region,
+    Slot,
+    Space,
+    Statement,
+    Value,
+    Writer,
+    constant,
+    walk,
+)
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most_trips, trips
+from sparsefield.numba_ext.passes.costs.work import scalar_cost
+from sparsefield.numba_ext.passes.lanes.costs import VectorCost
 from sparsefield.numba_ext.passes.lanes.order import Order
+from sparsefield.numba_ext.passes.lanes.refill import refill, uneven_walk
 from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_loads
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.steps import arrange
+from sparsefield.numba_ext.passes.lanes.straight import find_straight
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
-from sparsefield.numba_ext.passes.trips import has_fixed_trips, trips
-from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS, PURE, Widening
+from sparsefield.tracing.operations import ACCESSES, LOOPS, Widening
 
-# Lanes are used where they are estimated to be this many times faster,
-GAIN = 1.1
-# and where a launch does enough work, in instructions, to repay compiling them.
-LEAST_WORK = 20_000
-# Candidates that have passed a test take most branches after it, which makes scalar code dearer than guessed.
-_LISTED_GAIN = 0.9
-# What each iteration must save where inner loops stay scalar, and the fewest iterations that can gain.
-_LEAST_SAVING, _FEWEST = 30, 4
-_PUT_OFF = -2
 _MOST = 1 << 20
 # A reduction stays a vector only through loops that are too short to be cut into several functions.
 _HOME_LIMIT = 1500
-_LLVM_HANDLES = PURE - CALLS | {"get", "set", "load", "store"}
+# Operations with no vector form, as a user knows them.
+_NAMES = dict.fromkeys(("peek", "poke", "extern", "indirect", "numba"), "a call of a Numba function")
+_NAMES |= {"result": "`return`", "release": "an inner struct-for"}
 
 
 def _widths(vector_bits: int) -> list[int]:
     return [width for width in (4, 8, 16) if width * 32 <= max(vector_bits, 256)]
 
 
-def _obstacle(loop: Statement, inner: list[Statement]) -> str:
-    if loop.effects.is_opaque:
-        return "it calls code that may read or write anything"
-    if loop.independence is None:
-        return "its body is too long"
-    if loop.effects.leaves or any(s.code == "leave" and s.attribute == loop.attribute for s in inner):
-        return "it can end early"
-    if loop.effects.fenced or any(s.operation.widening is Widening.NEVER for s in inner):
-        return "it holds a lock, a flag, a return or a struct-for"
-    if any(s.code == "enlist" for nested in inner if nested.code in LOOPS for s in walk([nested])):
-        return "an inner loop lists its candidates"
-    if loop.args[2].constant != 1 or any(s.result and s.result.dtype.name == "f16" for s in inner):
-        return "it has no vector form"
-    return ""
-
-
-def _is_left_to_llvm(inner: list[Statement], lanes: Lanes, loop: Statement) -> bool:
-    """Straight code on contiguous cells, for which LLVM writes unmasked and interleaved vectors."""
-    steps = lanes.steps[loop, 0]
-    if not all(isinstance(step, Statement) and step.code in _LLVM_HANDLES for step in steps):
-        return False
-    is_short = trips(loop) < 16 and not has_fixed_trips(loop)
-    return not is_short and len(inner) < 600 and all(s.args[2] is TRUE for s in inner if s.code in ACCESSES)
+def _obstacle(loop: Statement, inner: list[Statement]) -> tuple[Statement, str] | None:
+    """What keeps a loop from lanes, and where that stands."""
+    for statement in inner:
+        code = statement.code
+        if statement.operation.widening is Widening.NEVER:
+            return statement, f"{_NAMES.get(code, f'`{code}`')} has no vector form"
+        if code == "leave" and (statement.label == loop.label or statement.label in loop.effects.leaves):
+            return statement, "it can end early"
+        if code == "while" and statement.effects.fenced:
+            return statement, "it may wait for a lock or a flag"
+        if code in LOOPS and any(s.code == "enlist" for s in walk([statement])):
+            return loop, "an inner loop lists its candidates"
+    if loop.args[2].constant != 1:
+        return loop, "its step is not 1"
+    return None if loop.independence else (loop, "its body is too long")
 
 
 def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> bool:
-    if trips(loop) < _FEWEST or (before < whole and before - after < _LEAST_SAVING * trips(loop)):
+    if trips(loop) < table.LANES_TURNS or (
+        before < whole and before - after < table.LANES_SAVING * trips(loop)
+    ):
         return False
-    return after * (_LISTED_GAIN if loop.flag == "listed" else GAIN) <= before
+    return after * (table.CANDIDATES_GAIN if loop.is_over_candidates else table.LANES_GAIN) <= before
 
 
 class _Chooser:
@@ -82,13 +80,17 @@ class _Chooser:
         self.costs: dict[Statement, float] = {}
         self.widths: dict[Statement, int] = {}
         self.reasons: dict[Statement, str] = {}
+        self.culprits: dict[Statement, Statement] = {}
 
     def _reductions(self, inner: list[Statement], slots: Collection[Slot]) -> dict[Slot, str]:
-        loose = {s.args[0].source.attribute for s in inner if s.attribute == "any order" and s.args[0].source}
+        """Those that give the same in any order, or have been given leave to differ."""
         return {
             slot: operator
-            for slot, operator in accumulations(inner, slots).items()
-            if self.region.fast_math or not slot.dtype.is_float or slot in loose
+            for slot, (operator, steps) in accumulations(inner, slots).items()
+            if not slot.dtype.is_float
+            or operator in ("min", "max")
+            or (self.region.fast_math and operator == "add")
+            or all(step.rounding == "any order" for step in steps)
         }
 
     def _plan(
@@ -103,24 +105,25 @@ class _Chooser:
         )
         order = Order(loop, shared, carried, self.region.fast_math)
         shapes = Shapes(loop, lanes, order, carried, self.variables, by_lane)
-        arrange(loop, lanes, shapes.scalar, set(order.stretch))
+        arrange(loop, lanes, shapes.scalar, {*order.stretch, *order.asides})
+        find_straight(loop, lanes, self.region.vector_bits)
         return lanes, order
 
     def _consider(self, loop: Statement, enclosing: list[Statement], scalar: float) -> float:
         """The cost of the loop at its best."""
         inner = list(walk(loop.bodies[0]))
         if obstacle := _obstacle(loop, inner):
-            self.reasons[loop] = obstacle
+            self.culprits[loop], self.reasons[loop] = obstacle
             return scalar
         lanes, order = self._plan(loop, enclosing)
         options = {
             width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
         }
         width = max(options, key=lambda width: options[width][0] - options[width][1])
+        if uneven_walk(loop, lanes):
+            # Each round waits for the one before, which takes as long for many lanes as for few.
+            width = max(options)
         before, after = options[width]
-        if _is_left_to_llvm(inner, lanes, loop):
-            self.reasons[loop] = "LLVM's own vectoriser is given it"
-            return min(scalar, after * 0.7)
         if not is_worth_it(loop, before, after, scalar):
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
@@ -131,7 +134,9 @@ class _Chooser:
         """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""
         model, count = VectorCost(lanes, width, self.region.vector_bits), trips(loop)
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
-        each = model.body(loop, 0) + 4 + 12 * bool(order.key)
+        each = (model.body(loop, 0) + 4 + 12 * bool(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
+        if any(statement.code == "set" and statement.slot.dtype.is_float for statement in order.ordered):
+            each = max(each, width * table.LEAST_TURN)
         start = 10 + 6 * len(lanes.reductions)
         left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
         return scalar_cost([loop], self.costs) - left_out, rounds * each + start
@@ -140,13 +145,17 @@ class _Chooser:
         """Innermost loops first, so that an outer loop competes with the best that they can do."""
         for statement in body:
             is_loop = statement.code in LOOPS
-            times = repeats * (_most_trips(statement) if is_loop else 1)
+            times = repeats * (min(most_trips(statement), _MOST) if is_loop else 1)
             for arm, inner in enumerate(statement.bodies):
                 if not is_fallback(statement, arm):
                     self.weigh(inner, [*enclosing, statement] if is_loop else enclosing, times)
-            if statement.code == "for":
+            if statement.code == "for" and statement.turns is not ONCE:
                 cost = scalar_cost([statement], self.costs)
-                if cost / max(trips(statement), 1) * times < LEAST_WORK:
+                work, is_flat = (
+                    cost / max(trips(statement), 1) * times,
+                    not any(s.bodies for s in statement.bodies[0]),
+                )
+                if work < table.LANES_WORK * (table.FLAT_WORK_SHARE if is_flat else 1):
                     self.reasons[statement] = "it does too little work"
                 else:
                     cost = self._consider(statement, enclosing, cost)
@@ -165,16 +174,28 @@ class _Chooser:
         model.body(loop, 0)
         return model.by_lane
 
+    def _may_refill(self, loop: Statement, order: Order) -> bool:
+        return (
+            order.independence.is_parallel
+            and not (order.stretch or order.key)
+            and loop.args[1].high < 1 << 62
+        )
+
     def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
         width, (lanes, order) = self.widths[loop], self._plan(loop, enclosing)
         if lanes.private or order.key:
             _copy_for_each_lane(loop, lanes.private, width)
             if order.key:
-                _put_off_repeats(loop, order.key)
+                _put_off_repeats(loop, order.key, self.region.new_label())
             summarise([loop])
             lanes, order = self._plan(loop, enclosing)
         if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region.vector_bits)):
             lanes, order = self._plan(loop, enclosing, by_lane)
+        elif self._may_refill(loop, order) and (walking := uneven_walk(loop, lanes)):
+            refill(self.region, loop, walking, lanes, width)
+            summarise(self.region.body)
+            self.variables = Variables(self.region.body)
+            lanes, order = self._plan(loop, enclosing)
         for inner in by_lane:
             self.region.note(inner, "loop runs for one lane after the other, which is cheaper")
         model = VectorCost(lanes, width, self.region.vector_bits)
@@ -184,7 +205,11 @@ class _Chooser:
         lanes.reloaded = crowded_uniforms(loop, lanes)
         for slot, operator in lanes.reductions.items():
             home = self._home(slot, operator, loop, enclosing)
-            home.partials = tuple(dict.fromkeys([*home.partials, Partial(slot, operator, width)]))
+            home.partials = tuple(
+                dict.fromkeys(
+                    [*home.partials, *[Partial(slot, operator, width * k) for k in (1, lanes.in_flight)]]
+                )
+            )
         self.region.note(loop, f"loop runs in {width} vector lanes")
         if order.stretch:
             self.region.note(order.stretch[0], f"runs lane by lane from here: {order.reason}")
@@ -196,28 +221,28 @@ class _Chooser:
             if statement in self.widths:
                 self._commit(statement, enclosing)
                 continue
-            for inner in statement.bodies:
+            for inner in statement.bodies[: 1 if statement.has_fallback else 2]:
                 self.commit(inner, [*enclosing, statement] if statement.code in LOOPS else enclosing)
             if statement in self.reasons:
                 parts = [s for s in walk(statement.bodies[0]) if s.code == "for" and s.site == statement.site]
                 if not parts:
                     self.region.note(statement, f"loop gets no lanes: {self.reasons[statement]}")
+                    if (culprit := self.culprits.get(statement, statement)) is not statement:
+                        self.region.note(
+                            culprit, f"this keeps its loop from lanes: {self.reasons[statement]}"
+                        )
 
 
-def _most_trips(loop: Statement) -> float:
-    return _MOST if loop.code == "while" else min(max(loop.args[1].high - loop.args[0].low, 0), _MOST)
-
-
-def _copy_for_each_lane(loop: Statement, spaces: frozenset[Any], width: int) -> None:
+def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -> None:
     """Interleave a copy of each of these variables for each lane, so that one entry is one vector."""
     top = Writer([], loop.site)
-    lane, stacks = top.emit("lane", i64), dict[Any, Value]()
+    lane, stacks = top.emit("lane", i64), dict[Space, Value]()
     for body in [body for statement in walk([loop]) for body in statement.bodies]:
         writer = Writer([], loop.site)
         for statement in body:
-            if statement.code in ACCESSES and (space := statement.attribute.space) in spaces:
+            if statement.code in ACCESSES and (space := statement.access.space) in spaces:
                 if space not in stacks:
-                    variable, size = statement.args[0].source.attribute
+                    variable, size = statement.args[0].source.room
                     stacks[space] = top.emit("stack", i64, attribute=((variable, width), size * width))
                 factors = width, dtype_moved(statement).size
                 offset = writer.emit("affine", i64, statement.args[1], lane, attribute=(factors, 0))
@@ -227,15 +252,15 @@ def _copy_for_each_lane(loop: Statement, spaces: frozenset[Any], width: int) -> 
     loop.bodies[0][:0] = top.out
 
 
-def _put_off_repeats(loop: Statement, key: Value) -> None:
+def _put_off_repeats(loop: Statement, key: Value, label: int) -> None:
     """The first lane whose key an earlier lane has too, and those after it, wait for the next round."""
     body = next(body for statement in walk([loop]) for body in statement.bodies if key.source in body)
     writer = Writer([], loop.site)
     writer.emit("if", None, writer.emit("repeated", u1, key))
-    writer.out[-1].holding([Statement("leave", None, [], _PUT_OFF, loop.site)], [])
+    writer.out[-1].holding([Statement("leave", None, [], label, loop.site)], [])
     at = body.index(key.source) + 1
     body[at:at] = writer.out
-    loop.bodies = ([Statement("block", None, [], _PUT_OFF, loop.site).holding(*loop.bodies)],)
+    loop.bodies = ([Statement("block", None, [], label, loop.site).holding(*loop.bodies)],)
 
 
 def assign_lanes(region: Region) -> None:
@@ -254,7 +279,7 @@ def plan_function(
     whole = Statement("for", i64, [constant(0), constant(1), constant(1)], 0, 0).holding(body + ends)
     whole.independence = Independence(frozenset(), {}, frozenset())
     summarise([whole])
-    whole.lanes = lanes = Lanes(width, varying=set(given), slots={end.attribute for end in ends})
+    whole.lanes = lanes = Lanes(width, varying=set(given), slots={end.slot for end in ends})
     order = Order(whole, set(), set(), False)
     arrange(whole, lanes, Shapes(whole, lanes, order, set(), Variables([whole]), ()).scalar, set())
     model = VectorCost(lanes, width, vector_bits)

@@ -2,52 +2,44 @@
 
 from __future__ import annotations
 
-import itertools
+from itertools import islice
 
-from sparsefield.numba_ext.ir.effects import form_of, summarise
-from sparsefield.numba_ext.ir.lanes import Independence, is_fallback
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space, only_accumulates
+from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.lanes import Independence, main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
-from sparsefield.numba_ext.passes.ownership import accesses_by_space, are_comparable, never_meet, varying_in
-from sparsefield.numba_ext.passes.reduce import only_accumulates
-
-# Larger loops get no lanes: their code would have to stay one function.
-SIZE_LIMIT = 9000
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import ONCE
 
 
-def _key(accesses: list[Statement], varying: set[Value]) -> Value | None:
-    for index in accesses[0].index:
-        for atom, _ in form_of(index)[0]:
-            if atom in varying and atom.source.code == "load" and never_meet([atom], accesses, varying):
+def _key(accesses: list[Statement], footprint: Footprint) -> Value | None:
+    """A loaded value in which iterations must agree if they are to meet."""
+    for atom in (atom for index in accesses[0].index for atom, _ in form_of(index)[0]):
+        if atom in footprint.varying and atom.source.code == "load":
+            if footprint.never_meet(accesses, keys=[atom]) is not None:
                 return atom
     return None
 
 
 def _independence(loop: Statement, inner: list[Statement]) -> Independence:
-    fresh = frozenset(statement.attribute for statement in inner if statement.code == "fresh")
-    apart, keys = set(), {}
-    if loop.effects.writes - fresh:
-        varying = varying_in(loop)
+    fresh = frozenset(statement.space for statement in inner if statement.code == "fresh")
+    apart, keys = set(loop.tested_apart), {}
+    if open_spaces := loop.effects.writes - fresh - apart:
+        footprint = Footprint(loop)
         for space, accesses in accesses_by_space(loop.bodies[0]).items():
-            if space in loop.effects.writes and space not in fresh and are_comparable(accesses):
-                if never_meet([loop.result], accesses, varying):
+            if space in open_spaces:
+                if footprint.never_meet(accesses) is not None:
                     apart.add(space)
-                elif not only_accumulates(accesses) and (key := _key(accesses, varying)):
+                elif not only_accumulates(accesses) and (key := _key(accesses, footprint)):
                     keys[space] = key
-    return Independence(frozenset(apart), keys, fresh)
-
-
-def _visit(body: list[Statement]) -> None:
-    for statement in body:
-        if statement.code == "for" and not statement.effects.is_opaque:
-            inner = list(itertools.islice(walk(statement.bodies[0]), SIZE_LIMIT))
-            if len(inner) < SIZE_LIMIT:
-                statement.independence = _independence(statement, inner)
-        for arm, nested in enumerate(statement.bodies):
-            if not is_fallback(statement, arm):
-                _visit(nested)
+    return Independence(frozenset(apart), keys, fresh, any(statement.code == "owns" for statement in inner))
 
 
 def find_independence(region: Region) -> None:
     if region.vector_bits:
         summarise(region.body)
-        _visit(region.body)
+        for loop in [s for s, _ in main_path(region.body) if s.code == "for" and not s.effects.is_opaque]:
+            inner = list(islice(walk(loop.bodies[0]), table.LANES_SIZE))
+            if len(inner) < table.LANES_SIZE and loop.turns is not ONCE:
+                loop.independence = _independence(loop, inner)

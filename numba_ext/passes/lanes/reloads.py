@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from sparsefield.numba_ext.ir.lanes import Lanes
 from sparsefield.numba_ext.ir.statements import TRUE, Statement, Value, walk
-
-# More uniform vectors than this crowd the nearest cache.
-_MOST_KEPT = 64
+from sparsefield.numba_ext.passes.costs import table
 
 
 def steady_loads(top: Statement) -> frozenset[Statement]:
@@ -15,9 +13,7 @@ def steady_loads(top: Statement) -> frozenset[Statement]:
     return frozenset(
         s
         for s in walk([top])
-        if s.code == "load"
-        and s.attribute.space not in effects.writes
-        and not effects.clears(s.attribute.group)
+        if s.code == "load" and s.access.space not in effects.writes and not effects.clears(s.storage.group)
     )
 
 
@@ -33,4 +29,4 @@ def crowded_uniforms(loop: Statement, lanes: Lanes) -> frozenset[Value]:
     given = {arg for statement in inner if statement.result in lanes.varying for arg in statement.args}
     loaded = [arg for arg in given if arg.source in lanes.steady and arg.source not in inner]
     found = frozenset(arg for arg in loaded if arg.dtype.is_float and _is_at_hand(arg.source))
-    return found if len(found) > _MOST_KEPT else frozenset()
+    return found if len(found) > table.KEPT_UNIFORMS else frozenset()

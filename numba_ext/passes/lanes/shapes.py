@@ -41,11 +41,11 @@ class Shapes:
         self.loop, self.lanes, self.carried = loop, lanes, carried
         self.scalar = {
             statement
-            for statement in order.stretch
+            for statement in (*order.stretch, *order.asides)
             if statement.code not in PURE
             and (
                 statement.code != "load"
-                or statement.attribute.space in loop.effects.writes
+                or statement.access.space in loop.effects.writes
                 or statement in order.ordered
             )
         }
@@ -62,7 +62,7 @@ class Shapes:
     def _find_homes(self, body: list[Statement], path: Path, variables: Variables) -> None:
         for statement in body:
             if statement.code in ("get", "set"):
-                slot, depth = statement.attribute, 0
+                slot, depth = statement.slot, 0
                 for ours, theirs in zip(path, self.homes.get(slot, path), strict=False):
                     if ours != theirs or (ours[0].code in LOOPS and variables.is_carried(slot, ours[0])):
                         break
@@ -81,7 +81,7 @@ class Shapes:
 
     def _leave_some(self, label: int, path: Path) -> None:
         self.lanes.labels.add(label)
-        self.divergent.update(construct for construct, _ in path if construct.attribute == label)
+        self.divergent.update(construct for construct, _ in path if construct.label == label)
 
     def _by_lane(self, statement: Statement, path: Path) -> None:
         self._vary(statement.result)
@@ -93,7 +93,7 @@ class Shapes:
 
     def _nested(self, statement: Statement, path: Path) -> None:
         lanes, args = self.lanes, statement.args
-        if any(map(lanes.differs, args)) and statement.attribute != "versions":
+        if any(map(lanes.differs, args)) and not statement.has_fallback:
             self.divergent.add(statement)
         if statement.code == "for":
             if args[0] in lanes.varying or lanes.differs(args[2]):
@@ -108,32 +108,32 @@ class Shapes:
                 self._body(inner, (*path, (statement, arm)))
 
     def _set(self, statement: Statement, path: Path) -> None:
-        slot = statement.attribute
+        slot = statement.slot
         if slot in self.lanes.reductions or self._is_divergent(path[len(self.homes[slot]) :]):
             self.lanes.masked.add(statement)
         if statement in self.lanes.masked or self.lanes.differs(statement.args[0]):
             self.lanes.slots.add(slot)
 
     def _leave(self, statement: Statement, path: Path) -> None:
-        depth = max(k for k, (construct, _) in enumerate(path) if construct.attribute == statement.attribute)
+        depth = max(k for k, (construct, _) in enumerate(path) if construct.label == statement.label)
         if self._is_divergent(path[depth + 1 :]):
             self.lanes.masked.add(statement)
-            self._leave_some(statement.attribute, path)
+            self._leave_some(statement.label, path)
 
     def _value(self, statement: Statement) -> None:
         lanes, code = self.lanes, statement.code
         if code == "affine" and lanes.varying.isdisjoint(statement.args):
-            pairs = zip(statement.args, statement.attribute[0], strict=True)
+            pairs = zip(statement.args, statement.affine[0], strict=True)
             if stride := sum(lanes.strides.get(atom, 0) * factor for atom, factor in pairs):
                 lanes.strides[statement.result] = stride
         elif code == "lane":
             lanes.strides[statement.result] = 1
-        elif any(map(lanes.differs, statement.args)) or code == "repeated":
+        elif any(map(lanes.differs, statement.args)) or code in ("repeated", "draw"):
             if has_no_vector_form(statement):
                 self.scalar.add(statement)
             self._vary(statement.result)
-        elif (code == "get" and statement.attribute in lanes.slots) or (
-            code == "load" and statement.attribute.space in lanes.private
+        elif (code == "get" and statement.slot in lanes.slots) or (
+            code == "load" and statement.access.space in lanes.private
         ):
             self._vary(statement.result)
 

@@ -6,15 +6,14 @@ A load moves up to its row, and a store down, past nothing that touches its spac
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
 
-from sparsefield.numba_ext.ir.effects import Effects, effects_of, form_of
+from sparsefield.numba_ext.ir.effects import Effects, effects_of
+from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, Step, displacement, dtype_moved, is_fallback
-from sparsefield.numba_ext.ir.statements import Statement, Value
+from sparsefield.numba_ext.ir.statements import Space, Statement, Value
+from sparsefield.numba_ext.passes.costs import table
 from sparsefield.tracing.operations import ACCESSES, PURE
-
-# The most bytes between the accesses of one row.
-_ROW_REACH = 1024
 
 
 class _Batcher:
@@ -54,7 +53,7 @@ class _Batcher:
         if effects.leaves or effects.deactivates:
             return False
         if code in ACCESSES:
-            space = statement.attribute.space
+            space = statement.access.space
             return space not in effects.writes and (code == "load" or space not in effects.reads)
         return code in ("check", "prefetch") or (code in ("get", "set") and not self.has_variables)
 
@@ -79,14 +78,14 @@ def _batched(body: list[Statement], scalar: set[Statement], stretch: set[Stateme
 def _gathered(steps: list[Step], lanes: Lanes, code: str) -> list[Step]:
     """Join each access of this kind to the row of an earlier one, where it can move up to that."""
     out: list[Step] = []
-    rows: dict[Any, tuple[Rows, int]] = {}
+    rows: dict[Hashable, tuple[Rows, int]] = {}
     # When each space was last touched in a way that such an access cannot pass, and by which row.
-    touched: dict[Any, tuple[int, Rows | None]] = {}
+    touched: dict[Space, tuple[int, Rows | None]] = {}
     for step in steps:
         if isinstance(step, Statement) and step.code in PURE:
             out.append(step)
         elif isinstance(step, Statement) and step.code == code and _is_scattered(step, lanes):
-            (block, offset, guard), space = step.args[:3], step.attribute.space
+            (block, offset, guard), space = step.args[:3], step.access.space
             key = block, form_of(offset)[0], guard, dtype_moved(step).size
             row, start = rows.get(key, (None, 0))
             time, by = touched.get(space, (-1, None))
@@ -116,7 +115,7 @@ def _is_scattered(access: Statement, lanes: Lanes) -> bool:
 
 def _fits(access: Statement, row: Rows) -> bool:
     gaps = [abs(displacement(access) - displacement(other)) for other in row.accesses]
-    return max(gaps) <= _ROW_REACH and (access.code == "load" or min(gaps) > 0)
+    return max(gaps) <= table.ROW_REACH and (access.code == "load" or min(gaps) > 0)
 
 
 def arrange(owner: Statement, lanes: Lanes, scalar: set[Statement], stretch: set[Statement]) -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from sparsefield.numba_ext.ir.statements import TRUE, Slot, Statement, Value
 from sparsefield.tracing.operations import LOOPS
 
-_OPERATORS = {name: name for name in "add mul min max and or xor".split()} | {"sub": "add"}
+_OPERATORS = {name: name for name in "add mul min max and or xor".split()} | {"sub": "add", "fma": "add"}
 
 
 class Variables:
@@ -28,20 +28,20 @@ class Variables:
         for statement in body:
             code, read = statement.code, 0
             if code == "enlist":
-                read = self._bits[statement.attribute]
+                read = self._bits[statement.slot]
             elif code == "set":
-                known |= self._bits[statement.attribute]
+                known |= self._bits[statement.slot]
             elif code == "get":
-                read = self._bits[statement.attribute]
+                read = self._bits[statement.slot]
             elif code == "leave":
-                exits[statement.attribute], known = exits.get(statement.attribute, -1) & known, -1
+                exits[statement.label], known = exits.get(statement.label, -1) & known, -1
             elif code in LOOPS:
                 self._scan(statement.bodies[0], statement, 0, {})
                 read = self._exposed[statement]
                 exits.update({label: exits.get(label, -1) & known for label in statement.effects.leaves})
             elif statement.bodies:
                 ends = [self._scan(inner, loop, known, exits) for inner in statement.bodies]
-                known = ends[0] & ends[-1] & (exits.pop(statement.attribute, -1) if code == "block" else -1)
+                known = ends[0] & ends[-1] & (exits.pop(statement.label, -1) if code == "block" else -1)
             self._read[loop] |= read
             self._exposed[loop] |= read & ~known
         return known
@@ -51,37 +51,59 @@ class Variables:
 
     def shared(self, loop: Statement, enclosing: Sequence[Statement]) -> set[Slot]:
         """The slots that a loop sets, and that a later iteration or the code round the loop may read."""
-        read = reduce(operator.or_, [self._read[outer] for outer in (None, *enclosing)])
+        read = reduce(int.__or__, [self._read[outer] for outer in (None, *enclosing)])
         return {slot for slot in loop.effects.sets if self._bits[slot] & read}
 
 
-def accumulations(statements: list[Statement], slots: Collection[Slot]) -> dict[Slot, str]:
-    """For each of these slots whose value goes only back into it, through one operator: that operator."""
+class Accumulation(NamedTuple):
+    """`steps` are the statements that combine a term with the variable."""
+
+    operator: str
+    steps: list[Statement]
+
+
+def _operator_of(statement: Statement, used: list[Slot | None]) -> str:
+    """How it combines a term with a variable. `used` has the slot of each operand that is its value."""
+    code = statement.code
+    if code == "select":
+        return "or" if used[0] is None and TRUE in statement.args[1:] else ""
+    if statement.rounding == "exact" or sum(map(bool, used)) > 1:
+        return ""
+    return "" if code in ("sub", "fma") and not used[0 if code == "sub" else 2] else _OPERATORS.get(code, "")
+
+
+def accumulations(statements: list[Statement], slots: Collection[Slot]) -> dict[Slot, Accumulation]:
+    """Those of these slots whose value goes only back into them, through one operator.
+
+    A value that was read before an inner loop that sets the slot is not its value any more.
+    """
     chains: dict[Value, Slot] = {}
+    stale: set[Value] = set()
     operators: dict[Slot, set[str]] = {slot: set() for slot in slots}
-    for statement in statements:
+    steps = defaultdict(list)
+    for statement in statements if slots else ():
         code, args = statement.code, statement.args
         used = [chains.get(arg) for arg in args]
-        if code == "get" and statement.attribute in operators:
-            chains[statement.result] = statement.attribute
-        elif code == "set" and statement.attribute in operators and used[0] is not statement.attribute:
-            operators[statement.attribute].add("or" if args[0] is TRUE else "")
-        if not any(used) or (code == "set" and used[0] is statement.attribute):
+        if code == "get" and statement.slot in operators:
+            chains[statement.result] = statement.slot
+        elif code == "set" and statement.slot in operators and used[0] is not statement.slot:
+            operators[statement.slot].add("or" if args[0] is TRUE else "")
+        elif code in LOOPS:
+            stale.update(value for value, slot in chains.items() if slot in statement.effects.sets)
+        if not any(used):
             continue
-        if code == "select" and used[0] is None and used[1] is used[2]:
+        is_current = stale.isdisjoint(args)
+        if is_current and code == "select" and used[0] is None and used[1] is used[2]:
             chains[statement.result] = chains[args[1]]
-        elif code == "select" and used[0] is None and TRUE in args[1:]:
-            slot = chains[statement.result] = chains[args[1] if used[1] else args[2]]
-            operators[slot].add("or")
-        elif (
-            code in _OPERATORS
-            and statement.attribute != "exact"
-            and None in used
-            and (code != "sub" or used[0])
-        ):
-            slot = chains[statement.result] = chains[args[0] if used[0] else args[1]]
-            operators[slot].add(_OPERATORS[code])
-        else:
+        elif not (is_current and code == "set" and used[0] is statement.slot):
+            operator = _operator_of(statement, used) if is_current else ""
             for slot in filter(None, used):
-                operators[slot].add("")
-    return {slot: min(found) for slot, found in operators.items() if len(found) == 1 and "" not in found}
+                operators[slot].add(operator)
+                if operator:
+                    chains[statement.result] = slot
+                    steps[slot].append(statement)
+    return {
+        slot: Accumulation(min(found), steps[slot])
+        for slot, found in operators.items()
+        if len(found) == 1 and "" not in found
+    }

@@ -6,10 +6,11 @@ second. A `frozen` value has no derivative. A `triplet` is a value, a row and a 
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from sparsefield.ad.transform import factorizations
 from sparsefield.ad.transform.graph import (
@@ -26,11 +27,20 @@ from sparsefield.ad.transform.graph import (
     walk,
 )
 from sparsefield.dtypes import BY_NAME, i64, u1
+from sparsefield.frontend.access import Picking
 from sparsefield.tracing.program import Program, Traced
 
 _USES = ("get", "set", "declare", "get_at", "set_at", "update_at")
 _NO, _YES = constant(0, u1), constant(1, u1)
-_LEFT = "left"
+_LEFT, _PICKED = "left", ("picked", 0)
+
+
+class _Candidate(NamedTuple):
+    """An entry that a run-time index may name: when it does, its cell, and how many places it lies on."""
+
+    is_named: Value
+    cell: Value
+    places: int
 
 
 def bodies_of(operation: Traced) -> Sequence[Sequence[Traced]]:
@@ -137,6 +147,39 @@ class Reader:
         if node.code == "load" and args[0].node.code == "cell":
             node.is_stopped = (args[0].node.attribute[0], attribute[0]) in self.stopped
         return node.give(self.dtypes[operation[1]]) if operation[1] >= 0 else None
+
+    def _read_pick(self, operation: Traced, args: list[Value], picking: Picking) -> list[_Candidate]:
+        (element, ok, *indices), (start, steps), found = args, picking, []
+        for counts in itertools.product(*[range(extent) for _, extent in steps]):
+            moves = [
+                sum(n * step[k] for n, (step, _) in zip(counts, steps, strict=True))
+                for k in range(len(start))
+            ]
+            tests = [apply("eq", index, count) for index, count in zip(indices, counts, strict=True)]
+            is_named = reduce(partial(apply, "and"), tests, ok)
+            if element.node.code == "cell":
+                found.append(_Candidate(is_named, element, moves[0]))
+            else:
+                inner = tuple(at + move for at, move in zip(start, moves, strict=True))
+                found.append(_Candidate(is_named, make("entry", i64, element, attribute=inner), 0))
+        return found
+
+    def _read_load(self, operation: Traced, args: list[Any], where: tuple[int, ...]) -> Value | None:
+        """An access at a run-time index into an element becomes one to each entry, under a condition."""
+        if not isinstance(args[0], list):
+            return self._read_plain(operation, args, where)  # type: ignore[no-any-return]
+        dtype = args[1].dtype if args[1:] else self.dtypes[operation[1]]
+        self.state[_PICKED] = constant(0, dtype)
+
+        def touch(cell: Value, places: int) -> None:
+            moved = where[0] + places, where[1] + places * dtype.size, *where[2:]
+            self.state[_PICKED] = self._read_plain(operation, [cell, *args[1:]], moved) or self.state[_PICKED]
+
+        for is_named, cell, places in args[0]:
+            self._branch(is_named, partial(touch, cell, places), lambda: None)
+        return self.state.pop(_PICKED)
+
+    _read_store = _read_atomic = _read_load
 
     def _read_copy(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
         if (kind := _label(operation)) in ("", "stop"):

@@ -196,7 +196,7 @@ def test_an_array_that_is_a_view_of_a_field():
     assert both.regions
 
 
-def test_rows_are_jammed_only_where_they_are_independent():
+def test_rows_share_lanes_only_where_they_are_independent():
     def product(a, x, y):
         for i in range(1, a.shape[0]):
             total = 0.0
@@ -216,7 +216,7 @@ def test_rows_are_jammed_only_where_they_are_independent():
         for rows in (0, 4, 11):
             both.agree(lambda: (numbers(rows, 5), numbers(5, seed=1), numbers(11)))
         notes = [text for region in both.regions for _, text, _ in region.notes]
-        assert any("run as one" in text or "vector lanes" in text for text in notes) == (function is product)
+        assert any("vector lanes" in text for text in notes) == (function is product)
 
 
 def test_a_comprehension_that_measures_its_iterator():

@@ -250,7 +250,9 @@ def test_a_long_sum_is_split_into_partial_sums_only_under_fast_math(init, fast_m
     d, out = np.float32([2**24, *[1] * 999]), np.zeros(2, np.float32)
     run(d, out)
     assert (out[0] > 2**24) == fast_math
-    assert len(re.findall(r"= phi <(?:vscale x )?\d+ x float>", run.inspect_llvm())) >= 8 * fast_math
+    assert (
+        max(map(int, re.findall(r"= phi <(\d+) x float>", run.inspect_llvm())), default=0) >= 32 * fast_math
+    )
     assert capfd.readouterr().err == ""
 
 

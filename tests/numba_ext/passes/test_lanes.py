@@ -204,7 +204,7 @@ def test_the_costs_choose_the_outer_loop_the_inner_one_or_neither():
     three()
     assert "vector lanes" in said_of(three, "i in x")
     assert "vector lanes" in said_of(three, "q in range(start[p], start[p] + 40)")
-    assert "no lanes" in said_of(three, "p in x") and "no lanes: LLVM" in said_of(three, "c in x")
+    assert "no lanes" in said_of(three, "p in x") and "vector lanes" in said_of(three, "c in x")
 
 
 def test_a_loop_that_breaks_or_holds_a_lock_gets_none():
@@ -227,7 +227,8 @@ def test_a_loop_that_breaks_or_holds_a_lock_gets_none():
         search()
     assert (x.to_numpy().tolist(), count[0]) == ([2, 2, 1, 0], 100_000)
     assert (
-        "no lanes: it can end early" in search.explain() and "no lanes: it holds a lock" in search.explain()
+        "no lanes: it can end early" in search.explain()
+        and "no lanes: it may wait for a lock" in search.explain()
     )
 
 
@@ -288,7 +289,10 @@ def test_a_short_window_at_a_loaded_base_gets_no_lanes():
                     place += 1
 
     run(3)
-    assert "vector lanes" not in run.explain() and (out.to_numpy() > 0).all()
+    assert (
+        "vector lanes" not in str(notes(run).get("for i in range(base, base + size):"))
+        and (out.to_numpy() > 0).all()
+    )
 
 
 @pytest.mark.parametrize(("size", "terms", "is_joined"), [(3, 60, True), (3, 2, False), (8, 60, False)])

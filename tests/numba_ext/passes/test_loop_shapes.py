@@ -29,7 +29,7 @@ def test_a_loop_split_round_one_iteration(arch, skipped, end):
 
     visited = "0" + "".join(str(j) for j in range(2, end) if j != skipped)
     assert digits(skipped, end) == (int("".join(visited.partition("5")[:2])), int(visited))
-    assert digits.explain().count("two stretches") == (2 if arch == "cpu" else 0)
+    assert digits.explain().count("two stretches") == (arch == "cpu")
 
 
 def test_a_loop_that_works_in_the_skipped_iteration_is_not_split():

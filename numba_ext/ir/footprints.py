@@ -1,0 +1,214 @@
+"""A loop's indices in the terms of `sparsefield.analysis`. The passes ask this which cells a loop touches."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from sparsefield.analysis import meeting
+from sparsefield.analysis.intervals import Box, Quotient, Range
+from sparsefield.analysis.meeting import Cell, Condition, Index
+from sparsefield.analysis.polynomials import Atom, Polynomial
+from sparsefield.dtypes import u1, u64
+from sparsefield.numba_ext.ir.effects import cell_of
+from sparsefield.numba_ext.ir.statements import Space, Statement, Value, walk
+from sparsefield.tracing.operations import ACCESSES, PURE
+
+# Limits that keep the work on each index small.
+_MOST_TERMS, _DEEPEST = 24, 24
+
+
+class Sum(NamedTuple):
+    """What a value equals, provided that none of the values in `wraps` leaves the range of its type."""
+
+    polynomial: Polynomial
+    wraps: tuple[Value, ...] = ()
+
+
+def is_integer(value: Value) -> bool:
+    """Whether 64 signed bits hold it, and it is no truth value."""
+    return not value.dtype.is_float and value.dtype not in (u1, u64)
+
+
+def varying_in(loop: Statement) -> set[Value]:
+    """The values that may differ between iterations. The loop has been summarised."""
+    varying, effects = {loop.result}, loop.effects
+    for statement in walk(loop.bodies[0]):
+        is_steady = statement.code in PURE or (
+            statement.code == "load"
+            and statement.access.space not in effects.writes
+            and not effects.clears(statement.access.group)
+        )
+        if not is_steady or not varying.isdisjoint(statement.args):
+            varying.add(statement.result)
+    return varying
+
+
+def accesses_by_space(body: list[Statement]) -> dict[Space, list[Statement]]:
+    spaces = defaultdict(list)
+    for statement in walk(body):
+        if statement.code in ACCESSES:
+            spaces[statement.access.space].append(statement)
+    return spaces
+
+
+def are_comparable(accesses: list[Statement]) -> bool:
+    """Whether these reach the same cell exactly where their indices are equal."""
+    identities = {access.access.identity for access in accesses}
+    return len(identities) == 1 and None not in identities
+
+
+def only_accumulates(accesses: list[Statement]) -> bool:
+    """Whether these are updates that commute: atomics of one operator, whose old values are not used."""
+    is_blind = all(access.code == "atomic" and access.result is None for access in accesses)
+    return is_blind and len({access.access.operator for access in accesses}) == 1
+
+
+class Sums:
+    """Integers as polynomials. `box` says how the atoms among the `varying` values move.
+
+    A client may put what it assumes of a value into `known`, before it asks about any that use that value.
+    """
+
+    # Whether a sum that the loop leaves fixed is opened, though it may wrap.
+    opens_fixed_sums = False
+
+    def __init__(self, varying: set[Value], trusts_types: bool) -> None:
+        self.varying, self.box = varying, Box({}, trusts_types)
+        self.known: dict[Value, Sum] = {}
+
+    def of(self, value: Value, depth: int = 0) -> Sum:
+        if value.constant is not None:
+            return Sum(Polynomial(value.constant))
+        if value not in self.known:
+            found = self._opened(value, depth + 1) if depth < _DEEPEST else None
+            if found is None or len(found.polynomial.terms) > _MOST_TERMS:
+                found = self._atom(value, depth + 1)
+            self.known[value] = found
+        return self.known[value]
+
+    def unwrapped(self, wraps: Iterable[Value]) -> tuple[Polynomial, ...]:
+        """The floors under which none of these values wraps."""
+        sums = [(self.known[value].polynomial, value.dtype) for value in wraps]
+        return tuple(floor for p, dtype in sums for floor in (p - dtype.min, -p + dtype.max))
+
+    def _opened(self, value: Value, depth: int) -> Sum | None:
+        may_wrap, source = value in self.varying or self.opens_fixed_sums, value.source
+        if value.form is not None and (may_wrap or value.is_exact):
+            parts = [self.of(atom, depth) for atom, _ in value.form[0]]
+            total, is_exact = Polynomial(value.form[1]), value.is_exact
+            for part, (_, factor) in zip(parts, value.form[0], strict=True):
+                total += part.polynomial * factor
+        elif source.code == "mul" and may_wrap and is_integer(value):
+            parts = [self.of(arg, depth) for arg in source.args]
+            total, is_exact = parts[0].polynomial * parts[1].polynomial, False
+        else:
+            return None
+        wraps = [inner for part in parts for inner in part.wraps] + [value] * (not is_exact)
+        return Sum(total, tuple(dict.fromkeys(wraps)))
+
+    def _atom(self, value: Value, depth: int) -> Sum:
+        if value in self.varying:
+            way = self._motion(value.source, depth) if depth < _DEEPEST else None
+            self.box.motion[value] = way
+        return Sum(Polynomial.of(value))
+
+    def _motion(self, source: Statement, depth: int) -> Range | Quotient | None:
+        if source.code not in ("for", "floordiv", "mod") or not is_integer(source.result):
+            return None
+        first, second = (self.of(arg, depth) for arg in source.args[:2])
+        if source.code == "for":
+            return self.range_of(first, second)
+        if source.code == "floordiv":
+            divisor = source.args[1].constant or 0
+            return Quotient(first.polynomial, divisor, self.unwrapped(first.wraps)) if divisor > 0 else None
+        last = second.polynomial - 1
+        is_fixed = source.args[1].constant is None and source.args[1] not in self.varying
+        return Range(Polynomial(), last, (last, *self.unwrapped(second.wraps))) if is_fixed else None
+
+    def range_of(self, begin: Sum, end: Sum) -> Range:
+        return Range(begin.polynomial, end.polynomial - 1, self.unwrapped(begin.wraps + end.wraps))
+
+
+class Footprint(Sums):
+    """Of a summarised `for` or `parallel` loop, while its accesses still have their indices."""
+
+    opens_fixed_sums = True
+
+    def __init__(self, loop: Statement) -> None:
+        super().__init__(varying_in(loop), trusts_types=True)
+        self.steady_loads: dict[Hashable, Value] = {}
+        self.coordinates: list[Atom] = []
+        if loop.code == "for":
+            self.coordinates = self.of(loop.result).polynomial.atoms
+        else:
+            self._take_coordinates(next((s.args for s in walk(loop.bodies[0]) if s.code == "owns"), []))
+
+    def _atom(self, value: Value, depth: int) -> Sum:
+        """Loads of one cell that the loop leaves alone are one atom."""
+        load = value.source
+        if load.code == "load" and value not in self.varying and not load.needs_loop_to_run:
+            value = self.steady_loads.setdefault((load.access.space, cell_of(load)), value)
+        return super()._atom(value, depth)
+
+    def _take_coordinates(self, args: list[Value]) -> None:
+        """Make each coordinate an atom, in place of one of the counters that it is a sum of."""
+        count, stand_ins = len(args) // 3, dict[Atom, Polynomial]()
+        for axis, coordinate in enumerate(args[:count]):
+            if coordinate not in self.varying:
+                continue
+            terms, shift = (
+                coordinate.form if coordinate.form and coordinate.is_exact else (((coordinate, 1),), 0)
+            )
+            total = Polynomial(shift, {(atom,): factor for atom, factor in terms})
+            for atom, stand_in in stand_ins.items():
+                total = total.replaced(atom, stand_in)
+            moving = [atom for atom in total.atoms if atom in self.varying and atom not in self.coordinates]
+            units = [atom for atom in moving if total.terms[atom,] == 1 and atom is not coordinate]
+            self.coordinates.append(moving[0] if len(moving) == 1 and not units else coordinate)
+            if units:
+                counter = max(units, key=lambda atom: atom.number)
+                stand_in = Polynomial.of(coordinate) - total + Polynomial.of(counter)
+                stand_ins = {a: p.replaced(counter, stand_in) for a, p in stand_ins.items()} | {
+                    counter: stand_in
+                }
+            begin, end = (self.of(args[count + 2 * axis + side]) for side in range(2))
+            self.box.motion[self.coordinates[-1]] = None
+            if self.coordinates[-1] is coordinate:
+                self.box.motion[coordinate] = self.range_of(begin, end)
+                self.known[coordinate] = Sum(Polynomial.of(coordinate))
+        for value in self.varying & stand_ins.keys():
+            self.known[value] = Sum(stand_ins[value])
+            for atom in self.varying.intersection(stand_ins[value].atoms):
+                self.box.motion.setdefault(atom, None)
+
+    def _index(self, value: Value) -> Index:
+        polynomial, wraps = self.of(value)
+        return Index(polynomial, min((1 << wrapping.dtype.bits for wrapping in wraps), default=0))
+
+    def _cells(self, accesses: Iterable[Statement]) -> list[Cell]:
+        return [tuple(map(self._index, index)) for index in dict.fromkeys(tuple(s.index) for s in accesses)]
+
+    def parts(self, accesses: list[Statement]) -> list[list[Statement]]:
+        """The accesses to one space, in sets that never share a cell."""
+        if not are_comparable(accesses):
+            return [accesses]
+        alike = defaultdict(list)
+        for access in accesses:
+            alike[tuple(access.index)].append(access)
+        groups, found = list(alike.values()), meeting.partition(self._cells(accesses), self.box)
+        return [[access for member in members for access in groups[member]] for members in found]
+
+    def never_meet(
+        self, accesses: list[Statement], may_test: bool = False, keys: Sequence[Value] = ()
+    ) -> Condition | None:
+        """When no iteration writes a cell that another touches by these accesses to one space.
+
+        With `keys`, that is asked only of iterations which differ in one of those.
+        """
+        if not are_comparable(accesses):
+            return None
+        writes = self._cells(access for access in accesses if access.code != "load")
+        reads = self._cells(access for access in accesses if access.code == "load")
+        return meeting.never_meet(writes, reads, keys or self.coordinates, self.box, may_test)

@@ -1,0 +1,1 @@
+"""Passes that find the blocks of a sparse tree less often."""

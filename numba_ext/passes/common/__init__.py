@@ -1,0 +1,1 @@
+"""What several passes share: copying, notes for `explain`, and two ways to walk a loop."""

@@ -1,0 +1,74 @@
+"""A survey of the accesses in one loop nest, for the passes that keep a cell in a register."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from sparsefield.numba_ext.ir.effects import Bar, may_leave, summarise
+from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value
+from sparsefield.tracing.operations import ACCESSES, LOOPS
+
+
+class Nest:
+    """`certain` holds the accesses that the first iteration reaches, `barred` those unsafe to run early."""
+
+    def __init__(self, loop: Statement) -> None:
+        self.loop = loop
+        self.spaces: dict[Space, list[Statement]] = defaultdict(list)
+        self.varying: set[Value] = {loop.result}
+        self.certain: set[Statement] = set()
+        self.barred: set[Statement] = set()
+        self.replacements: dict[Statement, list[Statement]] = {}
+        self.before: list[Statement] = []
+        self.after: list[Statement] = []
+        self._survey(loop.bodies[0], True, Bar.NONE)
+
+    def _survey(self, body: list[Statement], is_certain: bool, bar: Bar) -> None:
+        for statement in body:
+            self.varying.add(statement.result)
+            if statement.code in ACCESSES:
+                self.spaces[statement.access.space].append(statement)
+                if is_certain:
+                    self.certain.add(statement)
+                if not bar.allows(statement):
+                    self.barred.add(statement)
+            for inner in statement.bodies:
+                is_entered = statement.code in ("block", "while") or (
+                    statement.code == "for" and statement.args[0].high < statement.args[1].low
+                )
+                self._survey(inner, is_certain and is_entered, bar.inside(statement))
+            bar = bar.after(statement)
+            is_certain = is_certain and not may_leave(statement)
+
+    def is_fixed(self, values: list[Value]) -> bool:
+        return self.varying.isdisjoint(values)
+
+    def _replace(self, body: list[Statement]) -> list[Statement]:
+        for statement in body:
+            statement.bodies = tuple(self._replace(inner) for inner in statement.bodies)
+        return [new for statement in body for new in self.replacements.get(statement, [statement])]
+
+    def rewritten(self) -> list[Statement]:
+        if self.replacements:
+            self._replace([self.loop])
+        return [*self.before, self.loop, *self.after]
+
+
+def for_each_nest(region: Region, visit: Callable[[Nest, Statement | None], None]) -> None:
+    """Visit each loop that writes, outermost first, with its parent."""
+
+    def descend(body: list[Statement], parent: Statement | None) -> list[Statement]:
+        out = []
+        for statement in body:
+            expanded = [statement]
+            if statement.code in LOOPS and statement.effects.writes:
+                nest = Nest(statement)
+                visit(nest, parent)
+                expanded = nest.rewritten()
+            statement.bodies = tuple(descend(inner, statement) for inner in statement.bodies)
+            out += expanded
+        return out
+
+    summarise(region.body)
+    region.body = descend(region.body, None)

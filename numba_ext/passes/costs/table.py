@@ -1,0 +1,80 @@
+"""Every constant that decides whether a pass pays. A cost is in simple instructions, a size in statements.
+
+The costs of single operations are in `tracing.operations`. Nothing here bears on what a kernel computes.
+"""
+
+# Guesses of the turns of a `while`; of a loop whose length is loaded; of one over a whole extent; of one over
+# the neighbours that have passed a test; of `range(base, base + size)` from a loaded base; of one that
+# breaks.
+WHILE_TURNS, LOADED_TURNS, MANY_TURNS, CANDIDATE_TURNS, WINDOW_TURNS, BROKEN_TURNS = 12, 10, 256, 32, 3, 12
+
+# Branches. Neighbours tend to agree, so a round of lanes takes an arm about as often as one of a few separate
+# iterations would. A test is known late if it is within a few statements of a root or a transcendental.
+MISPREDICTION, LATE_TEST = 30, 8
+DEARER_ARM_SHARE, RARE_ARM_SHARE, SEPARATE_ITERATIONS = 0.7, 0.01, 2.5
+# An `if` up to this size becomes selections. In lanes, an arm up to this cost runs even if no lane takes it.
+SELECTED_SIZE, FLAT_ARM = 16, 48
+
+# Arithmetic. The slow operations hold up their unit, and are listed by the bits of a float.
+VECTOR_MATH, SCALAR_MATH, DOUBLE_MATH = 28, 50, 80
+TWICE_AS_DEAR = frozenset("tan pow tanh atan atan2 asin acos".split())
+SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64): 18}
+# LLVM packs some of the arithmetic of scalar code.
+PACKED = 0.75
+
+# Threads. A share must cost this much to be handed over. A loop that draws from one counter runs on one
+# thread while an iteration costs less than a contended atomic.
+SHARE, CONTENDED_ATOMIC = 12_000, 240
+# Ctrl-C is looked for in loops of so many turns and such a cost each, and not in a kernel of at most this
+# cost.
+POLLED_TURNS, POLLED_COST, BRIEF_KERNEL = 64, 150, 10_000_000
+
+# Unrolling: loops of so few turns, or that index a variable of so few entries or a table of so few bytes, up
+# to a size in which a call counts as many.
+UNROLLED_TURNS, UNROLLED_ENTRIES, UNROLLED_TABLE, UNROLLED_SIZE, CALL_SIZE = 4, 36, 2048, 1100, 30
+
+# Splitting. Larger loops are not copied: their checks cost little beside the rest, and compile time would
+# double.
+COPIED_SIZE = 1500
+# The fewest turns that repay edges; the share of a loop that an edge may take; the fewest guards to test
+# together.
+LONG_LOOP, EDGE_SHARE, GROUPED_GUARDS = 24, 1 / 8, 8
+# A loop of up to so many turns, and of this size before its inner loop, has its runs joined.
+JOINED_RUNS, RUN_FINDING_SIZE = 5, 60
+# A nest of loops shorter than a row is collapsed for this number and share of operations on floats.
+FULL_ROW, COLLAPSED_TURNS, COLLAPSED_FLOATS, COLLAPSED_FLOAT_SHARE = 8, 4096, 100, 0.5
+
+# Private memory. A mirror that is not small needs adds to more than a few cells, which must not be wide.
+SMALL_MIRROR, FEW_CELLS, WIDE_CELL = 1 << 20, 2, 128
+# The fewest adds that repay shadows of blocks, and how far an add moves to join its neighbours.
+SHADOWED_ADDS, ADD_REACH = 8, 400
+
+# Prefetching, in bytes: a line, and the fields that are left alone by a long loop and by one over neighbours.
+LINE, CACHED, NEARLY_CACHED = 64, 2 << 20, 16 << 20
+TURNS_AHEAD, ROWS_AHEAD, GATHERED_LINES, STREAMED_LINES = 16, 4, 12, 6
+
+# A body of straight code up to this size runs unmasked, at this share of the cost. From so many turns, and up
+# to a smaller size, so many vectors of each reduction are kept in flight.
+STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 256, 24, 8
+
+# Lanes must be this many times faster. Candidates that have passed a test take most branches after it, which
+# makes scalar code dearer than guessed.
+LANES_GAIN, CANDIDATES_GAIN = 1.1, 0.9
+# What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
+# the fewest turns; the largest body, which has to stay one function.
+LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000
+# A body with no branch compiles faster, and needs this share of that work.
+FLAT_WORK_SHARE = 0.1
+# A loop whose length differs runs as long as its longest lane, and a turn waits for the sum of the one
+# before.
+DIVERGENCE, LEAST_TURN = 1.4, 12
+# Without mask registers, a mask made from 64-bit lanes is repacked. So many operations on floats hide that.
+WIDE_MASK, HIDING_FLOATS = 70, 8
+# The addresses of more than eight lanes spill, and more than so many uniform vectors crowd the nearest cache.
+SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
+# The bytes between the accesses of one row, and between the members of a cell that is loaded whole.
+ROW_REACH, WHOLE_CELL = 1024, 64
+# Lanes are refilled once this share of them is idle.
+IDLE_SHARE = 6 / 16
+# The cost from which work on a candidate is worth a sieve, and the length of a list of candidates.
+SIEVED_WORK, LISTED_CANDIDATES = 22, 1024

@@ -1,0 +1,65 @@
+"""How often a loop runs: a guess, and a bound."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+from sparsefield.numba_ext.ir.forms import combined, form_of
+from sparsefield.numba_ext.ir.statements import Form, Statement, Turns, Value
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.tracing.operations import PURE
+
+_MOST_SEARCHED = 48
+ENDLESS = 1 << 64
+# Of a loop that only walks through the pieces of another.
+ONCE = Turns(1, 1)
+
+
+def ancestry(value: Value) -> Iterator[Statement]:
+    """The statements that a value is computed from, nearest first, back to those that are not pure."""
+    pending = [value]
+    for source in islice((value.source for value in pending if value.source), _MOST_SEARCHED):
+        yield source
+        pending += source.args if source.code in PURE and source.code != "item" else ()
+
+
+def is_loaded(value: Value) -> bool:
+    return any(source.code in ("load", "length", "get") for source in ancestry(value))
+
+
+def has_loaded_end(loop: Statement) -> bool:
+    return loop.turns is None and is_loaded(loop.args[1])
+
+
+def loose_form(value: Value) -> Form:
+    """Its form as if no narrower sum in it wrapped, which will do for a guess."""
+    terms, shift = form_of(value)
+    return combined([(form_of(atom), factor) for atom, factor in terms], shift)
+
+
+def trips(loop: Statement) -> float:
+    if loop.code == "while" or loop.turns:
+        return loop.turns.usual if loop.turns else table.WHILE_TURNS
+    begin, end, step = loop.args
+    terms, shift = combined([(loose_form(end), 1), (loose_form(begin), -1)])
+    if not terms:
+        return max(shift, 0) / (step.constant or 1)
+    if end.source is not None and end.source.code == "select" and end.source.args[1].constant is not None:
+        return float(max(end.source.args[1].constant - begin.low, 1))
+    if is_loaded(begin) and not any(is_loaded(atom) for atom, _ in terms):
+        return table.WINDOW_TURNS
+    return min(
+        table.LOADED_TURNS if is_loaded(begin) or is_loaded(end) else table.MANY_TURNS, most_trips(loop)
+    )
+
+
+def most_trips(loop: Statement) -> int:
+    if loop.code == "while" or loop.turns:
+        return loop.turns.most if loop.turns else ENDLESS
+    return math.ceil(trips(loop)) if has_fixed_trips(loop) else max(loop.args[1].high - loop.args[0].low, 0)
+
+
+def has_fixed_trips(loop: Statement) -> bool:
+    return form_of(loop.args[0])[0] == form_of(loop.args[1])[0]

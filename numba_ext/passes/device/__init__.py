@@ -1,0 +1,1 @@
+"""Passes for CUDA alone."""

@@ -1,0 +1,1 @@
+"""Passes that add hints and polls to loops whose shape is settled."""

@@ -1,0 +1,48 @@
+"""Loops in lanes that need no mask in a whole round, and how many of their rounds run as one."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows
+from sparsefield.numba_ext.ir.statements import TRUE, Statement, walk
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import has_fixed_trips, most_trips, trips
+from sparsefield.tracing.operations import ACCESSES, CALLS, PURE
+
+_STRAIGHT = PURE - CALLS | {"get", "set", "load", "store", "if", "for"}
+
+
+def _needs_no_mask(owner: Statement, lanes: Lanes, vector_bits: int) -> bool:
+    for step in (step for arm in range(len(owner.bodies)) for step in lanes.steps[owner, arm]):
+        if isinstance(step, Rows):
+            is_fine = lanes.spacing(step.accesses, vector_bits) != 0
+        elif isinstance(step, Batch) or step.code not in _STRAIGHT:
+            is_fine = False
+        else:
+            is_fine = not step.bodies or (
+                not any(map(lanes.differs, step.args)) and _needs_no_mask(step, lanes, vector_bits)
+            )
+        if not is_fine:
+            return False
+    return True
+
+
+def find_straight(loop: Statement, lanes: Lanes, vector_bits: int) -> None:
+    """Its cells lie evenly, with no guard, and its lanes all take the same way."""
+    inner = list(islice(walk(loop.bodies[0]), table.STRAIGHT_SIZE))
+    if len(inner) == table.STRAIGHT_SIZE or (trips(loop) < 16 and not has_fixed_trips(loop)):
+        return
+    is_unguarded = all(s.args[2] is TRUE and not s.args[0].is_nullable for s in inner if s.code in ACCESSES)
+    loops = [statement for statement in inner if statement.code == "for"]
+    # An outer loop of unknown length may be too short to fill the lanes that its inner ones would.
+    is_long = not loops or table.IN_FLIGHT_TURNS <= most_trips(loop) < 1 << 30
+    lanes.is_straight = is_unguarded and is_long and _needs_no_mask(loop, lanes, vector_bits)
+    sums = {*lanes.reductions, *[slot for nested in loops for slot in nested.effects.sets]}
+    if (
+        lanes.is_straight
+        and sums
+        and trips(loop) >= table.IN_FLIGHT_TURNS
+        and len(inner) <= table.IN_FLIGHT_SIZE
+    ):
+        lanes.in_flight = max((table.IN_FLIGHT >> bool(loops)) >> (len(sums) - 1).bit_length(), 1)

@@ -1,0 +1,97 @@
+"""A list of indices on the stack and a loop that works on each, for `searches`."""
+
+from __future__ import annotations
+
+from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.lanes import Independence
+from sparsefield.numba_ext.ir.statements import (
+    TRUE,
+    Access,
+    Slot,
+    Statement,
+    Turns,
+    Value,
+    Writer,
+    constant,
+    walk,
+)
+from sparsefield.numba_ext.passes.common.cloning import copy_with_ranges
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.tracing.operations import PURE
+
+_SPARE = 16
+REPEATABLE = PURE | {"load"}
+
+
+def needed_by(work: list[Statement], nest: list[Statement], key: Value) -> list[Statement] | None:
+    """What the work needs of the nest, if it can all be computed again from the key."""
+    inner = set(walk(work))
+    wanted, found = {arg for statement in inner for arg in statement.args} - {key}, []
+    for statement in reversed(nest):
+        if statement.result in wanted and statement not in inner:
+            if statement.code not in REPEATABLE:
+                return None
+            wanted |= set(statement.args) - {key}
+            found.append(statement)
+    return found[::-1]
+
+
+class WorkList:
+    """`opening` makes the list empty. `count` is its length."""
+
+    def __init__(self, site: int) -> None:
+        self.site, self.count, writer = site, Slot(i64), Writer([], site)
+        self.room = writer.emit("stack", i64, attribute=(self.count, 4 * (table.LISTED_CANDIDATES + _SPARE)))
+        writer.emit("set", None, constant(0), attribute=self.count)
+        self.opening = writer.out
+
+    def enlist(self, key: Value) -> Statement:
+        return Statement("enlist", None, [self.room, key], self.count, self.site)
+
+    def has_room(self, writer: Writer, loop: Statement) -> Value:
+        """For an entry from each iteration of the loop."""
+        ends = writer.emit("get", i64, attribute=self.count), *loop.args[:2]
+        return writer.emit(
+            "le",
+            u1,
+            writer.emit("affine", i64, *ends, attribute=((1, -1, 1), 0)),
+            constant(table.LISTED_CANDIDATES),
+        )
+
+    def overflow(self, loop: Statement | None = None) -> list[Statement]:
+        """Give the list up, unless there is a `loop` and it would not have run."""
+        writer, spoil = (
+            Writer([], self.site),
+            Statement("set", None, [constant(table.LISTED_CANDIDATES + 1)], self.count, self.site),
+        )
+        if loop is None:
+            return [spoil]
+        writer.emit("if", None, writer.runs(loop))
+        writer.out[-1].holding([spoil], [])
+        return writer.out
+
+    def fits(self, writer: Writer) -> Value:
+        return writer.emit(
+            "le", u1, writer.emit("get", i64, attribute=self.count), constant(table.LISTED_CANDIDATES)
+        )
+
+    def worked_on(self, key: Value, work: list[Statement]) -> list[Statement]:
+        """Ends with a loop that runs a copy of the work for each entry, in their order."""
+        after, body = Writer([], self.site), Writer([], self.site)
+        length = after.emit("get", i64, attribute=self.count)
+        length.low, length.high = 0, table.LISTED_CANDIDATES
+        entry = after.emit("for", i64, constant(0), length, constant(1), attribute=0)
+        entry.low, entry.high = 0, table.LISTED_CANDIDATES
+        after.out[-1].holding(body.out).independence = Independence(frozenset(), {}, frozenset())
+        after.out[-1].is_over_candidates = True
+        after.out[-1].turns = Turns(table.CANDIDATE_TURNS, table.LISTED_CANDIDATES)
+        access = Access((self.count,), self.count, None, 0, -1, True, margin=4 * _SPARE)
+        offset = body.emit("affine", i64, entry, attribute=((4,), 0))
+        offset.form = ((entry, 4),), 0
+        listed = body.emit("load", i32, self.room, offset, TRUE, attribute=access)
+        if key.dtype is i64:
+            listed = body.emit("cast", i64, listed)
+            listed.low, listed.high = key.low, key.high
+        replaced = {key: listed}
+        body.out += [copy_with_ranges(statement, replaced) for statement in work]
+        return after.out

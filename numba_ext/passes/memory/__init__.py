@@ -1,0 +1,1 @@
+"""Passes that remove accesses, move them out of loops, or make them plain."""

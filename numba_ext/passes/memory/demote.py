@@ -1,0 +1,71 @@
+"""Turn an atomic update into a load and a store where no other thread can write the cell.
+
+That is so outside parallel loops, and inside one where no two iterations write the same cell. Another
+iteration may read it: that sees the old value or the new, as it would beside the atomic. Where the analysis
+needs a test, as for `i * n + j`, a loop that fails it runs on one thread. Masks and lengths stay atomic, and
+so does whatever a fence names.
+"""
+
+from __future__ import annotations
+
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
+from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value, Writer, walk
+from sparsefield.numba_ext.passes.common.conditions import Tester
+from sparsefield.numba_ext.passes.common.notes import note
+
+
+def _owned_spaces(region: Region, loop: Statement, out: list[Statement]) -> set[Space]:
+    """The test that this needs, if any, is added to `out`."""
+    spaces = {
+        space: [access for access in accesses if access.code != "load" or space in loop.effects.fenced]
+        for space, accesses in accesses_by_space(loop.bodies[0]).items()
+        if any(access.code == "atomic" for access in accesses)
+    }
+    if not spaces or loop.effects.is_opaque:
+        return set()
+    footprint, owned = Footprint(loop), set()
+    tester = Tester(loop.site, {statement.result for statement in walk([loop])})
+    for space, writes in spaces.items():
+        condition = footprint.never_meet(writes, may_test=not region.on_device)
+        if condition is not None and tester.can_write(floor for clause in condition for floor in clause):
+            owned.add(space)
+            tester.require_all(condition)
+            if condition:
+                note(region, writes[0], "the loop runs on one thread if a test shows that it may meet in {}")
+    out += tester.out
+    loop.args[2] = tester.passed
+    return owned
+
+
+def _split(atomic: Statement, out: list[Statement]) -> None:
+    """The atomic itself becomes the load, so that its result keeps its users."""
+    operator, value = atomic.access.operator, atomic.args.pop()
+    atomic.code, atomic.access = "load", atomic.access._replace(operator="")
+    atomic.result = atomic.result or Value(value.dtype, atomic)
+    out.append(atomic)
+    writer = Writer(out, atomic.site)
+    new = writer.emit(operator, value.dtype, atomic.result, value)
+    writer.emit("store", None, *atomic.args, new, attribute=atomic.access)
+
+
+def _rewrite(region: Region, body: list[Statement], owned: set[Space] | None) -> list[Statement]:
+    out: list[Statement] = []
+    for statement in body:
+        if statement.code == "parallel":
+            statement.bodies = (_rewrite(region, statement.bodies[0], _owned_spaces(region, statement, out)),)
+        elif statement.bodies:
+            statement.bodies = tuple(_rewrite(region, inner, owned) for inner in statement.bodies)
+        elif statement.code == "append" and owned is None:
+            statement.has_no_rival = True
+        elif statement.code == "atomic" and (owned is None or statement.access.space in owned):
+            note(region, statement, "update of {} is plain: no other thread writes its cell")
+            _split(statement, out)
+            continue
+        out.append(statement)
+    return out
+
+
+def demote_atomics(region: Region) -> None:
+    summarise(region.body)
+    region.body = _rewrite(region, region.body, None)

@@ -1,0 +1,75 @@
+"""Gather a loop's atomic updates of one cell in a register, and apply them with one atomic after it.
+
+Sound where every access to the space in the loop is an atomic with the same operator and an unused
+result: such updates commute, and nothing in the loop can see them early. On the device, the partial
+results of a whole parallel loop are first combined across each block.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from sparsefield.dtypes import DataType, u1
+from sparsefield.numba_ext.ir.footprints import only_accumulates
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant
+from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
+
+
+def neutral_element(operator: str, dtype: DataType) -> Value:
+    """`min` and `max` of floats pass over a NaN, so that is theirs."""
+    highest, lowest = (math.nan, math.nan) if dtype.is_float else (dtype.max, dtype.min)
+    return constant({"mul": 1, "min": highest, "max": lowest, "and": -1}.get(operator, 0), dtype)
+
+
+def _gather(nest: Nest, accesses: list[Statement], is_across_block: bool) -> None:
+    model = accesses[0]
+    operator, dtype = model.access.operator, model.args[-1].dtype
+    slot, neutral = Slot(dtype), neutral_element(operator, dtype)
+    Writer(nest.before, model.site).emit("set", None, neutral, attribute=slot)
+    for access in accesses:
+        writer = Writer(nest.replacements.setdefault(access, []), access.site)
+        partial = writer.emit("get", dtype, attribute=slot)
+        total = writer.emit(operator, dtype, partial, access.args[-1], attribute="any order")
+        writer.emit("set", None, total, attribute=slot)
+    after = Writer(nest.after, model.site)
+    total = after.emit("get", dtype, attribute=slot)
+    if is_across_block and dtype.size >= 4:
+        total = after.emit("across_block", dtype, total, neutral, attribute=operator)
+    update = Statement(
+        "atomic", None, [*model.args[:-1], total], model.access._replace(method="reduced"), model.site
+    )
+    after.out.append(
+        Statement("if", None, [after.emit("ne", u1, total, neutral)], None, model.site).holding([update], [])
+    )
+
+
+def _is_uniform(values: list[Value]) -> bool:
+    """Whether every thread computes the same values, from parameters alone."""
+    pending, seen = list(values), set(values)
+    while pending:
+        if (source := pending.pop().source) is not None:
+            if source.code not in ("parameter", "frame", "affine", "inside", "and", "mul"):
+                return False
+            pending += set(source.args) - seen
+            seen.update(source.args)
+    return True
+
+
+def reduce(region: Region) -> None:
+    def visit(nest: Nest, parent: Statement | None) -> None:
+        for accesses in () if nest.loop.effects.leaves else nest.spaces.values():
+            if not only_accumulates(accesses) or nest.loop.effects.clears(accesses[0].storage.group):
+                continue
+            if accesses[0].access.space in nest.loop.effects.fenced:
+                continue
+            cells = defaultdict(list)
+            for access in accesses:
+                if nest.is_fixed(access.args[:-1]):
+                    cells[(*access.args[:3], access.access.at, access.args[-1].dtype)].append(access)
+            for group in cells.values():
+                region.note(group[0], "updates of {} gathered in a register, with one atomic after the loop")
+                is_whole = region.on_device and parent is not None and parent.code == "parallel"
+                _gather(nest, group, is_whole and _is_uniform(group[0].args[:3]))
+
+    for_each_nest(region, visit)

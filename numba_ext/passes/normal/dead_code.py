@@ -1,0 +1,71 @@
+"""Remove statements whose results nobody uses, and mark atomics whose old value nobody uses.
+
+Only pure statements, loads and questions about structure go. Checks, stores and activations stay,
+and so does every `while`, which may not end.
+"""
+
+from __future__ import annotations
+
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, walk
+from sparsefield.numba_ext.passes.common.notes import note_what_remains
+from sparsefield.tracing.operations import ACCESSES, ADVICE, REMOVABLE
+
+
+class _Sweep:
+    def __init__(self, slots_read: set[Slot] | None, is_final: bool) -> None:
+        self.slots_read, self.is_final = slots_read, is_final
+        self.used: set[Value] = set()
+        self.slots: set[Slot] = set()
+
+    def _is_dead(self, statement: Statement) -> bool:
+        code = statement.code
+        if code in REMOVABLE:
+            return statement.result not in self.used
+        if code == "set":
+            return self.slots_read is not None and statement.slot not in self.slots_read
+        if statement.bodies:
+            statement.bodies = tuple(self.body(body) for body in statement.bodies)
+            return code != "while" and not any(statement.bodies)
+        return self.is_final and code in ADVICE
+
+    def body(self, statements: list[Statement]) -> list[Statement]:
+        kept = []
+        for statement in reversed(statements):
+            if self._is_dead(statement):
+                continue
+            if statement.code in ("get", "enlist"):
+                self.slots.add(statement.slot)
+            elif statement.code in ACCESSES:
+                if statement.code == "atomic" and statement.result not in self.used:
+                    statement.result = None  # type: ignore[assignment]
+                if self.is_final:
+                    del statement.args[3 : len(statement.args) - (statement.code != "load")]
+            statement.args = [arg if arg.same is None else arg.resolved() for arg in statement.args]
+            self.used.update(statement.args)
+            kept.append(statement)
+        return kept[::-1]
+
+
+def live_values(body: list[Statement]) -> set[Value]:
+    """The values that something with an effect depends on."""
+    live: set[Value] = set()
+    for statement in reversed(list(walk(body))):
+        if statement.code not in REMOVABLE or statement.result in live:
+            live.update(statement.args)
+    return live
+
+
+def remove_dead_code(region: Region, is_final: bool = False) -> None:
+    first = _Sweep(None, is_final)
+    region.body = _Sweep(first.slots, is_final).body(first.body(region.body))
+
+
+def finish(region: Region) -> None:
+    """Also drop what only the passes need: advice, and the logical index of each access."""
+    remove_dead_code(region, is_final=True)
+    note_what_remains(region, region.body)
+
+
+def drop_unread(region: Region) -> None:
+    """One sweep, before the passes spend time on the entries of large matrices that nothing reads."""
+    region.body = _Sweep(None, False).body(region.body)

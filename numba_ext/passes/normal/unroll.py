@@ -1,0 +1,125 @@
+"""Write out short loops of fixed length, as if they had been marked `static`.
+
+Sound because the copies run in the loop's order, each with its own value of the counter, and a `break` leaves
+a block round them all. Their indices are then constants, so other passes can share and move the accesses, and
+a small matrix can live in registers. Loops that hold other loops, that stand outside any loop or that walk a
+struct-for's block are left alone.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import islice
+
+from sparsefield.numba_ext.ir.lanes import dtype_moved
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, constant, walk
+from sparsefield.numba_ext.passes.common.cloning import copy_of
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.work import breaks
+from sparsefield.numba_ext.passes.normal.simplify import simplify
+from sparsefield.tracing.operations import ACCESSES, CALLS, LOOPS
+from sparsefield.tracing.program import SHARE_LOOP
+
+_KEEPING = LOOPS | {"owns", "given", "call", "numba"}
+
+
+def _is_small_variable(access: Statement) -> bool:
+    room = access.args[0].source
+    return (
+        room is not None
+        and room.code == "stack"
+        and room.room[1] <= table.UNROLLED_ENTRIES * dtype_moved(access).size
+    )
+
+
+def _gains(loop: Statement, inner: list[Statement], turns: int) -> bool:
+    """Whether the counter is an index, and the loop is short or the index is of a kind worth knowing."""
+    moving, from_table = {loop.result}, set[Value]()
+    for statement in inner:
+        is_access = statement.code in ACCESSES
+        given = statement.index if is_access else statement.args
+        if is_access and not moving.isdisjoint(given):
+            if (
+                turns <= table.UNROLLED_TURNS
+                or _is_small_variable(statement)
+                or not from_table.isdisjoint(given)
+            ):
+                return True
+            if (
+                statement.code == "load"
+                and len(given) == 1
+                and 0 < statement.access.extent <= table.UNROLLED_TABLE
+            ):
+                from_table.add(statement.result)
+        for values in (moving, from_table):
+            if not values.isdisjoint(given):
+                values.add(statement.result)
+    return False
+
+
+def _turns(loop: Statement) -> range | None:
+    begin, end, step = (arg.constant for arg in loop.args)
+    if (
+        None in (begin, end, step)
+        or loop.label == SHARE_LOOP
+        or not 0 < end - begin <= table.UNROLLED_ENTRIES
+    ):
+        return None
+    turns, inner = range(begin, end, step), list(islice(walk(loop.bodies[0]), table.UNROLLED_SIZE + 1))
+    size = sum(table.CALL_SIZE if statement.code in CALLS else 1 for statement in inner)
+    if size * len(turns) > table.UNROLLED_SIZE or any(statement.code in _KEEPING for statement in inner):
+        return None
+    return turns if _gains(loop, inner, len(turns)) else None
+
+
+def _written_out(loop: Statement, turns: range) -> list[Statement]:
+    copies = []
+    for turn in turns:
+        replaced: dict[Value, Value] = {loop.result: constant(turn)}
+        copies += [copy_of(statement, replaced) for statement in loop.bodies[0]]
+    if breaks(loop):
+        return [Statement("block", None, [], loop.label, loop.site).holding(copies)]
+    return copies
+
+
+def _visit(region: Region, body: list[Statement], is_in_loop: bool, done: list[Statement]) -> list[Statement]:
+    out = []
+    for statement in body:
+        is_within = is_in_loop or statement.code in LOOPS
+        statement.bodies = tuple(_visit(region, inner, is_within, done) for inner in statement.bodies)
+        if statement.code == "for" and is_in_loop and (turns := _turns(statement)):
+            region.note(statement, "loop is written out")
+            done.append(statement)
+            out += _written_out(statement, turns)
+        else:
+            out.append(statement)
+    return out
+
+
+def _is_fixed(access: Statement) -> bool:
+    return access.code in ("load", "store") and access.args[1].constant is not None and access.args[2] is TRUE
+
+
+def _keep_in_registers(region: Region) -> None:
+    """Sound where nothing but plain, unguarded loads and stores uses a variable's room on the stack."""
+    users: dict[Hashable, list[Statement]] = defaultdict(list)
+    for statement in walk(region.body):
+        for arg in statement.args:
+            if arg.source is not None and arg.source.code == "stack":
+                users[arg.source.room].append(statement)
+    for accesses in users.values():
+        if all(_is_fixed(s) and s.access.space[0] == "variable" for s in accesses):
+            slots: dict[Value, Slot] = {}
+            for access in accesses:
+                access.slot = slots.setdefault(access.args[1], Slot(dtype_moved(access)))
+                access.code, access.args = ("get", []) if access.code == "load" else ("set", access.args[-1:])
+
+
+def unroll(region: Region) -> None:
+    if not region.on_device:
+        done: list[Statement] = []
+        region.body = _visit(region, region.body, False, done)
+        if done:
+            simplify(region)
+    _keep_in_registers(region)

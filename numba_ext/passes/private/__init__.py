@@ -1,0 +1,1 @@
+"""Passes that give each thread memory of its own for updates that commute."""

@@ -1,0 +1,113 @@
+"""Choose how a parallel loop makes the scattered updates that commute, so that few of them are atomic.
+
+Sums go to thread-private memory, merged when the loop ends. Sound where every access to the space in the loop
+is an atomic add with an unused result, and nothing may deactivate: no thread can tell when the sums arrive.
+Activation still happens at once, in the real tree. `mirrors` also allows stores. See
+`routines.scatter_tables`.
+
+A `min` or `max` first looks at the cell, and is made only if it would change it. Sound because the cell only
+moves one way in the loop, so a stale look only lets an update through that does nothing. The device keeps its
+atomics.
+"""
+
+from __future__ import annotations
+
+from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
+from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, is_private_add, walk
+from sparsefield.numba_ext.passes.costs.work import per_iteration
+from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
+from sparsefield.numba_ext.passes.private.mirrors import can_mirror, mirror_trees
+from sparsefield.numba_ext.passes.private.shadows import shadow_blocks
+from sparsefield.numba_ext.passes.private.windows import join_windows
+from sparsefield.routines.scatter_claims import kind_of
+
+
+def _reason(loop: Statement, accesses: list[Statement]) -> str:
+    """Why the atomics on this space cannot be private."""
+    if loop.effects.clears(accesses[0].storage.group):
+        return "the loop may deactivate it, or calls unknown code"
+    if loop.effects.has_while and any(s.code == "atomic" and s.result for s in walk(loop.bodies[0])):
+        return "the loop may wait for another thread"
+    if any(access.code != "atomic" for access in accesses):
+        return "other iterations may reach the same cell, and the loop also reads or assigns it"
+    if not only_accumulates(accesses):
+        return "its old value is used, or operators are mixed"
+    if accesses[0].access.operator not in ("add", "min", "max") or any(
+        kind_of(s.args[-1].dtype) < 0 for s in accesses
+    ):
+        return "other iterations may reach the same cell, and its operator or type has no other way"
+    return ""
+
+
+def _adds(accesses: list[Statement]) -> list[Statement]:
+    return [access for access in accesses if access.code == "atomic"]
+
+
+def _mirrored(loop: Statement, groups: list[list[Statement]]) -> list[list[Statement]]:
+    """The spaces that go to mirrors. They may be assigned too, unless an atomic can order the threads."""
+    may_store = not any(statement.code == "atomic" and statement.result for statement in walk(loop.bodies[0]))
+    written = [
+        group
+        for group in groups
+        if not _reason(loop, [access for access in group if access.code != "store" or not may_store])
+        and _adds(group)[0].access.operator == "add"
+    ]
+    accesses = [access for group in written for access in group]
+    cells = {*{tuple(add.args[:2]): add for add in _adds(accesses)}.values()}
+    return written if can_mirror(accesses, per_iteration(loop, cells.__contains__)) else []
+
+
+def _looking_first(update: Statement) -> list[Statement]:
+    """The look has a space of its own, as nothing needs to keep it in order with the updates."""
+    writer, (*where, value), about = Writer([], update.site), update.args, update.access
+    seen = writer.emit(
+        "load", value.dtype, *where, attribute=about._replace(space=("look", about.space), operator="")
+    )
+    is_idle = writer.emit("le" if about.operator == "max" else "ge", u1, value, seen)
+    writer.branch(writer.negate(is_idle), [update]).is_rare = True
+    return writer.out
+
+
+def _privatise(region: Region, loop: Statement) -> None:
+    # Beside private adds a reduced one must be private too: a thread may be adding in place.
+    groups = [
+        accesses
+        for accesses in accesses_by_space(loop.bodies[0]).values()
+        if _adds(accesses) and not all(access.access.method for access in accesses)
+    ]
+    mirrored, extremes = [] if region.on_device else _mirrored(loop, groups), set()
+    for accesses in groups:
+        reason = "the device has native atomics" if region.on_device else _reason(loop, accesses)
+        for add in _adds(accesses):
+            if reason and accesses not in mirrored:
+                region.note(add, f"update of {{}} is left atomic: {reason}")
+            elif add.access.operator != "add":
+                region.note(add, "update of {} is made only where a look shows that it changes the cell")
+                extremes.add(add)
+            else:
+                region.note(add, "updates of {} go to thread-private memory, merged after the loop")
+                add.access = add.access._replace(method="mirrored" if mirrored else "private")
+    for body in [body for statement in walk([loop]) for body in statement.bodies] if extremes else ():
+        body[:] = [new for old in body for new in (_looking_first(old) if old in extremes else [old])]
+
+
+def privatise_scatters(region: Region) -> None:
+    summarise(region.body)
+    for loop in region.body:
+        if loop.code == "parallel":
+            _privatise(region, loop)
+
+
+def place_private_sums(region: Region) -> None:
+    """Once addresses are final: give each private add its mirror or shadow, and bring neighbours together."""
+    summarise(region.body)
+    loops = [s for s in region.body if s.code == "parallel" and any(map(is_private_add, walk([s])))]
+    for loop in loops:
+        mirror_trees(loop)
+        shadow_blocks(loop)
+        for body in [body for statement in walk([loop]) for body in statement.bodies]:
+            join_windows(body)
+    if loops:
+        remove_dead_code(region)

@@ -1,0 +1,313 @@
+"""What a copy of a loop may assume, and what must be true of a piece of the loop's range for that.
+
+Each test in the loop that follows from counters alone has a usual outcome: an index is inside its axis, a
+clamp does nothing, a quotient stays as it is, `i != j` holds. The analysis turns that outcome into floors
+over all the inner loops, which include that no narrower sum behind the test wraps. A floor that is linear in
+the counter may *cut* the range. Any other must hold over the whole piece.
+"""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+
+from sparsefield.analysis.intervals import Range
+from sparsefield.analysis.polynomials import Polynomial
+from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.footprints import Sum, Sums, is_integer
+from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Statement, Value, constant, walk
+from sparsefield.numba_ext.passes.common.cloning import copy_of
+from sparsefield.numba_ext.passes.common.conditions import Tester
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import most_trips
+from sparsefield.numba_ext.passes.normal.arithmetic import decide
+from sparsefield.tracing.operations import ACCESSES, PURE
+from sparsefield.values import numbers
+
+GUARDS = {"check": 0, "lookup": 1, "activate": 1, "load": 2, "store": 2, "atomic": 2}
+_COMPARISONS = frozenset("lt le gt ge eq ne".split())
+
+
+class Context(IntEnum):
+    """How sure a statement is to run: always, under a test of data, or under an open test of counters."""
+
+    CERTAIN, GUARDED, POSITIONAL = range(3)
+
+
+def is_bounds_test(value: Value) -> bool:
+    source = value.source
+    return source is not None and (
+        source.code == "inside" or (source.code == "and" and all(map(is_bounds_test, source.args)))
+    )
+
+
+def _behind_indices(inner: list[Statement]) -> set[Value]:
+    found: set[Value] = set()
+    for statement in reversed(inner):
+        if statement.code in ACCESSES and statement.access.subject >= 0:
+            found.update(statement.index)
+        elif statement.code in PURE and statement.result in found:
+            found.update(statement.args)
+    return found
+
+
+class Assumptions:
+    """For the piece from `first` up to `stop`, which are the loop's own bounds unless it `may_cut`.
+
+    `tester` has written what the piece's start decides. `cuts` are floors in the counter, and `gaps` are
+    stretches of it that the copy must not run. `ends` are values that the loop is likely to end near.
+    """
+
+    def __init__(self, loop: Statement, first: Value, stop: Value, ends: list[Value], may_cut: bool) -> None:
+        self.loop, self.counter, self.may_cut, inner = loop, loop.result, may_cut, list(walk([loop]))
+        self.varying = {statement.result for statement in inner}
+        self.sums, self.tester = Sums(self.varying, trusts_types=False), Tester(loop.site, self.varying)
+        self.first = self.sums.of(first).polynomial
+        self.sums.of(self.counter)
+        self.sums.box.motion[self.counter] = Range(self.first, self.sums.of(stop).polynomial - 1)
+        self.floors: list[Polynomial] = []
+        self.cuts: list[Polynomial] = []
+        self.gaps: list[tuple[Polynomial, Polynomial]] = []
+        # In the copy: the truths that are known, what other statements become, and the sums that cannot wrap.
+        self.truths: dict[Value, bool] = {TRUE: True, FALSE: False}
+        self.folded: dict[Value, tuple[str, list[Value]]] = {}
+        self.exact: set[Value] = set()
+        self.positional = {self.counter}
+        self.has_checks = any(statement.code == "check" for statement in inner)
+        self.is_innermost = not any(statement.code == "for" for statement in inner[1:])
+        self.indices = _behind_indices(inner)
+        extents = [statement.args[1] for statement in inner if statement.code == "inside"]
+        self.ends = [self.sums.of(end).polynomial for end in (*ends, *extents, loop.args[1]) if may_cut]
+        length = most_trips(loop) if most_trips(loop) < 1 << 30 else table.MANY_TURNS
+        self.edge = max(table.LONG_LOOP // 3, length * table.EDGE_SHARE)
+        # Whether tests leave the loop, and whether some of those could not without cuts.
+        self.gains = self.needs_cuts = self.skips_one = False
+        self._survey(loop.bodies[0], Context.CERTAIN)
+
+    def _take(self, floors: list[Polynomial], sums: list[Sum], may_fail: bool) -> bool:
+        """Require these, and that the sums are exact. If they `may_fail` in a sound program, they cut."""
+        wraps = [value for found in sums for value in found.wraps]
+        floors, cuts = [*floors, *self.sums.unwrapped(wraps)], []
+        if may_fail and self.may_cut:
+            if (floors_in_counter := self.sums.box.holding(self.counter).settle(floors)) is None:
+                return False
+            cuts = [floor for floor in floors_in_counter if self._stride(floor)]
+            floors = [floor for floor in floors_in_counter if floor not in cuts]
+        whole = self.sums.box.settle(floors)
+        if whole is None or not self._can_write(whole + cuts) or not all(map(self._is_usual, cuts)):
+            return False
+        self.floors += whole
+        self.cuts += cuts
+        self.exact.update(wraps)
+        return True
+
+    def _can_write(self, polynomials: list[Polynomial]) -> bool:
+        return self.tester.can_write(p.replaced(self.counter, self.first) for p in polynomials)
+
+    def _stride(self, polynomial: Polynomial) -> int:
+        """How it grows with the counter, or 0 if that is not a constant."""
+        stride = polynomial.along(self.counter)[0]
+        return 0 if stride.terms else stride.shift
+
+    def _is_usual(self, cut: Polynomial) -> bool:
+        """Whether, as far as constants tell, it fails only in an edge."""
+        return (
+            len(cut.terms) > 1 or -cut.span()[0] <= self.edge * abs(self._stride(cut)) or self._is_open(cut)
+        )
+
+    def _is_open(self, cut: Polynomial) -> bool:
+        """Whether it cuts at an end of which nothing is known before the loop runs."""
+        is_start = self._stride(cut) > 0
+        return (-self.counter.low if is_start else self.counter.high) >= 1 << 30
+
+    def _guard(self, guard: Value, context: Context) -> None:
+        source = guard.source
+        if guard in self.truths:
+            return
+        if guard not in self.varying:
+            if is_bounds_test(guard):
+                self.tester.require(guard)
+                self.truths[guard] = True
+                self.gains |= self.is_innermost
+        elif source.code == "and":
+            for part in source.args:
+                self._guard(part, context)
+        elif source.code == "inside" and source.args[1] not in self.varying:
+            index, extent = map(self.sums.of, source.args)
+            floors, cuts = [index.polynomial, extent.polynomial - index.polynomial - 1], len(self.cuts)
+            if self._take(floors, [index], context != Context.CERTAIN or not self.has_checks):
+                self.truths[guard] = self.gains = True
+                self.needs_cuts |= len(self.cuts) > cuts
+
+    def _usual_sign(self, moving: Polynomial, fixed: Polynomial) -> int:
+        """Of `moving - fixed`, if they cross near an end of the loop. Its other terms count as small."""
+        stride, large = self._stride(moving), {atom for end in self.ends for atom in end.atoms}
+        kept = moving.without({*moving.atoms} - large | self.varying)
+        crossing = (fixed - kept - moving.shift) * stride
+        if not crossing.terms and crossing.shift - max(self.counter.low, 0) <= self.edge:
+            return stride if 2 * crossing.shift <= self.counter.low + self.counter.high else -stride
+        for end in (*self.ends, Polynomial(self.counter.high + 1)):
+            is_same = end.family <= crossing.family if end.terms else not crossing.terms
+            if is_same and abs(crossing.shift - end.shift) <= self.edge:
+                return -stride
+        return 0
+
+    def _operands(self, statement: Statement) -> tuple[int, Sum, Sum] | None:
+        """Which of two integers moves in step with the counter; that one; and the other, which is fixed."""
+        if not all(map(is_integer, statement.args)):
+            return None
+        sums = [self.sums.of(arg) for arg in statement.args]
+        position = int(self.counter in sums[1].polynomial.atoms)
+        moving, fixed = sums[position], sums[1 - position]
+        is_plain = abs(self._stride(moving.polynomial)) == 1 and self.varying.isdisjoint(
+            fixed.polynomial.atoms
+        )
+        return (position, moving, fixed) if is_plain else None
+
+    def _comparison(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
+        code, difference = statement.code, moving.polynomial - fixed.polynomial
+        if sign := self._usual_sign(moving.polynomial, fixed.polynomial):
+            order = sign * (1 - 2 * position)
+            is_strict = decide(code, 0, 0) != decide(code, order, order)
+            if self._take([difference * sign - is_strict], [moving, fixed], may_fail=True):
+                self.truths[statement.result] = bool(decide(code, order, order))
+        elif code in ("eq", "ne"):
+            skipped = difference.along(self.counter)[1] * -self._stride(difference)
+            is_one = self.varying.isdisjoint(skipped.atoms) and self.tester.can_write([skipped])
+            if is_one and self._take([], [moving, fixed], may_fail=True):
+                self.gaps.append((skipped, skipped + 1))
+                self.truths[statement.result] = code == "ne"
+                self.needs_cuts = self.skips_one = True
+
+    def _clamp(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
+        room = (moving.polynomial - fixed.polynomial) * (1 if statement.code == "max" else -1)
+        if self._take([room], [moving, fixed], may_fail=True):
+            self._fold(statement, "copy", [statement.args[position]], moving)
+
+    def _division(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
+        """The quotient that the piece starts with holds until the greatest dividend reaches the next."""
+        (dividend, divisor), box, needs = (
+            statement.args,
+            self.sums.box.holding(self.counter),
+            list[Polynomial](),
+        )
+        if (
+            position
+            or self._stride(moving.polynomial) < 0
+            or (divisor.constant or math.inf) < table.LONG_LOOP
+        ):
+            return
+        low, high = box.least(moving.polynomial, needs), box.greatest(moving.polynomial, needs)
+        if low is None or high is None or not self._can_write([low, high, self.first]):
+            return
+        needs += [fixed.polynomial - 1, *[moving.polynomial] * statement.code.startswith("raw")]
+        if self._stride(low) != 1 or self._stride(high) != 1 or not self._take(needs, [moving, fixed], True):
+            return
+        write, period = self.tester, self.tester.value(fixed.polynomial)
+        quotient = write.emit("floordiv", i64, write.value(low.replaced(self.counter, self.first)), period)
+        base = write.emit("mul", i64, quotient, period)
+        reach = fixed.polynomial.span()[1] + (high - low).span()[1]
+        base.low, base.high = max(low.span()[0] - reach, -1 << 60), min(high.span()[1], 1 << 60)
+        following = Polynomial.of(base) + fixed.polynomial + Polynomial.of(self.counter)
+        self.gaps.append((following - high, following - low))
+        if statement.code.endswith("div"):
+            self._fold(statement, "cast", [quotient], Sum(Polynomial.of(quotient)))
+        else:
+            rest = Sum(moving.polynomial - Polynomial.of(base))
+            self._fold(statement, "sub", [dividend, write.emit("cast", dividend.dtype, base)], rest)
+            self.exact.add(statement.result)
+
+    def _fold(self, statement: Statement, code: str, args: list[Value], found: Sum) -> None:
+        self.folded[statement.result], self.sums.known[statement.result] = (code, args), found
+        self.needs_cuts |= statement.result in self.indices
+
+    def _follow(self, statement: Statement) -> None:
+        """What a statement gives whose operands' truths are known."""
+        code, args, result = statement.code, statement.args, statement.result
+        known = [self.truths.get(arg) for arg in args]
+        if code in ("and", "or") and (code == "or") in known:
+            self.truths[result] = code == "or"
+        elif code in ("and", "or", "xor", "eq", "ne") and None not in known:
+            self.truths[result] = bool(numbers.binary(code, int(bool(known[0])), int(bool(known[1])), i32))
+        elif code == "select" and known[0] is not None and is_integer(result):
+            self._fold(statement, "copy", [args[2 - known[0]]], self.sums.of(args[2 - known[0]]))
+        elif code == "select" and known[0] is not None and known[2 - known[0]] is not None:
+            self.truths[result] = bool(known[2 - known[0]])
+        elif code == "cast" and known[0] is not None and is_integer(result):
+            self._fold(statement, "cast", args, Sum(Polynomial(int(known[0]))))
+
+    def _compute(self, statement: Statement) -> None:
+        code, args, result = statement.code, statement.args, statement.result
+        if not self.truths.keys().isdisjoint(args):
+            self._follow(statement)
+        if self.positional.isdisjoint(args):
+            return
+        if self.may_cut and code in _RULES and (code in _COMPARISONS or result in self.indices):
+            if found := self._operands(statement):
+                _RULES[code](self, statement, *found)
+        is_coincidence = code in ("eq", "ne") and all(
+            form_of(arg)[0] and not form_of(arg)[1] and arg.source.code != "parameter" for arg in args
+        )
+        if result not in self.truths and not is_coincidence:
+            self.positional.add(result)
+
+    def _one_block(self, coordinate: Value) -> None:
+        """A short loop that stays within one block can activate it before it starts."""
+        for atom, _ in form_of(coordinate)[0]:
+            if atom in self.varying and atom not in self.folded and atom.source.code == "floordiv":
+                dividend, size = self.sums.of(atom.source.args[0]), atom.source.args[1]
+                needs: list[Polynomial] = []
+                low, high = (
+                    end(dividend.polynomial, needs) for end in (self.sums.box.least, self.sums.box.greatest)
+                )
+                if low and high and low.terms and (high - low).span()[1] < (size.constant or 0):
+                    if self.tester.can_write([low, high]) and self._take(needs, [dividend], may_fail=False):
+                        ends = [
+                            self.tester.emit("floordiv", i64, self.tester.value(p), size) for p in (low, high)
+                        ]
+                        self.tester.require(self.tester.emit("eq", u1, *ends))
+                        self.folded[atom], self.gains = ("cast", ends[:1]), True
+
+    def _branch(self, branch: Statement, context: Context) -> Context:
+        """Gives the context of what follows it."""
+        known, inner = self.truths.get(branch.args[0]), context
+        if known is None and not branch.has_fallback:
+            inner = max(context, Context.POSITIONAL if branch.args[0] in self.positional else Context.GUARDED)
+        arms = branch.bodies[:1] if known or branch.has_fallback else branch.bodies[known is False :]
+        for arm in arms:
+            self._survey(arm, inner)
+        return inner if any(statement.code == "leave" for arm in arms for statement in arm) else context
+
+    def _survey(self, body: list[Statement], context: Context) -> None:
+        for statement in body:
+            code, args = statement.code, statement.args
+            if code in PURE:
+                self._compute(statement)
+            elif code == "if":
+                context = self._branch(statement, context)
+            elif statement.bodies:
+                self.positional.update([statement.result] * (code == "for"))
+                is_sure = code == "block" or (code == "for" and self.varying.isdisjoint(args))
+                self._survey(statement.bodies[0], context if is_sure else max(context, Context.GUARDED))
+            elif code in GUARDS and context != Context.POSITIONAL:
+                self._guard(args[GUARDS[code]], context)
+                for coordinate in args[2:] if code == "activate" and not self.may_cut else ():
+                    self._one_block(coordinate)
+
+    def copy(self) -> Statement:
+        replaced = {value: constant(holds, u1) for value, holds in self.truths.items()}
+        copy = copy_of(self.loop, replaced)
+        for old, new in zip(walk([self.loop]), walk([copy]), strict=True):
+            if old.result in self.folded:
+                code, args = self.folded[old.result]
+                new.code, new.args, new.attribute = code, [replaced.get(arg, arg) for arg in args], None
+            new.is_exact |= old.result in self.exact
+            if old.code == "if" and old.args[0] in self.truths and not old.has_fallback:
+                new.is_barrier = False
+        return copy
+
+
+_RULES = dict.fromkeys(_COMPARISONS, Assumptions._comparison)
+_RULES |= dict.fromkeys(("min", "max"), Assumptions._clamp)
+_RULES |= dict.fromkeys(("floordiv", "mod", "raw_div", "raw_mod"), Assumptions._division)

@@ -1,0 +1,102 @@
+"""Make one loop of a nest of fixed length.
+
+Sound because the iterations and their order are the same. Two loops become one for nothing where their
+counters appear only as `outer * width + inner`, as over the cells of a block. Short ones round much
+arithmetic do so that lanes fill: each counter is then a digit of the one that is left, and what stood between
+the loops, which only computes, is done in each iteration.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from sparsefield.dtypes import i64
+from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.work import breaks
+from sparsefield.tracing.operations import ACTIVATIONS, LOOPS, PURE
+
+
+def _length(loop: Statement) -> int:
+    """Of a `for` from 0 in steps of 1 that has a body and no `break`, and otherwise 0."""
+    begin, end, step = [arg.constant for arg in loop.args] if loop.code == "for" else [None] * 3
+    return max(end or 0, 0) if (begin, step) == (0, 1) and loop.bodies[0] and not breaks(loop) else 0
+
+
+def _take_over(loops: list[Statement], counter: Value, body: list[Statement]) -> None:
+    """The first loop runs for them all. Iterations that differ in its counter differ in an old one."""
+    top, known = loops[0], [loop.independence for loop in loops if loop.independence]
+    apart = (
+        frozenset[Space]()
+        .union(*[each.apart for each in known])
+        .intersection(*[each.apart for each in known])
+    )
+    top.independence = known[-1]._replace(apart=apart, keys={}) if len(known) == len(loops) else None
+    counter.low, counter.high, counter.source = 0, prod(map(_length, loops)) - 1, top
+    top.args[1], top.result, top.bodies = constant(counter.high + 1), counter, (body,)
+
+
+def _collapse_pair(outer: Statement) -> None:
+    inner, *others = outer.bodies[0]
+    if others or not (width := _length(inner)):
+        return
+    users = [s for s in walk(inner.bodies[0]) if outer.result in s.args or inner.result in s.args]
+    sums = [dict(zip(s.args, s.affine[0], strict=True)) if s.code == "affine" else {} for s in users]
+    if all(terms.pop(outer.result, None) == width * terms.get(inner.result, 0) for terms in sums):
+        for statement, terms in zip(users, sums, strict=True):
+            statement.args, statement.affine = list(terms), (tuple(terms.values()), statement.affine[1])
+        for value in [statement.result for statement in walk(inner.bodies[0]) if statement.result]:
+            if value.form:
+                value.form = (
+                    tuple(term for term in value.form[0] if term[0] is not outer.result),
+                    value.form[1],
+                )
+        _take_over([outer, inner], inner.result, inner.bodies[0])
+
+
+def _short_nest(top: Statement) -> list[Statement]:
+    """The short loops from this one inwards, each of which ends the body of the one before."""
+    loops: list[Statement] = []
+    while 0 < _length(top) < table.FULL_ROW:
+        loops.append(top)
+        *before, top = top.bodies[0]
+        if not all(statement.code in PURE for statement in before):
+            break
+    return loops
+
+
+def _fills_lanes(loops: list[Statement]) -> bool:
+    if len(loops) < 2 or prod(map(_length, loops)) > table.COLLAPSED_TURNS:
+        return False
+    inner = list(walk(loops[-1].bodies[0]))
+    floats = sum(1 + (s.code == "fma") for s in inner if s.code in PURE and s.result.dtype.is_float)
+    is_heavy = floats >= max(table.COLLAPSED_FLOATS, table.COLLAPSED_FLOAT_SHARE * len(inner))
+    return is_heavy and not any(s.code in LOOPS or s.code in ACTIVATIONS for s in inner)
+
+
+def _collapse_into_digits(loops: list[Statement]) -> None:
+    writer, turn = Writer([], loops[0].site), Value(i64)
+    rest, count = turn, prod(map(_length, loops))
+    for loop in reversed(loops):
+        writer.emit("mod", i64, rest, constant(_length(loop)))
+        writer.out[-1].result, loop.result.source = loop.result, writer.out[-1]
+        rest, count = writer.emit("floordiv", i64, rest, constant(_length(loop))), count // _length(loop)
+        rest.low, rest.high = 0, count - 1
+    between = [statement for loop in loops[:-1] for statement in loop.bodies[0][:-1]]
+    _take_over(loops, turn, [*writer.out, *between, *loops[-1].bodies[0]])
+
+
+def _visit(region: Region, body: list[Statement]) -> None:
+    for statement in body:
+        if region.vector_bits and statement.independence and _fills_lanes(loops := _short_nest(statement)):
+            region.note(statement, "short nested loops run as one")
+            _collapse_into_digits(loops)
+        for inner in statement.bodies:
+            _visit(region, inner)
+        if _length(statement):
+            _collapse_pair(statement)
+
+
+def collapse_nests(region: Region) -> None:
+    if not region.on_device:
+        _visit(region, region.body)

@@ -1,0 +1,83 @@
+"""Within one iteration, test together the many indices that follow from values already at hand.
+
+Sound because the test is the guards themselves, less those that others imply. It only chooses between a copy
+of the rest of the iteration without them, and the original, which faults exactly as it would have.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, walk
+from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_of
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.ranges.assumptions import GUARDS, is_bounds_test
+from sparsefield.tracing.operations import PURE
+
+_ATTEMPTS = 12
+
+
+def _grouped(region: Region, body: list[Statement]) -> list[Statement]:
+    """Within one iteration, test together the many indices that follow from values already at hand."""
+    guarded = [k for k, s in enumerate(body) if s.code in GUARDS and s.args[GUARDS[s.code]] is not TRUE]
+    for start in guarded[:_ATTEMPTS] if len(guarded) >= table.GROUPED_GUARDS else ():
+        rest, late = body[start:], set[Value]()
+        for statement in rest:
+            if statement.code not in PURE or not late.isdisjoint(statement.args):
+                late.add(statement.result)
+        guards = [s.args[GUARDS[s.code]] for s in rest if s.code in GUARDS]
+        assumed = {guard: TRUE for guard in guards if guard not in late and is_bounds_test(guard)}
+        if len(assumed) < table.GROUPED_GUARDS or sum(1 for _ in walk(rest)) > table.COPIED_SIZE:
+            continue
+        tests = _strongest([part for guard in assumed for part in _parts(guard)])
+        needed = set(tests)
+        for statement in reversed(rest):
+            needed.update(statement.args if statement.result in needed else ())
+        writer, passed = (
+            Writer(body[:start] + [s for s in rest if s.result in needed], body[start].site),
+            TRUE,
+        )
+        for test in tests:
+            passed = writer.both(passed, test)
+        rest = [statement for statement in rest if statement.result not in needed]
+        region.note(body[start], "the bounds of the accesses from here on are tested together")
+        return [*writer.out, choice_of(passed, [copy_of(statement, assumed) for statement in rest], rest)]
+    return body
+
+
+def _parts(guard: Value) -> list[Value]:
+    return [guard] if guard.source.code == "inside" else [p for arg in guard.source.args for p in _parts(arg)]
+
+
+def _strongest(tests: list[Value]) -> list[Value]:
+    """Leave out the bounds tests that others imply: `x + 1` between `x` and `x + 2`, and `x // size`."""
+    families: dict[Hashable, dict[int, Value]] = defaultdict(dict)
+    for test in tests:
+        index, extent = test.source.args
+        terms, shift = form_of(index) if index.is_exact else (index, 0)
+        families[terms, extent].setdefault(shift, test)
+    limits = {test.source.args[0]: test.source.args[1].high for test in tests}
+
+    def follows(test: Value) -> bool:
+        index, extent = test.source.args
+        if index.source is None or index.source.code != "floordiv":
+            return False
+        dividend, size = index.source.args
+        return (
+            dividend in limits and (size.constant or 0) > 0 and limits[dividend] <= size.constant * extent.low
+        )
+
+    ends = [family[end(family)] for family in families.values() for end in (min, max)]
+    return [test for test in dict.fromkeys(ends) if not follows(test)]
+
+
+def group_checks(region: Region, body: list[Statement], is_repeated: bool = False) -> None:
+    for statement in body:
+        is_inside = is_repeated or statement.code == "for"
+        for inner in statement.bodies[:1] if statement.has_fallback else statement.bodies:
+            if is_inside and (versioned := _grouped(region, inner)) is not inner:
+                inner[:] = versioned
+            else:
+                group_checks(region, inner, is_inside)

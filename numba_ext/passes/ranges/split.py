@@ -1,0 +1,175 @@
+"""Run a copy of a loop that has no checks, clamps or wraps, wherever a test shows that none would act.
+
+`assumptions` says what the copy assumes. The test only chooses between the copy and the original loop, which
+faults exactly as it would have. `split_interiors` walks a long loop in pieces, cut where the outcome of the
+test changes; they follow each other, so the order of iterations stays. `version_loops` tests a whole nest at
+once. Where only a test can show that iterations never meet, as with `u[now]` and `u[then]`, that joins in
+too.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from itertools import islice
+
+from sparsefield.analysis.intervals import strongest
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
+from sparsefield.numba_ext.ir.statements import (
+    Region,
+    Slot,
+    Space,
+    Statement,
+    Turns,
+    Value,
+    Writer,
+    constant,
+    walk,
+)
+from sparsefield.numba_ext.passes.common.cloning import choice_of
+from sparsefield.numba_ext.passes.common.conditions import Tester
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import ONCE, most_trips, trips
+from sparsefield.numba_ext.passes.costs.work import breaks
+from sparsefield.numba_ext.passes.normal.simplify import simplify
+from sparsefield.numba_ext.passes.ranges.assumptions import Assumptions
+from sparsefield.numba_ext.passes.ranges.grouped_checks import group_checks
+
+_DEPTH_LIMIT = 3
+
+
+def _is_long(loop: Statement) -> bool:
+    return loop.code == "for" and loop.args[2].constant == 1 and trips(loop) >= table.LONG_LOOP
+
+
+def _is_small(loop: Statement) -> bool:
+    return next(islice(walk([loop]), table.COPIED_SIZE, None), None) is None
+
+
+def _test_independence(region: Region, loop: Statement, tester: Tester) -> frozenset[Space]:
+    """The spaces that the tester now shows to be apart. Only lanes ask."""
+    if not region.vector_bits or not _is_long(loop) or any(map(_is_long, walk(loop.bodies[0]))):
+        return frozenset()
+    footprint, found = Footprint(loop), set()
+    for space, accesses in accesses_by_space(loop.bodies[0]).items():
+        if space in loop.effects.writes - loop.tested_apart and all(s.code != "atomic" for s in accesses):
+            condition = footprint.never_meet(accesses, may_test=True) if len(accesses) > 1 else None
+            if condition and tester.can_write(floor for clause in condition for floor in clause):
+                tester.require_all(condition)
+                found.add(space)
+    return frozenset(found)
+
+
+def _choice(assumed: Assumptions, apart: frozenset[Space]) -> list[Statement]:
+    assumed.tester.require_all([(floor,) for floor in strongest(assumed.floors)])
+    fast = assumed.copy()
+    fast.tested_apart |= apart
+    return [*assumed.tester.out, choice_of(assumed.tester.passed, [fast], [assumed.loop])]
+
+
+def _end_of_piece(assumed: Assumptions, first: Value, end: Value) -> Value:
+    """The next place where a cut or a gap begins or ends. The tester requires that the piece is in none."""
+    write, gaps = assumed.tester, list[tuple[Value, Value]]()
+    starts, stops = [first], [end]
+    for cut in strongest(assumed.cuts):
+        stride, rest = cut.along(assumed.counter)
+        whole = write.emit("floordiv", i64, write.value(rest), constant(abs(stride.shift)))
+        starts += [write.sum([(whole, -1)])] * (stride.shift > 0)
+        stops += [write.sum([(whole, 1)], 1)] * (stride.shift < 0)
+    gaps.append((first, reduce(partial(write.emit, "max", i64), starts)))
+    gaps.append((reduce(partial(write.emit, "min", i64), stops), end))
+    gaps += [(write.value(low), write.value(high)) for low, high in assumed.gaps]
+    for low, high in gaps:
+        is_before, is_after = write.emit("lt", u1, first, low), write.emit("ge", u1, first, high)
+        write.require(write.emit("or", u1, is_before, is_after))
+        edge = write.emit("select", i64, is_before, low, write.emit("select", i64, is_after, end, high))
+        end = write.emit("min", i64, end, edge)
+    return end
+
+
+def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[Statement] | None:
+    (begin, end, _), counter, position = loop.args, loop.result, Slot(i64)
+    before, label, turns = Writer([], loop.site), region.new_label(), Turns(trips(loop), most_trips(loop))
+    before.set(position, begin)
+    pieces, head = before.loop(begin, end, label=label)
+    pieces.turns, pieces.stays_rolled, reached = ONCE, True, head.get(position)
+    head.branch(head.emit("ge", u1, reached, end), [Statement("leave", None, [], label, loop.site)])
+    first = head.emit("bounded", i64, reached, attribute=(counter.low, counter.high))
+    last = Statement("bounded", i64, [], (counter.low, counter.high + 1), loop.site)
+    for bound in (first, last.result):
+        bound.low, bound.high = bound.source.limits
+    assumed = Assumptions(loop, first, last.result, ends, may_cut=True)
+    if not assumed.needs_cuts:
+        return None
+    apart = _test_independence(region, loop, assumed.tester)
+    last.args = [_end_of_piece(assumed, first, end)]
+    assumed.tester.out.append(last)
+    loop.args[:2], loop.turns = (first, last.result), turns
+    head.out += _choice(assumed, apart)
+    head.set(position, last.result)
+    if assumed.skips_one:
+        region.note(loop, "loop runs as two stretches round the iteration that it skips")
+    else:
+        region.note(
+            loop, "the interior of this loop runs apart from its edges, with no clamped or wrapped index"
+        )
+    return before.out
+
+
+def _visit_interiors(region: Region, body: list[Statement], ends: list[Value]) -> bool:
+    """Gives whether any loop was split."""
+    found = False
+    for statement in [statement for statement in body if statement.bodies]:
+        within = statement.args[1:2] if statement.code == "parallel" else ends
+        for inner in statement.bodies[: 1 if statement.has_fallback else None]:
+            found |= _visit_interiors(region, inner, within)
+        if _is_long(statement) and _is_small(statement) and not statement.effects.leaves:
+            if not breaks(statement) and not any(map(_is_long, walk(statement.bodies[0]))):
+                if pieces := _in_pieces(region, statement, ends):
+                    body[body.index(statement) : body.index(statement) + 1], found = pieces, True
+    return found
+
+
+def split_interiors(region: Region) -> None:
+    summarise(region.body)
+    if not region.on_device and _visit_interiors(region, region.body, []):
+        simplify(region)
+
+
+def _versioned(region: Region, loop: Statement) -> list[Statement] | None:
+    if loop.code != "for" or loop.turns is ONCE or not _is_small(loop):
+        return None
+    assumed = Assumptions(loop, loop.args[0], loop.args[1], [], may_cut=False)
+    apart = _test_independence(region, loop, assumed.tester)
+    if assumed.gains:
+        region.note(loop, "bounds are tested once before this loop, which then runs without checks")
+    return _choice(assumed, apart) if assumed.gains or apart else None
+
+
+def _visit_nests(region: Region, body: list[Statement]) -> bool:
+    """Gives whether any loop was copied."""
+    found = False
+    for statement in [statement for statement in body if statement.bodies]:
+        if replacement := _versioned(region, statement):
+            body[body.index(statement) : body.index(statement) + 1], found = replacement, True
+        else:
+            for inner in statement.bodies[: 1 if statement.has_fallback else None]:
+                found |= _visit_nests(region, inner)
+    return found
+
+
+def version_loops(region: Region) -> None:
+    """Each round handles the outermost loop that gains, and the next looks inside its fast copy."""
+    if region.on_device:
+        return
+    for _ in range(_DEPTH_LIMIT):
+        summarise(region.body)
+        if not _visit_nests(region, region.body):
+            break
+        simplify(region)
+    group_checks(region, region.body)
+    simplify(region)
+    for statement in walk(region.body):
+        if statement.has_fallback and statement.args[0].constant is not None:
+            statement.bodies[statement.args[0].constant].clear()

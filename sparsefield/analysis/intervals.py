@@ -1,0 +1,95 @@
+"""Bounds on a polynomial over a loop nest, in terms of what the nest leaves fixed.
+
+A *floor* is a polynomial that must not be negative. The atoms that move are replaced one at a time by the end
+of their range at which the polynomial is least, inner ones first, since their ranges may name outer ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sparsefield.analysis.polynomials import Atom, Family, Polynomial
+
+
+class Range(NamedTuple):
+    """An atom lies from `low` to `high`, provided that the floors in `given` hold."""
+
+    low: Polynomial
+    high: Polynomial
+    given: tuple[Polynomial, ...] = ()
+
+
+class Quotient(NamedTuple):
+    """An atom is `dividend // divisor`, for a positive divisor, provided that the floors in `given` hold."""
+
+    dividend: Polynomial
+    divisor: int
+    given: tuple[Polynomial, ...] = ()
+
+
+def strongest(floors: Iterable[Polynomial]) -> list[Polynomial]:
+    """Of those that differ only by a constant, the least."""
+    found: dict[Family, Polynomial] = {}
+    for floor in floors:
+        if floor.shift < found.setdefault(family := floor.family, floor).shift:
+            found[family] = floor
+    return list(found.values())
+
+
+class Box:
+    """`motion` has the atoms that move, each after those that its range names. None means unknown.
+
+    One that `trusts_types` bounds an unknown atom by its constant range. That is sound, but makes a test
+    that is seldom passed.
+    """
+
+    def __init__(self, motion: dict[Atom, Range | Quotient | None], trusts_types: bool) -> None:
+        self.motion, self.trusts_types = motion, trusts_types
+
+    def holding(self, *atoms: Atom) -> Box:
+        """The same box with these atoms fixed."""
+        return Box({atom: way for atom, way in self.motion.items() if atom not in atoms}, self.trusts_types)
+
+    def coarse(self) -> Box:
+        """The same box with constant ranges, which need nothing to be given."""
+        return Box(dict.fromkeys(self.motion), True)
+
+    def least(
+        self, polynomial: Polynomial, needs: list[Polynomial], is_sign: bool = False
+    ) -> Polynomial | None:
+        """A lower bound, which holds if the floors that it adds to `needs` do. Those may still move.
+
+        If only the bound's sign counts, it may be a multiple, and then it sees through quotients.
+        """
+        while moving := set(polynomial.atoms) & self.motion.keys():
+            atom = moving.pop() if len(moving) == 1 else next(a for a in reversed(self.motion) if a in moving)
+            way, (stride, rest) = self.motion[atom], polynomial.along(atom)
+            if isinstance(way, Quotient) and is_sign and not stride.terms:
+                lost = (way.divisor - 1) * (1 - max(stride.shift, 0))
+                polynomial = way.dividend * stride.shift + rest * way.divisor + lost
+                needs += way.given
+                continue
+            if not isinstance(way, Range):
+                if not self.trusts_types:
+                    return None
+                way = Range(Polynomial(atom.low), Polynomial(atom.high))
+            is_falling = stride.span()[1] <= 0
+            needs += [*way.given, -stride if is_falling else stride]
+            polynomial = stride * (way.high if is_falling else way.low) + rest
+        return polynomial
+
+    def greatest(self, polynomial: Polynomial, needs: list[Polynomial]) -> Polynomial | None:
+        found = self.least(-polynomial, needs)
+        return found and -found
+
+    def settle(self, floors: Iterable[Polynomial]) -> list[Polynomial] | None:
+        """Floors that do not move, under which these hold all over the box. None if there are none."""
+        pending, found = list(floors), []
+        while pending:
+            if (floor := pending.pop()).span()[0] < 0:
+                least = self.least(floor, pending, is_sign=True)
+                if least is None or (ends := least.span())[1] < 0:
+                    return None
+                found += [least] * (ends[0] < 0)
+        return strongest(found)
