@@ -134,7 +134,7 @@ def outline_of(container: Any) -> Any:
     return tuple(container) if isinstance(container, dict) else len(container)
 
 
-class How(enum.Enum):
+class How(enum.IntEnum):
     """A cell is one of a function's closure. An outline is a container's length, or a dict's keys."""
 
     ATTRIBUTE, ITEM, CELL, OUTLINE, FUNCTION = range(5)

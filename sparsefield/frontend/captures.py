@@ -33,7 +33,7 @@ from sparsefield.frontend.captured import (
 from sparsefield.values.scalar import NUMBERS
 
 # The entries of a longer table of constants are not watched for changes, which would slow each launch.
-_MOST_WATCHED_ENTRIES = 16
+_MOST_WATCHED_ENTRIES = 24
 _FIELD_OF_A_TUPLE = type(vars(Step)["how"])
 _PLAIN_DESCRIPTORS = (
     FunctionType,
@@ -61,7 +61,7 @@ def is_computed(holder: Any, step: Step) -> bool:
     """Whether taking this step runs Python code."""
     if step.how is How.ITEM:
         is_plain = getattr(type(holder), "__getitem__", None) in _PLAIN_ITEMS
-        return not is_plain or hasattr(holder, "__missing__") and step.key not in holder
+        return not is_plain or hasattr(type(holder), "__missing__") and step.key not in holder
     if step.how is not How.ATTRIBUTE or isinstance(holder, MethodType):
         return False
     found = inspect.getattr_static(holder, step.key, MISSING)
@@ -115,6 +115,8 @@ class Captures:
 
     def defaults(self, function: FunctionType) -> list[Any]:
         """The objects that a function takes by default."""
+        if not (function.__defaults__ or function.__kwdefaults__):
+            return []
         return self.fixed([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()])
 
     def fixed(self, given: list[Any]) -> list[Any]:
@@ -141,7 +143,7 @@ class Captures:
         if id(holder) not in self._nodes:
             return step.getter()(holder)
         node = self._nodes[id(holder)][1]
-        before = self._earlier_read(node, step, reader)
+        before = self._earlier_read(node, step, reader) if self._earlier else None
         try:
             present = step.getter()(holder)
         except (AttributeError, LookupError, ValueError):
@@ -265,6 +267,9 @@ class Captures:
     def finish(self) -> list[Any]:
         """End the trace, and give the storage and the funcs that it has read."""
         followed = [value for read, (_, value) in self._given.items() if read.target.kind.is_followed]
+        for _, node in self._nodes.values():
+            if node.kind is Kind.CONSTANT and len(node.reads) > _MOST_WATCHED_ENTRIES:
+                node.reads.clear()
         for node in self._fresh_constants if followed else ():
             node.get = always(copied(node.get()))
         self._earlier_roots, self._fresh_constants = {}, []

@@ -431,4 +431,4 @@ class Expressions:
         result = watched(function, arguments, call) if is_watched else call()
         self.python.called(function, [*arguments, *keywords.values()], node)
         self.at(node)
-        return calls.in_kernel(result)
+        return calls.in_kernel(self.python.whole(result, node))

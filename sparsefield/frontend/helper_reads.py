@@ -19,7 +19,12 @@ from sparsefield.frontend.captures import Captures, Reader, is_computed
 _MOST_OBJECTS = 2000
 _LOADS = {"LOAD_GLOBAL": 0, "LOAD_DEREF": 0, "LOAD_ATTR": 1, "LOAD_METHOD": 1, "LOAD_SUPER_ATTR": 1}
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-_SPECIAL_METHODS = ("__call__", "__getitem__", "__iter__", "__getattr__")
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or".split()
+# Those that Python calls by itself.
+_SPECIAL_METHODS = [
+    f"__{name}__"
+    for name in ("call", "getitem", "iter", "getattr", "neg", *_ARITHMETIC, *("r" + n for n in _ARITHMETIC))
+]
 
 
 @lru_cache(maxsize=256)
@@ -54,7 +59,8 @@ class _Search:
         if isinstance(thing, partial):
             return [thing.func, *self.captures.fixed([*thing.args, *thing.keywords.values()])]
         if isinstance(thing, FunctionType):
-            return [] if is_library(thing.__globals__.get("__name__")) else self._variables(thing)
+            home = thing.__globals__.get("__name__")
+            return [] if is_library(home) and home != "collections" else self._variables(thing)
         if kind_of(thing) is not Kind.OBJECT:
             return []
         if isinstance(thing, CONTAINERS):
@@ -82,10 +88,22 @@ class _Search:
             return MISSING
 
 
+def guess_special_reads(captures: Captures, thing: Any) -> None:
+    """For an object that may be looped over, or be an operand."""
+    if id(thing) not in captures.visited:
+        captures.visited[id(thing)] = thing
+        if any(isinstance(getattr(type(thing), name, None), FunctionType) for name in _SPECIAL_METHODS):
+            guess_reads(captures, None, [thing], Reader())
+
+
 def guess_reads(captures: Captures, function: Any, arguments: Sequence[Any], reader: Reader) -> None:
     start = [thing for thing in (function, *arguments) if kind_of(thing) in (Kind.OBJECT, Kind.FUNC)]
     texts = [given for given in arguments if isinstance(given, str) and given.isidentifier()]
-    key = *(thing if isinstance(thing, MethodType) else id(thing) for thing in start), *texts
+    key = (
+        reader.place is None,
+        *(thing if isinstance(thing, MethodType) else id(thing) for thing in start),
+        *texts,
+    )
     if key in captures.visited:
         return
     captures.visited[key] = start

@@ -22,7 +22,7 @@ from sparsefield.frontend.captured import (
     kind_of,
 )
 from sparsefield.frontend.captures import Reader, recording
-from sparsefield.frontend.helper_reads import guess_reads
+from sparsefield.frontend.helper_reads import guess_reads, guess_special_reads
 from sparsefield.frontend.source import Source
 
 _VALUES = Kind.CONSTANT, Kind.RUN_TIME
@@ -45,9 +45,14 @@ class PythonReads:
             self.captures.defaults(source.function)
 
     def _reader(self, node: ast.expr) -> Reader:
-        if "text" not in vars(node):
-            vars(node)["text"] = node.id if isinstance(node, ast.Name) else ast.unparse(node)
-        return Reader(self.source.serial, (vars(node)["text"], self.source.filename, node.lineno))
+        """Kept on the node, since an unrolled loop comes here many times."""
+        reader = vars(node).get("reader")
+        if reader is None or reader.serial != self.source.serial:
+            text = node.id if isinstance(node, ast.Name) else ast.unparse(node)
+            reader = vars(node)["reader"] = Reader(
+                self.source.serial, (text, self.source.filename, node.lineno)
+            )
+        return reader
 
     def name(self, node: ast.Name) -> Any:
         function, name = self.source.function, node.id
@@ -58,8 +63,11 @@ class PythonReads:
         return value
 
     def whole(self, value: Any, node: ast.expr) -> Any:
-        if self.captures and isinstance(value, CONTAINERS) and self.captures.knows(value):
-            return self.captures.whole(value, self._reader(node))
+        """A value that may be used in any way."""
+        if self.captures and self.captures.knows(value):
+            if isinstance(value, CONTAINERS):
+                return self.captures.whole(value, self._reader(node))
+            guess_special_reads(self.captures, value)
         return value
 
     def attribute(self, owner: Any, name: str, node: ast.expr) -> Any:
@@ -97,6 +105,8 @@ class PythonReads:
         """After a call, which may have run plain Python."""
         if self.captures is None:
             return
+        if (function is type or function is vars) and len(arguments) == 1:
+            self.attribute(arguments[0], "__class__" if function is type else "__dict__", node)
         if (
             self.captures.knows(function)
             and kind_of(function) is Kind.OBJECT

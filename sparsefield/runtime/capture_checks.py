@@ -59,7 +59,7 @@ class _Writer:
             register, key = self.checks.words([id(holder.__closure__[key])]), "cell_contents"
         elif how is How.ITEM and not hasattr(type(holder), "__getitem__"):
             return None
-        elif how is How.FUNCTION or is_computed(holder, link.step) or hasattr(holder, "__missing__"):
+        elif how is How.FUNCTION or is_computed(holder, link.step) or hasattr(type(holder), "__missing__"):
             raise TooUnusual
         part, code = self.checks.words([0, 0, 0]), codes.ITEM if how is How.ITEM else codes.ATTRIBUTE
         if thing is MISSING:

@@ -136,7 +136,8 @@ def test_captured_values_freeze_at_the_first_call(monkeypatch):
     assert affine(10) == 23
     offset = 100
     monkeypatch.setitem(globals(), "SCALE", 7)
-    assert affine(10) == 23
+    with pytest.warns(sf.CompileWarning, match="is now"):
+        assert affine(10) == 23
 
 
 def test_captured_containers_and_tables():

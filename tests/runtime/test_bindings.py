@@ -69,6 +69,12 @@ class Pair:
     def corner(self):
         return self.fields[0][0]
 
+    def __iter__(self):
+        return iter(self.fields[:1])
+
+    def __add__(self, number):
+        return self.fields[0][0] + number
+
     def first(self):
         return self.fields[0]
 
@@ -185,6 +191,13 @@ def by_code(which):
                 return helper()[0]
             if sf.static(which == "getattr"):
                 return getattr(pair, "fields")[0][0]  # noqa: B009
+            if sf.static(which == "unpacking"):
+                (only,) = pair
+                return only[0]
+            if sf.static(which == "operator"):
+                return pair + 0
+            if sf.static(which == "vars"):
+                return vars(pair)["fields"][0][0]
             if sf.static(which == "index"):
                 return pair[0]
             if sf.static(which == "fresh_tuple"):
@@ -200,7 +213,9 @@ def by_code(which):
 HOLDERS = Slotted, Pair, lambda: types.ModuleType("settings"), lambda: type("Settings", (), {})
 PLAIN = [by_global, by_cell_of_a_func, by_new_holder, by_entry, by_static_loop, by_default_argument]
 PLAIN += map(by_attribute, HOLDERS)
-HELPERS = list(map(by_code, ["method", "helper", "getattr", "index", "element"]))
+HELPERS = list(
+    map(by_code, ["method", "helper", "getattr", "index", "element", "unpacking", "operator", "vars"])
+)
 PROPERTIES = list(map(by_code, ["property", "fresh_tuple"]))
 
 
@@ -258,6 +273,21 @@ def test_a_property_may_choose_by_a_number():
 
     for pair.turn in (0, 1) * ROUNDS:
         assert run() == 1 + pair.turn
+
+
+def test_a_dict_whose_keys_are_attributes():
+    class Bag(dict):
+        __getattr__ = dict.__getitem__
+
+    bag, fields = Bag(), [holding(1), holding(2)]
+
+    @sf.jit
+    def run() -> int:
+        return bag.x[0]
+
+    for turn in (0, 1) * ROUNDS:
+        bag["x"] = fields[turn]
+        assert run() == 1 + turn
 
 
 def test_ctrl_c_in_a_property_comes_through():

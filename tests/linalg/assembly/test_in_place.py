@@ -107,18 +107,11 @@ def test_faults_change_nothing():
     assert np.array_equal(A.to_numpy(), SMALL) and count(A, 2) == 3
 
 
-def test_a_captured_matrix_gives_constants_only():
+def test_a_captured_matrix_takes_any_index():
     A = small()
 
     @sf.jit
-    def constant() -> float:
-        return A[2, 1]
+    def entries(i):
+        return A[2, 1], A[i, 1]
 
-    @sf.jit
-    def varying(i) -> float:
-        return A[i, 1]
-
-    with pytest.warns(Warning, match="keeps what"):
-        assert constant() == 3
-    with pytest.raises(sf.CompileError, match="passed as an argument"):
-        varying(2)
+    assert entries(2) == (3, 3)
