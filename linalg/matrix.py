@@ -335,7 +335,7 @@ class SparseMatrix(MatrixOwner):
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
             return self.from_scipy(other) @ self
-        left = plain_array(other, "the left operand of @")
+        left = plain_array(other, "the left operand of @", self.n)
         if left.shape[-1:] != (self.n,):
             raise ValueError(f"the shapes {left.shape} and {self.shape} do not match")
         return shaped_like(other, (self.transpose() @ left.T).T)

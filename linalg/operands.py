@@ -17,12 +17,16 @@ def element_shape(field: Field) -> tuple[int, ...]:
     return field.element_type.shape if isinstance(field, MatrixField) else ()
 
 
-def plain_array(given: Any, name: str) -> Any:
-    """A NumPy or CuPy array of real numbers, wherever they are now. A list gives what it holds."""
+def plain_array(given: Any, name: str, rows: int = -1) -> Any:
+    """A NumPy or CuPy array of real numbers, wherever they are now.
+
+    A list gives what it holds, unless it takes the list's whole capacity to make the `rows` that are needed.
+    """
     if isinstance(given, Ndarray):
         array = given.array
     elif isinstance(given, Field):
-        array = np.asarray(in_use(given)[0] if is_list(given) else Field.to_numpy(given))
+        is_cut = is_list(given) and rows not in (given.shape[0], given.shape[0] * len(given.components))
+        array = np.asarray(in_use(given)[0] if is_cut else Field.to_numpy(given))
     elif hasattr(given, "__cuda_array_interface__"):
         array = array_module(True).asarray(given)
     else:
@@ -39,11 +43,8 @@ def as_operand(given: Any, rows: int, dtype: np.dtype, on_device: bool, name: st
     """A contiguous vector of `rows` values, or such columns. It may be the caller's own memory.
 
     A field or an `sf.ndarray` with `rows` values in another shape, such as a grid, is flattened.
-    A list that is short of its capacity reads as zeros from there on, if the matrix is of that size.
     """
-    array = given if type(given) is np.ndarray and given.dtype == dtype else plain_array(given, name)
-    if is_list(given) and rows not in (len(array), array.size) and rows % given.shape[0] == 0:
-        array = given.to_numpy()
+    array = given if type(given) is np.ndarray and given.dtype == dtype else plain_array(given, name, rows)
     if array.ndim not in (1, 2) or array.shape[0] != rows:
         if not isinstance(given, Field | Ndarray) or array.size != rows:
             raise ValueError(f"{name} has shape {array.shape}, but the matrix needs ({rows},) or ({rows}, k)")

@@ -149,5 +149,6 @@ def test_linear_algebra_takes_what_a_list_holds():
 
     A, x = diagonal([0, 1, 2]), listed([1, 2, 3])
     assert A.diagonal().tolist() == [2, 2, 2] and (A @ x).tolist() == [2, 4, 6]
-    assert (diagonal([1, 11]) @ x).tolist() == [0, 4] + [0] * 10
+    full = diagonal([1, 11])
+    assert (full @ x).tolist() == (x @ full).tolist() == [0, 4] + [0] * 10
     assert sf.linalg.dirichlet(A, np.ones(3), listed([2]), 5)[1].tolist() == [1, 1, 10]
