@@ -144,9 +144,9 @@ class _Attributes(AttributeTemplate):
     key = Handle
 
     def generic_resolve(self, kind: Any, name: str) -> Any:
-        if (type(kind), name) in _methods:
-            return types.BoundFunction(_methods[type(kind), name], kind)
         found = attribute(name, kind)
+        if found is None and (type(kind), name) in _methods:
+            return types.BoundFunction(_methods[type(kind), name], kind)
         return found and found[0]
 
 

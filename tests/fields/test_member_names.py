@@ -47,7 +47,7 @@ def test_the_fields_own_work_is_not_disturbed(spans):
 
 @pytest.mark.cpu_only
 def test_in_plain_numba(spans):
-    assert numba.njit(lambda x: (x.offset[-1], x.name[-1]))(spans) == (10, 12)
+    assert numba.njit(lambda x: (x.offset[-1], x.parent[-1], x.length[-1]))(spans) == (10, 11, 16)
 
 
 def test_the_shape_stays_the_fields_own():
