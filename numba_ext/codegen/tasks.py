@@ -13,6 +13,7 @@ from sparsefield.dtypes import DataType, i64
 from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import Module
+from sparsefield.numba_ext.codegen.rooms import Rooms
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, is_private_add, walk
 from sparsefield.numba_ext.passes.costs.work import grain_of, per_iteration
@@ -101,6 +102,7 @@ class TaskLowering(Lowering):
         self.plan, self.function = plan, name
         self.share: dict[str, str] = {}
         self.adds_each = 0
+        self.rooms = Rooms(self, plan.region.on_device)
         # Whether the other threads keep off the real memory, so that the first can add in place.
         self.is_first_in_place = False
 
@@ -156,6 +158,13 @@ class TaskLowering(Lowering):
             ),
         )
         return self.at_entry("table", lambda: self.routine(scatter_tables.table_of, None, *arguments)), spare
+
+    def finish(self, header: str) -> None:
+        self.rooms.close()
+        super().finish(header)
+
+    def _stack(self, statement: Statement) -> str:
+        return self.at_entry(statement.room, lambda: self.rooms.take(statement.room[1]))
 
     def _frame(self, statement: Statement) -> str:
         return self.put(f"ptrtoint {self.frame_word(statement.number)} to i64")

@@ -81,6 +81,9 @@ def trace(program: Program, source: Source, arguments: Callable[[], dict[str, An
         dtypes: list[Any] = []
         program.result = None if result is None else (_emit_result(result, dtypes), dtypes)
         collect_garbage()
+        if not program.subjects:
+            # A fault of the kernel as a whole, such as no memory for its variables, is put down to the first.
+            program.subject("")
     program.prepared.clear()
     program.handles.clear()
 

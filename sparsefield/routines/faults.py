@@ -17,7 +17,7 @@ from sparsefield.frontend.markers import static
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
 KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent bound".split())
-KINDS += ("value", "depth", "frames")
+KINDS += ("value", "depth", "frames", "locals")
 _NAMED = {"assert": AssertionError, "value": ValueError, "depth": RecursionError, "frames": MemoryError}
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
@@ -68,6 +68,11 @@ def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where
     elif kind == "full":
         error = CapacityError
         text = f"the list {name}{list(values[1:]) or ''} is full at {values[0]} elements; declare it longer"
+    elif kind == "locals":
+        error, text = (
+            MemoryError,
+            f"out of memory for the kernel's variables: {values[0]:,} bytes were refused",
+        )
     elif kind == "memory":
         error = MemoryError
         text = f"out of memory for {name}: {values[0]:,} more bytes were refused"

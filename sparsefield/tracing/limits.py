@@ -8,6 +8,7 @@ COPIES = 1_000_000  # of the body of a nest of static loops
 ENTRIES = 100_000  # of one vector or matrix
 CALL_DEPTH = 256
 RECURSION_DEPTH, FRAME_BYTES = 1_000_000, 1 << 28  # of a real_func's unfinished calls, on one thread
+DEVICE_LOCAL_BYTES = 256 << 10  # of the variables that one thread of a device indexes at run time
 NESTING, LOOP_NESTING = 300, 32  # run-time branches and loops inside each other, and loops alone
 # Of a whole kernel, once its static loops are unrolled and its funcs inlined.
 TOTALS = {"operations": 500_000, "statements": 2_000_000, "calls of funcs": 50_000}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from processes import reported_by
 
 import sparsefield as sf
 from sparsefield.tracing import limits
@@ -94,3 +95,63 @@ def test_runaway_python_under_a_kernel():
 
     with pytest.raises(sf.CompileError, match="recursion depth"):
         run(1)
+
+
+LARGE_LOCALS = """
+import threading
+
+@sf.func
+def counted(i, k):
+    counts = sf.Vector.zero(sf.f64, 20_000)
+    for j in range(3):
+        counts[(i + k) * j] += i
+    return counts[2 * (i + k)]
+
+@sf.jit
+def run(out):
+    out[0] = counted(out.shape[0], 0)
+    for i in range(1, out.shape[0]):
+        out[i] = counted(i, 1) + counted(i, 2)
+
+out = np.zeros(40)
+run(out.copy())
+threading.stack_size(128 << 10)
+thread = threading.Thread(target=run, args=(out,))
+thread.start()
+thread.join()
+report(out=out.tolist())
+"""
+
+
+@pytest.mark.cpu_only
+def test_large_variables_fit_a_thread_with_a_small_stack(tmp_path):
+    assert reported_by(LARGE_LOCALS, tmp_path)["out"] == [40, *range(2, 80, 2)]
+
+
+def test_large_variables_are_refused_on_the_device(monkeypatch):
+    monkeypatch.setattr("sparsefield.numba_ext.codegen.rooms.DEVICE_LOCAL_BYTES", 1024)
+
+    @sf.jit
+    def run(n: int):
+        counts = sf.Vector.zero(int, 300)
+        counts[n] = 1
+        return counts[n // 2]
+
+    with pytest.raises(sf.CompileError, match="1 KiB for each thread"):
+        run.inspect_ptx(1)
+
+
+@pytest.mark.cpu_only
+def test_no_memory_for_large_variables(init, monkeypatch):
+    init(offline_cache=False, out_of_bounds="unchecked")
+    monkeypatch.setattr("sparsefield.numba_ext.codegen.rooms._LINE", 1 << 60)
+
+    @sf.jit
+    def run(out):
+        for i in out:
+            counts = sf.Vector.zero(sf.f64, 5000)
+            counts[i] = 1
+            out[i] = counts[i // 2]
+
+    with pytest.raises(MemoryError, match="the kernel's variables"):
+        run(np.zeros(8))
