@@ -74,8 +74,9 @@ def fenced(shape, dtype, at_end=True):
 _libc = ctypes.CDLL(None)
 
 
-def _numbers(rng, name, shape, is_rough=False):
-    dtype = model.DTYPES[name]
+def _numbers(rng, name, shape, fill="plain"):
+    """Floats are multiples of 1/4 unless "rough". Some are NaN or infinite: whole rows, if "spoilt"."""
+    dtype, is_rough = model.DTYPES[name], fill == "rough"
     if name not in FLOATS:
         wide = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         return np.where(
@@ -83,10 +84,11 @@ def _numbers(rng, name, shape, is_rough=False):
         )
     data = rng.normal(0, 5, shape) if is_rough else rng.integers(-32, 33, shape) / 4
     data = data.round() if name == "f16" and not is_rough else data
+    if fill == "spoilt":
+        data[rng.random(shape[0]) < 0.3] = rng.choice([np.nan, np.nan, np.inf, -np.inf])
     if rng.random() < 0.35:
         specials = [[np.nan], [np.nan, np.inf, -np.inf], [np.inf], [-np.inf]][rng.integers(4)]
-        # Sometimes whole rows.
-        where = rng.random(shape[: rng.integers(1, len(shape) + 1)]) < rng.choice([0.03, 0.3, 0.9])
+        where = rng.random(shape) < rng.choice([0.03, 0.3, 0.9])
         data[where] = rng.choice(specials, data[where].shape)
     return data.astype(dtype)
 
@@ -96,8 +98,8 @@ def _contents(storage, rng, earlier):
     if storage.members:
         parts = [_numbers(rng, dtype, shape) for dtype in storage.members]
         return np.asarray(np.rec.fromarrays(parts, names=[f"m{k}" for k in range(len(parts))]))
-    if storage.fill in ("plain", "rough"):
-        return _numbers(rng, storage.dtype, shape, storage.fill == "rough")
+    if storage.fill in ("plain", "rough", "spoilt"):
+        return _numbers(rng, storage.dtype, shape, storage.fill)
     if storage.fill == "counts":
         data = np.bincount(earlier[storage.counted], minlength=shape[0])
     elif storage.fill == "shuffled":

@@ -77,11 +77,14 @@ class Shapes(TypedTerms):
     def running(self, scope):
         """A sum, least or greatest over an inner loop, which may be saved and restored round it."""
         name, dtype = self.fresh("t"), self.dtype()
-        operator, is_nested = self.operator(dtype), self.chance(0.4)
+        operator, is_nested = self.operator(dtype), self.chance(0.5)
+        if self.chance(0.2):
+            dtype, operator = self.pick(FLOATS), self.pick(["min", "max"])
         trial = self.fresh("j")
         outer = scope.inner(trial, 3) if is_nested else scope
         header, inner, j = self.inner_loop(outer)
-        rows = f"{self.storage(dtype, self.size, inner.numbers[j] + 1).name}[{scope.counter}, {{}}]"
+        table = self.storage(dtype, self.size, inner.numbers[j] + 1, fill=self.pick(["plain", "spoilt"]))
+        rows = f"{table.name}[{scope.counter}, {{}}]"
         is_row = self.chance(0.6) and (dtype, operator) != ("f16", "add")
         value = rows.format(j) if is_row else self.operand(inner, dtype, operator)
         step = f"{name} {_SYMBOLS[operator]}= {value}" if operator in _SYMBOLS else None
@@ -115,7 +118,8 @@ class Shapes(TypedTerms):
         if self.chance(0.3):
             return lines
         other = self.pick([self.total, self.mapped, self._counted, self._counted])(scope.inner())
-        return [f"if {self.condition(scope)}:", *indented(lines), "else:", *indented(other)]
+        test = self.toss(scope, scope.counter) if self.chance(0.7) else self.condition(scope)
+        return [f"if {test}:", *indented(lines), "else:", *indented(other)]
 
     def recurrence(self, scope):
         """Any expression may read what a serial loop stores."""

@@ -191,7 +191,13 @@ class TypedTerms:
         # The sign of a zero from `min` or `max` is unspecified, so it must not reach a divisor.
         return [*forms, f"({a} * {b})", f"({a} * {b})", f"({a} / abs({b}))", f"sf.sqrt(abs({a}))"]
 
+    def toss(self, scope, name):
+        """A condition on which neighbouring iterations are sure to differ."""
+        return f"{self.keys(scope.numbers[name], self.pick([2, 3]))}[{name}] != 0"
+
     def condition(self, scope):
+        if self.chance(0.3):
+            return self.toss(scope, self.number(scope))
         if self.chance(0.3):
             left = self.pick(["{}", "{} % 3", "{} - p"]).format(self.number(scope))
             return f"{left} {self.pick(['<', '>', '!=', '>='])} {self.pick(['1', '2', 'p', scope.counter])}"

@@ -7,7 +7,8 @@ from typed_terms import Scope
 
 LONGEST = 70
 _WEIGHTS = {
-    **dict.fromkeys(["mapped", "running"], 3),
+    "running": 5,
+    "mapped": 3,
     **dict.fromkeys(["keyed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
     **dict.fromkeys(
         ["total", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
