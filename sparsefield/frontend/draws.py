@@ -67,6 +67,10 @@ def _below(count: Any) -> Any:
     return bits % count
 
 
+def _numpy_randint(low: Any, high: Any = None) -> Any:
+    return _randrange(low, high)
+
+
 def _getrandbits(k: Any) -> Any:
     _require((k >= 0) & (k <= 64), "0 to 64 bits")
     bits = select(k > 0, functions.random(u64) >> 64 - k, 0)
@@ -187,7 +191,7 @@ _PYTHON: dict[str, Draw] = {name: _real(draw) for name, draw in _PYTHON_REALS.it
     "choice": _choice,
 }
 _NUMPY: dict[str, Draw] = {name: _real(draw) for name, draw in _NUMPY_REALS.items()} | {
-    "randint": lambda low, high=None: _randrange(low, high),
+    "randint": _numpy_randint,
     "choice": _choice,
 }
 
