@@ -1,9 +1,16 @@
 """A sample of the reductions that `tests/support/reductions.py` sweeps."""
 
 import pytest
-from reductions import all_reductions, check
+from reductions import Reduction, all_reductions, check
 
 
-@pytest.mark.parametrize("case", all_reductions()[:16], ids=lambda case: "-".join(map(str, case)))
+@pytest.mark.parametrize("case", all_reductions()[:10], ids=lambda case: "-".join(map(str, case)))
 def test_a_reduction_agrees_with_numpy(case, init):
     check(case, init)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "operator", "trips"), [("f16", "min", 56), ("f32", "max", 30), ("f64", "min", 9)]
+)
+def test_rows_that_llvm_would_vectorise_with_a_mask(dtype, operator, trips, init):
+    check(Reduction(dtype, operator, "local", trips), init)

@@ -3,6 +3,7 @@
 import os
 import time
 
+import one_value
 import pytest
 from isolation import failures
 from random_kernels import check, tree_case, typed_case
@@ -16,6 +17,12 @@ def test_kernels_on_trees_agree_with_the_model(seed, init):
 @pytest.mark.parametrize("seed", range(0, 71, 4))
 def test_kernels_of_every_dtype_agree_with_the_model(seed, init):
     check(typed_case(seed), init)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("seed", [0, 1, 13, 19])
+def test_one_expression_has_one_value(seed, init):
+    one_value.check(seed, init)
 
 
 @pytest.mark.cpu_only
