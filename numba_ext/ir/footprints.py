@@ -12,7 +12,7 @@ from sparsefield.analysis.meeting import Cell, Condition, Index
 from sparsefield.analysis.polynomials import Atom, Polynomial
 from sparsefield.dtypes import u1, u64
 from sparsefield.numba_ext.ir.effects import cell_of
-from sparsefield.numba_ext.ir.statements import Space, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import TRUE, Space, Statement, Value, walk
 from sparsefield.tracing.operations import ACCESSES, PURE
 
 # Limits that keep the work on each index small.
@@ -71,11 +71,9 @@ class Sums:
     A client may put what it assumes of a value into `known`, before it asks about any that use that value.
     """
 
-    # Whether a sum that the loop leaves fixed is opened, though it may wrap.
-    opens_fixed_sums = False
-
-    def __init__(self, varying: set[Value], trusts_types: bool) -> None:
-        self.varying, self.box = varying, Box({}, trusts_types)
+    def __init__(self, varying: set[Value], trusts_types: bool, opens_fixed_sums: bool = False) -> None:
+        """A sum that the loop leaves fixed and that may wrap is an atom, unless it `opens_fixed_sums`."""
+        self.varying, self.box, self.opens_fixed_sums = varying, Box({}, trusts_types), opens_fixed_sums
         self.known: dict[Value, Sum] = {}
 
     def of(self, value: Value, depth: int = 0) -> Sum:
@@ -134,10 +132,9 @@ class Sums:
 class Footprint(Sums):
     """Of a summarised `for` or `parallel` loop, while its accesses still have their indices."""
 
-    opens_fixed_sums = True
-
     def __init__(self, loop: Statement) -> None:
-        super().__init__(varying_in(loop), trusts_types=True)
+        super().__init__(varying_in(loop), trusts_types=True, opens_fixed_sums=True)
+        self.loop = loop
         self.steady_loads: dict[Hashable, Value] = {}
         self.coordinates: list[Atom] = []
         if loop.code == "for":
@@ -190,6 +187,56 @@ class Footprint(Sums):
     def _cells(self, accesses: Iterable[Statement]) -> list[Cell]:
         return [tuple(map(self._index, index)) for index in dict.fromkeys(tuple(s.index) for s in accesses)]
 
+    def _digits(self) -> list[Atom]:
+        """The coordinates, with `k // m` and `k % m` in place of `k`. Those of one iteration give its `k`."""
+        found: list[Atom] = list(self.coordinates)
+        divisions = [
+            atom.source
+            for atom in self.varying.intersection(self.box.motion)
+            if atom.source.code in ("floordiv", "mod") and atom.source.args[1] not in self.varying
+        ]
+        divisions.sort(key=lambda statement: statement.result.number)
+        for division in (statement for statement in divisions if statement.code == "floordiv"):
+            whole = self.of(division.args[0])
+            moving = [atom for atom in whole.polynomial.atoms if atom in self.varying]
+            if len(moving) == 1 and moving[0] in found and whole.polynomial.terms.get((moving[0],)) == 1:
+                rests = [s.result for s in divisions if s.code == "mod" and s.args == division.args]
+                is_whole = bool(rests) and not whole.wraps
+                found = [atom for atom in found if not (is_whole and atom is moving[0])] + [
+                    division.result,
+                    *rests[:1],
+                ]
+        return found
+
+    def _period(self, test: Value, arm: int) -> dict[Atom, int]:
+        """Under a test such as `(i + j) % 2 == colour`, a `for` runs every so many turns only."""
+        source = test.source
+        if source is not None and source.code == "and" and arm == 0:
+            return self._period(source.args[0], 0) | self._period(source.args[1], 0)
+        if source is not None and (source.code, source.args[-1:]) == ("xor", [TRUE]):
+            return self._period(source.args[0], 1 - arm)
+        for rest, other in (source.args, source.args[::-1]) if source and source.code in ("eq", "ne") else ():
+            if other in self.varying or rest.source is None or rest.source.code not in ("mod", "and"):
+                continue
+            (whole, divisor), counter = rest.source.args, self.loop.result
+            period = (divisor.constant or 0) + (rest.source.code == "and") if is_integer(rest) else 0
+            is_equal = (source.code == "eq") == (arm == 0)
+            if period.bit_count() == 1 < period <= 128 and (
+                is_equal or (period == 2 and other.constant in (0, 1))
+            ):
+                stride, fixed = self.of(whole).polynomial.along(counter)
+                if not stride.terms and stride.shift % 2 and self.varying.isdisjoint(fixed.atoms):
+                    return {counter: period}
+        return {}
+
+    def _periods(self, body: list[Statement], accesses: set[Statement]) -> dict[Atom, int]:
+        """From the tests that all these accesses stand under."""
+        for branch in body if self.loop.code == "for" else ():
+            for arm, inner in enumerate(branch.bodies if branch.code == "if" else ()):
+                if accesses.issubset(walk(inner)):
+                    return self._period(branch.args[0], arm) or self._periods(inner, accesses)
+        return {}
+
     def parts(self, accesses: list[Statement]) -> list[list[Statement]]:
         """The accesses to one space, in sets that never share a cell."""
         if not are_comparable(accesses):
@@ -211,4 +258,8 @@ class Footprint(Sums):
             return None
         writes = self._cells(access for access in accesses if access.code != "load")
         reads = self._cells(access for access in accesses if access.code == "load")
-        return meeting.never_meet(writes, reads, keys or self.coordinates, self.box, may_test)
+        box = Box(self.box.motion, True, self._periods(self.loop.bodies[0], set(accesses)))
+        found = meeting.never_meet(writes, reads, keys or self.coordinates, box, may_test)
+        if found is None and not keys and (digits := self._digits()) != self.coordinates:
+            return meeting.never_meet(writes, reads, digits, box, may_test)
+        return found

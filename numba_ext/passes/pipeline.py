@@ -49,8 +49,8 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, schedule_loops),
     (None, drop_unread),
     (None, simplify),
-    ("unroll", unroll),
     ("branches", normalise_branches),
+    ("unroll", unroll),
     ("claims", merge_claims),
     # Fewer accesses, and plainer ones.
     (None, place_fences),

@@ -6,7 +6,7 @@ of their range at which the polynomial is least, inner ones first, since their r
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from sparsefield.analysis.polynomials import Atom, Family, Polynomial
@@ -41,19 +41,28 @@ class Box:
     """`motion` has the atoms that move, each after those that its range names. None means unknown.
 
     One that `trusts_types` bounds an unknown atom by its constant range. That is sound, but makes a test
-    that is seldom passed.
+    that is seldom passed. `periods` has the atoms whose values all differ by multiples of some number.
     """
 
-    def __init__(self, motion: dict[Atom, Range | Quotient | None], trusts_types: bool) -> None:
-        self.motion, self.trusts_types = motion, trusts_types
+    def __init__(
+        self,
+        motion: dict[Atom, Range | Quotient | None],
+        trusts_types: bool,
+        periods: Mapping[Atom, int] = {},
+    ) -> None:
+        self.motion, self.trusts_types, self.periods = motion, trusts_types, periods
 
     def holding(self, *atoms: Atom) -> Box:
         """The same box with these atoms fixed."""
-        return Box({atom: way for atom, way in self.motion.items() if atom not in atoms}, self.trusts_types)
+        return Box(
+            {atom: way for atom, way in self.motion.items() if atom not in atoms},
+            self.trusts_types,
+            self.periods,
+        )
 
     def coarse(self) -> Box:
         """The same box with constant ranges, which need nothing to be given."""
-        return Box(dict.fromkeys(self.motion), True)
+        return Box(dict.fromkeys(self.motion), True, self.periods)
 
     def least(
         self, polynomial: Polynomial, needs: list[Polynomial], is_sign: bool = False

@@ -90,7 +90,8 @@ def _strides_past(coordinate: Atom, indices: list[Index], box: Box, whole: Box) 
         return None
     if stride.span() == (0, 0) or any(atom in whole.motion for atom in stride.atoms):
         return None
-    step = -stride if stride.span()[1] < 0 else stride
+    unit, period = -stride if stride.span()[1] < 0 else stride, whole.periods.get(coordinate, 1)
+    step = unit * period
     common = rests[0].without(box.motion)
     lows, highs = _ends([rest - common for rest in rests], box, needs)
     if len(lows) * len(highs) > _MOST_PAIRS:
@@ -100,7 +101,7 @@ def _strides_past(coordinate: Atom, indices: list[Index], box: Box, whole: Box) 
         return None
     if modulus := gcd(*[index.modulus for index in indices]):
         (first,), (last,) = _ends([Polynomial.of(coordinate)], box, needs)
-        needs.append(-step * (last - first + 1) + modulus)
+        needs.append(-unit * (last - first + period) + modulus)
     return None if (given := whole.settle(needs)) is None else fits + given
 
 

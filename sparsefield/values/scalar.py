@@ -280,6 +280,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
     a = typed(a, dtype)
     if name == "pow" and isinstance(b, NUMBERS) and -32 <= b <= 32 and b == int(b):
         return _power(a, int(b))
+    if name == "pow" and isinstance(b, NUMBERS) and abs(b) < 5 and b % 1 == 0.5 and dtype.bits > 16:
+        rising = unary("sqrt", a) * _power(a, int(abs(b))) if abs(b) > 1 else unary("sqrt", a)
+        return rising if b > 0 else 1 / rising
     b = typed(b, dtype)
     if name in COMPARISONS:
         return emit(name, u1, a, b)

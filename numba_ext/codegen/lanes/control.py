@@ -23,6 +23,7 @@ from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.work import is_rare
 from sparsefield.numba_ext.passes.memory.reduce import neutral_element
 from sparsefield.tracing.operations import ACCESSES
 
@@ -54,9 +55,11 @@ class _Control(Nearby, Spaced):
         for label in sorted(labels):
             self.mask = self.pinned(self.without(self.mask, self.read(label, u1)))
 
-    def _unless(self, condition: str, label: str) -> None:
+    def _unless(self, condition: str, label: str, is_rare: bool = False) -> None:
         onward = self.host.name("b")
-        self.host.do(f"br i1 {condition}, label %{onward}, label %{label}")
+        self.host.do(
+            f"br i1 {condition}, label %{onward}, label %{label}{self.host.module.likely(False) * is_rare}"
+        )
         self.host.begin(onward)
 
     def body(self, owner: Statement, arm: int, mask: str) -> None:
@@ -258,7 +261,7 @@ class _Control(Nearby, Spaced):
             if branch.bodies[arm]:
                 mask, after = masks[arm], host.name("b")
                 if not self.is_flat:
-                    self._unless(self.any(mask), after)
+                    self._unless(self.any(mask), after, is_rare(branch, arm))
                 self.body(branch, arm, mask)
                 if not self.is_flat:
                     host.fall_into(after)

@@ -35,12 +35,19 @@ def prints(statement: Statement) -> bool:
     return statement.code == "call" and statement.callee[0] is send
 
 
+def is_rare(branch: Statement, arm: int) -> bool:
+    """An arm that prints is taken to warn."""
+    if any(map(prints, branch.bodies[arm])):
+        return not any(map(prints, branch.bodies[1 - arm]))
+    return branch.is_rare and arm == 0
+
+
 def shares_of(branch: Statement, costs: list[float]) -> tuple[float, float]:
     """Of the iterations that take each arm."""
-    is_rare = [any(map(prints, arm)) for arm in branch.bodies]
-    is_rare[0] |= branch.is_rare
-    likely = is_rare.index(False) if is_rare[0] != is_rare[1] else int(costs[1] > costs[0])
-    share = 1 - table.RARE_ARM_SHARE if is_rare[0] != is_rare[1] else table.DEARER_ARM_SHARE
+    likely, share = int(costs[1] > costs[0]), table.DEARER_ARM_SHARE
+    for arm in range(2):
+        if is_rare(branch, arm):
+            likely, share = 1 - arm, 1 - table.RARE_ARM_SHARE
     return (1 - share, share) if likely else (share, 1 - share)
 
 
@@ -88,8 +95,8 @@ def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> flo
             total += 0 if is_fixed else table.MISPREDICTION
         elif statement.code == "if" and not statement.has_fallback:
             arms = [scalar_cost(arm, chosen) for arm in statement.bodies]
-            is_exit = may_leave(statement) and sum(arms) < 4
-            total += 1 + (0 if is_exit else _misprediction(statement, arms)) + either(statement, arms)
+            is_guessed = (may_leave(statement) and sum(arms) < 4) or min(shares_of(statement, arms)) < 0.1
+            total += 1 + (0 if is_guessed else _misprediction(statement, arms)) + either(statement, arms)
         else:
             total += scalar_cost(statement.bodies[0], chosen)
     return total

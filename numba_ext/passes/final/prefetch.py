@@ -103,13 +103,14 @@ class _Ahead:
                 _fetch(writer, [(first.args[0], 1), (offset, 1)], first.access.at + gap, members)
 
     def gathers(self) -> None:
-        cached, targets = (
-            table.CACHED if trips(self.loop) > table.TURNS_AHEAD else table.NEARLY_CACHED,
-            defaultdict(list),
-        )
+        """A loop over a few neighbours leaves arrays alone, as they may well be small."""
+        is_long, targets = trips(self.loop) > table.CANDIDATE_TURNS, defaultdict(list)
+        cached = table.CACHED if trips(self.loop) > table.TURNS_AHEAD else table.NEARLY_CACHED
         for access, _ in main_path(self.loop.bodies[0]):
             if access.code in ACCESSES and access.args[0] not in self.varying and _is_larger(access, cached):
-                if len(origins := self._origins(access.args[1], 4)) == 1:
+                if (is_long or access.access.extent) and len(
+                    origins := self._origins(access.args[1], 4)
+                ) == 1:
                     targets[origins.pop().source].append(access)
         for body, is_tested in _own_bodies(self.loop.bodies[0]) if targets else ():
             for load in [

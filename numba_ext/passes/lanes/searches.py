@@ -20,7 +20,7 @@ from sparsefield.numba_ext.ir.lanes import is_fallback, is_narrow, main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ONCE, has_loaded_end
+from sparsefield.numba_ext.passes.costs.trips import ONCE, ancestry, has_loaded_end
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.sieves import Sieve
 from sparsefield.numba_ext.passes.lanes.variables import Variables
@@ -29,6 +29,7 @@ from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.tracing.operations import PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
+_NEAR = 8
 _FINDING = REPEATABLE | set("lookup length is_active check get set if block leave for".split())
 
 
@@ -49,7 +50,7 @@ def _member(loop: Statement) -> Value | None:
     if first is None or first.code != "load" or first.result.dtype is not i32:
         return None
     loads = [s for s in walk(loop.bodies[0]) if s.code == "load"]
-    is_gathered = any(first.result in dict(form_of(load.args[1])[0]) for load in loads)
+    is_gathered = any(first in islice(ancestry(load.args[1]), _NEAR) for load in loads)
     return first.result if is_gathered and (loop.result, 4) in form_of(first.args[1])[0] else None
 
 

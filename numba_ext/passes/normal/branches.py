@@ -4,9 +4,11 @@
   did not.
 - `if a and b`, where `b` needed a branch of its own, becomes `if a: if b:`. The body ran exactly where both
   held, with nothing in between, and can now share what `b` loaded.
+- A `while` that counts becomes a `for`; see `counting`.
 - A short `if` that only computes and sets variables becomes selections. Pure statements are total, and each
-  `set` keeps the old value where its arm is not taken. Those that may make an index go early, so that the
-  other passes can follow it. The rest go late: a test on data is mispredicted too often to be worth a branch.
+  `set` keeps the old value where its arm is not taken. Those that may make an index or a test go early, so
+  that the other passes can follow it. The rest go late: a test on data is mispredicted too often to be worth
+  a branch.
 """
 
 from __future__ import annotations
@@ -14,10 +16,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from sparsefield.dtypes import i32, i64
+from sparsefield.dtypes import i32, i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.statements import FALSE, Region, Slot, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.normal.counting import count_with_for
+from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.tracing.operations import CALLS, PURE
 
 _CHEAP = PURE - CALLS - {"truediv", "floordiv", "mod", "raw_div", "raw_mod", "sqrt"} | {"get", "set"}
@@ -68,6 +72,9 @@ def _nested(body: list[Statement], uses: Counter[Value], jumps: Counter[int]) ->
             if (opened := _without_jumps(statement.bodies[0], statement.label)) is not None:
                 out += opened
                 continue
+        if statement.code == "while":
+            summarise([statement])
+            statement = count_with_for(statement, out)
         out.append(statement)
         while len(out) > 2 and _is_conjunction(*out[-3:]) and uses[out[-2].result] == 1:
             second, _, taken = out.pop(), out.pop(), out[-1].bodies[0]
@@ -107,7 +114,7 @@ def _visit(body: list[Statement], admits: Callable[[Statement], bool]) -> list[S
 
 
 def _may_make_index(statement: Statement) -> bool:
-    return statement.code != "set" or statement.args[0].dtype in (i32, i64)
+    return statement.code != "set" or statement.args[0].dtype in (u1, i32, i64)
 
 
 def normalise_branches(region: Region) -> None:
@@ -116,6 +123,8 @@ def normalise_branches(region: Region) -> None:
     region.body = _nested(region.body, uses, Counter(s.label for s in statements if s.code == "leave"))
     if not region.on_device:
         region.body = _visit(region.body, _may_make_index)
+    if list(walk(region.body)) != statements:
+        simplify(region)
 
 
 def flatten_branches(region: Region) -> None:

@@ -164,6 +164,9 @@ class Simplifier:
             condition, a, b = statement.args
             if condition.constant is not None or a is b:
                 return b if condition is FALSE else a
+            if result.dtype is u1 and (b in (condition, FALSE) or a in (condition, TRUE)):
+                is_both = b in (condition, FALSE)
+                return self.build("and" if is_both else "or", u1, condition, a if is_both else b)
         if result.dtype.is_float:
             return self._shared(statement, self._key(statement))
         simpler = self._rewritten(statement)
@@ -248,6 +251,12 @@ class Simplifier:
     def _logical(self, code: str, a: Value, b: Value) -> Value | None:
         if a.constant is not None:
             a, b = b, a
+        if (
+            code == "xor"
+            and b is TRUE
+            and (a.source.code, a.source.args[-1:]) in (("xor", [TRUE]), ("eq", [FALSE]))
+        ):
+            return a.source.args[0]
         if b is (TRUE if code == "and" else FALSE) or (a is b and code != "xor"):
             return a
         return b if b.constant is not None and code != "xor" else None

@@ -35,7 +35,7 @@ def _is_small_variable(access: Statement) -> bool:
 
 def _gains(loop: Statement, inner: list[Statement], turns: int) -> bool:
     """Whether the counter is an index, and the loop is short or the index is of a kind worth knowing."""
-    moving, from_table = {loop.result}, set[Value]()
+    moving, from_table = set[Value | Slot]([loop.result]), set[Value | Slot]()
     for statement in inner:
         is_access = statement.code in ACCESSES
         given = statement.index if is_access else statement.args
@@ -53,8 +53,8 @@ def _gains(loop: Statement, inner: list[Statement], turns: int) -> bool:
             ):
                 from_table.add(statement.result)
         for values in (moving, from_table):
-            if not values.isdisjoint(given):
-                values.add(statement.result)
+            if not values.isdisjoint(given) or (statement.code == "get" and statement.slot in values):
+                values.add(statement.slot if statement.code == "set" else statement.result)
     return False
 
 

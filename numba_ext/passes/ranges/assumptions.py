@@ -12,7 +12,7 @@ import math
 from enum import IntEnum
 
 from sparsefield.analysis.intervals import Range
-from sparsefield.analysis.polynomials import Polynomial
+from sparsefield.analysis.polynomials import Atom, Polynomial
 from sparsefield.dtypes import i32, i64, u1
 from sparsefield.numba_ext.ir.footprints import Sum, Sums, is_integer
 from sparsefield.numba_ext.ir.forms import form_of
@@ -78,7 +78,14 @@ class Assumptions:
         self.is_innermost = not any(statement.code == "for" for statement in inner[1:])
         self.indices = _behind_indices(inner)
         extents = [statement.args[1] for statement in inner if statement.code == "inside"]
-        self.ends = [self.sums.of(end).polynomial for end in (*ends, *extents, loop.args[1]) if may_cut]
+        extents += [end for s in inner if s.code == "owns" for end in s.args[len(s.args) // 3 + 1 :: 2]]
+        # For guesses, sums are taken not to wrap.
+        self.loose = Sums(set(), trusts_types=False, opens_fixed_sums=True)
+        self.ends = [self.loose.of(end).polynomial for end in (*ends, *extents, loop.args[1]) if may_cut]
+        # For each division: its quotient, and that times the divisor. For each of those products, the
+        # divisor.
+        self.quotients: dict[tuple[Value, Value], tuple[Value, Value]] = {}
+        self.periods: dict[Atom, Polynomial] = {}
         length = most_trips(loop) if most_trips(loop) < 1 << 30 else table.MANY_TURNS
         self.edge = max(table.LONG_LOOP // 3, length * table.EDGE_SHARE)
         # Whether tests leave the loop, and whether some of those could not without cuts.
@@ -140,16 +147,23 @@ class Assumptions:
                 self.truths[guard] = self.gains = True
                 self.needs_cuts |= len(self.cuts) > cuts
 
-    def _usual_sign(self, moving: Polynomial, fixed: Polynomial) -> int:
-        """Of `moving - fixed`, if they cross near an end of the loop. Its other terms count as small."""
-        stride, large = self._stride(moving), {atom for end in self.ends for atom in end.atoms}
+    def _usual_sign(self, moving: Polynomial, limit: Value) -> int:
+        """Of `moving - limit`, if they cross near an end of the loop, or of the period of a remainder.
+
+        The other terms of `moving` count as small.
+        """
+        ends, low, high, edge = self.ends, max(self.counter.low, 0), self.counter.high, self.edge
+        for period in [self.periods[atom] for atom in moving.atoms if atom in self.periods][:1]:
+            length = table.MANY_TURNS if period.terms else period.shift
+            ends, low, high, edge = [period], 0, length - 1, length * table.EDGE_SHARE
+        stride, large = self._stride(moving), {atom for end in ends for atom in end.atoms}
         kept = moving.without({*moving.atoms} - large | self.varying)
-        crossing = (fixed - kept - moving.shift) * stride
-        if not crossing.terms and crossing.shift - max(self.counter.low, 0) <= self.edge:
-            return stride if 2 * crossing.shift <= self.counter.low + self.counter.high else -stride
-        for end in (*self.ends, Polynomial(self.counter.high + 1)):
+        crossing = (self.loose.of(limit).polynomial - kept - moving.shift) * stride
+        if not crossing.terms and crossing.shift - low <= edge:
+            return stride if 2 * crossing.shift <= low + high else -stride
+        for end in (*ends, Polynomial(high + 1)):
             is_same = end.family <= crossing.family if end.terms else not crossing.terms
-            if is_same and abs(crossing.shift - end.shift) <= self.edge:
+            if is_same and abs(crossing.shift - end.shift) <= edge:
                 return -stride
         return 0
 
@@ -167,7 +181,7 @@ class Assumptions:
 
     def _comparison(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
         code, difference = statement.code, moving.polynomial - fixed.polynomial
-        if sign := self._usual_sign(moving.polynomial, fixed.polynomial):
+        if sign := self._usual_sign(moving.polynomial, statement.args[1 - position]):
             order = sign * (1 - 2 * position)
             is_strict = decide(code, 0, 0) != decide(code, order, order)
             if self._take([difference * sign - is_strict], [moving, fixed], may_fail=True):
@@ -185,37 +199,39 @@ class Assumptions:
         if self._take([room], [moving, fixed], may_fail=True):
             self._fold(statement, "copy", [statement.args[position]], moving)
 
-    def _division(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
+    def _hold_quotient(self, dividend: Value, divisor: Value, moving: Sum, fixed: Sum) -> None:
         """The quotient that the piece starts with holds until the greatest dividend reaches the next."""
-        (dividend, divisor), box, needs = (
-            statement.args,
-            self.sums.box.holding(self.counter),
-            list[Polynomial](),
-        )
-        if (
-            position
-            or self._stride(moving.polynomial) < 0
-            or (divisor.constant or math.inf) < table.LONG_LOOP
-        ):
-            return
+        box, needs = self.sums.box.holding(self.counter), [fixed.polynomial - 1]
         low, high = box.least(moving.polynomial, needs), box.greatest(moving.polynomial, needs)
-        if low is None or high is None or not self._can_write([low, high, self.first]):
+        if low is None or high is None or {self._stride(low), self._stride(high)} != {1}:
             return
-        needs += [fixed.polynomial - 1, *[moving.polynomial] * statement.code.startswith("raw")]
-        if self._stride(low) != 1 or self._stride(high) != 1 or not self._take(needs, [moving, fixed], True):
+        if not self._can_write([low, high, self.first]) or not self._take(needs, [moving, fixed], True):
             return
         write, period = self.tester, self.tester.value(fixed.polynomial)
         quotient = write.emit("floordiv", i64, write.value(low.replaced(self.counter, self.first)), period)
-        base = write.emit("mul", i64, quotient, period)
-        reach = fixed.polynomial.span()[1] + (high - low).span()[1]
-        base.low, base.high = max(low.span()[0] - reach, -1 << 60), min(high.span()[1], 1 << 60)
+        base, reach = write.emit("mul", i64, quotient, period), fixed.polynomial.span()[1]
+        base.low, base.high = max(low.span()[0] - reach, -1 << 60), min(low.span()[1], 1 << 60)
+        quotient.low, quotient.high = min(base.low, 0), max(base.high, 0)
         following = Polynomial.of(base) + fixed.polynomial + Polynomial.of(self.counter)
         self.gaps.append((following - high, following - low))
-        if statement.code.endswith("div"):
-            self._fold(statement, "cast", [quotient], Sum(Polynomial.of(quotient)))
-        else:
+        self.quotients[dividend, divisor], self.periods[base] = (
+            (quotient, base),
+            self.loose.of(divisor).polynomial,
+        )
+
+    def _division(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
+        dividend, divisor = statement.args
+        if position or (divisor.constant or math.inf) < table.LONG_LOOP:
+            return
+        if (dividend, divisor) not in self.quotients:
+            self._hold_quotient(dividend, divisor, moving, fixed)
+        is_floored = not statement.code.startswith("raw") or self._take([moving.polynomial], [], True)
+        if is_floored and (dividend, divisor) in self.quotients:
+            quotient, base = self.quotients[dividend, divisor]
+            if statement.code.endswith("div"):
+                return self._fold(statement, "cast", [quotient], Sum(Polynomial.of(quotient)))
             rest = Sum(moving.polynomial - Polynomial.of(base))
-            self._fold(statement, "sub", [dividend, write.emit("cast", dividend.dtype, base)], rest)
+            self._fold(statement, "sub", [dividend, self.tester.emit("cast", dividend.dtype, base)], rest)
             self.exact.add(statement.result)
 
     def _fold(self, statement: Statement, code: str, args: list[Value], found: Sum) -> None:
@@ -249,7 +265,8 @@ class Assumptions:
         is_coincidence = code in ("eq", "ne") and all(
             form_of(arg)[0] and not form_of(arg)[1] and arg.source.code != "parameter" for arg in args
         )
-        if result not in self.truths and not is_coincidence:
+        is_fixed = result in self.folded and self.varying.isdisjoint(self.sums.known[result].polynomial.atoms)
+        if result not in self.truths and not is_coincidence and not is_fixed:
             self.positional.add(result)
 
     def _one_block(self, coordinate: Value) -> None:

@@ -32,6 +32,7 @@ from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import breaks
+from sparsefield.numba_ext.passes.memory.hoist import hoist
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.passes.ranges.assumptions import Assumptions
 from sparsefield.numba_ext.passes.ranges.grouped_checks import group_checks
@@ -135,6 +136,7 @@ def split_interiors(region: Region) -> None:
     summarise(region.body)
     if not region.on_device and _visit_interiors(region, region.body, []):
         simplify(region)
+        hoist(region)
 
 
 def _versioned(region: Region, loop: Statement) -> list[Statement] | None:

@@ -1,0 +1,110 @@
+"""A `while` that counts, as `while k < n: ...; k += 1` does, is a `for`.
+
+Sound where the test opens the body, its limit cannot change in the loop, and every turn that does not jump
+out adds one to the variable and sets it nowhere else. What finds the limit ran at least once, so it may run
+once before the loop. The variable is still kept, for the code after the loop.
+"""
+
+from __future__ import annotations
+
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.effects import Effects
+from sparsefield.numba_ext.ir.footprints import is_integer
+from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value, Writer, walk
+from sparsefield.tracing.operations import PURE
+
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+
+
+def _exit_test(branch: Statement, label: int) -> Statement | None:
+    """The comparison under which the loop goes on, if this `if` ends it."""
+    if branch.code != "if" or [[(s.code, s.label) for s in arm] for arm in branch.bodies] != [
+        [("leave", label)],
+        [],
+    ]:
+        return None
+    test = branch.args[0].source
+    if test is not None and (test.code, test.args[-1:]) in (("eq", [FALSE]), ("xor", [TRUE])):
+        test = test.args[0].source
+        return test if test is not None and test.code in _NEGATED else None
+    return (
+        Statement(_NEGATED[test.code], u1, test.args, None, test.site)
+        if test and test.code in _NEGATED
+        else None
+    )
+
+
+def _is_steady(statement: Statement, effects: Effects) -> bool:
+    if statement.code == "load":
+        return statement.access.space not in effects.writes and not effects.clears(statement.access.group)
+    return (
+        statement.code in PURE
+        or statement.code == "check"
+        or (statement.code == "get" and statement.slot not in effects.sets)
+    )
+
+
+def _increments(statement: Statement, slot: Slot, inner: set[Statement]) -> int:
+    """How many increments there are, if this is one or each of its arms ends in one. Otherwise 0."""
+    if statement.code == "if":
+        counts = [_increments(arm[-1], slot, inner) if arm else 0 for arm in statement.bodies]
+        return sum(counts) * all(counts)
+    terms, shift = (
+        form_of(statement.args[0]) if statement.code == "set" and statement.slot is slot else ((), 0)
+    )
+    reads = [(atom.source.code, atom.source.slot, factor) for atom, factor in terms if atom.source in inner]
+    return int(shift == len(terms) == 1 and reads == [("get", slot, 1)])
+
+
+def _step(body: list[Statement], slot: Slot) -> Statement | None:
+    """The statement that adds one to the variable, if nothing else sets it."""
+    inner = set(walk(body))
+    sets = sum(statement.code == "set" and statement.slot is slot for statement in inner)
+    return next((statement for statement in body if _increments(statement, slot, inner) == sets > 0), None)
+
+
+def _value_on_entry(before: list[Statement], slot: Slot) -> Value:
+    for statement in reversed(before):
+        if statement.code == "set" and statement.slot is slot:
+            return statement.args[0]
+        if statement.bodies:
+            break
+    return Writer(before).get(slot)
+
+
+def count_with_for(loop: Statement, before: list[Statement]) -> Statement:
+    """The summarised `while`, or a `for` that does the same. What that needs is added to `before`."""
+    body = loop.bodies[0]
+    at = next((position for position, statement in enumerate(body) if statement.bodies), -1)
+    if at < 0 or (test := _exit_test(body[at], loop.label)) is None:
+        return loop
+    counted, limit = test.args if test.code in ("lt", "le") else test.args[::-1]
+    read, moving = counted.source, {counted}
+    if (
+        read not in body[:at]
+        or read.code != "get"
+        or not is_integer(counted)
+        or limit.high == i64.max
+        and test.code in ("le", "ge")
+    ):
+        return loop
+    for statement in body[:at]:
+        if not moving.isdisjoint(statement.args) or not _is_steady(statement, loop.effects):
+            moving.add(statement.result)
+            if statement.code not in PURE and statement.code != "get":
+                return loop
+    if limit in moving or (increment := _step(body, read.slot)) is None:
+        return loop
+    slot, writer = read.slot, Writer(before, loop.site)
+    begin = writer.emit("cast", i64, _value_on_entry(before, slot))
+    before += [statement for statement in body[:at] if statement.result not in moving]
+    counting, inner = Writer([], loop.site).loop(
+        begin, writer.sum([(limit, 1)], int(test.code in ("le", "ge"))), label=loop.label
+    )
+    current = inner.emit("cast", slot.dtype, counting.result)
+    for statement in walk(body[: body.index(increment) + 1]):
+        if statement.code == "get" and statement.slot is slot:
+            statement.become(current)
+    inner.out += [statement for statement in body[:at] if statement.result in moving] + body[at + 1 :]
+    return counting
