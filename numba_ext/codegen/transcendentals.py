@@ -287,7 +287,7 @@ def _define(module: Module, name: str, code: str, dtype: DataType, width: int, c
             text.do(f"ret {kind} {value.unless(is_odd, exact).name}")
             text.begin("usual")
     text.do(f"ret {kind} {value.name}")
-    manner = "inlinehint" if width else "noinline"
+    manner = "inlinehint" * bool(width)
     text.finish(f"internal {kind} {name}({parameters}) nounwind willreturn memory(none) {manner}")
 
 

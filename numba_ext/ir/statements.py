@@ -193,7 +193,7 @@ class Statement:
     access: Access  # load, store, atomic
     node: Structure  # operations on a tree
     storage: Access | Structure  # either of those
-    slot: Slot  # get, set, enlist, draw, few_lanes
+    slot: Slot  # get, set, enlist, draw
     label: int  # leave, and what it can leave. An `if` has None.
     affine: tuple[tuple[int, ...], int]  # the factors of the operands, and a constant
     limits: tuple[int, int]  # bounded

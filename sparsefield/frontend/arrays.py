@@ -20,7 +20,10 @@ from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuil
 class Array(Storage):
     """`element_type` takes up the last axes of the data where it is a vector or a matrix."""
 
-    def __init__(self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False) -> None:
+    def __init__(
+        self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False, last: int = 0
+    ) -> None:
+        """`last` is the last extent, if every call of this code will have the same."""
         words = iter(buffer.words() if is_captured else [None] * len(buffer.words()))
         self.element_type: Any = element_type or BY_NUMPY[buffer.dtype]
         self.element_shape = element_type.shape if isinstance(element_type, MatrixType) else ()
@@ -28,7 +31,9 @@ class Array(Storage):
         self.ndim, self.clamps = len(buffer.shape) - len(self.element_shape), clamps
         self.data = next_word(captured=next(words))
         limit = 1 << 56 if buffer.is_wide else i32.max
-        self.extents = [next_word(i64, (0, limit), next(words)) for _ in buffer.shape]
+        limits = [(0, limit)] * len(buffer.shape)
+        limits[-1:] = [(last, last)] if last and not active().is_routine else limits[-1:]
+        self.extents = [next_word(i64, pair, next(words)) for pair in limits]
         self.extents[self.ndim :] = [typed(extent, i64) for extent in self.element_shape]
         self.strides = [next_word(captured=stride) for stride in words]
         self.index_type = i64 if buffer.is_wide else resolve(int)

@@ -24,7 +24,14 @@ from sparsefield.frontend.storage import ArrayOwner, Bundle, Capturable, FieldSt
 from sparsefield.frontend.variables import declare
 from sparsefield.routines.kernel_builder import Builder
 from sparsefield.runtime.method import Method
-from sparsefield.tracing.buffers import Buffer, buffer_of, is_array, require_scalar_items, resembles_array
+from sparsefield.tracing.buffers import (
+    Buffer,
+    buffer_of,
+    is_array,
+    require_scalar_items,
+    resembles_array,
+    short_axis,
+)
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.parameters import next_word
 from sparsefield.values.scalar import NUMBERS
@@ -239,7 +246,7 @@ class ArrayParameter(Parameter):
             buffer.is_wide,
             buffer.strides and buffer.overlaps_itself,
             element_type,
-            self.element_axes and shape[-self.element_axes :],
+            shape[-self.element_axes :] if self.element_axes else short_axis(shape),
         )
 
     def _element_type(self, value: Any, buffer: Buffer) -> Any:
@@ -258,7 +265,9 @@ class ArrayParameter(Parameter):
 
     def trace(self, value: Any, call: Call) -> Any:
         buffer = next(call.traced)
-        array = Array(buffer, self._element_type(value, buffer), False, self.annotation.clamps)
+        array = Array(
+            buffer, self._element_type(value, buffer), False, self.annotation.clamps, short_axis(buffer.shape)
+        )
         if self.annotation.ndim not in (None, array.ndim):
             raise ValueError(f"{self.name} must have {self.annotation.ndim} axes, not {array.ndim}")
         call.formats += "q" * len(buffer.words())

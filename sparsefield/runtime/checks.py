@@ -17,6 +17,7 @@ from sparsefield.routines import launching as codes
 from sparsefield.runtime import arguments
 from sparsefield.runtime.arguments import Call
 from sparsefield.runtime.method import Method
+from sparsefield.tracing.buffers import short_axis
 from sparsefield.values.matrix import Matrix, Vector
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType, StructType
@@ -130,6 +131,7 @@ class Checks:
         places = [next(self.places) for _ in range(1 + value.ndim)]
         form = value.flags.num & codes.ARRAY_FLAGS | value.ndim << 32 | value.itemsize << 40
         self.add(codes.ARRAY, register, places[0], self._keep(value.dtype), form)
+        element_axes = element_axes or bool(short_axis(value.shape))
         for place, extent in list(zip(places[1:], value.shape, strict=True))[-element_axes:][:element_axes]:
             self.add(codes.IS, place, extent)
         self.spans.append(register + 8)

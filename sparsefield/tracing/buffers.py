@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,11 @@ _WRITE_FLAGS = _WRITABLE | 1 << 31
 _pointer_at = ctypes.c_size_t.from_address
 # NumPy's C interface fixes an array's data pointer as the first member after the object header.
 _DATA_MEMBER = object.__basicsize__
+
+
+def short_axis(shape: tuple[int, ...]) -> int:
+    """The last extent of a long array of points or colours, for which a kernel is specialised. Or 0."""
+    return shape[-1] if len(shape) > 1 and shape[-1] <= 4 and math.prod(shape) >= 256 else 0
 
 
 class Buffer:

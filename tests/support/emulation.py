@@ -29,7 +29,7 @@ _Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 class EmulatedTarget(PtxTarget):
     pointer, scope, keeps_order = CpuTarget.pointer, CpuTarget.scope, False
-    math, pause = CpuTarget.math, CpuTarget.pause
+    math, pause = CpuTarget.library_math, CpuTarget.pause
     optimise, assembly, emit = CpuTarget.optimise, CpuTarget.assembly, CpuTarget.emit
 
     def thread(self, text):

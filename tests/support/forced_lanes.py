@@ -57,6 +57,7 @@ def eager(*lanes):
     """Lanes are forced, and what waits for long loops and large fields takes these small ones."""
     lowered = {
         "LONG_LOOP": 3,
+        "BESIDE_RAGGED": 1e9,
         "IN_FLIGHT_TURNS": 3,
         "EDGE_SHARE": 0.5,
         "LISTED_CANDIDATES": 12,
@@ -65,7 +66,9 @@ def eager(*lanes):
         "SHARE": 1,
     }
     lowered |= dict.fromkeys("SIEVED_WORK KEPT_UNIFORMS CACHED NEARLY_CACHED".split(), 0)
-    lowered |= dict.fromkeys("COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE".split(), 0)
+    lowered |= dict.fromkeys(
+        "COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE RAGGED_TURNS RAGGED_TURN REFILLED_TURNS".split(), 0
+    )
     with forced_lanes(*lanes), mock.patch.multiple(table, **lowered):
         yield
 

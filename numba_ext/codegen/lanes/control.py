@@ -22,7 +22,6 @@ from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
-from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import is_rare
 from sparsefield.numba_ext.passes.memory.reduce import neutral_element
 from sparsefield.tracing.operations import ACCESSES
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
 _CHECKS_TOGETHER = 8
 
 
-def _lanes_on(mask: int) -> list[int]:
+def _lanes_in(mask: int) -> list[int]:
     return sorted(range(8), key=lambda lane: not mask >> lane & 1)
 
 
@@ -113,7 +112,7 @@ class _Control(Nearby, Spaced):
             return {statement.label}
         if code in ("get", "set") and statement.slot in lanes.slots:
             self._variable(statement)
-        elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "few_lanes"):
+        elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "lanes_on"):
             getattr(self, "_" + code)(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
@@ -160,18 +159,14 @@ class _Control(Nearby, Spaced):
             self.host, "popcnt", i64, [self.put(f"zext i32 {self.bits(self.mask)} to i64")]
         )
 
-    def _few_lanes(self, statement: Statement) -> None:
-        """Whether enough lanes are off to be worth refilling, while there is something left to draw."""
-        host, following = self.host, self.put(f"load i64, ptr {self.host.slot(statement.slot)}")
-        is_left = self.put(f"icmp slt i64 {following}, {host.use(statement.args[0])}")
-        are_few = self.put(f"icmp ule i64 {self._count_on()}, {int(self.width * (1 - table.IDLE_SHARE))}")
-        host.defined(statement.result, self.put(f"and i1 {is_left}, {are_few}"))
+    def _lanes_on(self, statement: Statement) -> None:
+        self.host.defined(statement.result, self._count_on())
 
     def _enlist(self, statement: Statement) -> None:
         """Eight lanes at a time. A table has, for each mask, the numbers of the lanes that are on."""
         host, bits, eight = self.host, self.bits(self.mask), Values(self.host, Lanes(8))
         numbers = host.module.table(
-            "lanes.on", lambda: bytes(k for mask in range(256) for k in _lanes_on(mask))
+            "lanes.on", lambda: bytes(k for mask in range(256) for k in _lanes_in(mask))
         )
         for start in range(0, self.width, 8):
             shifted = self.put(f"lshr i32 {bits}, {start}")

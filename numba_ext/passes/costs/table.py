@@ -74,7 +74,10 @@ WIDE_MASK, HIDING_FLOATS = 70, 8
 SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.
 ROW_REACH, WHOLE_CELL = 1024, 64
-# Lanes are refilled once this share of them is idle.
-IDLE_SHARE = 6 / 16
+# Lanes are refilled round a loop of so many turns and such a cost each, beside which there is at most this
+# share of its work. It pauses once a share of the lanes waits: this one if the work beside it equals a turn.
+RAGGED_TURNS, RAGGED_TURN, BESIDE_RAGGED, WAITING_SHARE = 8, 60, 0.5, 7 / 16
+# The fewest iterations to refill from.
+REFILLED_TURNS = 64
 # The cost from which work on a candidate is worth a sieve, and the length of a list of candidates.
 SIEVED_WORK, LISTED_CANDIDATES = 22, 1024

@@ -29,7 +29,7 @@ from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
 from sparsefield.numba_ext.passes.lanes.order import Order
-from sparsefield.numba_ext.passes.lanes.refill import refill, uneven_walk
+from sparsefield.numba_ext.passes.lanes.refill import refill, way_to_ragged
 from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_loads
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.steps import arrange
@@ -120,7 +120,7 @@ class _Chooser:
             width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
         }
         width = max(options, key=lambda width: options[width][0] - options[width][1])
-        if uneven_walk(loop, lanes):
+        if self._ragged(loop, lanes, order):
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]
@@ -174,11 +174,14 @@ class _Chooser:
         model.body(loop, 0)
         return model.by_lane
 
-    def _may_refill(self, loop: Statement, order: Order) -> bool:
+    def _ragged(self, loop: Statement, lanes: Lanes, order: Order) -> list[Statement]:
+        """A shadow of a block cannot be kept while lanes go on."""
+        is_free = order.independence.is_parallel and not (order.stretch or order.key)
+        is_long = trips(loop) >= table.REFILLED_TURNS and loop.args[1].high < 1 << 62
         return (
-            order.independence.is_parallel
-            and not (order.stretch or order.key)
-            and loop.args[1].high < 1 << 62
+            way_to_ragged(loop, lanes)
+            if is_free and is_long and all(s.code != "shadow" for s in order.inner)
+            else []
         )
 
     def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
@@ -191,8 +194,8 @@ class _Chooser:
             lanes, order = self._plan(loop, enclosing)
         if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region.vector_bits)):
             lanes, order = self._plan(loop, enclosing, by_lane)
-        elif self._may_refill(loop, order) and (walking := uneven_walk(loop, lanes)):
-            refill(self.region, loop, walking, lanes, width)
+        elif path := self._ragged(loop, lanes, order):
+            refill(self.region, loop, path, lanes, width)
             summarise(self.region.body)
             self.variables = Variables(self.region.body)
             lanes, order = self._plan(loop, enclosing)

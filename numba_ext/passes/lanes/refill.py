@@ -1,85 +1,155 @@
-"""Let the lanes that have finished a `while` take the next iterations, so that none waits for the longest.
+"""Let lanes that have left a ragged loop go on, to the next turn of a loop round it or a new iteration.
 
-Sound for a parallel loop of which nothing has to keep an order: each iteration still does what it did, in one
-lane. What it has computed before the `while` waits in variables. The loop becomes one round of lanes:
-
-    while True:
-        if this lane is idle: draw an iteration, or end; run what came before the `while`
-        run the `while`, but pause it once few lanes are in it and there are iterations left
-        if it has ended: run what came after it; this lane is idle
+Otherwise they wait for the longest, at every level. Sound for a parallel loop of which nothing has to keep an
+order: each iteration still does what it did, in one lane. Once enough lanes wait, the ragged loop pauses.
+Every body on the way down to it can then be entered again: a lane skips the part before, which it has run,
+and finds what that computed in variables. A loop on the way makes one turn each time. All of it becomes one
+round of lanes, in which a lane that has ended its iteration draws the next.
 """
 
 from __future__ import annotations
 
-from sparsefield.dtypes import i64, u1
-from sparsefield.numba_ext.ir.lanes import Lanes, Rows
-from sparsefield.numba_ext.ir.statements import (
-    FALSE,
-    TRUE,
-    Region,
-    Slot,
-    Statement,
-    Value,
-    Writer,
-    constant,
-    walk,
-)
+import math
+
+from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.lanes import Lanes, Rows, is_narrow
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import trips
+from sparsefield.numba_ext.passes.costs.work import scalar_cost
+from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.tracing.operations import LOOPS
 
 
-def uneven_walk(loop: Statement, lanes: Lanes) -> Statement | None:
-    """The loop's one `while`, if its lanes end apart and each gathers cells of its own on the way.
-
-    Other loops are better off as they are, with neighbours in the lanes and their cells side by side.
-    """
-    whiles = [statement for statement in loop.bodies[0] if statement.code in LOOPS]
-    if len(whiles) != 1 or whiles[0].code != "while" or whiles[0].label not in lanes.labels:
-        return None
+def _is_ragged(loop: Statement, lanes: Lanes) -> bool:
+    """Whether its lanes jump out apart, and a turn is heavy or gathers."""
+    if loop.code not in LOOPS or loop.label not in lanes.labels or trips(loop) < table.RAGGED_TURNS:
+        return False
     steps = [
-        step for s in walk(whiles) for arm in range(len(s.bodies)) for step in lanes.steps.get((s, arm), ())
+        step for s in walk([loop]) for arm in range(len(s.bodies)) for step in lanes.steps.get((s, arm), ())
     ]
-    return whiles[0] if any(isinstance(step, Rows) for step in steps) else None
-
-
-def _carried(before: list[Statement], after: list[Statement], saving: Writer, loading: Writer) -> list[Slot]:
-    """Pass what `after` uses of `before` through variables."""
-    made, replaced = {statement.result for statement in before}, dict[Value, Value]()
-    for statement in walk(after):
-        for value in statement.args:
-            if value in made and value not in replaced:
-                saving.set(slot := Slot(value.dtype), value)
-                replaced[value] = kept = loading.get(slot)
-                kept.low, kept.high, kept.is_nullable = value.low, value.high, value.is_nullable
-        statement.args = [replaced.get(value, value) for value in statement.args]
-    return [kept.source.slot for kept in replaced.values()]
-
-
-def refill(region: Region, loop: Statement, inner: Statement, lanes: Lanes, width: int) -> None:
-    body, (begin, end, _), site = loop.bodies[0], loop.args, loop.site
-    top, turn, start, tail = (Writer([], site) for _ in range(4))
-    is_busy, following, done, paused = Slot(u1), Slot(i64), region.new_label(), region.new_label()
-    counter, before, after = loop.result, body[: body.index(inner)], body[body.index(inner) :]
-    start.emit("draw", i64, attribute=following)
-    start.out[-1].result, counter.source = counter, start.out[-1]
-    counter.high += 2 * width
-    start.branch(start.emit("ge", u1, counter, end), [Statement("leave", None, [], done, site)])
-    # What is the same for all iterations, such as where each lane's own variables are, stays outside.
-    fixed = [statement for statement in before if statement.code in ("stack", "lane")]
-    start.out += [statement for statement in before if statement not in fixed]
-    turn.branch(turn.negate(turn.get(is_busy)), start.out)
-    kept = _carried(list(start.out), after, start, turn)
-    turn.set(is_busy, TRUE)
-    tail.branch(
-        tail.emit("few_lanes", u1, end, attribute=following), [Statement("leave", None, [], paused, site)]
+    return (
+        any(isinstance(step, Rows) for step in steps) or scalar_cost(loop.bodies[0], {}) >= table.RAGGED_TURN
     )
-    inner.bodies[0].extend(tail.out)
-    after.append(Statement("set", None, [FALSE], is_busy, site))
-    turn.out.append(Statement("block", None, [], paused, site).holding(after))
-    top.out += fixed
+
+
+def way_to_ragged(loop: Statement, lanes: Lanes) -> list[Statement]:
+    """The statements down to the innermost ragged loop that does most of the work, and that loop. Or none."""
+    path, found, bodies = list[Statement](), 0, loop.bodies
+    while nested := [statement for body in bodies for statement in body if statement.bodies]:
+        dearest = max(nested, key=lambda statement: scalar_cost([statement], {}))
+        others = sum(scalar_cost(body, {}) for body in bodies) - (cost := scalar_cost([dearest], {}))
+        is_lanes_own = (dearest, 0) in lanes.steps and not dearest.has_fallback
+        if (
+            not is_lanes_own
+            or others > cost * table.BESIDE_RAGGED
+            or (dearest.code == "for" and dearest.args[2].constant != 1)
+        ):
+            break
+        path.append(dearest)
+        found, bodies = len(path) if _is_ragged(dearest, lanes) else found, dearest.bodies
+    return path[:found]
+
+
+class _Refiller:
+    def __init__(self, region: Region, loop: Statement, path: list[Statement], width: int) -> None:
+        self.region, self.site, self.path, self.width = region, loop.site, path, width
+        self.top, self.stage, self.paused = Writer([], loop.site), Slot(i32), region.new_label()
+        # How many lanes there are that have not ended.
+        self.alive = Statement("lanes_on", i64, [], None, loop.site)
+        outer = ([loop] + [statement for statement in path[:-1] if statement.code in LOOPS])[-1]
+        beside = scalar_cost(outer.bodies[0], {path[-1]: 0}) / scalar_cost(path[-1].bodies[0], {})
+        self.waiting = min(max(table.WAITING_SHARE * math.sqrt(beside), 3 / 16), 12 / 16)
+
+    def _as_while(self, loop: Statement, before: Writer) -> None:
+        (begin, end, _), counter, head, tail = (
+            loop.args,
+            loop.result,
+            Writer([], loop.site),
+            Writer([], loop.site),
+        )
+        slot = Slot(i32 if is_narrow(begin) and is_narrow(end) else i64)
+        before.set(slot, before.emit("cast", slot.dtype, begin))
+        limit, current = head.emit("cast", slot.dtype, end), head.get(slot)
+        loop.label = loop.label or self.region.new_label()
+        head.branch(
+            head.emit("ge", u1, current, limit), [Statement("leave", None, [], loop.label, loop.site)]
+        )
+        head.emit("cast", i64, current)
+        head.out[-1].result, counter.source = counter, head.out[-1]
+        tail.set(slot, tail.emit("add", slot.dtype, tail.get(slot), constant(1, slot.dtype)))
+        loop.code, loop.args, loop.result, loop.bodies = (
+            "while",
+            [],
+            None,
+            ([*head.out, *loop.bodies[0], *tail.out],),
+        )  # type: ignore[assignment]
+
+    def _kept(self, before: Writer, after: list[Statement], loading: Writer) -> None:
+        """Pass what `after` uses of `before` through variables. The places of variables need no keeping."""
+        self.top.out += [statement for statement in before.out if statement.code in ("stack", "lane")]
+        before.out[:] = [statement for statement in before.out if statement.code not in ("stack", "lane")]
+        made, replaced = {statement.result for statement in before.out}, dict[Value, Value]()
+        for statement in walk(after):
+            for value in statement.args:
+                if value in made and value not in replaced:
+                    before.set(slot := Slot(value.dtype), value)
+                    replaced[value] = kept = loading.get(slot)
+                    kept.low, kept.high, kept.is_nullable = value.low, value.high, value.is_nullable
+            statement.args = [replaced.get(value, value) for value in statement.args]
+
+    def _pause(self, ragged: Statement) -> None:
+        writer, most = Writer(ragged.bodies[0], self.site), round(self.width * (1 - self.waiting))
+        spare = writer.sum([(self.alive.result, most), (writer.emit("lanes_on", i64), -self.width)])
+        writer.branch(
+            writer.emit("ge", u1, spare, constant(0)), [Statement("leave", None, [], self.paused, self.site)]
+        )
+
+    def resumable(self, body: list[Statement], depth: int) -> list[Statement]:
+        """`stage` is how many of the statements on the way a lane has entered."""
+        inner, writer = self.path[depth], Writer([], self.site)
+        before, after = Writer(body[: body.index(inner)], self.site), body[body.index(inner) :]
+        if inner.code == "for":
+            self._as_while(inner, before)
+        if inner is self.path[-1]:
+            self._pause(inner)
+        else:
+            following = self.path[depth + 1]
+            inner.bodies = tuple(
+                self.resumable(arm, depth + 1) if following in arm else arm for arm in inner.bodies
+            )
+            if inner.code == "while":
+                inner.code, again = "block", Writer(inner.bodies[0], self.site)
+                again.set(self.stage, constant(depth + 1, i32))
+                again.emit("leave", None, attribute=self.paused)
+        writer.branch(writer.emit("le", u1, writer.get(self.stage), constant(depth, i32)), before.out)
+        writer.out += [self.alive] * (depth == 0)
+        self._kept(before, after, writer)
+        before.set(self.stage, constant(depth + 1, i32))
+        return writer.out + after
+
+
+def refill(region: Region, loop: Statement, path: list[Statement], lanes: Lanes, width: int) -> None:
+    refiller, (begin, end, _), counter = _Refiller(region, loop, path, width), loop.args, loop.result
+    top, start, following, done = refiller.top, Writer([], loop.site), Slot(i64), region.new_label()
+    start.emit("draw", i64, attribute=following)
+    start.out[-1].result, counter.source, counter.high = counter, start.out[-1], counter.high + 2 * width
+    start.branch(start.emit("ge", u1, counter, end), [Statement("leave", None, [], done, loop.site)])
+    turn = Writer(refiller.resumable(start.out + loop.bodies[0], 0), loop.site)
+    turn.set(refiller.stage, constant(0, i32))
+    rounds = Statement("while", None, [], done, loop.site)
+    rounds.holding([Statement("block", None, [], refiller.paused, loop.site).holding(turn.out)])
+    rounds.ends_at_fault = any(statement.ends_at_fault for statement in path)
+    summarise([rounds])
+    variables = Variables([rounds])
+    for slot in dict.fromkeys(statement.slot for statement in walk([rounds]) if statement.code == "set"):
+        if variables.is_carried(slot, rounds) and slot not in lanes.reductions:
+            top.set(slot, constant(0, slot.dtype))
     top.set(following, begin)
-    own = [s.slot for s in walk(before) if s.code == "set" and s.slot not in lanes.reductions]
-    for slot in dict.fromkeys([is_busy, *kept, *own]):
-        top.set(slot, constant(0, slot.dtype))
-    top.out.append(Statement("while", None, [], done, site).holding(turn.out))
-    loop.args[:2], loop.result, loop.bodies = (constant(0), constant(width)), Value(i64, loop), (top.out,)
-    region.note(inner, "lanes that have finished this loop take the next iterations")
+    loop.args[:2], loop.result, loop.bodies = (
+        (constant(0), constant(width)),
+        Value(i64, loop),
+        ([*top.out, rounds],),
+    )
+    region.note(path[-1], "lanes that have left this loop go on without waiting for the rest")

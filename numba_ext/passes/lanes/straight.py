@@ -39,10 +39,6 @@ def find_straight(loop: Statement, lanes: Lanes, vector_bits: int) -> None:
     is_long = not loops or table.IN_FLIGHT_TURNS <= most_trips(loop) < 1 << 30
     lanes.is_straight = is_unguarded and is_long and _needs_no_mask(loop, lanes, vector_bits)
     sums = {*lanes.reductions, *[slot for nested in loops for slot in nested.effects.sets]}
-    if (
-        lanes.is_straight
-        and sums
-        and trips(loop) >= table.IN_FLIGHT_TURNS
-        and len(inner) <= table.IN_FLIGHT_SIZE
-    ):
-        lanes.in_flight = max((table.IN_FLIGHT >> bool(loops)) >> (len(sums) - 1).bit_length(), 1)
+    if lanes.is_straight and trips(loop) >= table.IN_FLIGHT_TURNS and len(inner) <= table.IN_FLIGHT_SIZE:
+        most = table.IN_FLIGHT >> bool(loops) if sums else 2
+        lanes.in_flight = max(most >> max(len(sums) - 1, 0).bit_length(), 1)

@@ -74,7 +74,7 @@ class Assumptions:
         self.folded: dict[Value, tuple[str, list[Value]]] = {}
         self.exact: set[Value] = set()
         self.positional = {self.counter}
-        self.has_checks = any(statement.code == "check" for statement in inner)
+        self.checked = {statement.args[0] for statement in inner if statement.code == "check"}
         self.is_innermost = not any(statement.code == "for" for statement in inner[1:])
         self.indices = _behind_indices(inner)
         extents = [statement.args[1] for statement in inner if statement.code == "inside"]
@@ -90,6 +90,7 @@ class Assumptions:
         self.edge = max(table.LONG_LOOP // 3, length * table.EDGE_SHARE)
         # Whether tests leave the loop, and whether some of those could not without cuts.
         self.gains = self.needs_cuts = self.skips_one = False
+        self.guards = 0
         self._survey(loop.bodies[0], Context.CERTAIN)
 
     def _take(self, floors: list[Polynomial], sums: list[Sum], may_fail: bool) -> bool:
@@ -133,7 +134,7 @@ class Assumptions:
         if guard in self.truths:
             return
         if guard not in self.varying:
-            if is_bounds_test(guard):
+            if is_bounds_test(guard) or (context == Context.CERTAIN and guard in self.checked):
                 self.tester.require(guard)
                 self.truths[guard] = True
                 self.gains |= self.is_innermost
@@ -143,8 +144,9 @@ class Assumptions:
         elif source.code == "inside" and source.args[1] not in self.varying:
             index, extent = map(self.sums.of, source.args)
             floors, cuts = [index.polynomial, extent.polynomial - index.polynomial - 1], len(self.cuts)
-            if self._take(floors, [index], context != Context.CERTAIN or not self.has_checks):
+            if self._take(floors, [index], context != Context.CERTAIN or not self.checked):
                 self.truths[guard] = self.gains = True
+                self.guards += 1
                 self.needs_cuts |= len(self.cuts) > cuts
 
     def _usual_sign(self, moving: Polynomial, limit: Value) -> int:
@@ -292,8 +294,10 @@ class Assumptions:
         if known is None and not branch.has_fallback:
             inner = max(context, Context.POSITIONAL if branch.args[0] in self.positional else Context.GUARDED)
         arms = branch.bodies[:1] if known or branch.has_fallback else branch.bodies[known is False :]
+        guards = self.guards
         for arm in arms:
             self._survey(arm, inner)
+        self.needs_cuts |= known is not None and branch.args[0].constant is None and self.guards > guards
         return inner if any(statement.code == "leave" for arm in arms for statement in arm) else context
 
     def _survey(self, body: list[Statement], context: Context) -> None:
