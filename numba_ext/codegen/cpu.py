@@ -29,15 +29,15 @@ _SWITCHES = {
 _IN_ORDER = {"enable-misched": (0, 1)}
 
 
-def _machine() -> llvm.TargetMachine:
-    return _machine_for(current().instruction_set)
+def _machine(may_gather: bool = False) -> llvm.TargetMachine:
+    return _machine_for(current().instruction_set, may_gather)
 
 
 @cache
-def _machine_for(instruction_set: str) -> llvm.TargetMachine:
+def _machine_for(instruction_set: str, may_gather: bool) -> llvm.TargetMachine:
     triple, name, features = platform.target_features(instruction_set)
     target = llvm.Target.from_triple(triple)
-    if triple.startswith("x86"):
+    if triple.startswith("x86") and not may_gather:
         # LLVM would reach for these on interleaved fields, where they are slower than scalar code.
         features += ",+prefer-no-gather,+prefer-no-scatter"
     return target.create_target_machine(name, features, opt=3, reloc="pic", codemodel="small")
@@ -91,6 +91,8 @@ class CpuTarget:
     keeping_registers = "preserve_allcc " if platform.CAN_KEEP_REGISTERS else ""
     # Set for code whose written order just fits the registers. LLVM's scheduler would make it spill.
     keeps_order = False
+    # Set for code that has gathers of its own.
+    gathers = False
 
     def parameter(self, text: TaskLowering, word: int, dtype: DataType) -> str:
         return memory.read(text, dtype, text.frame_word(word))
@@ -101,6 +103,10 @@ class CpuTarget:
             return 128
         present = _features()
         return 0 if not present >= {"+avx2", "+fma"} else 512 if "+avx512vl" in present else 256
+
+    def has_gathers(self) -> bool:
+        """Intel's, since Sapphire Rapids. Earlier ones were slowed for security, and AMD's are slow."""
+        return "+avx512fp16" in _features()
 
     def has_fma(self) -> bool:
         return self.vector_bits() > 0
@@ -159,15 +165,15 @@ class CpuTarget:
         )
 
     def optimise(self, text: str, is_routine: bool = True) -> llvm.ModuleRef:
-        return optimised(text, _machine(), is_routine)
+        return optimised(text, _machine(self.gathers), is_routine)
 
     def assembly(self, module: llvm.ModuleRef) -> str:
         with _switched(_IN_ORDER if self.keeps_order else {}):
-            return str(_machine().emit_assembly(module))
+            return str(_machine(self.gathers).emit_assembly(module))
 
     def emit(self, module: llvm.ModuleRef) -> object:
         with _switched(_IN_ORDER if self.keeps_order else {}):
-            code = _machine().emit_object(module)
+            code = _machine(self.gathers).emit_object(module)
         return image.link(code) if platform.USES_IMAGES else code
 
 

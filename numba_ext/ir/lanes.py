@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sparsefield.dtypes import DataType, i32, i64
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Slot, Space, Statement, Value
+from sparsefield.numba_ext.ir.statements import TRUE, Slot, Space, Statement, Value
 from sparsefield.tracing.operations import LOOPS
 
 # The most scalars in a cell, times those that are wanted, for which shuffles beat rows: with AVX-512, and
@@ -95,6 +95,24 @@ class Lanes:
         cells = cells_in(accesses, abs(stride))
         is_light = abs(stride) // size * max(4, *map(len, cells)) <= limit
         return stride // size if is_light and (len(cells) == 1 or accesses[0].code == "load") else 0
+
+
+def is_gathered(accesses: list[Statement]) -> bool:
+    """Whether these rows use so little of each 16 bytes that a fast gather for each access beats them."""
+    return dtype_moved(accesses[0]).size >= 4 and len(accesses) <= 1.5 * len(cells_in(accesses, 16))
+
+
+def may_be_near(statements: list[Statement]) -> bool:
+    """Whether these are unguarded lookups of one level, enough for a box of two blocks each way."""
+    first = statements[0]
+    return len(statements) >= max(2, 1 << len(first.args[2:])) and all(
+        s.code == "lookup"
+        and s.node.level is first.node.level
+        and s.node.level.kind.has_blocks
+        and s.args[:2] == [first.args[0], TRUE]
+        and all(map(is_narrow, s.args[2:]))
+        for s in statements
+    )
 
 
 def cells_in(accesses: list[Statement], size: int) -> list[list[Statement]]:

@@ -363,6 +363,8 @@ class Region(ir.Stmt):
     # Whether float sums may be reordered, and the bits in a vector register; without any there are no lanes.
     fast_math: bool = False
     vector_bits: int = 0
+    # Whether the processor's own gathers and scatters beat moving one scalar at a time.
+    has_gathers: bool = False
     is_interruptible: bool = False
     # Whether it is sure to end so soon that Ctrl-C need not stop it.
     is_brief: bool = False

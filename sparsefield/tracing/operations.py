@@ -38,9 +38,11 @@ class LoweredBy(Enum):
 
 
 class Widening(Enum):
-    """How it runs in vector lanes: as one instruction, by a rule of its own, one lane at a time, or not."""
+    """How it runs in vector lanes: as one instruction, by a rule of its own, once for each distinct set of
+    operands, one lane at a time, or not.
+    """
 
-    ELEMENTWISE, SPECIAL, BY_LANE, NEVER = range(4)
+    ELEMENTWISE, SPECIAL, DISTINCT, BY_LANE, NEVER = range(5)
 
 
 class Operation(NamedTuple):
@@ -125,9 +127,9 @@ _expanded("pick", "word truth *word -> word", E.NONE)
 
 # Trees. The operands are the tree, a guard and coordinates.
 _AT = "word truth *word"
-define("lookup", f"{_AT} -> word", E.LOOKS_UP, L.STRUCTURE, W.BY_LANE, cost=5)
+define("lookup", f"{_AT} -> word", E.LOOKS_UP, L.STRUCTURE, W.DISTINCT, cost=5)
 define("length is_active", f"{_AT} -> word", E.OBSERVES, L.STRUCTURE, W.BY_LANE)
-define("activate", f"{_AT} -> word", E.ACTIVATES, L.STRUCTURE, W.BY_LANE, cost=10)
+define("activate", f"{_AT} -> word", E.ACTIVATES, L.STRUCTURE, W.DISTINCT, cost=10)
 define("mark", _AT, E.ACTIVATES, L.STRUCTURE, W.BY_LANE)
 define("append", f"{_AT} -> word", E.ACTIVATES | E.OBSERVES, L.STRUCTURE, W.BY_LANE, cost=30)
 define("deactivate", _AT, E.DEACTIVATES, L.STRUCTURE, W.BY_LANE)

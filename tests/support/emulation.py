@@ -28,7 +28,7 @@ _Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 
 class EmulatedTarget(PtxTarget):
-    pointer, scope, keeps_order = CpuTarget.pointer, CpuTarget.scope, False
+    pointer, scope, keeps_order, gathers = CpuTarget.pointer, CpuTarget.scope, False, False
     math, pause = CpuTarget.library_math, CpuTarget.pause
     optimise, assembly, emit = CpuTarget.optimise, CpuTarget.assembly, CpuTarget.emit
 

@@ -1,7 +1,7 @@
 """Loads and stores in lanes: one vector where the cells are contiguous, and otherwise a row for each lane.
 
-Processors' own gathers and scatters move one scalar at a time, and no faster. A lane that is off reads
-from, and writes to, somewhere harmless.
+Most processors' own gathers and scatters move one scalar at a time, and no faster. In a row, a lane that is
+off reads from, and writes to, somewhere harmless.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.lanes.rows import to_columns, to_rows
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
-from sparsefield.numba_ext.ir.lanes import Lanes, displacement, dtype_moved
+from sparsefield.numba_ext.ir.lanes import Lanes, displacement, dtype_moved, is_gathered, is_narrow
 from sparsefield.numba_ext.ir.statements import TRUE, Statement
 
 if TYPE_CHECKING:
@@ -199,9 +199,39 @@ class Accesses(Values):
         for row, pointer in zip(rows, pointers, strict=True):
             self.host.do(f"store {kind} {row}, ptr {pointer}, align {dtype.size}")
 
+    def _gather_each(self, accesses: list[Statement], active: str) -> None:
+        model, host, pointers = accesses[0], self.host, f"<{self.width} x ptr>"
+        (block, offset), host.target.gathers = model.args[:2], True
+        if self.lanes.differs(block):
+            addresses = self.arithmetic("add", i64, self.vector(block), self.vector(offset))
+            base, steps = f"{pointers} {self.put(f'inttoptr {self.kind(i64)} {addresses} to {pointers}')}", ""
+        else:
+            width = i32 if 0 < model.access.extent <= i32.max // 2 or is_narrow(offset) else i64
+            base, steps = "", f"{self.kind(width)} {self.vector(offset, width)}"
+        for access in accesses:
+            at, dtype = model.access.at + displacement(access) - displacement(model), dtype_moved(access)
+            start = base or f"ptr {self._step(self._base(model), at)}"
+            places = (pointers, self.put(f"getelementptr i8, {start}, {steps or f'i64 {at}'}"))
+            kind, suffix = (
+                self.kind(dtype),
+                f"v{self.width}{'f' if dtype.is_float else 'i'}{dtype.bits}.v{self.width}p0",
+            )
+            common = places, ("i32", str(dtype.size)), (self.truths, active)
+            if access.code == "load":
+                self.define(
+                    access.result,
+                    host.call(f"llvm.masked.gather.{suffix}", kind, *common, (kind, "zeroinitializer")),
+                )
+            else:
+                host.call(
+                    f"llvm.masked.scatter.{suffix}", "void", (kind, self._to_store(access, dtype)), *common
+                )
+
     def move_rows(self, accesses: list[Statement]) -> None:
         """The first of these accesses is the one whose operands are at hand."""
         model, allowed = accesses[0], self._allowed(accesses[0])
+        if self.host.target.has_gathers() and is_gathered(accesses):
+            return self._gather_each(accesses, self.both(self.mask, allowed))
         self._move_from(self._pointers(model, allowed, *reach(accesses)), accesses, allowed)
 
     def _move_from(self, origins: list[str], accesses: list[Statement], allowed: str) -> None:

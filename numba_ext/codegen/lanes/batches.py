@@ -121,7 +121,7 @@ class Batches(Listed):
         before, (loop, latch, after), rest = host.block, (host.name("b") for _ in range(3)), host.name()
         host.fall_into(loop)
         host.do(f"{rest} = phi i32 [{first}, %{before}], [{rest}.next, %{latch}]")
-        yield self.put(f"zext i32 {host.intrinsic('cttz', i32, ('i32', rest), ('i1', 'true'))} to i64")
+        yield self.first_lane(rest)
         host.fall_into(latch)
         host.do(f"{rest}.next = and i32 {rest}, {self.put(f'add i32 {rest}, -1')}")
         is_more = self.put(f"icmp ne i32 {rest}.next, 0")

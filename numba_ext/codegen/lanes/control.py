@@ -14,17 +14,18 @@ from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import i32, i64, u1, u8, u64
 from sparsefield.numba_ext.codegen import scalars
+from sparsefield.numba_ext.codegen.lanes.distinct import Distinct
 from sparsefield.numba_ext.codegen.lanes.nearby import Nearby
 from sparsefield.numba_ext.codegen.lanes.running import running_variables
 from sparsefield.numba_ext.codegen.lanes.spaced import Spaced
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_narrow
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_gathered, is_narrow
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
 from sparsefield.numba_ext.passes.costs.work import is_rare
 from sparsefield.numba_ext.passes.memory.reduce import neutral_element
-from sparsefield.tracing.operations import ACCESSES
+from sparsefield.tracing.operations import ACCESSES, Widening
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
@@ -43,7 +44,7 @@ def _is_whole(loop: Statement, width: int) -> bool:
     return terms == end_terms and (stop - start) % width == 0
 
 
-class _Control(Nearby, Spaced):
+class _Control(Nearby, Distinct, Spaced):
     # How many lanes of this round are done with, which `repeated` may lower.
     advance = ""
     is_flat = False
@@ -93,7 +94,8 @@ class _Control(Nearby, Spaced):
         """Takes from the waiting `checks` those that it deals with."""
         if spacing := self.lanes.spacing(accesses, self.host.target.vector_bits()):
             return self.move_spaced(accesses, spacing)
-        if not (index := self.listed_index(accesses[0])):
+        is_quick = self.host.target.has_gathers() and is_gathered(accesses)
+        if is_quick or not (index := self.listed_index(accesses[0])):
             return self.move_rows(accesses)
         # Faults are recorded in their order, so only the first to wait can be taken.
         own = [checks.pop(0)] if checks and checks[0].args[0] is accesses[0].args[2] else []
@@ -116,6 +118,8 @@ class _Control(Nearby, Spaced):
             getattr(self, "_" + code)(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
+        elif statement.result in lanes.varying and statement.operation.widening is Widening.DISTINCT:
+            self.for_each_distinct(statement)
         elif statement.result in lanes.varying:
             self.compute(statement)
         else:
@@ -211,7 +215,7 @@ class _Control(Nearby, Spaced):
         for check in checks:
             faulty = self.bits(self.without(self.mask, self.vector(check.args[0])))
             marks = self.put(f"or i32 {faulty}, {1 << self.width - 1}")
-            lane = self.put(f"zext i32 {host.intrinsic('cttz', i32, ('i32', marks), ('i1', 'true'))} to i64")
+            lane = self.first_lane(marks)
             values = [self.in_lane(value, lane) for value in check.args[1:]]
             host.check(check, self.put(f"icmp eq i32 {faulty}, 0"), *values)
         host.fall_into(after)

@@ -13,22 +13,9 @@ from functools import partial, reduce
 from sparsefield.dtypes import i32, i64, u32
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.batches import Batches
-from sparsefield.numba_ext.ir.lanes import is_narrow
-from sparsefield.numba_ext.ir.statements import TRUE, Statement, Value, constant
+from sparsefield.numba_ext.ir.lanes import may_be_near
+from sparsefield.numba_ext.ir.statements import Statement, Value, constant
 from sparsefield.routines import cells
-
-
-def _may_be_near(statements: list[Statement]) -> bool:
-    """Whether these are unguarded lookups of one level, and no fewer than the box has blocks."""
-    first = statements[0]
-    return len(statements) >= max(2, 1 << len(first.args[2:])) and all(
-        s.code == "lookup"
-        and s.node.level is first.node.level
-        and s.node.level.kind.has_blocks
-        and s.args[:2] == [first.args[0], TRUE]
-        and all(map(is_narrow, s.args[2:]))
-        for s in statements
-    )
 
 
 class Nearby(Batches):
@@ -68,7 +55,7 @@ class Nearby(Batches):
 
     def batch(self, statements: list[Statement]) -> set[int]:
         are_used = all(statement.result in self.users for statement in statements)
-        if not (are_used and _may_be_near(statements)) or self.lanes.differs(statements[0].args[0]):
+        if not (are_used and may_be_near(statements)) or self.lanes.differs(statements[0].args[0]):
             return super().batch(statements)
         host, axes = (
             self.host,

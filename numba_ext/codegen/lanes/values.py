@@ -139,6 +139,10 @@ class Values:
             f"zext i{self.width} {self.put(f'bitcast {self.truths} {mask} to i{self.width}')} to i32"
         )
 
+    def first_lane(self, bits: str) -> str:
+        """The 64-bit number of the lowest of these bits, of which there is one."""
+        return self.put(f"zext i32 {self.host.intrinsic('cttz', i32, ('i32', bits), ('i1', 'true'))} to i64")
+
     def any(self, mask: str) -> str:
         return self.put(f"icmp ne i32 {self.bits(mask)}, 0")
 

@@ -72,6 +72,11 @@ DIVERGENCE, LEAST_TURN = 1.4, 12
 WIDE_MASK, HIDING_FLOATS = 70, 8
 # The addresses of more than eight lanes spill, and more than so many uniform vectors crowd the nearest cache.
 SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
+# A round is guessed to want so many blocks, each at this cost beside its lookup. A fast gather costs this a
+# lane.
+DISTINCT_BLOCKS, DISTINCT_TURN, GATHER = 3, 20, 1.5
+# Choosing among the blocks of a small box, for eight lanes.
+NEAR_LOOKUP = 25
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.
 ROW_REACH, WHOLE_CELL = 1024, 64
 # Lanes are refilled round a loop of so many turns and such a cost each, beside which there is at most this
@@ -79,5 +84,6 @@ ROW_REACH, WHOLE_CELL = 1024, 64
 RAGGED_TURNS, RAGGED_TURN, BESIDE_RAGGED, WAITING_SHARE = 8, 60, 0.5, 7 / 16
 # The fewest iterations to refill from.
 REFILLED_TURNS = 64
-# The cost from which work on a candidate is worth a sieve, and the length of a list of candidates.
-SIEVED_WORK, LISTED_CANDIDATES = 22, 1024
+# The cost from which work on a candidate is worth a sieve, the length of a list of candidates, and the fewest
+# that repay one.
+SIEVED_WORK, LISTED_CANDIDATES, FEWEST_CANDIDATES = 22, 1024, 20

@@ -41,6 +41,7 @@ def _in_strips(loop: Statement) -> list[Statement]:
     )
     loop.args[:2], loop.label, loop.partials = (first, last), min(loop.label, 0), ()
     inner.out.append(loop)
+    summarise(before.out)
     return before.out
 
 

@@ -132,7 +132,7 @@ class _Chooser:
 
     def _sides(self, loop: Statement, lanes: Lanes, order: Order, width: int) -> tuple[float, float]:
         """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""
-        model, count = VectorCost(lanes, width, self.region.vector_bits), trips(loop)
+        model, count = VectorCost(lanes, width, self.region), trips(loop)
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
         each = (model.body(loop, 0) + 4 + 12 * bool(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
         if any(statement.code == "set" and statement.slot.dtype.is_float for statement in order.ordered):
@@ -192,7 +192,7 @@ class _Chooser:
                 _put_off_repeats(loop, order.key, self.region.new_label())
             summarise([loop])
             lanes, order = self._plan(loop, enclosing)
-        if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region.vector_bits)):
+        if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region)):
             lanes, order = self._plan(loop, enclosing, by_lane)
         elif path := self._ragged(loop, lanes, order):
             refill(self.region, loop, path, lanes, width)
@@ -201,7 +201,7 @@ class _Chooser:
             lanes, order = self._plan(loop, enclosing)
         for inner in by_lane:
             self.region.note(inner, "loop runs for one lane after the other, which is cheaper")
-        model = VectorCost(lanes, width, self.region.vector_bits)
+        model = VectorCost(lanes, width, self.region)
         model.body(loop, 0)
         lanes.width, lanes.flat, loop.lanes = width, model.flat, lanes
         lanes.steady = steady_loads(self.top)
@@ -285,7 +285,7 @@ def plan_function(
     whole.lanes = lanes = Lanes(width, varying=set(given), slots={end.slot for end in ends})
     order = Order(whole, set(), set(), False)
     arrange(whole, lanes, Shapes(whole, lanes, order, set(), Variables([whole]), ()).scalar, set())
-    model = VectorCost(lanes, width, vector_bits)
+    model = VectorCost(lanes, width, Region([], vector_bits=vector_bits))
     model.body(whole, 0)
     lanes.flat = model.flat
     return whole

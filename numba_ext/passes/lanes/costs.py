@@ -6,9 +6,19 @@ longest lane.
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, Step, displacement, is_narrow
-from sparsefield.numba_ext.ir.statements import Statement, Value, walk
+from sparsefield.numba_ext.ir.lanes import (
+    Batch,
+    Lanes,
+    Rows,
+    Step,
+    displacement,
+    is_gathered,
+    is_narrow,
+    may_be_near,
+)
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import ancestry
 from sparsefield.numba_ext.passes.costs.work import (
     either,
     guessed_turns,
@@ -17,7 +27,7 @@ from sparsefield.numba_ext.passes.costs.work import (
     shares_of,
     statement_cost,
 )
-from sparsefield.tracing.operations import LOOPS, MATH, PURE
+from sparsefield.tracing.operations import LOOPS, MATH, PURE, Widening
 
 
 def _reached(share: float) -> float:
@@ -28,8 +38,8 @@ def _reached(share: float) -> float:
 class VectorCost:
     """Of one round of all lanes. It also decides which branches are flat."""
 
-    def __init__(self, lanes: Lanes, width: int, vector_bits: int) -> None:
-        self.lanes, self.width, self.vector_bits = lanes, width, vector_bits
+    def __init__(self, lanes: Lanes, width: int, region: Region) -> None:
+        self.lanes, self.width, self.region, self.vector_bits = lanes, width, region, region.vector_bits
         self.flat: set[Statement] = set()
         # The inner loops that are cheaper for one lane after the other. Only getting to them is counted.
         self.by_lane: list[Statement] = []
@@ -53,10 +63,14 @@ class VectorCost:
             )
         pieces = len({displacement(access) // 16 for access in accesses})
         is_regular = first.code == "load" and first.access.margin and lanes.varying.isdisjoint(first.args[:2])
+        if self.region.has_gathers and is_gathered(accesses):
+            return table.GATHER * self.width * len(accesses) + 4
         each = (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) / 4
         return self.width * each * (table.SPILLED_ROWS if self.width > 8 else 1)
 
     def _batch(self, statements: list[Statement], is_counted: bool = True) -> float:
+        if may_be_near(statements):
+            return sum(map(statement_cost, statements)) + table.NEAR_LOOKUP * len(statements) * self.width / 8
         own = {statement.result for statement in walk(statements)}
         inputs = {
             arg for s in walk(statements) for arg in s.args if arg not in own and self.lanes.differs(arg)
@@ -143,6 +157,14 @@ class VectorCost:
             return 3
         if statement.result not in lanes.varying:
             return 3 if code == "store" else statement_cost(statement)
+        if statement.operation.widening is Widening.DISTINCT:
+            sources = (source for arg in statement.args for source in ancestry(arg))
+            is_across_blocks = any(
+                source.code == "item" and source.result in lanes.varying for source in sources
+            )
+            return (self._lanes_on if is_across_blocks else table.DISTINCT_BLOCKS) * (
+                statement_cost(statement) + table.DISTINCT_TURN
+            )
         cost = (
             1.5 * statement_cost(statement)
             if code == "invoke"

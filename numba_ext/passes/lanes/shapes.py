@@ -6,6 +6,7 @@ on the branches between its home, the innermost body that holds all its uses, an
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from sparsefield.numba_ext.ir.effects import effects_of
@@ -138,8 +139,16 @@ class Shapes:
             self._vary(statement.result)
 
     def _body(self, body: list[Statement], path: Path) -> None:
+        finds = Counter((s.code, s.node.level) for s in body if s.operation.widening is Widening.DISTINCT)
         for statement in body:
-            if statement.code in _COUNTED:
+            # The blocks under a stencil are found together, and others one distinct block at a time.
+            is_find = statement.operation.widening is Widening.DISTINCT and any(
+                map(self.lanes.differs, statement.args)
+            )
+            is_stencil = is_find and finds[statement.code, statement.node.level] >= max(
+                2, 1 << len(statement.args[2:])
+            )
+            if statement.code in _COUNTED or is_stencil:
                 self.scalar.add(statement)
             if statement in self.scalar:
                 self._by_lane(statement, path)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
+from sparsefield.dtypes import i64
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_of
@@ -43,8 +44,19 @@ def _grouped(region: Region, body: list[Statement]) -> list[Statement]:
             passed = writer.both(passed, test)
         rest = [statement for statement in rest if statement.result not in needed]
         region.note(body[start], "the bounds of the accesses from here on are tested together")
-        return [*writer.out, choice_of(passed, [copy_of(statement, assumed) for statement in rest], rest)]
+        fast = _ranges_known(tests, rest, assumed) + [copy_of(statement, assumed) for statement in rest]
+        return [*writer.out, choice_of(passed, fast, rest)]
     return body
+
+
+def _ranges_known(tests: list[Value], rest: list[Statement], replaced: dict[Value, Value]) -> list[Statement]:
+    """An index that has passed its test, and that is divided into blocks, needs no more signs or guards."""
+    writer, divided = Writer([], rest[0].site), {s.args[0] for s in walk(rest) if s.code == "floordiv"}
+    for index, extent in (test.source.args for test in tests):
+        terms, shift = form_of(index)
+        if index in divided and len(terms) == 1 and terms[0][0].form and not shift:
+            replaced[index] = writer.emit("bounded", i64, index, attribute=(0, extent.high - 1))
+    return writer.out
 
 
 def _parts(guard: Value) -> list[Value]:
