@@ -18,10 +18,11 @@ from sparsefield.tracing.operations import LOOPS
 
 
 @contextmanager
-def forced_lanes(width, innermost=False, by_lane=False):
+def forced_lanes(width, innermost=False, by_lane=False, gathers=False):
     """Sixteen lanes are compiled as for AVX-512, and LLVM splits them for the processor at hand.
 
-    The loops inside a loop in lanes get lanes too, unless they are all to run `by_lane`.
+    The loops inside a loop in lanes get lanes too, unless they are all to run `by_lane`. LLVM also makes
+    `gathers` and scatters for a processor that has none.
     """
     real = choice._Chooser._consider
 
@@ -42,10 +43,12 @@ def forced_lanes(width, innermost=False, by_lane=False):
         mock.patch.multiple(choice, **settings),
         mock.patch.object(table, "LANES_WORK", 0),
         mock.patch.multiple(choice._Chooser, _consider=consider, _loops_by_lane=loops_by_lane),
-        mock.patch.object(CpuTarget, "vector_bits", lambda self: 32 * width),
+        mock.patch.multiple(CpuTarget, vector_bits=lambda self: 32 * width, has_gathers=lambda self: gathers),
         # Code is keyed on the program, which does not say that lanes were forced.
         mock.patch.object(
-            cache, "_path", lambda key, path=cache._path: path(key + bytes([width, innermost, by_lane]))
+            cache,
+            "_path",
+            lambda key, path=cache._path: path(key + bytes([width, innermost, by_lane, gathers])),
         ),
         mock.patch.object(backend_for("cpu"), "loaded", {}),
     ):
@@ -61,6 +64,7 @@ def eager(*lanes):
         "IN_FLIGHT_TURNS": 3,
         "EDGE_SHARE": 0.5,
         "LISTED_CANDIDATES": 12,
+        "FEWEST_CANDIDATES": 2,
         "LINE": 2,
         "TURNS_AHEAD": 2,
         "SHARE": 1,

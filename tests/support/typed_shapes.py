@@ -384,3 +384,54 @@ class Shapes(TypedTerms):
             *indented(body),
             self.output(scope, name, dtype),
         ]
+
+    def ragged(self, scope):
+        """Loops that iterations jump out of apart, with work before, in and after each of them."""
+        name, total, dtype, summed = self.fresh("t"), self.fresh("t"), self.dtype(), self.dtype()
+        self.before.append(f"{total} = sf.{summed}(1)")
+        self.after.append(f"{self.storage(summed, 1).name}[0] = {total}")
+        first, operator = f"{name} = {self.kept(self.leaf(scope, dtype), dtype)}", self.operator(summed)
+
+        def work(scope, is_in_loop):
+            steps = [
+                lambda: [f"{name} = {self.kept(f'{self.value(scope, dtype, 1)} - {name}', dtype)}"],
+                lambda: [self.commuting(scope, total, summed, operator)],
+                lambda: [self.commuting(scope, total, summed, operator)],
+                lambda: self.pick([self.scattered, self.mapped, self.entries])(scope.inner()),
+                lambda: self._event(scope, f"{scope.counter} * 100 + {self.number(scope)}"),
+            ]
+            jump = [f"if {self.condition(scope)}:", f"    {self.pick(['break', 'continue'])}"]
+            lines = [line for step in self.rng.choices(steps, k=self.pick([0, 1, 1, 2])) for line in step()]
+            return lines + jump * (is_in_loop and self.chance(0.3))
+
+        def nest(scope, depth, is_in_loop):
+            before, inner = work(scope, is_in_loop), scope.inner()
+            if depth and self.chance(0.4):
+                lines = [f"if {self.condition(scope)}:", *indented(nest(inner, depth - 1, is_in_loop))]
+            else:
+                header, inner, j = self.inner_loop(scope, longest=3 if depth else 6)
+                stop = [f"if ({scope.counter} * 3 + {j}) % 5 == p:", "    break"]
+                body = nest(inner, depth - 1, True) if depth else work(inner, True) + stop + work(inner, True)
+                lines = [*header, *indented(body)]
+            return before + lines + work(scope, is_in_loop)
+
+        scope.values[name] = dtype
+        return [first, *nest(scope, self.pick([0, 1, 1, 2]), False), self.output(scope, name, dtype)]
+
+    def search(self, scope):
+        """Work on the members of a few cells that pass a test on a float."""
+        (name, cell, k, member), dtype, room = map(self.fresh, "tjjg"), self.dtype(), self.pick([2, 5, 9])
+        counts, cells = self.keys(self.size + 3, room + 1), f"{scope.counter} + {cell}"
+        members = self.storage("i32", self.size + 3, room, fill="keys", limit=9 + self.is_wild).name
+        inner = scope.inner(cell, 3).inner(k, room).inner()
+        inner.numbers = scope.numbers | {member: 9}
+        test = f"{self.source_of(self.pick(['f32', 'f64']), 9).name}[{member}] < p"
+        work = [f"{name} += {self.term(inner, dtype)}"]
+        if self.chance(0.4):
+            work += self.update(inner, f"{self.storage(dtype, self.size).name}[{scope.counter}]", dtype)
+        if self.chance(0.3):
+            test = f"{name} < sf.{dtype}(5) and {test}"
+        body = [f"{member} = {members}[{cells}, {k}]", f"if {test}:", *indented(work)]
+        loop = [f"for {k} in range({counts}[{cells}]):", *indented(body)]
+        lines = [f"for {cell} in range({self.known(3)}):", *indented(loop)]
+        return [f"{name} = sf.{dtype}(0)", *lines, self.output(scope, name, dtype)]

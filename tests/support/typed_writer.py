@@ -9,6 +9,8 @@ LONGEST = 70
 _WEIGHTS = {
     "running": 5,
     "mapped": 3,
+    "ragged": 4,
+    "search": 2,
     **dict.fromkeys(["keyed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
     **dict.fromkeys(
         ["total", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
@@ -16,7 +18,7 @@ _WEIGHTS = {
     "countdown": 1,
 }
 # These need one run for each iteration, or would take the model too long in a further loop.
-_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat"
+_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat", "ragged", "search"
 
 
 class TypedWriter(Shapes):

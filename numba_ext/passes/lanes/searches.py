@@ -31,8 +31,11 @@ from sparsefield.tracing.operations import LOOPS, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
 _NEAR, _MEMORY = 8, 3
-_ENOUGH = constant(table.FEWEST_CANDIDATES << _MEMORY)
 _FINDING = REPEATABLE | set("lookup length is_active check get set if block leave for".split())
+
+
+def _enough() -> Value:
+    return constant(table.FEWEST_CANDIDATES << _MEMORY)
 
 
 def _is_over_candidates(loop: Statement) -> bool:
@@ -137,7 +140,7 @@ class _Search:
         writer = Writer([*found.opening], loop.site)
         lately = writer.get(met)
         writer.set(met, writer.emit("sub", i64, lately, writer.emit("shr", i64, lately, constant(_MEMORY))))
-        are_many = writer.emit("ge", u1, lately, _ENOUGH)
+        are_many = writer.emit("ge", u1, lately, _enough())
         writer.out.append(choice_of(are_many, [self.top], found.overflow()))
         fits = found.fits(writer)
         return [*writer.out, choice_of(fits, later, [plain])]
@@ -176,7 +179,7 @@ def _visit(region: Region, body: list[Statement]) -> list[Statement]:
         met = Slot(i64)
         if is_nest and not _is_over_chunks(top) and (replacement := _rewritten(region, top, met)):
             body[body.index(top) : body.index(top) + 1] = replacement
-            openings.append(Statement("set", None, [_ENOUGH], met, top.site))
+            openings.append(Statement("set", None, [_enough()], met, top.site))
             continue
         for arm, inner in enumerate(top.bodies):
             wanted = [] if is_fallback(top, arm) else _visit(region, inner)
