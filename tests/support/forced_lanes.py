@@ -56,8 +56,11 @@ def forced_lanes(width, innermost=False, by_lane=False, gathers=False):
 
 
 @contextmanager
-def eager(*lanes):
-    """Lanes are forced, and what waits for long loops and large fields takes these small ones."""
+def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False):
+    """Lanes are forced, and what waits for long loops and large fields takes these small ones.
+
+    With `prefetches` even neighbouring cells are fetched ahead, so that no loop is straight code.
+    """
     lowered = {
         "LONG_LOOP": 3,
         "BESIDE_RAGGED": 1e9,
@@ -65,7 +68,7 @@ def eager(*lanes):
         "EDGE_SHARE": 0.5,
         "LISTED_CANDIDATES": 12,
         "FEWEST_CANDIDATES": 2,
-        "LINE": 2,
+        "LINE": 2 if prefetches else table.LINE,
         "TURNS_AHEAD": 2,
         "SHARE": 1,
     }
@@ -73,7 +76,7 @@ def eager(*lanes):
     lowered |= dict.fromkeys(
         "COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE RAGGED_TURNS RAGGED_TURN REFILLED_TURNS".split(), 0
     )
-    with forced_lanes(*lanes), mock.patch.multiple(table, **lowered):
+    with forced_lanes(width, innermost, by_lane, gathers), mock.patch.multiple(table, **lowered):
         yield
 
 

@@ -71,7 +71,8 @@ def _case(rng, seed, plan, source, may_stop, **options):
         (rng.choice([4, 8, 16, 16]), rng.random() < 0.5, rng.random() < 0.25) if rng.random() < 0.75 else None
     )
     options["cpu_max_num_threads"] = 3 if "linger" in source else rng.choice([1, 3])
-    return Case(seed, plan, source, options, lanes and (*lanes, rng.random() < 0.4), may_stop)
+    lanes = lanes and (*lanes, rng.random() < 0.4, rng.random() < 0.5)
+    return Case(seed, plan, source, options, lanes, may_stop)
 
 
 def tree_case(seed):

@@ -3,6 +3,8 @@
 import pytest
 from reductions import Reduction, all_reductions, check
 
+import sparsefield as sf
+
 
 @pytest.mark.parametrize("case", all_reductions()[:10], ids=lambda case: "-".join(map(str, case)))
 def test_a_reduction_agrees_with_numpy(case, init):
@@ -14,3 +16,15 @@ def test_a_reduction_agrees_with_numpy(case, init):
 )
 def test_rows_that_llvm_would_vectorise_with_a_mask(dtype, operator, trips, init):
     check(Reduction(dtype, operator, "local", trips), init)
+
+
+def test_an_atomic_maximum_into_one_half_precision_cell():
+    peak = sf.field(sf.f16, 2)
+
+    @sf.jit
+    def climb():
+        for step in range(900):
+            sf.atomic_max(peak[0], 0.5 * step)
+
+    climb()
+    assert peak[0] == 449.5

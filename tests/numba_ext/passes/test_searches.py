@@ -1,5 +1,7 @@
 """Searches through the members of neighbouring cells, which are listed and sifted before any work is done."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from forced_lanes import forced_lanes
@@ -91,3 +93,27 @@ def test_a_nest_that_does_more_than_find_members_is_left_alone(hazard):
             expected = (expected * 7 + q) % 1009
     assert trail(3) == expected + 42 * ("counts" in hazard)
     assert (LISTED in trail.explain()) == (not hazard)
+
+
+def test_searches_go_between_the_list_and_the_plain_nest_as_cells_fill_and_empty():
+    rng = np.random.default_rng(0)
+    sizes = np.repeat([0, 30, 1, 0, 25, 2], 20)
+    points, members = rng.random(50).astype(np.float32), rng.integers(0, 50, (120, 30))
+    x, count, ids, out = dense(points, sf.f32), dense(sizes), dense(members), dense([0] * 118)
+
+    @sf.jit
+    def trails(reach: int):
+        for p in out:
+            trail = 0
+            for c in range(p, p + reach):
+                for k in range(count[c]):
+                    if x[ids[c, k]] < 0.5:
+                        trail = (trail * 7 + ids[c, k]) % 1009
+                        out[p] = trail
+
+    trails(3)
+    near = [
+        [q for c in range(p, p + 3) for q in members[c, : sizes[c]] if points[q] < 0.5] for p in range(118)
+    ]
+    assert out.to_numpy().tolist() == [reduce(lambda a, q: (a * 7 + q) % 1009, found, 0) for found in near]
+    assert LISTED in trails.explain()

@@ -1,0 +1,173 @@
+"""Loops that lanes would get wrong if they took them for something simpler. No lanes are forced."""
+
+import numba
+import numpy as np
+import pytest
+from optimised import dense, notes
+
+import sparsefield as sf
+
+
+def random(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+@pytest.mark.parametrize("extreme", [min, max])
+def test_the_extreme_of_a_row_of_nans_is_nan(extreme):
+    given = random(3, 3000)
+    given[1], given[2, ::2] = np.nan, np.nan
+    rows, out = dense(given, sf.f32), dense([0] * 3, sf.f32)
+
+    @sf.jit
+    def fold():
+        for p in out:
+            best = sf.exp(rows[p, 0])
+            for j in range(3000):
+                best = extreme(best, sf.exp(rows[p, j]))
+            out[p] = best
+
+    fold()
+    wanted = (np.fmin if extreme is min else np.fmax).reduce(np.exp(given), axis=1)
+    np.testing.assert_allclose(out.to_numpy(), wanted, rtol=1e-5)
+
+
+def test_an_inner_loop_that_keeps_its_checks_sees_the_earlier_stores():
+    given = random(2000)
+    drive, state, weight = dense(given, sf.f32), dense(0 * given, sf.f32), dense([0] + [0.1] * 39, sf.f32)
+
+    @sf.jit
+    def recur():
+        sf.loop_config(serialize=True)
+        for i in range(2000):
+            heard = 0.0
+            if i > 0:
+                for j in range(40):
+                    if weight[j] != 0:
+                        heard += weight[j] * state[j - 1]
+            state[i] = sf.sin(drive[i]) + sf.exp(-drive[i]) * heard
+
+    recur()
+    wanted = np.zeros(2000)
+    for i, x in enumerate(given):
+        wanted[i] = np.sin(x) + np.exp(-x) * 0.1 * wanted[:39].sum()
+    np.testing.assert_allclose(state.to_numpy(), wanted, rtol=1e-4)
+
+
+def test_a_key_that_is_loaded_under_an_if_repeats_no_iteration():
+    given, cells = random(5000), np.random.default_rng(1).integers(0, 40, 5000)
+    energy, cell_of, heat = dense(given, sf.f32), dense(cells), dense([0] * 40, sf.f32)
+
+    @sf.jit
+    def absorb() -> int:
+        missed = 0
+        sf.loop_config(serialize=True)
+        for i in range(5000):
+            if energy[i] > 0.25:
+                heat[cell_of[i]] = sf.sin(heat[cell_of[i]]) * 0.5 + sf.exp(energy[i])
+            else:
+                missed += 1
+        return missed
+
+    wanted = np.zeros(40)
+    for cell, x in zip(cells[given > 0.25], given[given > 0.25], strict=True):
+        wanted[cell] = np.sin(wanted[cell]) * 0.5 + np.exp(x)
+    assert absorb() == (given <= 0.25).sum()
+    np.testing.assert_allclose(heat.to_numpy(), wanted, rtol=1e-4)
+
+
+def test_a_sum_that_is_saved_and_restored_loses_what_came_between():
+    given = random(8, 6, 400)
+    cost, accepted, out = dense(given, sf.f32), dense([0, 1] * 3), dense([0] * 8, sf.f32)
+
+    @sf.jit
+    def trials():
+        for p in out:
+            total = 0.0
+            for trial in range(6):
+                saved = total
+                for j in range(400):
+                    total += sf.exp(-cost[p, trial, j])
+                if accepted[trial] == 0:
+                    total = saved
+            out[p] = total
+
+    trials()
+    np.testing.assert_allclose(out.to_numpy(), np.exp(-given[:, 1::2]).sum(axis=(1, 2)), rtol=1e-4)
+
+
+def test_a_compensated_sum_is_computed_as_written():
+    @sf.jit
+    def kahan(a) -> float:
+        total, lost = 0.0, 0.0
+        sf.loop_config(serialize=True)
+        for i in range(a.shape[0]):
+            term = a[i] - lost
+            following = total + term
+            lost = (following - total) - term
+            total = following
+        return total
+
+    assert kahan(np.full(1_000_000, 0.1, np.float32)) == 100_000
+
+
+def test_a_second_loop_finds_the_maximum_of_the_first():
+    points, best, hits = sf.Vector.field(3, sf.f32, 4000), dense([0], sf.f32), dense([0])
+
+    @sf.func
+    def height(p):
+        return p.dot(sf.Vector([0.3, 0.2, 0.7])) * 1.1 + 0.3
+
+    @sf.jit
+    def find():
+        best[0], hits[0] = 0, 0
+        for i in points:
+            sf.atomic_max(best[0], height(points[i]))
+        for i in points:
+            if height(points[i]) == best[0]:
+                hits[0] = 1
+
+    for given in random(20, 4000, 3):
+        points.from_numpy(given)
+        find()
+        assert hits[0] == 1
+
+
+@pytest.mark.cpu_only
+def test_a_struct_chosen_from_several_fields_gets_lanes():
+    kinds, given = np.arange(5000) * 7 % 3, random(3, 2, 5000)
+    a, b, c = fields = [sf.Struct.field({"size": sf.f32, "turn": sf.f32}, shape=5000) for _ in range(3)]
+    kind, out = dense(kinds), dense(0 * kinds, sf.f32)
+    for field, (size, turn) in zip(fields, given, strict=True):
+        field.from_numpy({"size": size, "turn": turn})
+
+    @sf.jit
+    def shade():
+        for i in out:
+            shape = a[i]
+            if kind[i] == 1:
+                shape = b[i]
+            elif kind[i] == 2:
+                shape = c[i]
+            out[i] = sf.exp(shape.size) * sf.sin(shape.turn)
+
+    shade()
+    size, turn = given[kinds, :, np.arange(5000)].T
+    np.testing.assert_allclose(out.to_numpy(), np.exp(size) * np.sin(turn), rtol=1e-5)
+    assert "vector lanes" in str(notes(shade)["for i in out:"])
+
+
+@pytest.mark.cpu_only
+def test_what_has_no_vector_form_is_named_at_its_line():
+    x, total = dense(random(50_000), sf.f32), numba.njit(lambda a: a.sum())
+
+    @sf.jit
+    def scale(factors):
+        for i in x:
+            value = sf.exp(x[i])
+            x[i] = value * total(factors)
+
+    scale(np.ones(2, np.float32))
+    np.testing.assert_allclose(x.to_numpy(), 2 * np.exp(random(50_000)), rtol=1e-5)
+    assert "a call of a Numba function has no vector form" in str(
+        notes(scale)["x[i] = value * total(factors)"]
+    )
