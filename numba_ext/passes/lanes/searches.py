@@ -72,7 +72,8 @@ class _Search:
         self.top, self.loop, self.key, body = top, loop, key, loop.bodies[0]
         self.work = body[0 if key is loop.result else body.index(key.source) + 1 :]
         self.path = [s for s, _ in main_path([top]) if s.bodies and s is not loop and loop in walk([s])]
-        self.choices = [statement for statement in self.path if statement.has_fallback]
+        checked = {statement: statement.bodies[1] for statement in self.path if statement.has_fallback}
+        self.choices = {c: arm[0] if [s.code for s in arm] == ["for"] else None for c, arm in checked.items()}
 
     def is_separable(self) -> bool:
         nest, effects = self.top.effects, effects_of(self.work)
@@ -100,9 +101,8 @@ class _Search:
         """Make the nest list its candidates, and give up wherever there is no room or a check is needed."""
         loop, body = self.loop, self.loop.bodies[0]
         body[len(body) - len(self.work) :] = _listing(found, self.key, sieve)
-        for choice in self.choices:
-            checked = choice.bodies[1]
-            checked[:] = found.overflow(checked[0] if [s.code for s in checked] == ["for"] else None)
+        for choice, only_loop in self.choices.items():
+            choice.bodies[1][:] = found.overflow(only_loop)
         home, guard = next(inner for inner in self.path[-1].bodies if loop in inner), Writer([], loop.site)
         choice = choice_of(found.has_room(guard, loop), [loop], found.overflow())
         home[home.index(loop) : home.index(loop) + 1] = [*guard.out, choice]
