@@ -228,6 +228,8 @@ class Statement:
     is_over_candidates = False
     # On a `for` whose bounds do not tell how often it runs.
     turns: Turns | None = None
+    # On the loop over a share: its turns for each iteration of the `parallel`.
+    turns_each = 1
     # On a `for`: the spaces in which a test before it has shown that its iterations never meet.
     tested_apart: frozenset[Space] = frozenset()
     # On a `parallel`: each iteration is worth a share.

@@ -53,9 +53,9 @@ SHADOWED_ADDS, ADD_REACH = 8, 400
 LINE, CACHED, NEARLY_CACHED = 64, 2 << 20, 16 << 20
 TURNS_AHEAD, ROWS_AHEAD, GATHERED_LINES, STREAMED_LINES = 16, 4, 12, 6
 
-# A body of straight code up to this size runs unmasked, at this share of the cost. From so many turns, and up
-# to a smaller size, so many vectors of each reduction are kept in flight.
-STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 256, 24, 8
+# A body of straight code up to this size runs unmasked, at this share of the cost. Up to a smaller size, one
+# vector of each reduction is kept in flight for every so many turns, and at most so many.
+STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 32, 24, 8
 
 # Lanes must be this many times faster. Candidates that have passed a test take most branches after it, which
 # makes scalar code dearer than guessed.

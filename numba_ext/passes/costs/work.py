@@ -117,7 +117,9 @@ def per_iteration(
     loop: Statement, each: Callable[[Statement], float], turns: Callable[[Statement], float] = trips
 ) -> float:
     """The tally for one iteration of a parallel loop."""
-    return tally(loop.bodies[0], each, lambda inner: 1 if inner.label == SHARE_LOOP else turns(inner))
+    return tally(
+        loop.bodies[0], each, lambda inner: inner.turns_each if inner.label == SHARE_LOOP else turns(inner)
+    )
 
 
 def grain_of(loop: Statement) -> int:
@@ -126,6 +128,10 @@ def grain_of(loop: Statement) -> int:
     An inner loop of unknown length makes one enough.
     """
     cost = table.SHARE if loop.is_heavy else per_iteration(loop, lambda s: s.operation.cost, most_trips)
-    widths = [s.lanes.width * s.lanes.in_flight for s in walk([loop]) if s.lanes and s.label == SHARE_LOOP]
-    unit = max(widths, default=1)
+    rounds = [
+        (s.lanes.width * s.lanes.in_flight, s.turns_each)
+        for s in walk([loop])
+        if s.lanes and s.label == SHARE_LOOP
+    ]
+    unit = max((width // math.gcd(width, each) for width, each in rounds), default=1)
     return math.ceil(max(table.SHARE // max(cost, 1), 1) / unit) * unit

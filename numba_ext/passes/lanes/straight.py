@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from itertools import islice
 
-from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows
+from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, dtype_moved
 from sparsefield.numba_ext.ir.statements import TRUE, Statement, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import has_fixed_trips, most_trips, trips
-from sparsefield.tracing.operations import ACCESSES, CALLS, PURE
+from sparsefield.tracing.operations import ACCESSES, CALLS, MATH, PURE
 
-_STRAIGHT = PURE - CALLS | {"get", "set", "load", "store", "if", "for"}
+_STRAIGHT = PURE - (CALLS - MATH) | {"get", "set", "load", "store", "if", "for"}
 
 
 def _needs_no_mask(owner: Statement, lanes: Lanes, vector_bits: int) -> bool:
@@ -36,9 +36,13 @@ def find_straight(loop: Statement, lanes: Lanes, vector_bits: int) -> None:
     is_unguarded = all(s.args[2] is TRUE and not s.args[0].is_nullable for s in inner if s.code in ACCESSES)
     loops = [statement for statement in inner if statement.code == "for"]
     # An outer loop of unknown length may be too short to fill the lanes that its inner ones would.
-    is_long = not loops or table.IN_FLIGHT_TURNS <= most_trips(loop) < 1 << 30
-    lanes.is_straight = is_unguarded and is_long and _needs_no_mask(loop, lanes, vector_bits)
+    is_long = 4 * table.IN_FLIGHT_TURNS <= most_trips(loop) < 1 << 30
+    is_worth_a_copy = is_long if loops else not any(statement.code in MATH for statement in inner)
+    lanes.is_straight = is_unguarded and is_worth_a_copy and _needs_no_mask(loop, lanes, vector_bits)
     sums = {*lanes.reductions, *[slot for nested in loops for slot in nested.effects.sets]}
-    if lanes.is_straight and trips(loop) >= table.IN_FLIGHT_TURNS and len(inner) <= table.IN_FLIGHT_SIZE:
-        most = table.IN_FLIGHT >> bool(loops) if sums else 2
-        lanes.in_flight = max(most >> max(len(sums) - 1, 0).bit_length(), 1)
+    busiest = min([len(inner), *[len(nested.bodies[0]) for nested in loops if len(loops) < 3]])
+    if lanes.is_straight and max(busiest, len(inner) / 3) <= table.IN_FLIGHT_SIZE:
+        is_narrow = all(dtype_moved(s).size < 4 for s in inner if s.code in ACCESSES)
+        most = table.IN_FLIGHT >> bool(loops) if sums else 2 << is_narrow
+        most = min(most >> max(len(sums) - 1, 0).bit_length(), int(trips(loop)) // table.IN_FLIGHT_TURNS)
+        lanes.in_flight = 1 << max(most.bit_length() - 1, 0)

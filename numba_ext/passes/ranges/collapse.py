@@ -1,4 +1,4 @@
-"""Make one loop of a nest of fixed length.
+"""Make one loop of a nest whose inner loops have a fixed length.
 
 Sound because the iterations and their order are the same. Two loops become one for nothing where their
 counters appear only as `outer * width + inner`, as over the cells of a block. Short ones round much
@@ -11,8 +11,9 @@ from __future__ import annotations
 from math import prod
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Turns, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import has_loaded_end, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import breaks
 from sparsefield.tracing.operations import ACTIVATIONS, LOOPS, PURE
 
@@ -23,8 +24,11 @@ def _length(loop: Statement) -> int:
     return max(end or 0, 0) if (begin, step) == (0, 1) and loop.bodies[0] and not breaks(loop) else 0
 
 
-def _take_over(loops: list[Statement], counter: Value, body: list[Statement]) -> None:
-    """The first loop runs for them all. Iterations that differ in its counter differ in an old one."""
+def _take_over(loops: list[Statement], counter: Value, body: list[Statement]) -> list[Statement]:
+    """The first loop runs for them all. Iterations that differ in its counter differ in an old one.
+
+    Gives what finds its new bounds.
+    """
     top, known = loops[0], [loop.independence for loop in loops if loop.independence]
     apart = (
         frozenset[Space]()
@@ -32,14 +36,24 @@ def _take_over(loops: list[Statement], counter: Value, body: list[Statement]) ->
         .intersection(*[each.apart for each in known])
     )
     top.independence = known[-1]._replace(apart=apart, keys={}) if len(known) == len(loops) else None
-    counter.low, counter.high, counter.source = 0, prod(map(_length, loops)) - 1, top
-    top.args[1], top.result, top.bodies = constant(counter.high + 1), counter, (body,)
+    width, before = prod(map(_length, loops[1:])), Writer([], top.site)
+    if not _length(top):
+        top.turns, top.turns_each = Turns(trips(top) * width, most_trips(top) * width), top.turns_each * width
+    for side, bound in enumerate(top.args[:2]):
+        is_known = bound.constant is not None
+        top.args[side] = constant(bound.low * width) if is_known else before.sum([(bound, width)])
+        top.args[side].low, top.args[side].high = bound.low * width, bound.high * width
+    counter.low, counter.high = top.result.low * width, (top.result.high + 1) * width - 1
+    top.result, top.bodies, counter.source = counter, (body,), top
+    return before.out
 
 
-def _collapse_pair(outer: Statement) -> None:
-    inner, *others = outer.bodies[0]
-    if others or not (width := _length(inner)):
-        return
+def _collapse_pair(outer: Statement) -> list[Statement]:
+    (begin, end, step), width = outer.args, len(outer.bodies[0]) == 1 and _length(outer.bodies[0][0])
+    reach = max(abs(limit) for bound in (begin, end) for limit in (bound.low, bound.high))
+    if not width or step.constant != 1 or reach * width >= 1 << 62 or breaks(outer) or has_loaded_end(outer):
+        return []
+    (inner,) = outer.bodies[0]
     users = [s for s in walk(inner.bodies[0]) if outer.result in s.args or inner.result in s.args]
     sums = [dict(zip(s.args, s.affine[0], strict=True)) if s.code == "affine" else {} for s in users]
     if all(terms.pop(outer.result, None) == width * terms.get(inner.result, 0) for terms in sums):
@@ -51,7 +65,8 @@ def _collapse_pair(outer: Statement) -> None:
                     tuple(term for term in value.form[0] if term[0] is not outer.result),
                     value.form[1],
                 )
-        _take_over([outer, inner], inner.result, inner.bodies[0])
+        return _take_over([outer, inner], inner.result, inner.bodies[0])
+    return []
 
 
 def _short_nest(top: Statement) -> list[Statement]:
@@ -87,14 +102,14 @@ def _collapse_into_digits(loops: list[Statement]) -> None:
 
 
 def _visit(region: Region, body: list[Statement]) -> None:
-    for statement in body:
+    for statement in list(body):
         if region.vector_bits and statement.independence and _fills_lanes(loops := _short_nest(statement)):
             region.note(statement, "short nested loops run as one")
             _collapse_into_digits(loops)
         for inner in statement.bodies:
             _visit(region, inner)
-        if _length(statement):
-            _collapse_pair(statement)
+        if statement.code == "for" and (bounds := _collapse_pair(statement)):
+            body[body.index(statement) : body.index(statement)] = bounds
 
 
 def collapse_nests(region: Region) -> None:
