@@ -11,7 +11,7 @@ from sparsefield.numba_ext.ir.statements import TRUE, Access, Group, Structure, 
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import MARGIN
 
-# An index `v + c` with a constant up to this size is computed without wrapping. It differs from the
+# An index `v + c`, where `c` stays within this size, is computed without wrapping. It differs from the
 # wrapped index only where both are far outside an axis that stays this far within 32 bits.
 SMALL_SHIFT = 1 << 16
 

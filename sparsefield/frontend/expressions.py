@@ -23,7 +23,7 @@ from sparsefield.frontend.order import InOrder
 from sparsefield.frontend.python_reads import PythonReads
 from sparsefield.frontend.side_effects import is_plain, watched
 from sparsefield.frontend.source import Source
-from sparsefield.frontend.storage import Capturable, Numbering
+from sparsefield.frontend.storage import Capturable, Numbering, Walkable
 from sparsefield.frontend.variables import Meeting, snapshot
 from sparsefield.tracing.limits import COPIES, require_entries
 from sparsefield.tracing.program import LINE_BITS, Function, Region, active
@@ -412,7 +412,10 @@ class Expressions:
             function = getattr(snapshot(receiver), function.__name__)
         arguments, keywords = self._arguments(node, function)
         self.at(node)
-        self.program.naming = naming
+        is_about_first = (
+            node.args and arguments and not self.source.is_library and isinstance(arguments[0], Walkable)
+        )
+        self.program.naming = node.args[0] if is_about_first and receiver is None else naming
         if function is super and not arguments:
             return self._super()
         if (

@@ -102,3 +102,17 @@ def test_a_list_with_an_offset_is_indexed_by_the_fields_indices():
     x = placed([("dense", "i", 2), ("dynamic", "j", 4)], offset=(-1, 10))
     assert x[-1].append(3) == 10 and x[-1, 10] == 3
     assert x.lengths().tolist() == [1, 0] and cells_of(x) == {(-1, 10): 3}
+
+
+def test_a_full_list_is_named_also_through_the_function():
+    members = sf.field(sf.i32)
+    sf.root.dense(sf.i, 2).dynamic(sf.j, 8).place(members)
+
+    @sf.jit
+    def overfill():
+        for k in range(9):
+            sf.append(members.parent(), 1, k)
+
+    with pytest.raises(sf.CapacityError, match=r"the list members\.parent\(\)\[1\] is full at 8"):
+        overfill()
+        sf.sync()

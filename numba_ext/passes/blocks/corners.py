@@ -66,11 +66,7 @@ def _resolve(body: list[Statement], members: list[_Member], sizes: tuple[int, ..
     ends = [(min(steps), max(steps)) for steps in zip(*[member.steps for member in members], strict=True)]
     at = {member.steps: member.statement for member in members}
     corners = [at.get(steps) for steps in dict.fromkeys(itertools.product(*ends))]
-    if (
-        not all(corners)
-        or len(corners) == len(at)
-        or any(b - a > n for (a, b), n in zip(ends, sizes, strict=True))
-    ):
+    if not all(corners) or len(at) < 3 or any(b - a > n for (a, b), n in zip(ends, sizes, strict=True)):
         return False
     start, stop = body.index(members[0].statement), body.index(members[-1].statement) + 1
     if (early := _needed(list(filter(None, corners)), body[start:stop])) is None:

@@ -243,8 +243,10 @@ class Simplifier:
 
     def _index(self, value: Value, is_small: bool) -> Value:
         terms, shift = form_of(value)
-        if is_small and value.dtype is i32 and len(terms) == 1 and abs(shift) <= SMALL_SHIFT:
-            if terms[0][1] == 1 and i32.min <= terms[0][0].low and terms[0][0].high <= i32.max:
+        if is_small and value.dtype is i32 and terms:
+            (main, factor), *others = sorted(terms, key=lambda term: term[0].low - term[0].high)
+            is_near = max(map(abs, span((tuple(others), shift)))) <= SMALL_SHIFT
+            if is_near and factor == 1 and i32.min <= main.low and main.high <= i32.max:
                 return self.materialise((terms, shift))
         return self.build("cast", i64, value)
 

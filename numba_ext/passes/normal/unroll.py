@@ -66,9 +66,11 @@ def _turns(loop: Statement) -> range | None:
         or not 0 < end - begin <= table.UNROLLED_ENTRIES
     ):
         return None
-    turns, inner = range(begin, end, step), list(islice(walk(loop.bodies[0]), table.UNROLLED_SIZE + 1))
+    turns, inner = range(begin, end, step), list(islice(walk(loop.bodies[0]), table.UNROLLED_STENCIL + 1))
     size = sum(table.CALL_SIZE if statement.code in CALLS else 1 for statement in inner)
-    if size * len(turns) > table.UNROLLED_SIZE or any(statement.code in _KEEPING for statement in inner):
+    finds_blocks = len(turns) <= table.UNROLLED_TURNS and any(s.code in ("lookup", "activate") for s in inner)
+    limit = table.UNROLLED_STENCIL if finds_blocks else table.UNROLLED_SIZE
+    if size * len(turns) > limit or any(statement.code in _KEEPING for statement in inner):
         return None
     return turns if _gains(loop, inner, len(turns)) else None
 
