@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from sparsefield.dtypes import DataType, f32, i32, i64, u1
+from sparsefield.dtypes import DataType, f32, f64, i32, i64, u1
 from sparsefield.numba_ext.codegen.module import Module, Text, type_of
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.tracing.operations import MATH
@@ -86,9 +86,17 @@ def _divide(text: Text, statement: Statement, a: str, b: str) -> str:
             is_odd = text.put(f"or {truth} {is_odd}, {text.put(f'icmp eq {kind} {b}, {minus_one}')}")
         safe = text.select(is_odd, dtype, one, b)
     sign = "u" if min(left.low, right.low) >= 0 else "s"
-    result = text.put(f"{sign}{'div' if is_quotient else 'rem'} {kind} {a}, {safe}")
+    if text.width and not divisor and dtype.bits <= 32:
+        # No processor divides vectors of integers. The quotient of doubles never rounds up to a whole number.
+        ratio = text.put(
+            f"fdiv {text.kind(f64)} {', '.join(convert(text, x, dtype, f64) for x in (a, safe))}"
+        )
+        quotient = text.put(f"fpto{'s' if dtype.is_signed else 'u'}i {text.kind(f64)} {ratio} to {kind}")
+    else:
+        quotient = text.put(f"{sign}div {kind} {a}, {safe}")
+    rest = text.put(f"sub {kind} {a}, {text.put(f'mul {kind} {quotient}, {safe}')}")
+    result = quotient if is_quotient else rest
     if sign == "s" and not code.startswith("raw"):
-        rest = text.put(f"srem {kind} {a}, {safe}") if is_quotient else result
         differs = text.put(f"icmp slt {kind} {text.put(f'xor {kind} {rest}, {safe}')}, {zero}")
         is_off = text.put(f"and {truth} {differs}, {text.put(f'icmp ne {kind} {rest}, {zero}')}")
         fix = text.select(is_off, dtype, minus_one if is_quotient else safe, zero)

@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Group, Slot, Space, Statement
+from sparsefield.numba_ext.ir.statements import Group, Slot, Space, Statement, walk
 from sparsefield.tracing.operations import ACTIVATIONS, OPAQUE, PURE, Effect, having
 
 _READS, _WRITES, _SETS, _JUMPS = map(having, (Effect.READS, Effect.WRITES, Effect.SETS, Effect.JUMPS))
@@ -103,6 +103,11 @@ def summarise(body: list[Statement]) -> Effects:
         elif statement.code not in PURE:
             effects.add(statement)
     return effects
+
+
+def may_wait(loop: Statement) -> bool:
+    """Whether it has a `while` and uses what an atomic has read."""
+    return loop.effects.has_while and any(s.code == "atomic" and s.result for s in walk(loop.bodies[0]))
 
 
 def may_leave(statement: Statement) -> bool:

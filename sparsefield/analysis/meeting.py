@@ -129,6 +129,16 @@ def _separate(
     return floors
 
 
+def _differ_in_remainder(a: Index, b: Index, box: Box) -> bool:
+    """Whether no two iterations' indices agree modulo some number, as a red cell and a black one do not."""
+    gap, moving = a.polynomial - b.polynomial, b.polynomial - b.polynomial.without(box.motion)
+    steps = [
+        k * (box.periods.get(atoms[0], 1) if len(atoms) == 1 else 1) for atoms, k in moving.terms.items()
+    ]
+    period = gcd(a.modulus, b.modulus, *steps, *gap.terms.values())
+    return period > 1 and gap.shift % period != 0
+
+
 def _lie_apart(first: Cell, second: Cell, box: Box, may_test: bool) -> Condition | None:
     """The condition under which, along some axis, all that one reaches lies to one side of the other."""
     for a, b in zip(first, second, strict=True):
@@ -166,6 +176,8 @@ def never_meet(
         if floors is None and read and len(written) * len(read) <= _MOST_PAIRS:
             floors = _separate(written, coordinates, box, may_test)
             for pair in [(a, b) for a in written for b in read] if floors is not None else ():
+                if any(_differ_in_remainder(a, b, box) for a, b in zip(*pair, strict=True)):
+                    continue
                 own = _separate(pair, coordinates, box, may_test)
                 found = _lie_apart(*pair, box, may_test) if own is None else [(floor,) for floor in own]
                 if found is None:

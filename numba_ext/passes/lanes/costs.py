@@ -176,7 +176,8 @@ class VectorCost:
             code in ("floordiv", "mod", "raw_div", "raw_mod")
             and (statement.args[1].constant or 0).bit_count() != 1
         ):
-            cost = 8 if statement.args[1].constant and is_narrow(statement.args[0]) else 4 * self.width
+            is_vector = all(map(is_narrow, statement.args)) or statement.result.dtype.bits <= 32
+            cost = 4 * self.width if not is_vector else 8 if statement.args[1].constant else 12 + self.width
         elif code == "affine":
             return 2 * sum(map(lanes.differs, statement.args))
         return cost * max(map(self._registers, [statement.result, *statement.args[-1:]]))

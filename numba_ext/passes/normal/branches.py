@@ -21,6 +21,7 @@ from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.statements import FALSE, Region, Slot, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.normal.counting import count_with_for
+from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.tracing.operations import CALLS, PURE
 
@@ -129,3 +130,4 @@ def normalise_branches(region: Region) -> None:
 
 def flatten_branches(region: Region) -> None:
     region.body = _visit(region.body, lambda statement: True)
+    remove_dead_code(region)

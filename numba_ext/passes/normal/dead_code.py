@@ -6,6 +6,8 @@ and so does every `while`, which may not end.
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, walk
 from sparsefield.numba_ext.passes.common.notes import note_what_remains
 from sparsefield.tracing.operations import ACCESSES, ADVICE, REMOVABLE
@@ -15,7 +17,6 @@ class _Sweep:
     def __init__(self, slots_read: set[Slot] | None, is_final: bool) -> None:
         self.slots_read, self.is_final = slots_read, is_final
         self.used: set[Value] = set()
-        self.slots: set[Slot] = set()
 
     def _is_dead(self, statement: Statement) -> bool:
         code = statement.code
@@ -33,9 +34,7 @@ class _Sweep:
         for statement in reversed(statements):
             if self._is_dead(statement):
                 continue
-            if statement.code in ("get", "enlist"):
-                self.slots.add(statement.slot)
-            elif statement.code in ACCESSES:
+            if statement.code in ACCESSES:
                 if statement.code == "atomic" and statement.result not in self.used:
                     statement.result = None  # type: ignore[assignment]
                 if self.is_final:
@@ -55,9 +54,28 @@ def live_values(body: list[Statement]) -> set[Value]:
     return live
 
 
+def _slots_read(body: list[Statement]) -> set[Slot]:
+    """Those that an effect depends on. A variable that only feeds itself is not among them."""
+    setters, makers, pending = defaultdict(list), {}, []
+    for statement in walk(body):
+        if statement.code == "set":
+            setters[statement.slot].append(statement)
+        elif statement.code in REMOVABLE:
+            makers[statement.result] = statement
+        else:
+            pending.append(statement)
+    slots = set[Slot]()
+    for statement in pending:
+        if statement.code in ("get", "enlist") and statement.slot not in slots:
+            slots.add(statement.slot)
+            pending += setters[statement.slot]
+        pending += [makers.pop(arg) for arg in statement.args if arg in makers]
+    return slots
+
+
 def remove_dead_code(region: Region, is_final: bool = False) -> None:
-    first = _Sweep(None, is_final)
-    region.body = _Sweep(first.slots, is_final).body(first.body(region.body))
+    body = _Sweep(None, is_final).body(region.body)
+    region.body = _Sweep(_slots_read(body), is_final).body(body)
 
 
 def finish(region: Region) -> None:

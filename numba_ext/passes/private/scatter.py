@@ -13,7 +13,7 @@ atomics.
 from __future__ import annotations
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.effects import may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, is_private_add, walk
 from sparsefield.numba_ext.passes.costs.work import per_iteration
@@ -28,7 +28,7 @@ def _reason(loop: Statement, accesses: list[Statement]) -> str:
     """Why the atomics on this space cannot be private."""
     if loop.effects.clears(accesses[0].storage.group):
         return "the loop may deactivate it, or calls unknown code"
-    if loop.effects.has_while and any(s.code == "atomic" and s.result for s in walk(loop.bodies[0])):
+    if may_wait(loop):
         return "the loop may wait for another thread"
     if any(access.code != "atomic" for access in accesses):
         return "other iterations may reach the same cell, and the loop also reads or assigns it"
