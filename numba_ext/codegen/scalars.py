@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from sparsefield.dtypes import DataType, f32, f64, i32, i64, u1
 from sparsefield.numba_ext.codegen.module import Module, Text, type_of
 from sparsefield.numba_ext.ir.statements import Statement
-from sparsefield.tracing.operations import MATH
+from sparsefield.tracing.operations import DIVISIONS, MATH
 
 _ANY_ORDER = "reassoc nsz"
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
@@ -198,7 +198,7 @@ def pure(text: Text, statement: Statement, names: list[str]) -> str:
             text, "lshr", i64, [names[0], text.number(statement.number.bit_length() - 1, i64)]
         )
         return arithmetic(text, "sub", i64, [text.number(64, i64), arithmetic(text, "clz", i64, [chunks])])
-    if code in ("floordiv", "mod", "raw_div", "raw_mod") and not dtype.is_float:
+    if code in DIVISIONS and not dtype.is_float:
         return _divide(text, statement, *names)
     if code == "fma" and text.module.target.has_fma() and not statement.rounding:
         return text.intrinsic("fma", dtype, *[(text.kind(dtype), name) for name in names])

@@ -206,6 +206,7 @@ MATH = where(lambda operation: operation.is_call and operation.lowering is L.SCA
 ACCESSES = having(E.READS | E.WRITES)
 ACTIVATIONS = having(E.ACTIVATES)
 OPAQUE = having(E.OPAQUE)
+DIVISIONS = frozenset(("floordiv", "mod", "raw_div", "raw_mod"))
 LOOPS = having(E.REPEATS)
 STAGES = having(E.ENDS_STAGE)
 ADVICE = having(E.ADVISES)

@@ -150,7 +150,10 @@ def test_other_thread_counts_leave_no_threads_behind(scripts):
         sf.init(cpu_max_num_threads=threads)
         assert count(100_000) == 100_000
         while expected and len(os.listdir("/proc/self/task")) != expected:
+            # A new worker may have taken the ring that was meant for an old one, which then leaves at the
+            # next.
             time.sleep(0.01)
+            count(100_000)
         return len(os.listdir("/proc/self/task"))
 
     tasks = after(1)

@@ -19,6 +19,8 @@ SELECTED_SIZE, FLAT_ARM = 16, 48
 VECTOR_MATH, SCALAR_MATH, DOUBLE_MATH = 28, 50, 80
 TWICE_AS_DEAR = frozenset("tan pow tanh atan atan2 asin acos".split())
 SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64): 18}
+# A floored division, or a remainder, by what is not a constant.
+DIVISION = 48
 # LLVM packs some of the arithmetic of scalar code.
 PACKED = 0.75
 
@@ -83,7 +85,7 @@ NEAR_LOOKUP = 25
 ROW_REACH, WHOLE_CELL = 1024, 64
 # Lanes are refilled round a loop of so many turns and such a cost each, beside which there is at most this
 # share of its work. It pauses once a share of the lanes waits: this one if the work beside it equals a turn.
-RAGGED_TURNS, RAGGED_TURN, BESIDE_RAGGED, WAITING_SHARE = 8, 60, 0.5, 7 / 16
+RAGGED_TURNS, RAGGED_TURN, BESIDE_RAGGED, WAITING_SHARE = 8, 36, 0.5, 7 / 16
 # The fewest iterations to refill from.
 REFILLED_TURNS = 64
 # The cost from which work on a candidate is worth a sieve, the length of a list of candidates, and the fewest

@@ -11,11 +11,13 @@ from sparsefield.numba_ext.ir.effects import may_leave
 from sparsefield.numba_ext.ir.statements import Statement, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, ancestry, has_fixed_trips, most_trips, trips
-from sparsefield.tracing.operations import LOOPS, MATH, PURE
+from sparsefield.tracing.operations import DIVISIONS, LOOPS, MATH, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
 
 def plain_cost(statement: Statement) -> float:
+    if statement.code in DIVISIONS and statement.args[1].constant is None:
+        return table.DIVISION
     bits = statement.result.dtype.bits if statement.result else 0
     return table.SLOW.get((statement.code, bits), statement.operation.cost)
 

@@ -27,7 +27,7 @@ from sparsefield.numba_ext.passes.costs.work import (
     shares_of,
     statement_cost,
 )
-from sparsefield.tracing.operations import LOOPS, MATH, PURE, Widening
+from sparsefield.tracing.operations import DIVISIONS, LOOPS, MATH, PURE, Widening
 
 
 def _reached(share: float) -> float:
@@ -172,12 +172,11 @@ class VectorCost:
             if code in MATH
             else plain_cost(statement) * (code != "get")
         )
-        if (
-            code in ("floordiv", "mod", "raw_div", "raw_mod")
-            and (statement.args[1].constant or 0).bit_count() != 1
-        ):
+        if code in DIVISIONS and (statement.args[1].constant or 0).bit_count() != 1:
             is_vector = all(map(is_narrow, statement.args)) or statement.result.dtype.bits <= 32
-            cost = 4 * self.width if not is_vector else 8 if statement.args[1].constant else 12 + self.width
+            cost = (
+                4 * self.width if not is_vector else 8 if statement.args[1].constant else table.DIVISION / 2
+            )
         elif code == "affine":
             return 2 * sum(map(lanes.differs, statement.args))
         return cost * max(map(self._registers, [statement.result, *statement.args[-1:]]))

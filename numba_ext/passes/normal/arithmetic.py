@@ -5,11 +5,11 @@ from __future__ import annotations
 from sparsefield.dtypes import i64, u1, u64
 from sparsefield.numba_ext.ir.forms import combined, form_of, wide_form
 from sparsefield.numba_ext.ir.statements import Form, Statement
+from sparsefield.tracing.operations import DIVISIONS
 from sparsefield.values import numbers
 
 TERM_LIMIT = 12
 _FOLDED = frozenset("add sub mul min max and or xor lt le gt ge eq ne".split())
-_DIVISIONS = frozenset(("floordiv", "mod", "raw_div", "raw_mod"))
 
 
 def linear_form(statement: Statement) -> Form | None:
@@ -38,7 +38,7 @@ def folded(statement: Statement) -> int | None:
         return values[0]
     if code in _FOLDED and not statement.args[0].dtype.is_float:
         return numbers.binary(code, values[0], values[1], statement.args[0].dtype)
-    if code in _DIVISIONS:
+    if code in DIVISIONS:
         return numbers.binary(code, values[0], values[1], statement.args[0].dtype) if values[1] else 0
     return None
 
@@ -63,7 +63,7 @@ def own_range(statement: Statement) -> tuple[int, int] | None:
         return 0, min(arg.high for arg in args if arg.low >= 0)
     if code in ("popcnt", "clz"):
         return 0, 64
-    if code in _DIVISIONS and args[1].low > 0 and (args[0].low >= 0 or not code.startswith("raw")):
+    if code in DIVISIONS and args[1].low > 0 and (args[0].low >= 0 or not code.startswith("raw")):
         if code.endswith("mod"):
             return 0, args[1].high - 1
         corners = [a // b for a in (args[0].low, args[0].high) for b in (args[1].low, args[1].high)]

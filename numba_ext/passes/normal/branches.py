@@ -23,9 +23,9 @@ from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.normal.counting import count_with_for
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.numba_ext.passes.normal.simplify import simplify
-from sparsefield.tracing.operations import CALLS, PURE
+from sparsefield.tracing.operations import CALLS, DIVISIONS, PURE
 
-_CHEAP = PURE - CALLS - {"truediv", "floordiv", "mod", "raw_div", "raw_mod", "sqrt"} | {"get", "set"}
+_CHEAP = PURE - CALLS - DIVISIONS - {"truediv", "sqrt"} | {"get", "set"}
 # Each jump that goes nests the rest one deeper.
 _MOST_JUMPS = 8
 

@@ -6,8 +6,8 @@ Activation still happens at once, in the real tree. `mirrors` also allows stores
 `routines.scatter_tables`.
 
 A `min` or `max` first looks at the cell, and is made only if it would change it. Sound because the cell only
-moves one way in the loop, so a stale look only lets an update through that does nothing. The device keeps its
-atomics.
+moves one way in the loop, so a stale look only lets an update through that does nothing. Where the update is
+left out, the old value is the one seen, as if it had been made at the look. The device keeps its atomics.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from __future__ import annotations
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
-from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, is_private_add, walk
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, is_private_add, walk
 from sparsefield.numba_ext.passes.costs.work import per_iteration
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.numba_ext.passes.private.mirrors import can_mirror, mirror_trees
@@ -32,7 +32,8 @@ def _reason(loop: Statement, accesses: list[Statement]) -> str:
         return "the loop may wait for another thread"
     if any(access.code != "atomic" for access in accesses):
         return "other iterations may reach the same cell, and the loop also reads or assigns it"
-    if not only_accumulates(accesses):
+    operators = {access.access.operator for access in accesses}
+    if not only_accumulates(accesses) and (operators not in ({"min"}, {"max"}) or loop.effects.fenced):
         return "its old value is used, or operators are mixed"
     if accesses[0].access.operator not in ("add", "min", "max") or any(
         kind_of(s.args[-1].dtype) < 0 for s in accesses
@@ -60,13 +61,20 @@ def _mirrored(loop: Statement, groups: list[list[Statement]]) -> list[list[State
 
 
 def _looking_first(update: Statement) -> list[Statement]:
-    """The look has a space of its own, as nothing needs to keep it in order with the updates."""
+    """A look that only decides has a space of its own: nothing need keep it in order with the updates."""
     writer, (*where, value), about = Writer([], update.site), update.args, update.access
-    seen = writer.emit(
-        "load", value.dtype, *where, attribute=about._replace(space=("look", about.space), operator="")
-    )
+    space = about.space if update.result else ("look", about.space)
+    seen = writer.emit("load", value.dtype, *where, attribute=about._replace(space=space, operator=""))
     is_idle = writer.emit("le" if about.operator == "max" else "ge", u1, value, seen)
-    writer.branch(writer.negate(is_idle), [update]).is_rare = True
+    taken, result, old = Writer([update], update.site), update.result, Slot(value.dtype)
+    if result is not None:
+        writer.set(old, seen)
+        update.result = Value(value.dtype, update)
+        taken.set(old, update.result)
+    writer.branch(writer.negate(is_idle), taken.out).is_rare = True
+    if result is not None:
+        writer.get(old)
+        writer.out[-1].result, result.source = result, writer.out[-1]
     return writer.out
 
 

@@ -22,7 +22,7 @@ from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import most_trips
 from sparsefield.numba_ext.passes.normal.arithmetic import decide
-from sparsefield.tracing.operations import ACCESSES, PURE
+from sparsefield.tracing.operations import ACCESSES, DIVISIONS, PURE
 from sparsefield.values import numbers
 
 GUARDS = {"check": 0, "lookup": 1, "activate": 1, "load": 2, "store": 2, "atomic": 2}
@@ -331,4 +331,4 @@ class Assumptions:
 
 _RULES = dict.fromkeys(_COMPARISONS, Assumptions._comparison)
 _RULES |= dict.fromkeys(("min", "max"), Assumptions._clamp)
-_RULES |= dict.fromkeys(("floordiv", "mod", "raw_div", "raw_mod"), Assumptions._division)
+_RULES |= dict.fromkeys(DIVISIONS, Assumptions._division)

@@ -61,3 +61,71 @@ def test_short_rows_under_any_range_run_as_one_loop(first, last):
     start[first:last] *= 2
     np.testing.assert_array_equal(x.to_numpy(), start)
     assert double.inspect_ir().count("= for") == 1
+
+
+def test_a_maximum_that_looks_first_gives_old_values_in_the_order_of_its_iteration():
+    best, at, seen = sf.field(int, 500), sf.field(int, 500), sf.Vector.field(3, int, 500)
+    at.from_numpy(np.random.default_rng(0).permutation(500).astype("i4"))
+
+    @sf.jit
+    def raise_thrice():
+        for i in at:
+            seen[i] = [sf.atomic_max(best[at[i]], value) for value in (i + 1, -1, i + 2)]
+
+    raise_thrice()
+    assert seen.to_numpy().tolist() == [[0, i + 1, i + 1] for i in range(500)]
+    np.testing.assert_array_equal(best.to_numpy()[at.to_numpy()], range(2, 502))
+    assert "a look shows" in raise_thrice.explain()
+
+
+@pytest.mark.parametrize("dtype", [sf.i8, sf.u16, sf.i32, sf.u32])
+def test_lanes_divide_integers_exactly(dtype):
+    edges = [dtype.min, dtype.min + 1, -7, -1, 0, 1, 2, 3, 7, dtype.max // 3, dtype.max - 1, dtype.max]
+    pairs = [(a, b) for a in edges for b in edges if b and min(a, b) >= dtype.min] * 40
+    given, out = sf.Vector.field(2, dtype, len(pairs)), sf.Vector.field(2, dtype, len(pairs))
+    given.from_numpy(np.array(pairs, dtype.dtype))
+
+    @sf.jit
+    def divide():
+        for i in given:
+            out[i] = given[i].x // given[i].y, given[i].x % given[i].y
+
+    divide()
+    np.testing.assert_array_equal(out.to_numpy(), np.array([divmod(*p) for p in pairs]).astype(dtype.dtype))
+
+
+def test_a_periodic_red_black_sweep_needs_no_test_of_independence():
+    start = np.random.default_rng(0).integers(0, 99, (64, 256), "i4")
+    u = sf.field(int, start.shape)
+    u.from_numpy(start)
+
+    @sf.jit
+    def sweep():
+        for i, j in u:
+            if (i + j) % 2 == 0:
+                u[i, j] = u[i, (j + 1) % 256] - u[i, (j - 1) % 256] + u[(i + 1) % 64, j]
+
+    sweep()
+    swept = np.roll(start, -1, 1) - np.roll(start, 1, 1) + np.roll(start, -1, 0)
+    np.testing.assert_array_equal(u.to_numpy(), np.where(np.indices(start.shape).sum(0) % 2, start, swept))
+    assert sweep.inspect_ir().count("[versions]") == 1
+
+
+def test_a_flattened_test_carries_nothing_to_the_next_iteration():
+    start = np.random.default_rng(0).normal(size=(32, 256)).astype("f4")
+    v = sf.field(float, start.shape)
+    v.from_numpy(start)
+
+    @sf.jit
+    def walls():
+        for i, j in v:
+            v[i, j] -= 1
+            if j < 3 and v[i, j] < 0 or j > 250 and v[i, j] > 0:
+                v[i, j] = 0
+
+    walls()
+    moved, j = start - 1, np.arange(256)
+    np.testing.assert_array_equal(
+        v.to_numpy(), np.where((j < 3) & (moved < 0) | (j > 250) & (moved > 0), 0, moved)
+    )
+    assert "carries a value" not in walls.explain()
