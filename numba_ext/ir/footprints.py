@@ -16,7 +16,7 @@ from sparsefield.numba_ext.ir.statements import TRUE, Space, Statement, Value, w
 from sparsefield.tracing.operations import ACCESSES, PURE
 
 # Limits that keep the work on each index small.
-_MOST_TERMS, _DEEPEST = 24, 24
+_MOST_TERMS, _MOST_FACTORS, _DEEPEST = 24, 6, 24
 
 
 class Sum(NamedTuple):
@@ -81,7 +81,8 @@ class Sums:
             return Sum(Polynomial(value.constant))
         if value not in self.known:
             found = self._opened(value, depth + 1) if depth < _DEEPEST else None
-            if found is None or len(found.polynomial.terms) > _MOST_TERMS:
+            terms = found.polynomial.terms if found else {}
+            if found is None or len(terms) > _MOST_TERMS or any(len(term) > _MOST_FACTORS for term in terms):
                 found = self._atom(value, depth + 1)
             self.known[value] = found
         return self.known[value]

@@ -227,6 +227,7 @@ class Locator(Writer):
         self, code: str, cell: TreeCell | ArrayCell, dtype: DataType | None, place: int, at: int,
         operator: str = "", value: Value | None = None,
     ) -> Value:  # fmt: skip
+        step = None
         if isinstance(cell, ArrayCell):
             block, offset, guard, access = cell.data, cell.offset, cell.ok, cell.access
         else:
@@ -240,10 +241,10 @@ class Locator(Writer):
             if cell.pick:
                 offset = self.sum([(offset, 1), (cell.pick.step, (dtype or cast(Value, value).dtype).size)])
                 guard = self.both(guard, cell.pick.ok) if code == "load" else guard
-        where, step = (
-            [block, offset, guard, *cell.at],
-            cell.pick.step if isinstance(cell, TreeCell) and cell.pick else None,
-        )
+                # An entry past the end of a matrix's row must not have the index of one in the next row.
+                is_outside = self.emit("cast", i64, self.negate(cell.pick.ok))
+                step = self.sum([(cell.pick.step, 1), (is_outside, 1 << 40)])
+        where = [block, offset, guard, *cell.at]
         return self._touch_memory(code, dtype, where, access, cell.is_sole, place, at, operator, value, step)
 
     def _touch_memory(

@@ -37,6 +37,11 @@ def strongest(floors: Iterable[Polynomial]) -> list[Polynomial]:
     return list(found.values())
 
 
+def falls(stride: Polynomial) -> bool:
+    """A guess at its sign, with large atoms. Whoever relies on it requires that sign in a floor."""
+    return stride.span()[1] <= 0 or stride.at(dict.fromkeys(stride.atoms, 4096)) < 0
+
+
 class Box:
     """`motion` has the atoms that move, each after those that its range names. None means unknown.
 
@@ -83,7 +88,7 @@ class Box:
                 if not self.trusts_types:
                     return None
                 way = Range(Polynomial(atom.low), Polynomial(atom.high))
-            is_falling = stride.span()[1] <= 0
+            is_falling = falls(stride)
             needs += [*way.given, -stride if is_falling else stride]
             polynomial = stride * (way.high if is_falling else way.low) + rest
         return polynomial

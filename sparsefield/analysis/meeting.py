@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
-from sparsefield.analysis.intervals import Box, Range, strongest
+from sparsefield.analysis.intervals import Box, Range, falls, strongest
 from sparsefield.analysis.polynomials import Atom, Polynomial
 
 # A test is proposed only if it passes with ranges that start at 0 and all else at one of these sizes.
@@ -90,7 +90,7 @@ def _strides_past(coordinate: Atom, indices: list[Index], box: Box, whole: Box) 
         return None
     if stride.span() == (0, 0) or any(atom in whole.motion for atom in stride.atoms):
         return None
-    unit, period = -stride if stride.span()[1] < 0 else stride, whole.periods.get(coordinate, 1)
+    unit, period = -stride if falls(stride) else stride, whole.periods.get(coordinate, 1)
     step = unit * period
     common = rests[0].without(box.motion)
     lows, highs = _ends([rest - common for rest in rests], box, needs)

@@ -35,6 +35,7 @@ def _in_strips(loop: Statement) -> list[Statement]:
         "for", i64, constant(0), before.emit("add", i64, whole, step), step, attribute=loop.label
     )
     before.out[-1].holding(inner.out).is_polled, before.out[-1].partials = True, loop.partials
+    before.out[-1].ends_at_fault = loop.ends_at_fault
     first = inner.emit("affine", i64, begin, turn, attribute=((1, _STRIP), 0))
     last = inner.emit(
         "select", i64, inner.emit("eq", u1, turn, whole), end, inner.emit("add", i64, first, constant(_STRIP))

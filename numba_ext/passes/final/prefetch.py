@@ -57,7 +57,7 @@ class _Ahead:
             return set()
         if value.source.code not in PURE or not depth:
             return {value}
-        return set().union(*[self._origins(arg, depth - 1) for arg in value.source.args])
+        return set().union(*[self._origins(arg, depth - 1) for arg in value.source.args]) or {value}
 
     def _stride(self, access: Statement) -> int:
         """In bytes. 0 unless the counter is all that moves its address."""

@@ -8,7 +8,7 @@ so does whatever a fence names.
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.effects import Part, summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
 from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.common.conditions import Tester
@@ -33,6 +33,9 @@ def _owned_spaces(region: Region, loop: Statement, out: list[Statement]) -> set[
             tester.require_all(condition)
             if condition:
                 note(region, writes[0], "the loop runs on one thread if a test shows that it may meet in {}")
+    for load in tester.out:
+        if load.code == "load" and isinstance(load.access.space, Part):
+            load.access = load.access._replace(space=load.access.space.whole)
     out += tester.out
     loop.args[2] = tester.passed
     return owned

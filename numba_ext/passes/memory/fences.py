@@ -14,10 +14,10 @@ from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.normal.dead_code import live_values
 
 
-def _needs_order(accesses: list[Statement], live: set[Value], may_wait: bool) -> bool:
+def _needs_order(accesses: list[Statement], live: set[Value], may_lock: bool) -> bool:
     """Whether what one thread does to this space could be seen to come before or after another's atomic."""
     codes = [access.code for access in accesses if access.code != "load" or access.result in live]
-    return "load" in codes or ("store" in codes and (may_wait or len(codes) > 1))
+    return "load" in codes or ("store" in codes and (may_lock or len(codes) > 1))
 
 
 def _fence(loop: Statement, live: set[Value]) -> None:
@@ -37,8 +37,10 @@ def _fence(loop: Statement, live: set[Value]) -> None:
         and not all(s.code == "atomic" and s.result not in live for s in group)
         and (loop.effects.is_opaque or footprint.never_meet(group) is None)
     )
-    signals, may_wait = listed.intersection(drawn), loop.effects.has_while
-    if len(signals) < 2 and not any(_needs_order(spaces[space], live, may_wait) for space in listed):
+    signals = listed.intersection(drawn)
+    operators = {access.access.operator for space in signals for access in spaces[space]}
+    may_lock = loop.effects.has_while or (len(operators) > 1 and operators != {"add", "sub"})
+    if len(signals) < 2 and not any(_needs_order(spaces[space], live, may_lock) for space in listed):
         return
     for body in [body for statement in walk([loop]) for body in statement.bodies]:
         for access in [s for s in body if s.code in ("atomic", "store") and s.access.space in signals]:

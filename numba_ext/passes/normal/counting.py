@@ -2,12 +2,13 @@
 
 Sound where the test opens the body, its limit cannot change in the loop, and every turn that does not jump
 out adds one to the variable and sets it nowhere else. What finds the limit ran at least once, so it may run
-once before the loop. The variable is still kept, for the code after the loop.
+once before the loop. The variable is still kept, for the code after the loop. `k <= n` never fails where `n`
+is the greatest of its type, so where it may be, it counts only for an `i32` and with no other way out.
 """
 
 from __future__ import annotations
 
-from sparsefield.dtypes import i64, u1
+from sparsefield.dtypes import i32, i64, u1
 from sparsefield.numba_ext.ir.effects import Effects
 from sparsefield.numba_ext.ir.footprints import is_integer
 from sparsefield.numba_ext.ir.forms import form_of
@@ -35,9 +36,11 @@ def _exit_test(branch: Statement, label: int) -> Statement | None:
     )
 
 
-def _is_steady(statement: Statement, effects: Effects) -> bool:
+def _is_steady(statement: Statement, effects: Effects, may_acquire: bool) -> bool:
+    """After an atomic that `may_acquire`, a load must see what other threads have stored."""
     if statement.code == "load":
-        return statement.access.space not in effects.writes and not effects.clears(statement.access.group)
+        about = statement.access
+        return not (may_acquire or about.space in effects.writes or effects.clears(about.group))
     return (
         statement.code in PURE
         or statement.code == "check"
@@ -81,16 +84,15 @@ def count_with_for(loop: Statement, before: list[Statement]) -> Statement:
         return loop
     counted, limit = test.args if test.code in ("lt", "le") else test.args[::-1]
     read, moving = counted.source, {counted}
-    if (
-        read not in body[:at]
-        or read.code != "get"
-        or not is_integer(counted)
-        or limit.high == i64.max
-        and test.code in ("le", "ge")
-    ):
+    if read not in body[:at] or read.code != "get" or not is_integer(counted):
         return loop
+    is_closed, rest = test.code in ("le", "ge"), list(walk(body[at + 1 :]))
+    has_exit = any(s.code == "leave" and s.label in {loop.label, *loop.effects.leaves} for s in rest)
+    if is_closed and limit.high == limit.dtype.max and (has_exit or limit.dtype is not i32):
+        return loop
+    may_acquire = any(statement.code == "atomic" and statement.result for statement in rest)
     for statement in body[:at]:
-        if not moving.isdisjoint(statement.args) or not _is_steady(statement, loop.effects):
+        if not moving.isdisjoint(statement.args) or not _is_steady(statement, loop.effects, may_acquire):
             moving.add(statement.result)
             if statement.code not in PURE and statement.code != "get":
                 return loop
@@ -100,8 +102,9 @@ def count_with_for(loop: Statement, before: list[Statement]) -> Statement:
     begin = writer.emit("cast", i64, _value_on_entry(before, slot))
     before += [statement for statement in body[:at] if statement.result not in moving]
     counting, inner = Writer([], loop.site).loop(
-        begin, writer.sum([(limit, 1)], int(test.code in ("le", "ge"))), label=loop.label
+        begin, writer.sum([(limit, 1)], int(is_closed)), label=loop.label
     )
+    counting.ends_at_fault = loop.ends_at_fault and has_exit
     current = inner.emit("cast", slot.dtype, counting.result)
     for statement in walk(body[: body.index(increment) + 1]):
         if statement.code == "get" and statement.slot is slot:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from enum import IntEnum
+from typing import cast
 
 from sparsefield.analysis.intervals import Range
 from sparsefield.analysis.polynomials import Atom, Polynomial
@@ -96,6 +97,8 @@ class Assumptions:
     def _take(self, floors: list[Polynomial], sums: list[Sum], may_fail: bool) -> bool:
         """Require these, and that the sums are exact. If they `may_fail` in a sound program, they cut."""
         wraps = [value for found in sums for value in found.wraps]
+        if any(map(self._hides_wrap, wraps)):
+            return False
         floors, cuts = [*floors, *self.sums.unwrapped(wraps)], []
         if may_fail and self.may_cut:
             if (floors_in_counter := self.sums.box.holding(self.counter).settle(floors)) is None:
@@ -109,6 +112,11 @@ class Assumptions:
         self.cuts += cuts
         self.exact.update(wraps)
         return True
+
+    def _hides_wrap(self, value: Value) -> bool:
+        """Whether a fold has made a term of a fixed sum that may wrap. The copy's form would open that."""
+        terms = [cast(Value, atom) for atom, *others in self.sums.known[value].polynomial.terms if not others]
+        return any(not term.is_exact and term.dtype.bits >= value.dtype.bits for term in terms)
 
     def _can_write(self, polynomials: list[Polynomial]) -> bool:
         return self.tester.can_write(p.replaced(self.counter, self.first) for p in polynomials)
@@ -280,7 +288,7 @@ class Assumptions:
                 low, high = (
                     end(dividend.polynomial, needs) for end in (self.sums.box.least, self.sums.box.greatest)
                 )
-                if low and high and low.terms and (high - low).span()[1] < (size.constant or 0):
+                if low and high and low.terms and 0 <= (high - low).span()[1] < (size.constant or 0):
                     if self.tester.can_write([low, high]) and self._take(needs, [dividend], may_fail=False):
                         ends = [
                             self.tester.emit("floordiv", i64, self.tester.value(p), size) for p in (low, high)
