@@ -171,7 +171,7 @@ def test_every_switch_is_covered_and_every_pass_fires():
 
 @pytest.mark.parametrize("switch", _SIGNS)
 def test_a_switch_turns_its_pass_off(init, switch):
-    init(disabled_passes=[switch] + ["version"] * (switch == "hoist"))  # Versioning hoists too.
+    init(disabled_passes=[switch] + ["interior"] * (switch == "hoist"))  # Splitting hoists too.
     assert _SIGNS[switch] not in _report_on_everything()
 
 
