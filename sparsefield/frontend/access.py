@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     start: Position
     steps: tuple[tuple[Position, int], ...] = ()
     indices: tuple[Scalar, ...] = ()
+    # Of an array's element.
+    shape: tuple[int, ...] = ()
 
 
 def _moved(start: Position, step: Position, count: int) -> Position:
@@ -52,7 +54,7 @@ class Cell(Reference):
 
     @property
     def cell(self) -> Scalar:
-        element, start, steps, indices = self.entry
+        element, start, steps, indices, _ = self.entry
         if not steps:
             return emit("entry", i64, element, attribute=start) if self._located is None else self._located
         tests = [inside(index, extent) for index, (_, extent) in zip(indices, steps, strict=True)]
@@ -64,7 +66,7 @@ class Cell(Reference):
         own, (place, at) = self.entry, self.where
         step = _moved(entries[1].entry.start, own.start, -1)
         for count, other in enumerate(entries):
-            element, start, steps, indices = other.entry
+            element, start, steps, indices, _ = other.entry
             is_alike = (element.id, steps, other.dtype) == (own.element.id, own.steps, self.dtype)
             is_alike &= [index.id for index in indices] == [index.id for index in own.indices]
             is_even = other.where[1] - at == (other.where[0] - place) * self.dtype.size
@@ -72,8 +74,11 @@ class Cell(Reference):
                 return None
         if self._located is not None and active().operands[self.operand][0] != "tree":
             return None
-        picked = Entry(
-            own.element, own.start, (*own.steps, (step, len(entries))), (*own.indices, typed(index, i64))
+        # An index past the end of a slice would be taken for a good one into the whole.
+        if any(delta and extent != len(entries) for delta, extent in zip(step, own.shape, strict=False)):
+            return None
+        picked = own._replace(
+            steps=(*own.steps, (step, len(entries))), indices=(*own.indices, typed(index, i64))
         )
         return Cell(None, self.operand, self.dtype, place, at, picked)
 

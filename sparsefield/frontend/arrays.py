@@ -74,7 +74,7 @@ class Array(Storage):
             return rebuild(self.element_type, [Cell(cell, self.operand, t, k, at) for k, (t, at) in places])
         if not self.element_shape:
             return Cell(cell, self.operand, self.dtype, 0, 0)
-        entries = [Entry(cell, inner) for inner in np.ndindex(*self.element_shape)]
+        entries = [Entry(cell, inner, shape=self.element_shape) for inner in np.ndindex(*self.element_shape)]
         cells = [Cell(None, self.operand, self.dtype, 0, 0, entry) for entry in entries]
         return Matrix.of(Clamped(cells) if self.clamps else cells, self.element_shape)
 

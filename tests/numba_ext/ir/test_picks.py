@@ -74,6 +74,23 @@ def test_an_index_outside_its_row_reaches_no_other_entry(home, mode, init):
         assert (x.to_numpy() == 1).all() and out[0] == 0
 
 
+@pytest.mark.parametrize("home", ["AOS", "array"])
+def test_an_index_past_a_slice_is_not_one_into_the_whole(home, init):
+    init(out_of_bounds="zero")
+    x, out = matrices(home), dense([-1, -1])
+    x.fill(1)
+
+    @sf.jit
+    def touch(x, k: int):
+        x[0][0, :2][k] = 9
+        out[0] = x[0][0, k]
+        x[1][0, k] = 9
+        out[1] = x[1][0, :2][k]
+
+    touch(x, 2)
+    assert out.to_numpy().tolist() == [1, 0]
+
+
 def test_a_member_of_a_struct_is_picked_from_and_only_a_good_index_activates(init):
     init(out_of_bounds="zero")
     cells = sf.Struct.field({"before": sf.i16, "entries": sf.types.vector(3, sf.i16), "after": sf.i16})
