@@ -76,9 +76,9 @@ DIVERGENCE, LEAST_TURN = 1.4, 12
 WIDE_MASK, HIDING_FLOATS = 70, 8
 # The addresses of more than eight lanes spill, and more than so many uniform vectors crowd the nearest cache.
 SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
-# A round is guessed to want so many blocks, each at this cost beside its lookup. A fast gather costs this a
-# lane.
-DISTINCT_BLOCKS, DISTINCT_TURN, GATHER = 3, 20, 1.5
+# A round is guessed to want so many blocks, each at this cost beside its lookup. A fast gather and a fast
+# scatter cost so much a lane.
+DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
 # Choosing among the blocks of a small box, for eight lanes.
 NEAR_LOOKUP = 25
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.

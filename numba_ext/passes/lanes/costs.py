@@ -64,7 +64,7 @@ class VectorCost:
         pieces = len({displacement(access) // 16 for access in accesses})
         is_regular = first.code == "load" and first.access.margin and lanes.varying.isdisjoint(first.args[:2])
         if self.region.has_gathers and is_gathered(accesses):
-            return table.GATHER * self.width * len(accesses) + 4
+            return (table.GATHER if first.code == "load" else table.SCATTER) * self.width * len(accesses) + 4
         each = (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) / 4
         return self.width * each * (table.SPILLED_ROWS if self.width > 8 else 1)
 
