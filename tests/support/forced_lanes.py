@@ -68,6 +68,7 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
         "EDGE_SHARE": 0.5,
         "LISTED_CANDIDATES": 12,
         "FEWEST_CANDIDATES": 2,
+        "STRIP": 3,
         "LINE": 2 if prefetches else table.LINE,
         "TURNS_AHEAD": 2,
         "SHARE": 1,

@@ -91,3 +91,5 @@ REFILLED_TURNS = 64
 # The cost from which work on a candidate is worth a sieve, the length of a list of candidates, and the fewest
 # that repay one.
 SIEVED_WORK, LISTED_CANDIDATES, FEWEST_CANDIDATES = 22, 1024, 20
+# So many searches in a row are taken to be alike. A thin cell has so many members.
+STRIP, THIN_TURNS = 16, 2

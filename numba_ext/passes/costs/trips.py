@@ -39,13 +39,29 @@ def loose_form(value: Value) -> Form:
     return combined([(form_of(atom), factor) for atom, factor in terms], shift)
 
 
+def _unclamped(value: Value) -> Form:
+    """Its loose form, as if a `min` or `max` with a constant did nothing."""
+    terms, shift = loose_form(value)
+    source = terms[0][0].source if len(terms) == 1 and terms[0][1] == 1 else None
+    if source is None or source.code not in ("min", "max"):
+        return terms, shift
+    free = [arg for arg in source.args if arg.constant is None]
+    return combined([(_unclamped(free[0]), 1)], shift) if len(free) == 1 else (terms, shift)
+
+
+def window_of(loop: Statement) -> int | None:
+    """The length of a `for` that is fixed but for clamps at its ends."""
+    terms, shift = combined([(_unclamped(loop.args[1]), 1), (_unclamped(loop.args[0]), -1)])
+    return None if terms else max(shift, 0)
+
+
 def trips(loop: Statement) -> float:
     if loop.code == "while" or loop.turns:
         return loop.turns.usual if loop.turns else table.WHILE_TURNS
     begin, end, step = loop.args
-    terms, shift = combined([(loose_form(end), 1), (loose_form(begin), -1)])
-    if not terms:
-        return max(shift, 0) / (step.constant or 1)
+    if (window := window_of(loop)) is not None:
+        return window / (step.constant or 1)
+    terms, _ = combined([(loose_form(end), 1), (loose_form(begin), -1)])
     if end.source is not None and end.source.code == "select" and end.source.args[1].constant is not None:
         return float(max(end.source.args[1].constant - begin.low, 1))
     if is_loaded(begin) and not any(is_loaded(atom) for atom, _ in terms):

@@ -18,7 +18,7 @@ from sparsefield.numba_ext.ir.lanes import (
 )
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ancestry
+from sparsefield.numba_ext.passes.costs.trips import ancestry, window_of
 from sparsefield.numba_ext.passes.costs.work import (
     either,
     guessed_turns,
@@ -127,7 +127,9 @@ class VectorCost:
 
     def _loop(self, loop: Statement) -> float:
         lanes, known = self.lanes, len(self.by_lane)
-        is_divergent = any(map(lanes.differs, loop.args)) or loop.label in lanes.labels
+        is_divergent = (
+            any(map(lanes.differs, loop.args)) and window_of(loop) is None
+        ) or loop.label in lanes.labels
         each = max(self.body(loop, 0) + 2 + 3 * is_divergent, table.LEAST_TURN / lanes.in_flight)
         if loop.code == "while" and self.vector_bits <= 256:
             each += table.WIDE_MASK * self._wide_masks(loop)

@@ -6,43 +6,38 @@ run lane by lane, a sieve first drops those that are too far.
 
 Sound where the work depends on the nest only through the candidate, and the rest of the nest only finds
 candidates, from cells and variables that the work leaves alone. The work keeps its order. If the list
-overflows, a plain copy of the nest runs instead, so finding must do no harm when it is done twice. That copy
-also runs while the latest searches have met too few candidates to repay a list.
+overflows, a plain copy of the nest runs instead, so finding must do no harm when it is done twice.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import islice
 
-from sparsefield.dtypes import i32, i64, u1
+from sparsefield.dtypes import i32
 from sparsefield.numba_ext.ir.effects import effects_of, summarise
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.lanes import is_fallback, is_narrow, main_path
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.lanes import is_narrow, main_path
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ONCE, ancestry, has_loaded_end
+from sparsefield.numba_ext.passes.costs.trips import ONCE, ancestry
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.sieves import Sieve
+from sparsefield.numba_ext.passes.lanes.thin_cells import (
+    can_switch,
+    is_over_candidates,
+    is_over_members,
+    switched_by_thickness,
+)
 from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.numba_ext.passes.lanes.work_lists import REPEATABLE, WorkList, needed_by
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
-from sparsefield.tracing.operations import LOOPS, PURE
+from sparsefield.tracing.operations import PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
-_NEAR, _MEMORY = 8, 3
+_NEAR = 8
 _FINDING = REPEATABLE | set("lookup length is_active check get set if block leave for".split())
-
-
-def _enough() -> Value:
-    return constant(table.FEWEST_CANDIDATES << _MEMORY)
-
-
-def _is_over_candidates(loop: Statement) -> bool:
-    """Whether its length is loaded, and can be taken without wrapping."""
-    if loop.code != "for" or loop.args[2].constant != 1:
-        return False
-    return has_loaded_end(loop) and max(-loop.args[0].low, loop.args[1].high) < 1 << 60
 
 
 def _is_over_chunks(loop: Statement) -> bool:
@@ -107,27 +102,9 @@ class _Search:
         choice = choice_of(found.has_room(guard, loop), [loop], found.overflow())
         home[home.index(loop) : home.index(loop) + 1] = [*guard.out, choice]
 
-    def _plain(self) -> Statement:
-        """A copy of the nest in which a cell's few members keep their checks, which cost less than a test."""
-        plain = copy_with_ranges(self.top, {})
-        for body in [body for statement in walk([plain]) for body in statement.bodies]:
-            for choice in [s for s in body if s.has_fallback and any(map(_is_over_candidates, s.bodies[1]))]:
-                body[body.index(choice) : body.index(choice) + 1] = choice.bodies[1]
-        return plain
-
-    def _count_into(self, met: Slot) -> None:
-        for body in [body for statement in walk([self.top]) for body in statement.bodies]:
-            for loop in [statement for statement in body if _is_over_candidates(statement)]:
-                write = Writer([], loop.site)
-                write.set(
-                    met, write.emit("add", i64, write.get(met), write.emit("sub", i64, *loop.args[1::-1]))
-                )
-                body[body.index(loop) : body.index(loop)] = write.out
-
-    def rewritten(self, again: list[Statement], sieve: Sieve | None, met: Slot) -> list[Statement]:
-        """`again` is what the work needs of the nest. `met` is a fading sum of the candidates of searches."""
-        self._count_into(met)
-        loop, key, plain = self.loop, self.key, self._plain()
+    def rewritten(self, again: list[Statement], sieve: Sieve | None) -> list[Statement]:
+        """`again` is what the work needs of the nest."""
+        loop, key, plain = self.loop, self.key, copy_with_ranges(self.top, {})
         found = last = WorkList(loop.site)
         later = []
         if sieve and key is not loop.result:
@@ -137,11 +114,7 @@ class _Search:
         later += last.worked_on(key, again + (sieve.rest if sieve else self.work))
         later[-1].independence = loop.independence and loop.independence._replace(apart=frozenset(), keys={})
         self._fill(found, sieve if last is found else None)
-        writer = Writer([*found.opening], loop.site)
-        lately = writer.get(met)
-        writer.set(met, writer.emit("sub", i64, lately, writer.emit("shr", i64, lately, constant(_MEMORY))))
-        are_many = writer.emit("ge", u1, lately, _enough())
-        writer.out.append(choice_of(are_many, [self.top], found.overflow()))
+        writer = Writer([*found.opening, self.top], loop.site)
         fits = found.fits(writer)
         return [*writer.out, choice_of(fits, later, [plain])]
 
@@ -153,9 +126,10 @@ def _listing(found: WorkList, key: Value, sieve: Sieve | None) -> list[Statement
     return sieve.statements
 
 
-def _rewritten(region: Region, top: Statement, met: Slot) -> list[Statement] | None:
-    loops = [s for s, _ in main_path(top.bodies[0]) if _is_over_candidates(s)]
-    loops = [loop for loop in loops if not any(map(_is_over_candidates, walk(loop.bodies[0])))]
+def _search_in(top: Statement) -> tuple[_Search, list[Statement], Sieve | None] | None:
+    if top.code != "for" or top.label == SHARE_LOOP or top.turns is ONCE or _is_over_chunks(top):
+        return None
+    loops = [s for s, _ in main_path(top.bodies[0]) if is_over_members(s)]
     nest = list(islice(walk([top]), table.COPIED_SIZE)) if len(loops) == 1 else []
     if not 0 < len(nest) < table.COPIED_SIZE:
         return None
@@ -164,38 +138,34 @@ def _rewritten(region: Region, top: Statement, met: Slot) -> list[Statement] | N
         search = _Search(top, loop, key)
         again, sieve = needed_by(search.work, nest, key), _sieve_for(search.work)
         if again is not None and (sieve or key is not loop.result) and search.is_separable():
-            region.note(loop, "the candidates of all these cells are listed first, and worked on together")
-            if sieve:
-                region.note(sieve.work[0], "only the candidates that get this far are worked on")
-            return search.rewritten(again, sieve, met)
+            return search, again, sieve
     return None
 
 
-def _visit(region: Region, body: list[Statement]) -> list[Statement]:
-    """Gives what must run once before the loop round this body."""
-    openings = []
+def _visit(region: Region, body: list[Statement]) -> None:
     for top in [statement for statement in body if statement.bodies]:
-        is_nest = top.code == "for" and top.label != SHARE_LOOP and top.turns is not ONCE
-        met = Slot(i64)
-        if is_nest and not _is_over_chunks(top) and (replacement := _rewritten(region, top, met)):
-            body[body.index(top) : body.index(top) + 1] = replacement
-            openings.append(Statement("set", None, [_enough()], met, top.site))
+        if found := _search_in(top):
+            search, again, sieve = found
+            region.note(
+                search.loop, "the candidates of all these cells are listed first, and worked on together"
+            )
+            if sieve:
+                region.note(sieve.work[0], "only the candidates that get this far are worked on")
+            body[body.index(top) : body.index(top) + 1] = search.rewritten(again, sieve)
             continue
-        for arm, inner in enumerate(top.bodies):
-            wanted = [] if is_fallback(top, arm) else _visit(region, inner)
-            if top.code in ("if", "block"):
-                openings += wanted
-            elif top.code in LOOPS:
-                body[body.index(top) : body.index(top)] = wanted
-            else:
-                inner[:0] = wanted
-    return openings
+        inner = (s for s, is_repeated in main_path(top.bodies[0]) if not is_repeated)
+        if top.independence and can_switch(top) and any(map(_search_in, inner)):
+            replacement = switched_by_thickness(region, top, partial(_visit, region, top.bodies[0]))
+            body[body.index(top) : body.index(top) + 1] = replacement
+            continue
+        for arm in top.bodies[: 1 if top.has_fallback else None]:
+            _visit(region, arm)
 
 
 def list_candidates(region: Region) -> None:
     if region.vector_bits and any(
-        _is_over_candidates(s) for s, is_inner in main_path(region.body) if is_inner
+        is_over_candidates(s) for s, is_inner in main_path(region.body) if is_inner
     ):
         summarise(region.body)
-        region.body[:0] = _visit(region, region.body)
+        _visit(region, region.body)
         remove_dead_code(region)

@@ -30,7 +30,7 @@ def _conjuncts(condition: Value) -> list[Value]:
     return [part for arg in source.args for part in _conjuncts(arg)]
 
 
-def _levels(body: list[Statement]) -> list[list[Statement]]:
+def way_to_test(body: list[Statement]) -> list[list[Statement]]:
     """The bodies that lead down to a test on a float, each ending in its `if`. Empty if there is none."""
     levels = []
     while test := _only(body):
@@ -62,7 +62,7 @@ class Sieve:
     """
 
     def __init__(self, body: list[Statement]) -> None:
-        levels = _levels(body)
+        levels = way_to_test(body)
         self.statements: list[Statement] = []
         self.passed, self.unknown = self.statements, _changing(levels, effects_of(body))
         self.replaced: dict[Value, Value] = {}

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from optimised import dense
 
 import sparsefield as sf
 
@@ -129,3 +130,28 @@ def test_a_flattened_test_carries_nothing_to_the_next_iteration():
         v.to_numpy(), np.where((j < 3) & (moved < 0) | (j > 250) & (moved > 0), 0, moved)
     )
     assert "carries a value" not in walls.explain()
+
+
+def test_a_search_changes_over_between_thin_and_thick_cells():
+    rng = np.random.default_rng(0)
+    counts = np.repeat([1, 30, 0, 2, 25, 1], 50)
+    starts, homes = np.r_[0, counts.cumsum()], np.repeat(np.arange(300), counts)
+    ids, spots = rng.permutation(len(homes)), rng.random(len(homes), "f4")
+    first, home, order = dense(starts), dense(homes), dense(ids)
+    x, hits, met = dense(spots, sf.f32), dense(0 * ids), dense(0 * ids)
+
+    @sf.jit
+    def search():
+        for i in home:
+            for cell in range(max(home[i] - 1, 0), min(home[i] + 2, 300)):
+                for slot in range(first[cell], first[cell + 1]):
+                    j = order[slot]
+                    if abs(x[j] - x[i]) < 0.1:
+                        hits[j] += 1
+                        met[i] += j
+
+    search()
+    is_near = (abs(homes[:, None] - homes) <= 1) & (abs(spots[ids] - spots[:, None]) < np.float32(0.1))
+    np.testing.assert_array_equal(hits.to_numpy()[ids], is_near.sum(0))
+    np.testing.assert_array_equal(met.to_numpy(), is_near @ ids)
+    assert "listed first" in search.explain() and "meet few candidates" in search.explain()

@@ -1,0 +1,88 @@
+"""Give a loop of searches a second copy for thin cells, whose few candidates would not repay a list.
+
+Where gathers are fast, that copy can have lanes across the searches instead. The loop runs in strips, and
+each takes the copy that suits the number of candidates that the one before it met. Sound because the strips
+follow each other, and the copies compute the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice
+
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, Writer, constant, walk
+from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import ONCE, has_loaded_end, most_trips, trips
+from sparsefield.numba_ext.passes.costs.work import breaks
+from sparsefield.numba_ext.passes.lanes.sieves import way_to_test
+
+
+def is_over_candidates(loop: Statement) -> bool:
+    """Whether its length is loaded, and can be taken without wrapping."""
+    if loop.code != "for" or loop.args[2].constant != 1:
+        return False
+    return has_loaded_end(loop) and max(-loop.args[0].low, loop.args[1].high) < 1 << 60
+
+
+def is_over_members(loop: Statement) -> bool:
+    return is_over_candidates(loop) and not any(map(is_over_candidates, walk(loop.bodies[0])))
+
+
+def can_switch(loop: Statement) -> bool:
+    is_small = next(islice(walk([loop]), table.COPIED_SIZE, None), None) is None
+    is_plain = loop.args[2].constant == 1 and max(-loop.args[0].low, loop.args[1].high) < 1 << 60
+    return is_small and is_plain and trips(loop) >= table.STRIP and not breaks(loop)
+
+
+def _count_into(met: Slot, loop: Statement) -> list[Statement]:
+    """Gives the innermost loops over candidates."""
+    counted = []
+    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+        for cell in filter(is_over_members, list(body)):
+            write = Writer([], cell.site)
+            write.set(met, write.emit("add", i64, write.get(met), write.emit("sub", i64, *cell.args[1::-1])))
+            body[body.index(cell) : body.index(cell)] = write.out
+            counted.append(cell)
+    return counted
+
+
+def _thin_copy(loop: Statement) -> Statement:
+    """A cell's few members keep their checks, which cost less than a test before them."""
+    thin = copy_with_ranges(loop, {})
+    for old, new in zip(walk([loop]), walk([thin]), strict=True):
+        new.independence = old.independence and old.independence._replace(keys={})
+    for body in [body for statement in walk([thin]) for body in statement.bodies]:
+        for choice in [s for s in body if s.has_fallback and any(map(is_over_members, s.bodies[1]))]:
+            body[body.index(choice) : body.index(choice) + 1] = choice.bodies[1]
+    return thin
+
+
+def switched_by_thickness(region: Region, loop: Statement, give_lists: Callable[[], None]) -> list[Statement]:
+    """What replaces the loop. The loop itself becomes the copy for thick cells, through `give_lists`."""
+    (begin, end, _), met, before = loop.args, Slot(i64), Writer([], loop.site)
+    enough, turns = constant(table.FEWEST_CANDIDATES * table.STRIP), Turns(trips(loop), most_trips(loop))
+    before.set(met, enough)
+    strips, head = before.loop(begin, end, table.STRIP)
+    strips.turns, strips.stays_rolled, first = ONCE, True, strips.result
+    last = head.emit("min", i64, head.sum([(first, 1)], table.STRIP), end)
+    first.low, first.high, last.low, last.high = begin.low, end.high, begin.low, end.high
+    loop.args[:2], loop.turns = (first, last), turns
+    thin = _thin_copy(loop)
+    give_lists()
+    _count_into(met, loop)
+    for cell in _count_into(met, thin):
+        cell.turns = Turns(table.THIN_TURNS, most_trips(cell))
+        for body in way_to_test(cell.bodies[0])[-1:]:
+            body[-1].is_rare = True
+    are_thick = head.emit("ge", u1, head.get(met), enough)
+    head.set(met, constant(0))
+    if region.has_gathers:
+        head.branch(are_thick, [loop]).bodies[1].append(thin)
+    else:
+        head.out.append(choice_of(are_thick, [loop], [thin]))
+    summarise(before.out)
+    region.note(loop, "a second copy of this loop runs while its searches meet few candidates")
+    return before.out
