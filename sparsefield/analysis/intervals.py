@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from sparsefield.analysis.polynomials import Atom, Family, Polynomial
 
+# Each range that is used brings floors of its own, so a deep nest could bring any number.
+_MOST_FLOORS = 512
+
 
 class Range(NamedTuple):
     """An atom lies from `low` to `high`, provided that the floors in `given` hold."""
@@ -98,12 +101,14 @@ class Box:
         return found and -found
 
     def settle(self, floors: Iterable[Polynomial]) -> list[Polynomial] | None:
-        """Floors that do not move, under which these hold all over the box. None if there are none."""
-        pending, found = list(floors), []
+        """Floors that do not move, under which these hold all over the box. None if it finds none."""
+        pending, found, seen = list(floors), [], set()
         while pending:
-            if (floor := pending.pop()).span()[0] < 0:
+            floor = pending.pop()
+            if (key := (floor.family, floor.shift)) not in seen and floor.span()[0] < 0:
+                seen.add(key)
                 least = self.least(floor, pending, is_sign=True)
-                if least is None or (ends := least.span())[1] < 0:
+                if least is None or (ends := least.span())[1] < 0 or len(seen) > _MOST_FLOORS:
                     return None
                 found += [least] * (ends[0] < 0)
         return strongest(found)

@@ -99,7 +99,7 @@ class Polynomial:
         for monomial, factor in self.terms.items():
             ends = [factor]
             for atom in monomial:
-                ends = [end * own for end in ends for own in range_of(atom, len(monomial))]
+                ends = [end * own for end in (min(ends), max(ends)) for own in range_of(atom, len(monomial))]
             low, high = low + min(ends), high + max(ends)
         return low, high
 
