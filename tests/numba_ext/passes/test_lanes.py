@@ -344,3 +344,21 @@ def test_wider_registers_do_not_move_lanes_to_the_loop_round_a_sum(bits, init, m
     sums()
     assert "no lanes" in said_of(sums, "i in weights") and "no lanes" in said_of(sums, "p in points")
     assert "vector lanes" in said_of(sums, "k in range(count[p])")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32])
+def test_integers_are_divided_exactly_at_the_ends_of_their_range(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    ends = np.array([low, low + 1, -7, -1, 0, 1, 3, high // 3, high - 1, high]).astype(dtype)
+    a, b, out = np.repeat(ends, 10), np.tile(ends, 10), np.zeros((2, 100), dtype)
+
+    @sf.jit
+    def divide(a, b, out):
+        for i in a:
+            if b[i] != 0:
+                out[0, i], out[1, i] = a[i] // b[i], a[i] % b[i]
+
+    with forced_lanes(8), np.errstate(all="ignore"):
+        divide(a, b, out)
+        np.testing.assert_equal(out, np.array([a // b, a % b]))
+    assert "vector lanes" in divide.explain()

@@ -112,3 +112,17 @@ def test_adds_before_a_countdown_come_before_the_store_of_the_last_to_arrive():
         deposit()
         assert mass.to_numpy().tolist() == [0] * 8 + counts[8:].tolist()
     assert "thread-private" not in deposit.explain()
+
+
+def test_one_iteration_for_each_cell_finds_that_it_was_the_first_to_lower_it():
+    ids, level, firsts = keys(999), dense([9] * 1000), dense([0] * 1000)
+
+    @sf.jit
+    def visit(ids):
+        for i in ids:
+            if sf.atomic_min(level[ids[i]], 1 + i % 3) == 9:
+                firsts[ids[i]] += 1
+
+    visit(ids)
+    assert firsts.to_numpy().tolist() == [1] * 999 + [0] and level.to_numpy().tolist() == [1] * 999 + [9]
+    assert "a look shows" in visit.explain()
