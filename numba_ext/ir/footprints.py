@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from math import gcd
 from typing import NamedTuple
 
 from sparsefield.analysis import meeting
@@ -188,26 +189,39 @@ class Footprint(Sums):
     def _cells(self, accesses: Iterable[Statement]) -> list[Cell]:
         return [tuple(map(self._index, index)) for index in dict.fromkeys(tuple(s.index) for s in accesses)]
 
+    def _divisions(self) -> list[tuple[Statement, Value | None]]:
+        """Each `k // m` by a fixed number that an index has used, and its `k % m`."""
+        sources = [
+            atom.source
+            for atom in sorted(self.varying.intersection(self.box.motion), key=lambda atom: atom.number)
+            if atom.source.code in ("floordiv", "mod") and atom.source.args[1] not in self.varying
+        ]
+        rests = {tuple(s.args): s.result for s in sources if s.code == "mod"}
+        return [(s, rests.get(tuple(s.args))) for s in sources if s.code == "floordiv"]
+
     def _digits(self) -> list[Atom]:
         """The coordinates, with `k // m` and `k % m` in place of `k`. Those of one iteration give its `k`."""
         found: list[Atom] = list(self.coordinates)
-        divisions = [
-            atom.source
-            for atom in self.varying.intersection(self.box.motion)
-            if atom.source.code in ("floordiv", "mod") and atom.source.args[1] not in self.varying
-        ]
-        divisions.sort(key=lambda statement: statement.result.number)
-        for division in (statement for statement in divisions if statement.code == "floordiv"):
+        for division, rest in self._divisions():
             whole = self.of(division.args[0])
             moving = [atom for atom in whole.polynomial.atoms if atom in self.varying]
             if len(moving) == 1 and moving[0] in found and whole.polynomial.terms.get((moving[0],)) == 1:
-                rests = [s.result for s in divisions if s.code == "mod" and s.args == division.args]
-                is_whole = bool(rests) and not whole.wraps
-                found = [atom for atom in found if not (is_whole and atom is moving[0])] + [
-                    division.result,
-                    *rests[:1],
-                ]
+                if rest and not whole.wraps:
+                    found.remove(moving[0])
+                found += [division.result, *filter(None, [rest])]
         return found
+
+    def _rejoined(self, index: Index, needs: Condition) -> Index:
+        """With `k` in place of `k // m * m + k % m`, which needs a divisor that is not 0."""
+        for division, rest in self._divisions():
+            whole, divisor = map(self._index, division.args)
+            if rest and not divisor.modulus:
+                multiple = Polynomial.of(division.result) * divisor.polynomial
+                joined = index.polynomial.replaced(rest, whole.polynomial - multiple)
+                if division.result in {*index.polynomial.atoms} - {*joined.atoms}:
+                    index = Index(joined, gcd(index.modulus, whole.modulus))
+                    needs.append((divisor.polynomial - 1,))
+        return index
 
     def _period(self, test: Value, arm: int) -> dict[Atom, int]:
         """Under a test such as `(i + j) % 2 == colour`, a `for` runs every so many turns only."""
@@ -262,5 +276,12 @@ class Footprint(Sums):
         box = Box(self.box.motion, True, self._periods(self.loop.bodies[0], set(accesses)))
         found = meeting.never_meet(writes, reads, keys or self.coordinates, box, may_test)
         if found is None and not keys and (digits := self._digits()) != self.coordinates:
-            return meeting.never_meet(writes, reads, digits, box, may_test)
+            found, needs = meeting.never_meet(writes, reads, digits, box, may_test), Condition()
+            if found is None and may_test:
+                writes, reads = (
+                    [tuple(self._rejoined(index, needs) for index in cell) for cell in cells]
+                    for cells in (writes, reads)
+                )
+                found = meeting.never_meet(writes, reads, self.coordinates, box, may_test)
+            return found if found is None else found + needs
         return found

@@ -96,13 +96,12 @@ def _strides_past(coordinate: Atom, indices: list[Index], box: Box, whole: Box) 
     lows, highs = _ends([rest - common for rest in rests], box, needs)
     if len(lows) * len(highs) > _MOST_PAIRS:
         return None
-    fits = whole.settle([step - 1, *[step - 1 - high + low for low in lows for high in highs]])
-    if fits is None or not all(_is_usual(floor, whole) for floor in fits):
-        return None
+    needs += [step - 1, *[step - 1 - high + low for low in lows for high in highs]]
     if modulus := gcd(*[index.modulus for index in indices]):
         (first,), (last,) = _ends([Polynomial.of(coordinate)], box, needs)
         needs.append(-unit * (last - first + period) + modulus)
-    return None if (given := whole.settle(needs)) is None else fits + given
+    floors = whole.settle(needs)
+    return floors if floors is not None and all(_is_usual(floor, whole) for floor in floors) else None
 
 
 def _separate(

@@ -278,11 +278,13 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in _BITWISE:
         raise TypeError(f"bit operations need integers, not {left} and {right}; cast them first")
     a = typed(a, dtype)
-    if name == "pow" and isinstance(b, NUMBERS) and -32 <= b <= 32 and b == int(b):
-        return _power(a, int(b))
-    if name == "pow" and isinstance(b, NUMBERS) and abs(b) < 5 and b % 1 == 0.5 and dtype.bits > 16:
-        rising = unary("sqrt", a) * _power(a, int(abs(b))) if abs(b) > 1 else unary("sqrt", a)
-        return rising if b > 0 else 1 / rising
+    if name == "pow" and isinstance(b, NUMBERS):
+        exponent = float(b)  # type: ignore[arg-type]
+        if (size := abs(exponent)) <= 32 and size.is_integer():
+            return _power(a, int(exponent))
+        if size < 5 and size % 1 == 0.5 and dtype.bits > 16:
+            rising = unary("sqrt", a) * _power(a, int(size)) if size > 1 else unary("sqrt", a)
+            return rising if exponent > 0 else 1 / rising
     b = typed(b, dtype)
     if name in COMPARISONS:
         return emit(name, u1, a, b)

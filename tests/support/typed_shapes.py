@@ -53,7 +53,13 @@ class Shapes(TypedTerms):
         name, dtype = self.fresh("t"), self.dtype()
         self.before.append(f"{name} = {self.literal(dtype) if dtype != 'f16' else 'sf.f16(1)'}")
         self.after.append(f"{self.storage(dtype, 1).name}[0] = {name}")
-        lines = [self.commuting(scope, name, dtype, self.operator(dtype))]
+        lines = [self.commuting(scope, name, dtype, operator := self.operator(dtype))]
+        if operator in ("min", "max") and self.chance(0.5):
+            value, test = self.fresh("t"), self.pick("<>")
+            lines = [f"{value} = {self.operand(scope, dtype, operator)}", f"if {value} {test} {name}:"]
+            if test != "<>"[operator == "max"]:  # The near miss, whose update does nothing.
+                lines[-1] = self.pick([lines[-1], f"if {name} {test} {value}:"])
+            lines.append(f"    sf.atomic_{operator}({name}, {value})")
         return self._interfering(scope, name, dtype, lines) if scope.is_serial and self.chance(0.4) else lines
 
     def _counted(self, scope):
@@ -204,6 +210,8 @@ class Shapes(TypedTerms):
                 (f"sf.i32(sf.u8({i} * 32))", 256, False),
                 (f"{i} * z + p", 6, False),
                 (f"{i} // 2", size, False),
+                (f"{i} // (p + 2) * (p + 2) + {i} % (p + 2)", size, True),
+                (f"{i} // (p + 2) * (p + 1) + {i} % (p + 2)", size, False),
                 (f"{size - 1} - {i}" if not self.is_wild else f"{i} + {shift}", size, True),
             ]
         )

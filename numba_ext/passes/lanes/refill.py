@@ -79,12 +79,8 @@ class _Refiller:
         head.emit("cast", i64, current)
         head.out[-1].result, counter.source = counter, head.out[-1]
         tail.set(slot, tail.emit("add", slot.dtype, tail.get(slot), constant(1, slot.dtype)))
-        loop.code, loop.args, loop.result, loop.bodies = (
-            "while",
-            [],
-            None,
-            ([*head.out, *loop.bodies[0], *tail.out],),
-        )  # type: ignore[assignment]
+        loop.code, loop.args, loop.result = "while", [], None  # type: ignore[assignment]
+        loop.holding([*head.out, *loop.bodies[0], *tail.out])
 
     def _kept(self, before: Writer, after: list[Statement], loading: Writer) -> None:
         """Pass what `after` uses of `before` through variables. The places of variables need no keeping."""

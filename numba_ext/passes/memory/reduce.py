@@ -14,6 +14,7 @@ from sparsefield.dtypes import DataType, u1
 from sparsefield.numba_ext.ir.footprints import only_accumulates
 from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant
 from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
+from sparsefield.numba_ext.passes.memory.extremes import free_written_look
 
 
 def neutral_element(operator: str, dtype: DataType) -> Value:
@@ -58,18 +59,18 @@ def _is_uniform(values: list[Value]) -> bool:
 
 def reduce(region: Region) -> None:
     def visit(nest: Nest, parent: Statement | None) -> None:
-        for accesses in () if nest.loop.effects.leaves else nest.spaces.values():
-            if not only_accumulates(accesses) or nest.loop.effects.clears(accesses[0].storage.group):
+        effects, is_parallel = nest.loop.effects, parent is not None and parent.code == "parallel"
+        for accesses in () if effects.leaves else nest.spaces.values():
+            if effects.clears(accesses[0].storage.group) or accesses[0].access.space in effects.fenced:
                 continue
-            if accesses[0].access.space in nest.loop.effects.fenced:
-                continue
+            if is_parallel and nest.is_fixed(accesses[0].args):
+                free_written_look(nest.loop, accesses)
             cells = defaultdict(list)
-            for access in accesses:
+            for access in accesses if only_accumulates(accesses) else ():
                 if nest.is_fixed(access.args[:-1]):
                     cells[(*access.args[:3], access.access.at, access.args[-1].dtype)].append(access)
             for group in cells.values():
                 region.note(group[0], "updates of {} gathered in a register, with one atomic after the loop")
-                is_whole = region.on_device and parent is not None and parent.code == "parallel"
-                _gather(nest, group, is_whole and _is_uniform(group[0].args[:3]))
+                _gather(nest, group, region.on_device and is_parallel and _is_uniform(group[0].args[:3]))
 
     for_each_nest(region, visit)

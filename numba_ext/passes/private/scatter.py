@@ -5,18 +5,16 @@ is an atomic add with an unused result, and nothing may deactivate: no thread ca
 Activation still happens at once, in the real tree. `mirrors` also allows stores. See
 `routines.scatter_tables`.
 
-A `min` or `max` first looks at the cell, and is made only if it would change it. Sound because the cell only
-moves one way in the loop, so a stale look only lets an update through that does nothing. Where the update is
-left out, the old value is the one seen, as if it had been made at the look. The device keeps its atomics.
+A `min` or `max` first looks at the cell instead; see `memory.extremes`. The device keeps its atomics.
 """
 
 from __future__ import annotations
 
-from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, is_private_add, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, is_private_add, walk
 from sparsefield.numba_ext.passes.costs.work import per_iteration
+from sparsefield.numba_ext.passes.memory.extremes import looking_first
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.numba_ext.passes.private.mirrors import can_mirror, mirror_trees
 from sparsefield.numba_ext.passes.private.shadows import shadow_blocks
@@ -60,24 +58,6 @@ def _mirrored(loop: Statement, groups: list[list[Statement]]) -> list[list[State
     return written if can_mirror(accesses, per_iteration(loop, cells.__contains__)) else []
 
 
-def _looking_first(update: Statement) -> list[Statement]:
-    """A look that only decides has a space of its own: nothing need keep it in order with the updates."""
-    writer, (*where, value), about = Writer([], update.site), update.args, update.access
-    space = about.space if update.result else ("look", about.space)
-    seen = writer.emit("load", value.dtype, *where, attribute=about._replace(space=space, operator=""))
-    is_idle = writer.emit("le" if about.operator == "max" else "ge", u1, value, seen)
-    taken, result, old = Writer([update], update.site), update.result, Slot(value.dtype)
-    if result is not None:
-        writer.set(old, seen)
-        update.result = Value(value.dtype, update)
-        taken.set(old, update.result)
-    writer.branch(writer.negate(is_idle), taken.out).is_rare = True
-    if result is not None:
-        writer.get(old)
-        writer.out[-1].result, result.source = result, writer.out[-1]
-    return writer.out
-
-
 def _privatise(region: Region, loop: Statement) -> None:
     # Beside private adds a reduced one must be private too: a thread may be adding in place.
     groups = [
@@ -98,7 +78,7 @@ def _privatise(region: Region, loop: Statement) -> None:
                 region.note(add, "updates of {} go to thread-private memory, merged after the loop")
                 add.access = add.access._replace(method="mirrored" if mirrored else "private")
     for body in [body for statement in walk([loop]) for body in statement.bodies] if extremes else ():
-        body[:] = [new for old in body for new in (_looking_first(old) if old in extremes else [old])]
+        body[:] = [new for old in body for new in (looking_first(old) if old in extremes else [old])]
 
 
 def privatise_scatters(region: Region) -> None:

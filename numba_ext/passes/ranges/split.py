@@ -103,11 +103,10 @@ def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[State
     assumed = Assumptions(loop, first, last.result, ends, may_cut=True)
     if not assumed.needs_cuts:
         return None
-    apart = _test_independence(region, loop, assumed.tester)
     last.args = [_end_of_piece(assumed, first, end)]
     assumed.tester.out.append(last)
     loop.args[:2], loop.turns = (first, last.result), turns
-    head.out += _choice(assumed, apart)
+    head.out += _choice(assumed, _test_independence(region, loop, assumed.tester))
     head.set(position, last.result)
     if assumed.skips_one:
         region.note(loop, "loop runs as two stretches round the iteration that it skips")
