@@ -262,6 +262,10 @@ class Footprint(Sums):
         groups, found = list(alike.values()), meeting.partition(self._cells(accesses), self.box)
         return [[access for member in members for access in groups[member]] for members in found]
 
+    def stay_near(self, accesses: list[Statement], counter: Value, reach: int) -> bool:
+        """Whether these accesses to one space meet only where an inner counter differs by at most `reach`."""
+        return are_comparable(accesses) and meeting.stay_near(self._cells(accesses), counter, self.box, reach)
+
     def never_meet(
         self, accesses: list[Statement], may_test: bool = False, keys: Sequence[Value] = ()
     ) -> Condition | None:

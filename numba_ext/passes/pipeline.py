@@ -33,6 +33,7 @@ from sparsefield.numba_ext.passes.memory.spaces import separate_spaces
 from sparsefield.numba_ext.passes.normal.branches import flatten_branches, normalise_branches
 from sparsefield.numba_ext.passes.normal.dead_code import drop_unread, finish, remove_dead_code
 from sparsefield.numba_ext.passes.normal.remainders import fold_remainders
+from sparsefield.numba_ext.passes.normal.reroll import reroll
 from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.passes.normal.unroll import unroll
@@ -40,6 +41,7 @@ from sparsefield.numba_ext.passes.private.appends import defer_appends
 from sparsefield.numba_ext.passes.private.scatter import place_private_sums, privatise_scatters
 from sparsefield.numba_ext.passes.ranges.collapse import collapse_nests
 from sparsefield.numba_ext.passes.ranges.runs import join_runs
+from sparsefield.numba_ext.passes.ranges.skew import skew_sweeps
 from sparsefield.numba_ext.passes.ranges.split import split_interiors, version_loops
 
 # Each step: the switch that it answers to (None: it always runs), and the pass.
@@ -47,6 +49,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     # A normal form.
     ("counters", serialise_counters),
     (None, schedule_loops),
+    ("reroll", reroll),
     (None, drop_unread),
     (None, simplify),
     ("branches", normalise_branches),
@@ -56,6 +59,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, place_fences),
     ("spaces", separate_spaces),
     ("demote", demote_atomics),
+    ("skew", skew_sweeps),
     ("forward", forward),
     ("lookups", share_lookups),
     ("chunks", walk_lists_by_chunk),

@@ -158,6 +158,17 @@ def _lie_apart(first: Cell, second: Cell, box: Box, may_test: bool) -> Condition
     return None
 
 
+def stay_near(cells: Sequence[Cell], counter: Atom, box: Box, reach: int) -> bool:
+    """Whether two iterations that meet in these cells differ by at most `reach` in the counter."""
+    for indices in zip(*cells, strict=True):
+        rests = [index.polynomial - Polynomial.of(counter) for index in indices]
+        is_alike = len({rest.family for rest in rests}) == 1 and box.motion.keys().isdisjoint(rests[0].atoms)
+        if is_alike and max(rest.shift for rest in rests) - min(rest.shift for rest in rests) <= reach:
+            if not 0 < gcd(*[index.modulus for index in indices]) <= counter.high - counter.low + reach:
+                return True
+    return False
+
+
 def never_meet(
     writes: Sequence[Cell], reads: Sequence[Cell], coordinates: Sequence[Atom], box: Box, may_test: bool
 ) -> Condition | None:

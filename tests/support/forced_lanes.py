@@ -69,6 +69,7 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
         "LISTED_CANDIDATES": 12,
         "FEWEST_CANDIDATES": 2,
         "STRIP": 3,
+        "BAND": 3,
         "LINE": 2 if prefetches else table.LINE,
         "TURNS_AHEAD": 2,
         "SHARE": 1,

@@ -441,5 +441,26 @@ class Shapes(TypedTerms):
             test = f"{name} < sf.{dtype}(5) and {test}"
         body = [f"{member} = {members}[{cells}, {k}]", f"if {test}:", *indented(work)]
         loop = [f"for {k} in range({counts}[{cells}]):", *indented(body)]
-        lines = [f"for {cell} in range({self.known(3)}):", *indented(loop)]
+        if self.chance(0.2):
+            loop += [f"if {self.condition(scope)}:", f"    {name} += sf.{dtype}(1)"]
+        written_out = [f"sf.static({turns})" for turns in ("range(3)", "[0, 2, 1]", "[2, 1, 0, 0]")]
+        turns = self.pick([f"range({self.known(3)})"] * 3 + written_out)
+        lines = [f"for {cell} in {turns}:", *indented(loop)]
         return [f"{name} = sf.{dtype}(0)", *lines, self.output(scope, name, dtype)]
+
+    def sweep(self, scope):
+        """Each cell of a row from the one before. In a serial loop also from other rows, near or far."""
+        dtype, i, j = self.pick(["f32", "f64"]), scope.counter, self.fresh("j")
+        u = self.storage(dtype, self.size + 2, self.longest + 10).name
+        rows = [0, 1, 2] if scope.is_serial else [1]
+        others = [(self.pick(rows), self.pick([0, 3, 4, 4, 5, 5, 8])) for _ in range(2)]
+        first, second = (f"{u}[{i} + {row}, {j} + {column}]" for row, column in others)
+        value = self.clamped(f"{u}[{i} + 1, {j} + 3] + {first} - {second}", dtype)
+        body = [f"{u}[{i} + 1, {j} + 4] = {value}"]
+        if self.chance(0.3):
+            body = [f"if ({i} + {j}) % 5 != p:", *indented(body)]
+        if self.chance(0.2):
+            at = self.pick([i, 0]) if scope.is_serial else i
+            body.append(f"{self.storage('i32', self.size).name}[{at}] = {j}")
+        end = self.pick(["m", str(self.longest), f"({i} + p) % {self.longest + 1}"])
+        return [f"for {j} in range({self.pick([0, 0, 1, f'{i} % 3'])}, {end}):", *indented(body)]

@@ -11,6 +11,7 @@ _WEIGHTS = {
     "mapped": 3,
     "ragged": 4,
     "search": 2,
+    "sweep": 2,
     **dict.fromkeys(["keyed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
     **dict.fromkeys(
         ["total", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
@@ -18,7 +19,7 @@ _WEIGHTS = {
     "countdown": 1,
 }
 # These need one run for each iteration, or would take the model too long in a further loop.
-_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat", "ragged", "search"
+_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat", "ragged", "search", "sweep"
 
 
 class TypedWriter(Shapes):

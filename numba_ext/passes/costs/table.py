@@ -48,6 +48,9 @@ JOINED_RUNS, RUN_FINDING_SIZE = 5, 60
 # A nest of loops shorter than a row is collapsed for this number and share of operations on floats.
 FULL_ROW, COLLAPSED_TURNS, COLLAPSED_FLOATS, COLLAPSED_FLOAT_SHARE = 8, 4096, 100, 0.5
 
+# A sweep whose cells cost up to this much takes so many rows at once, each so many cells behind the last.
+SKEWED_COST, BAND, LAG = 120, 8, 2
+
 # Private memory. A mirror that is not small needs adds to more than a few cells, which must not be wide.
 SMALL_MIRROR, FEW_CELLS, WIDE_CELL = 1 << 20, 2, 128
 # The fewest adds that repay shadows of blocks, and how far an add moves to join its neighbours.

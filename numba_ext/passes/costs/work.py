@@ -125,15 +125,15 @@ def per_iteration(
 
 
 def grain_of(loop: Statement) -> int:
-    """How many iterations of a parallel loop are worth a share, in whole rounds of lanes.
+    """How many iterations of a parallel loop are worth a share, in whole rounds of lanes or bands of rows.
 
     An inner loop of unknown length makes one enough.
     """
     cost = table.SHARE if loop.is_heavy else per_iteration(loop, lambda s: s.operation.cost, most_trips)
     rounds = [
-        (s.lanes.width * s.lanes.in_flight, s.turns_each)
+        (s.lanes.width * s.lanes.in_flight if s.lanes else s.args[2].constant or 1, s.turns_each)
         for s in walk([loop])
-        if s.lanes and s.label == SHARE_LOOP
+        if s.code == "for" and s.label == SHARE_LOOP
     ]
     unit = max((width // math.gcd(width, each) for width, each in rounds), default=1)
     return math.ceil(max(table.SHARE // max(cost, 1), 1) / unit) * unit

@@ -29,7 +29,7 @@ from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
 from sparsefield.numba_ext.passes.lanes.order import Order
-from sparsefield.numba_ext.passes.lanes.refill import refill, way_to_ragged
+from sparsefield.numba_ext.passes.lanes.refill import is_ragged, refill, way_to_ragged
 from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_loads
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.steps import arrange
@@ -120,7 +120,7 @@ class _Chooser:
             width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
         }
         width = max(options, key=lambda width: options[width][0] - options[width][1])
-        if self._ragged(loop, lanes, order):
+        if any(is_ragged(statement, lanes) for statement in inner):
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]

@@ -22,7 +22,7 @@ from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.tracing.operations import LOOPS
 
 
-def _is_ragged(loop: Statement, lanes: Lanes) -> bool:
+def is_ragged(loop: Statement, lanes: Lanes) -> bool:
     """Whether its lanes jump out apart, and a turn is heavy or gathers."""
     if loop.code not in LOOPS or loop.label not in lanes.labels or trips(loop) < table.RAGGED_TURNS:
         return False
@@ -48,7 +48,7 @@ def way_to_ragged(loop: Statement, lanes: Lanes) -> list[Statement]:
         ):
             break
         path.append(dearest)
-        found, bodies = len(path) if _is_ragged(dearest, lanes) else found, dearest.bodies
+        found, bodies = len(path) if is_ragged(dearest, lanes) else found, dearest.bodies
     return path[:found]
 
 

@@ -1,0 +1,115 @@
+"""Sweep several rows at once where each cell waits for the one before it, as in a Gauss-Seidel sweep.
+
+The rows of a band take turns, each a few cells behind the one above, so the processor overlaps their chains.
+Sound where rows never meet, or meet only in cells that are no further apart along the row than that lag: any
+two that meet then come in the order that they had.
+"""
+
+from __future__ import annotations
+
+from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.effects import summarise
+from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space, only_accumulates
+from sparsefield.numba_ext.ir.forms import combined
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, Writer, constant, walk
+from sparsefield.numba_ext.passes.common.cloning import copy_of
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import loose_form, most_trips, trips
+from sparsefield.numba_ext.passes.costs.work import breaks, scalar_cost
+from sparsefield.numba_ext.passes.lanes.variables import Variables
+from sparsefield.tracing.operations import ACCESSES, LOOPS, PURE
+from sparsefield.tracing.program import SHARE_LOOP
+
+_BETWEEN = PURE | {"owns"}
+_WITHIN = _BETWEEN | ACCESSES | set("check get set if block leave".split())
+
+
+def _is_plain(loop: Statement, least: int) -> bool:
+    if loop.code != "for" or loop.args[2].constant != 1 or trips(loop) < least or loop.effects.leaves:
+        return False
+    return all(max(-bound.low, bound.high) < 1 << 60 for bound in loop.args) and not breaks(loop)
+
+
+def _waits_for(load: Statement, store: Statement, cells: Statement) -> bool:
+    """Whether it seems to load what the iteration before has stored."""
+    forms = [list(map(loose_form, pair)) for pair in zip(load.index, store.index, strict=False)]
+    steps = [dict(stored[0]).get(cells.result, 0) for _, stored in forms]
+    gaps = [combined([(stored, 1), (loaded, -1)]) for loaded, stored in forms]
+    return any(steps) and gaps == [((), step) for step in steps] and load.result.dtype.is_float
+
+
+def _gains(cells: Statement) -> bool:
+    inner = list(walk(cells.bodies[0]))
+    if any(s.code not in _WITHIN for s in inner) or scalar_cost(cells.bodies[0], {}) > table.SKEWED_COST:
+        return False
+    return any(
+        _waits_for(load, store, cells)
+        for accesses in accesses_by_space(cells.bodies[0]).values()
+        for store in accesses
+        for load in accesses
+        if (load.code, store.code) == ("load", "store")
+    )
+
+
+def _keeps_order(rows: Statement, cells: Statement) -> bool:
+    footprint = Footprint(rows)
+    return all(
+        footprint.stay_near(accesses, cells.result, table.LAG) or footprint.never_meet(accesses) is not None
+        for space, accesses in accesses_by_space(cells.bodies[0]).items()
+        if space in rows.effects.writes and not (only_accumulates(accesses) and rows.label == SHARE_LOOP)
+    )
+
+
+def _skew(rows: Statement, cells: Statement) -> Statement:
+    """An `owns` between the loops goes: the steps along a row are no iterations of a parallel loop."""
+    (begin, end, _), counter = rows.args, cells.result
+    between = [statement for statement in rows.bodies[0] if statement.code in PURE]
+    bands, band = Writer([], rows.site).loop(begin, end, table.BAND, rows.label)
+    rows.args[:2] = bands.result, band.emit("min", i64, band.sum([(bands.result, 1)], table.BAND), end)
+    rows.turns, rows.stays_rolled = Turns(1, table.BAND), True
+    # A first walk through the band finds where its rows begin and end.
+    first, last, (survey, each) = Slot(i64), Slot(i64), Writer([], rows.site).loop(*rows.args[:2])
+    survey.turns, replaced = rows.turns, {rows.result: survey.result}
+    each.out += [copy_of(statement, replaced) for statement in between]
+    for slot, code, bound, start in (first, "min", cells.args[0], 1), (last, "max", cells.args[1], -1):
+        band.set(slot, constant(start << 60))
+        each.set(slot, each.emit(code, i64, each.get(slot), replaced.get(bound, bound)))
+    band.out.append(survey)
+    stop = band.sum([(band.get(last), 1)], table.LAG * (table.BAND - 1))
+    fronts, front = band.loop(band.get(first), stop, label=cells.label)
+    fronts.turns = Turns(trips(cells), most_trips(cells) + table.LAG * table.BAND)
+    front.out.append(rows)
+    body = Writer(between, cells.site)
+    at = body.sum([(fronts.result, 1), (bands.result, table.LAG), (rows.result, -table.LAG)])
+    is_inside = body.both(body.emit("ge", u1, at, cells.args[0]), body.emit("lt", u1, at, cells.args[1]))
+    known = Statement("bounded", i64, [at], (counter.low, counter.high), cells.site)
+    known.result, counter.source = counter, known
+    body.branch(is_inside, [known, *cells.bodies[0]])
+    rows.holding(body.out)
+    return bands
+
+
+def _visit(region: Region, body: list[Statement], enclosing: list[Statement]) -> None:
+    for position, rows in enumerate(body):
+        *between, cells = rows.bodies[0] if rows.code == "for" and rows.bodies[0] else [rows]
+        if (
+            cells is not rows
+            and _is_plain(cells, table.LONG_LOOP)
+            and _is_plain(rows, table.BAND)
+            and all(statement.code in _BETWEEN for statement in between)
+            and _gains(cells)
+            and not Variables(region.body).shared(cells, [*enclosing, rows])
+            and _keeps_order(rows, cells)
+        ):
+            region.note(cells, "each cell waits for the one before, so several rows are swept at once")
+            body[position] = _skew(rows, cells)
+            summarise(region.body)
+        else:
+            for inner in rows.bodies:
+                _visit(region, inner, enclosing + [rows] * (rows.code in LOOPS))
+
+
+def skew_sweeps(region: Region) -> None:
+    if not region.on_device:
+        summarise(region.body)
+        _visit(region, region.body, [])

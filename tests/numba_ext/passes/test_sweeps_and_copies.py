@@ -1,0 +1,86 @@
+"""Rows that are swept together, and `static` copies that are rolled up."""
+
+import numpy as np
+import pytest
+from optimised import dense
+
+import sparsefield as sf
+
+pytestmark = pytest.mark.cpu_only
+
+
+@pytest.mark.parametrize("is_serial", [False, True])
+@pytest.mark.parametrize("ahead", [0, 1, 5])
+def test_a_sweep_in_place_gives_what_it_gives_row_by_row(is_serial, ahead, init):
+    init(cpu_max_num_threads=1)
+    expected = np.random.default_rng(0).random((45, 70), "f4")
+    u = dense(expected, sf.f32)
+
+    @sf.jit
+    def sweep(n: int):
+        sf.loop_config(serialize=is_serial)
+        for i, j in sf.ndrange((1, n), (1, 64)):
+            u[i, j] = (u[i - 1, j + ahead] + u[i + 1, j] + u[i, j - 1]) / 3
+
+    sweep(44)
+    for i, j in np.ndindex(43, 63):
+        above, below = expected[i, j + 1 + ahead], expected[i + 2, j + 1]
+        expected[i + 1, j + 1] = (above + below + expected[i + 1, j]) / 3
+    np.testing.assert_array_equal(u.to_numpy(), expected)
+    assert ("several rows" in sweep.explain()) == (ahead < 5)
+
+
+def test_rows_of_any_length_are_swept_together():
+    expected = np.random.default_rng(0).random((37, 40), "f4")
+    u = dense(expected, sf.f32)
+
+    @sf.jit
+    def accumulate():
+        for i in range(37):
+            for j in range(1 + i % 5, 40 - i):
+                u[i, j] += u[i, j - 1]
+
+    accumulate()
+    for i in range(37):
+        expected[i, i % 5 : 40 - i] = expected[i, i % 5 : 40 - i].cumsum()
+    np.testing.assert_array_equal(u.to_numpy(), expected)
+    assert "several rows" in accumulate.explain()
+
+
+@pytest.mark.parametrize("steps", [(-1, 0, 1), (0, 1, 3, 4, 9), (2, 2, 2)])
+def test_static_copies_of_a_loop_are_rolled_up_where_they_go_in_even_steps(steps):
+    lengths = np.random.default_rng(0).integers(0, 9, (60, 3))
+    counts, totals = dense(lengths), dense([0] * 50)
+
+    @sf.jit
+    def visit():
+        for i in range(1, 50):
+            total = 0
+            for a in sf.static(steps):
+                for b in sf.static(range(3)):
+                    for k in range(counts[i + a, b]):
+                        total = total * 3 + k + a * b
+            totals[i] = total
+
+    visit()
+    for i in range(1, 50):
+        total = 0
+        for a, b in ((a, b) for a in steps for b in range(3)):
+            for k in range(lengths[i + a, b]):
+                total = total * 3 + k + a * b
+        assert totals[i] % 2**32 == total % 2**32
+    assert "rolled up" in visit.explain()
+
+
+def test_copies_that_differ_in_a_field_stay_as_they_are():
+    fields, totals = [dense([k + 1] * 30) for k in range(3)], dense([0] * 30)
+
+    @sf.jit
+    def visit():
+        for i in totals:
+            for field in sf.static(fields):
+                for _ in range(field[i]):
+                    totals[i] += field[i]
+
+    visit()
+    assert totals.to_numpy().tolist() == [14] * 30 and "rolled up" not in visit.explain()
