@@ -12,11 +12,15 @@ from sparsefield.fields.elements import converted_to_fill
 from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.narrowing import require_all_fit
 from sparsefield.fields.recorded import before_writing
-from sparsefield.fields.views import packed_view, tiled_view
+from sparsefield.fields.views import packed_view
 from sparsefield.routines.layout import BYTE_LIMIT
+from sparsefield.runtime import recording
 from sparsefield.runtime.backend import launching
 from sparsefield.values.scalar import tracing
 from sparsefield.values.types import conform
+
+# In scalars: the least that a launch repays, and as many as NumPy moves apart in the time of a compile.
+_KERNEL_FROM, _WORTH_A_COMPILE = 1 << 13, 1 << 24
 
 
 def element_shape(field: Field) -> tuple[int, ...]:
@@ -62,19 +66,31 @@ def tables(field: Field, given: Any, leading: tuple[int, ...]) -> list[tuple[Fie
     return [(field, np.require(array, field.dtype.dtype, ["C", "A"]))]
 
 
+def _is_due_a_kernel(field: Field, view: np.ndarray | None, is_alike: bool = True) -> bool:
+    """NumPy is slow on cells that lie apart. A dense field gets a kernel once that has cost a compile."""
+    if (view is not None and view.flags.c_contiguous and is_alike) or recording.recorder is not None:
+        return False
+    count = prod(field.shape) * len(field.components)
+    if count < _KERNEL_FROM or field.snode.tree.memory.on_device:
+        return False
+    field._moved_slowly += count
+    return field._moved_slowly > _WORTH_A_COMPILE and is_dense(field)
+
+
 def fill(field: Field, value: Any) -> None:
     scalars = (
         conform(value, field.element_type) if tracing() else converted_to_fill(value, field.element_type)
     )
-    if not tracing() and is_dense(field):
-        before_writing(field.components)
-        whole = packed_view(field.components) if len(set(map(repr, scalars))) == 1 else None
-        views = [tiled_view(*component.resolve()) for component in field.components]
-        with launching:
-            for view, scalar in zip(views if whole is None else [whole], scalars, strict=False):
-                view.fill(scalar)
-        return
     if not tracing():
+        whole, is_alike = packed_view(field.components), len(set(map(repr, scalars))) == 1
+        if (whole is not None or is_dense(field)) and not _is_due_a_kernel(field, whole, is_alike):
+            before_writing(field.components)
+            is_one = whole is not None and is_alike
+            views = [whole] if is_one else [packed_view([component]) for component in field.components]
+            with launching:
+                for view, scalar in zip(views, scalars, strict=False):
+                    view.fill(scalar)
+            return
         scalars = [c.dtype.dtype.type(s) for c, s in zip(field.components, scalars, strict=True)]
     remaining = iter(scalars)
     for part in parts(field):
@@ -92,13 +108,14 @@ def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
         )
     if isinstance(field, StructField):
         return {name: to_numpy(field.get_member_field(name), dtype, keep_dims) for name in field.keys}
-    if (view := packed_view(field.components)) is not None:
+    is_due = _is_due_a_kernel(field, view := packed_view(field.components))
+    if view is not None and not is_due:
         with launching:
             array = field.snode.tree.memory.download(view)
-    elif _goes_by_scalars(field):
+    elif _goes_by_scalars(field) and not is_due:
         array = np.stack([to_numpy(part) for part in field._scalars], axis=-1)
     else:
-        array = np.zeros((*field.shape, len(field.components)), field.dtype.dtype)
+        array = (np.empty if is_due else np.zeros)((*field.shape, len(field.components)), field.dtype.dtype)
         bulk_kernels.to_array(field, array)
     element = element_shape(field)
     if element and element[0] == len(field.components):
@@ -108,7 +125,10 @@ def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
 
 def from_numpy(whole: Field, given: Any) -> None:
     for field, array in tables(whole, given, whole.shape):
-        if (view := packed_view(field.components)) is not None:
+        view = packed_view(field.components)
+        if _is_due_a_kernel(field, view) and (view is None or not np.may_share_memory(array, view)):
+            bulk_kernels.from_whole_array(field, array)
+        elif view is not None:
             before_writing(field.components)
             with launching:
                 field.snode.tree.memory.upload(view, array.reshape(view.shape))

@@ -96,6 +96,12 @@ def from_array(field: Any, array: Any) -> None:
 
 
 @jit
+def from_whole_array(field: Any, array: Any) -> None:
+    for at in grouped(field.snode):
+        _assign(_cell(field, at), _entries(field, array, at))
+
+
+@jit
 def count(tree: Constant, number: Constant) -> Count:
     total = i64(0)
     for _ in grouped(node_at(tree, number)):

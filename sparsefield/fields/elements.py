@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, Protocol
 
+from sparsefield.dtypes import DataType
 from sparsefield.fields.narrowing import require_fit
 from sparsefield.routines.layout import DEPTH_LIMIT
 from sparsefield.tracing.limits import ENTRIES
+from sparsefield.values.entries import PLAIN
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import (
@@ -19,8 +21,6 @@ from sparsefield.values.types import (
     conform,
     leaf_dtypes,
 )
-
-PLAIN = frozenset((int, float))
 
 
 class Stored(Protocol):
@@ -36,16 +36,20 @@ def converted(value: Any, element_type: Any) -> list[Any]:
     if type(element_type) is MatrixType and type(value) in (list, tuple):
         if element_type.shape == (len(value),) and PLAIN.issuperset(map(type, value)):
             return list(map(element_type.dtype.convert, value))
+    if type(element_type) is DataType and type(value) in PLAIN:
+        return [element_type.convert(value)]
     scalars = conform(value, element_type)
     return [dtype.convert(scalar) for dtype, scalar in zip(leaf_dtypes(element_type), scalars, strict=True)]
 
 
 def converted_to_fill(value: Any, element_type: Any) -> list[Any]:
     """`converted`, except that an integer which would lose bits is refused."""
-    for dtype, scalar in zip(leaf_dtypes(element_type), conform(value, element_type), strict=True):
-        if isinstance(scalar, Integral):
+    dtypes = leaf_dtypes(element_type)
+    scalars = [value] * len(dtypes) if type(value) in PLAIN else conform(value, element_type)
+    for dtype, scalar in zip(dtypes, scalars, strict=True):
+        if not dtype.is_float and isinstance(scalar, Integral):
             require_fit(int(scalar), dtype)
-    return converted(value, element_type)
+    return list(map(DataType.convert, dtypes, scalars))
 
 
 def checked_element_type(given: Any) -> ElementType:

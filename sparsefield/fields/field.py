@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from sparsefield import door
 from sparsefield.dtypes import DataType
 from sparsefield.fields import derivatives, one_cell, references
-from sparsefield.fields.elements import PLAIN, converted, element_in
+from sparsefield.fields.elements import converted, element_in
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.recorded import before_writing
 from sparsefield.fields.tree import Tree
@@ -23,6 +23,7 @@ from sparsefield.frontend.variables import overwrite
 from sparsefield.routines.level import Place
 from sparsefield.runtime import recording
 from sparsefield.tracing.program import require_python, state
+from sparsefield.values.entries import PLAIN
 from sparsefield.values.spelling import also_named
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
 
@@ -81,6 +82,9 @@ class _Cell(one_cell.Cell):
 
 class Field(FieldStorage):
     """Made by `field`, `Vector.field`, `Matrix.field` or `Struct.field`."""
+
+    # The scalars that NumPy has copied or filled one small run at a time. See `bulk`.
+    _moved_slowly = 0
 
     def __init__(self, element_type: Any, components: list[Component], name: str = "") -> None:
         self.element_type, self.components, self.name = element_type, components, name
@@ -277,6 +281,7 @@ class Field(FieldStorage):
         return str(Field.to_numpy(self)) if is_shown else repr(self)
 
 
+@cache
 def _module(name: str) -> Any:
     """A sibling module that is loaded when first needed."""
     return import_module(f"sparsefield.fields.{name}")

@@ -52,8 +52,8 @@ def lie_side_by_side(components: Sequence[Any]) -> bool:
 def packed_view(components: Sequence[Any]) -> Any:
     """A view that reshapes to the field's shape with one more axis for its scalars, or None."""
     tree, first = components[0].resolve()
-    return (
-        tiled_view(tree, first, ((len(components), first.dtype.size),))
-        if lie_side_by_side(components)
-        else None
-    )
+    key = tuple([component.placed().declaration for component in components])
+    if key not in tree.views:
+        entries = ((len(components), first.dtype.size),)
+        tree.views[key] = tiled_view(tree, first, entries) if lie_side_by_side(components) else None
+    return None if (view := tree.views[key]) is None else view.view()

@@ -12,6 +12,7 @@ from sparsefield.tracing.limits import require_entries
 from sparsefield.values.scalar import Scalar, cast, dtype_of, read, tracing
 
 SCALARS = (Scalar, int, float, np.integer, np.floating, np.bool_)
+PLAIN = frozenset((int, float))
 
 
 def as_scalar(value: Any) -> Any:
@@ -29,6 +30,10 @@ def as_scalar(value: Any) -> Any:
 
 def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
     """The row-major scalars and the shape of a scalar, matrix, array or nested sequence."""
+    if type(nested) in PLAIN:
+        return [nested], ()
+    if type(nested) is list and 0 < len(nested) <= 4 and PLAIN.issuperset(map(type, nested)):
+        return nested.copy(), (len(nested),)
     if isinstance(nested, np.ndarray):
         if tracing():
             require_entries(nested.shape)
@@ -52,6 +57,8 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
 
 def unify(scalars: list[Any]) -> list[Any]:
     """The scalars promoted to their common type. Python numbers alone stay Python numbers."""
+    if {*map(type, scalars)} in ({int}, {float}):
+        return scalars
     if any(isinstance(scalar, Scalar) for scalar in scalars):
         dtype = functools.reduce(promote, map(dtype_of, scalars))
         return [cast(scalar, dtype) for scalar in scalars]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from sparsefield.tracing.limits import require_entries
 from sparsefield.values import algebra, indexing
-from sparsefield.values.entries import SCALARS, as_scalar, flatten, unify
+from sparsefield.values.entries import PLAIN, SCALARS, as_scalar, flatten, unify
 from sparsefield.values.indexing import Shape, describe
 from sparsefield.values.scalar import Scalar, assign, binary, cast, read, resolve, select, tracing, unary
 
@@ -59,7 +60,15 @@ def _checked(shape: Shape) -> Shape:
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     function = algebra.divide if name == "truediv" else functools.partial(binary, name)
 
+    # On Python's own numbers these are all that `binary` would come to.
+    plain = getattr(operator, name) if name in ("add", "sub", "mul") else None
+
     def method(self: Matrix, other: Any) -> Any:
+        if plain and (type(other) in PLAIN or (isinstance(other, Matrix) and other.shape == self.shape)):
+            ours = list(self.entries)
+            theirs = [other] * len(ours) if type(other) in PLAIN else list(other.entries)
+            if PLAIN.issuperset(map(type, ours + theirs)):
+                return Matrix.of(list(map(plain, *(ours, theirs)[:: -1 if reflected else 1])), self.shape)
         if not isinstance(other, (Matrix, *OPERANDS)):
             return NotImplemented
         return elementwise(function, other, self) if reflected else elementwise(function, self, other)
@@ -224,6 +233,8 @@ class Matrix:
         return indexing.choose(subscripts, self.shape)
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and len(self.shape) == 1 and 0 <= key < self.shape[0]:
+            return self.entries[key]
         choices = self._choose(key)
         entries, shape = indexing.gather(self.entries, self.shape, choices), indexing.chosen_shape(choices)
         return Matrix.of(entries, shape) if shape else entries[0]

@@ -175,3 +175,22 @@ def test_bad_writes_from_python_change_nothing():
     with pytest.raises(TypeError, match="real numbers"):
         x.from_numpy(np.ones((2, 3), complex))
     assert not x.to_numpy().any() and not v.to_numpy().any()
+
+
+@pytest.mark.parametrize("layout", ["members", "apart", "tiles"])
+def test_cells_that_lie_apart_read_alike_before_and_after_they_get_kernels(layout, monkeypatch):
+    monkeypatch.setattr("sparsefield.fields.bulk._WORTH_A_COMPILE", 3 * 64 * 64 * 3)
+    x, beside = sf.Vector.field(3, sf.f32), sf.field(sf.i32)
+    nodes = [sf.root.dense(sf.ij, 8).dense(sf.ij, 8) if layout == "tiles" else sf.root.dense(sf.ij, 64)]
+    nodes += [sf.root.dense(sf.ij, 64) if layout == "apart" else nodes[0] for _ in range(2)]
+    for entry, node in enumerate(nodes):
+        node.place(x.get_scalar_field(entry), offset=(-3, 5))
+    nodes[0].place(beside)
+    beside.fill(7)
+    for turn in range(3):
+        given = np.random.default_rng(turn).choice(np.float32([-0.0, 1.5, np.nan]), (64, 64, 3))
+        x.from_numpy(given)
+        assert x.to_numpy().tobytes() == given.tobytes()
+        np.testing.assert_equal(x[-3, 5].to_list(), given[0, 0].tolist())
+        x.fill([1, 2, turn])
+        assert (x.to_numpy() == [1, 2, turn]).all() and (beside.to_numpy() == 7).all()

@@ -68,7 +68,7 @@ def _skew(rows: Statement, cells: Statement) -> Statement:
     rows.args[:2] = bands.result, band.emit("min", i64, band.sum([(bands.result, 1)], table.BAND), end)
     rows.turns, rows.stays_rolled = Turns(1, table.BAND), True
     # A first walk through the band finds where its rows begin and end.
-    first, last, (survey, each) = Slot(i64), Slot(i64), Writer([], rows.site).loop(*rows.args[:2])
+    first, last, (survey, each) = Slot(i64), Slot(i64), Writer([], rows.site).loop(rows.args[0], rows.args[1])
     survey.turns, replaced = rows.turns, {rows.result: survey.result}
     each.out += [copy_of(statement, replaced) for statement in between]
     for slot, code, bound, start in (first, "min", cells.args[0], 1), (last, "max", cells.args[1], -1):
