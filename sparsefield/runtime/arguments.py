@@ -256,6 +256,9 @@ class ArrayParameter(Parameter):
             given = BY_NUMPY[buffer.dtype]
             if 0 < self.element_axes <= len(buffer.shape):
                 given = MatrixType(buffer.shape[-self.element_axes :], given)
+                # As in Taichi, a vector or matrix type sets only the shape for another library's array.
+                if given.shape == getattr(self.element_type, "shape", None):
+                    return given
         if self.element_type is not None and (given or self.element_type) != self.element_type:
             raise TypeError(
                 f"{self.name} must hold {self.element_type}, but holds {given} in shape {buffer.shape}; "

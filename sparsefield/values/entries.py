@@ -28,6 +28,13 @@ def as_scalar(value: Any) -> Any:
     raise TypeError(f"expected a number, a vector or a matrix, not {type(value).__name__}")
 
 
+def _is_foreign(value: object) -> bool:
+    """Whether it is another library's array, tensor, vector or matrix."""
+    kind = type(value)
+    is_sequence = hasattr(kind, "__len__") and hasattr(kind, "__getitem__") and not hasattr(kind, "keys")
+    return is_sequence and not kind.__module__.startswith("sparsefield.")
+
+
 def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
     """The row-major scalars and the shape of a scalar, matrix, array or nested sequence."""
     if type(nested) in PLAIN:
@@ -52,6 +59,8 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
         return [entry for entries, _ in parts for entry in entries], (len(parts), *shapes.pop())
     if hasattr(type(nested), "values_read"):
         return nested.values_read(), nested.shape
+    if not isinstance(nested, (*SCALARS, str, bytes)) and not tracing() and _is_foreign(nested):
+        return flatten(nested.tolist() if hasattr(nested, "tolist") else list(nested))
     return [as_scalar(nested)], ()
 
 

@@ -131,7 +131,8 @@ def test_annotations_are_checked():
         return points[1].z
 
     assert heights(np.arange(6, dtype=np.float32).reshape(3, 2).T) == 5
-    for wrong in (np.zeros((2, 3)), np.zeros((2, 4), np.float32)):
+    assert heights(np.arange(6.0).reshape(2, 3)) == 5
+    for wrong in (sf.Vector.ndarray(3, sf.f64, 2), np.zeros((2, 4), np.float32)):
         with pytest.raises(TypeError, match=r"`points` must hold vector\(3, f32\).*astype"):
             heights(wrong)
     with pytest.raises(ValueError, match="`points` must have 1 axes, not 2"):

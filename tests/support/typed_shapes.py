@@ -439,13 +439,23 @@ class Shapes(TypedTerms):
             work += self.update(inner, f"{self.storage(dtype, self.size).name}[{scope.counter}]", dtype)
         if self.chance(0.3):
             test = f"{name} < sf.{dtype}(5) and {test}"
-        body = [f"{member} = {members}[{cells}, {k}]", f"if {test}:", *indented(work)]
+        before, body = [], [f"{member} = {members}[{cells}, {k}]"]
+        if self.chance(0.4):
+            chosen, (first, second) = self.fresh("t"), (self.source_of("f32", 5).name for _ in range(2))
+            warning = self._event(inner, member) if self.chance(0.6) else [f"{chosen} = sf.f32(1)"]
+            declared = [f"{chosen} = sf.f32(0)"]
+            before, body = (declared, body) if self.chance(0.3) else ([], body + declared)
+            body += [f"if {member} < 5:", f"    {chosen} = {first}[{member}]"]
+            body += [f"elif {member} != 7:", f"    {chosen} = {second}[{member} - 5]"]
+            body += ["else:", *indented(warning)]
+            test = f"{chosen} * 2 < p"
+        body += [f"if {test}:", *indented(work)]
         loop = [f"for {k} in range({counts}[{cells}]):", *indented(body)]
         if self.chance(0.2):
             loop += [f"if {self.condition(scope)}:", f"    {name} += sf.{dtype}(1)"]
         written_out = [f"sf.static({turns})" for turns in ("range(3)", "[0, 2, 1]", "[2, 1, 0, 0]")]
         turns = self.pick([f"range({self.known(3)})"] * 3 + written_out)
-        lines = [f"for {cell} in {turns}:", *indented(loop)]
+        lines = [*before, f"for {cell} in {turns}:", *indented(loop)]
         return [f"{name} = sf.{dtype}(0)", *lines, self.output(scope, name, dtype)]
 
     def sweep(self, scope):

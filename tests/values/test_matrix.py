@@ -1,6 +1,8 @@
 import copy
 import operator
 import pickle
+from array import array
+from collections import deque
 
 import numpy as np
 import pytest
@@ -192,3 +194,15 @@ def test_dividing_by_zero_in_python_gives_what_a_kernel_gives():
 def test_bad_input_says_what_is_wrong(action, error, message):
     with pytest.raises(error, match=message):
         action(Vector([1, 2]), Matrix.zero(float, 2, 3))
+
+
+def test_other_libraries_sequences_make_vectors_and_arguments():
+    @sf.jit
+    def corner(m: sf.math.mat2) -> float:
+        return m[1, 0]
+
+    assert sf.math.vec2(array("f", [1, 2])).to_list() == [1, 2]
+    assert corner(deque([array("f", [1, 2]), deque([3, 4])])) == 3
+    for wrong in ("12", {0: 1, 1: 2}, sf.field(float, 2)):
+        with pytest.raises(TypeError, match="expected a number"):
+            Vector(wrong)

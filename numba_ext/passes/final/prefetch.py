@@ -35,6 +35,13 @@ def _own_bodies(body: list[Statement], is_tested: bool = False) -> Iterator[tupl
             yield from _own_bodies(inner, is_tested or statement.has_fallback)
 
 
+def _in_first_arms(body: list[Statement]) -> Iterator[Statement]:
+    """An `else` may choose another field, in which the index is then wild, and its page dear to look for."""
+    for statement in body:
+        yield statement
+        yield from _in_first_arms(statement.bodies[0]) if statement.bodies else ()
+
+
 def _is_larger(access: Statement, size: int) -> bool:
     return access.access.subject >= 0 and not 0 < access.access.extent < size
 
@@ -105,8 +112,9 @@ class _Ahead:
     def gathers(self) -> None:
         """A loop over a few neighbours leaves arrays alone, as they may well be small."""
         is_long, targets = trips(self.loop) > table.CANDIDATE_TURNS, defaultdict(list)
-        cached = table.CACHED if trips(self.loop) > table.TURNS_AHEAD else table.NEARLY_CACHED
-        for access, _ in main_path(self.loop.bodies[0]):
+        is_near = trips(self.loop) <= table.TURNS_AHEAD or self.loop.is_over_candidates
+        cached = table.NEARLY_CACHED if is_near else table.CACHED
+        for access in _in_first_arms(self.loop.bodies[0]):
             if access.code in ACCESSES and access.args[0] not in self.varying and _is_larger(access, cached):
                 if (is_long or access.access.extent) and len(
                     origins := self._origins(access.args[1], 4)

@@ -33,7 +33,7 @@ from sparsefield.numba_ext.passes.lanes.thin_cells import (
 from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.numba_ext.passes.lanes.work_lists import REPEATABLE, WorkList, needed_by
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
-from sparsefield.tracing.operations import PURE
+from sparsefield.tracing.operations import LOOPS, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
 _NEAR = 8
@@ -54,8 +54,10 @@ def _member(loop: Statement) -> Value | None:
     return first.result if is_gathered and (loop.result, 4) in form_of(first.args[1])[0] else None
 
 
-def _sieve_for(work: list[Statement]) -> Sieve | None:
-    sieve = Sieve(work)
+def _sieve_for(region: Region, loop: Statement, work: list[Statement]) -> Sieve | None:
+    summarise(region.body)
+    enclosing = [s for s in walk(region.body) if s.code in LOOPS and loop in walk(s.bodies[0])]
+    sieve = Sieve(work, effects_of(work).sets - Variables(region.body).shared(loop, enclosing))
     is_slow = bool(effects_of(sieve.work).writes) or scalar_cost(sieve.work, {}) >= table.SIEVED_WORK
     return sieve if sieve.work and is_slow else None
 
@@ -126,7 +128,7 @@ def _listing(found: WorkList, key: Value, sieve: Sieve | None) -> list[Statement
     return sieve.statements
 
 
-def _search_in(top: Statement) -> tuple[_Search, list[Statement], Sieve | None] | None:
+def _search_in(region: Region, top: Statement) -> tuple[_Search, list[Statement], Sieve | None] | None:
     if top.code != "for" or top.label == SHARE_LOOP or top.turns is ONCE or _is_over_chunks(top):
         return None
     loops = [s for s, _ in main_path(top.bodies[0]) if is_over_members(s)]
@@ -136,7 +138,7 @@ def _search_in(top: Statement) -> tuple[_Search, list[Statement], Sieve | None] 
     loop = loops[0]
     for key in filter(None, [_member(loop), loop.result if all(map(is_narrow, loop.args[:2])) else None]):
         search = _Search(top, loop, key)
-        again, sieve = needed_by(search.work, nest, key), _sieve_for(search.work)
+        again, sieve = needed_by(search.work, nest, key), _sieve_for(region, loop, search.work)
         if again is not None and (sieve or key is not loop.result) and search.is_separable():
             return search, again, sieve
     return None
@@ -144,7 +146,7 @@ def _search_in(top: Statement) -> tuple[_Search, list[Statement], Sieve | None] 
 
 def _visit(region: Region, body: list[Statement]) -> None:
     for top in [statement for statement in body if statement.bodies]:
-        if found := _search_in(top):
+        if found := _search_in(region, top):
             search, again, sieve = found
             region.note(
                 search.loop, "the candidates of all these cells are listed first, and worked on together"
@@ -154,7 +156,7 @@ def _visit(region: Region, body: list[Statement]) -> None:
             body[body.index(top) : body.index(top) + 1] = search.rewritten(again, sieve)
             continue
         inner = (s for s, is_repeated in main_path(top.bodies[0]) if not is_repeated)
-        if top.independence and can_switch(top) and any(map(_search_in, inner)):
+        if top.independence and can_switch(top) and any(_search_in(region, s) for s in inner):
             replacement = switched_by_thickness(region, top, partial(_visit, region, top.bodies[0]))
             body[body.index(top) : body.index(top) + 1] = replacement
             continue

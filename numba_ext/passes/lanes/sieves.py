@@ -1,24 +1,29 @@
 """A test that drops the candidates for which a loop's body would do nothing.
 
-The body must only load and compute on its way through some nested `if`s, the last of which tests a float.
-Where the way depends on what the loop changes, such as a count of neighbours, the sieve is loose: it takes
-those tests to hold, raises no fault, and lets through a candidate that may. The whole body then runs again.
+The body must only load, compute, warn and set variables of its own on its way through some nested `if`s, the
+last of which tests a float. Where the way has branches, or depends on what the loop changes, such as a count
+of neighbours, the sieve is loose: it takes those tests to hold, neither prints nor raises a fault, and lets
+through a candidate that may. The whole body then runs again.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import reduce
 
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import Effects, effects_of
-from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Statement, Value, Writer
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.common.cloning import copy_with_ranges
+from sparsefield.numba_ext.passes.costs.work import prints
 from sparsefield.numba_ext.passes.lanes.work_lists import REPEATABLE
+
+_ON_THE_WAY = REPEATABLE | {"check", "get", "set", "if"}
 
 
 def _only(body: list[Statement]) -> Statement | None:
-    """The last statement, if it is an `if` with no `else` and those before it change nothing."""
-    is_plain = all(s.code in REPEATABLE or s.code in ("check", "get") for s in body[:-1])
+    """The last statement, if it is an `if` with no `else` and those before it change no cell."""
+    is_plain = all((s.code in _ON_THE_WAY or prints(s)) and not s.has_fallback for s in walk(body[:-1]))
     last = body[-1] if body and is_plain else None
     return last if last and last.code == "if" and not last.bodies[1] and not last.has_fallback else None
 
@@ -41,12 +46,12 @@ def way_to_test(body: list[Statement]) -> list[list[Statement]]:
     return []
 
 
-def _changing(levels: list[list[Statement]], effects: Effects) -> set[Value]:
+def _changing(way: list[Statement], effects: Effects, own: Collection[Slot]) -> set[Value]:
     """The values that depend on what the loop does."""
     found: set[Value] = set()
-    for statement in (statement for body in levels for statement in body[:-1] if statement.result):
+    for statement in (statement for statement in walk(way) if statement.result):
         code = statement.code
-        is_changed = (code == "get" and statement.slot in effects.sets) or (
+        is_changed = (code == "get" and statement.slot in effects.sets and statement.slot not in own) or (
             code == "load" and statement.access.space in effects.writes
         )
         if is_changed or not found.isdisjoint(statement.args):
@@ -58,33 +63,58 @@ class Sieve:
     """`statements` lead down to `passed`, the body that a candidate reaches if it gets through.
 
     `work` is what the loop does behind its tests, and is empty if there can be no sieve. `rest` is what is
-    left of the loop's body for a candidate that has got through.
+    left of the loop's body for a candidate that has got through. `own` is the variables of one iteration.
     """
 
-    def __init__(self, body: list[Statement]) -> None:
+    def __init__(self, body: list[Statement], own: Collection[Slot]) -> None:
         levels = way_to_test(body)
+        way = [statement for level in levels for statement in level[:-1]]
         self.statements: list[Statement] = []
-        self.passed, self.unknown = self.statements, _changing(levels, effects_of(body))
+        self.passed, self.unknown = self.statements, _changing(way, effects_of(body), own)
         self.replaced: dict[Value, Value] = {}
+        self.slots = {slot: Slot(slot.dtype) for slot in own}
         # Whether a check has failed, and whether a candidate may be here that the loop would not let in.
         self.failed, self.is_loose = FALSE, False
-        is_possible = bool(levels) and all(self._take(s) for level in levels for s in level)
-        self.work = levels[-1][-1].bodies[0] if is_possible else []
-        before = [statement for level in levels for statement in level[:-1] if statement.code != "check"]
-        self.rest = body if self.unknown else before + self.work
+        self.runs_again = bool(self.unknown) or any(s.bodies or s.code in ("set", "call") for s in way)
+        for *before, test in levels:
+            if not all(self._take(statement, self.passed) for statement in before):
+                levels = []
+                break
+            self._test(Writer(self.passed, test.site), _conjuncts(test.args[0]))
+        self.work = levels[-1][-1].bodies[0] if levels else []
+        self.rest = body if self.runs_again else [s for s in way if s.code != "check"] + self.work
 
-    def _take(self, statement: Statement) -> bool:
-        code, about, writer = statement.code, statement.access, Writer(self.passed, statement.site)
-        if code == "if":
-            self._test(writer, _conjuncts(statement.args[0]))
-        elif code == "check" and self.unknown:
-            ok = statement.args[0]
+    def _take(self, statement: Statement, out: list[Statement]) -> bool:
+        """Gives whether the sieve can do without what it leaves out."""
+        code, about, writer = statement.code, statement.access, Writer(out, statement.site)
+        if code == "call" or (code == "check" and self.runs_again):
+            ok = statement.args[0] if code == "check" else FALSE
             self.failed = writer.emit("or", u1, self.failed, writer.negate(self.replaced.get(ok, ok)))
             return ok not in self.unknown
-        elif statement.result not in self.unknown:
-            self.passed.append(copy_with_ranges(statement, self.replaced))
-            return not (code == "load" and self.is_loose and (about.is_settled or not about.is_checked))
-        return True
+        if statement.result in self.unknown:
+            return True
+        is_foreign = code == "set" and statement.slot not in self.slots
+        if is_foreign or not self.unknown.isdisjoint(statement.args):
+            return False
+        if code == "if":
+            return self._branch(statement, writer)
+        out.append(copy_with_ranges(statement, self.replaced))
+        if code in ("get", "set"):
+            out[-1].slot = self.slots.get(statement.slot, statement.slot)
+        return not (code == "load" and self.is_loose and (about.is_settled or not about.is_checked))
+
+    def _branch(self, branch: Statement, writer: Writer) -> bool:
+        before, failed, is_whole = self.failed, Slot(u1), True
+        writer.set(failed, before)
+        copy = writer.branch(self.replaced.get(branch.args[0], branch.args[0]), [])
+        copy.is_rare = any(map(prints, branch.bodies[0]))
+        for arm, out in zip(branch.bodies, copy.bodies, strict=True):
+            self.failed = before
+            is_whole &= all(self._take(statement, out) for statement in arm)
+            if self.failed is not before:
+                Writer(out, branch.site).set(failed, self.failed)
+        self.failed = writer.get(failed)
+        return is_whole
 
     def _test(self, writer: Writer, parts: list[Value]) -> None:
         known = [self.replaced.get(part, part) for part in parts if part not in self.unknown]

@@ -77,6 +77,8 @@ class Assumptions:
         self.positional = {self.counter}
         self.checked = {statement.args[0] for statement in inner if statement.code == "check"}
         self.is_innermost = not any(statement.code == "for" for statement in inner[1:])
+        # Going round one iteration pays only where that leaves straight code.
+        self.has_one_test = sum(statement.code == "if" for statement in inner) <= 1
         self.indices = _behind_indices(inner)
         extents = [statement.args[1] for statement in inner if statement.code == "inside"]
         extents += [end for s in inner if s.code == "owns" for end in s.args[len(s.args) // 3 + 1 :: 2]]
@@ -196,7 +198,7 @@ class Assumptions:
             is_strict = decide(code, 0, 0) != decide(code, order, order)
             if self._take([difference * sign - is_strict], [moving, fixed], may_fail=True):
                 self.truths[statement.result] = bool(decide(code, order, order))
-        elif code in ("eq", "ne"):
+        elif code in ("eq", "ne") and self.has_one_test:
             skipped = difference.along(self.counter)[1] * -self._stride(difference)
             is_one = self.varying.isdisjoint(skipped.atoms) and self.tester.can_write([skipped])
             if is_one and self._take([], [moving, fixed], may_fail=True):

@@ -3,9 +3,14 @@
 The rows of a band take turns, each a few cells behind the one above, so the processor overlaps their chains.
 Sound where rows never meet, or meet only in cells that are no further apart along the row than that lag: any
 two that meet then come in the order that they had.
+
+A parallel loop of this kind is a race, but is often written as if each row ran in order, as for running sums.
+So no row of it is cut between threads.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
@@ -20,6 +25,7 @@ from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.tracing.operations import ACCESSES, LOOPS, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
+_MOST_STORES = 16
 _BETWEEN = PURE | {"owns"}
 _WITHIN = _BETWEEN | ACCESSES | set("check get set if block leave".split())
 
@@ -35,20 +41,34 @@ def _waits_for(load: Statement, store: Statement, cells: Statement) -> bool:
     forms = [list(map(loose_form, pair)) for pair in zip(load.index, store.index, strict=False)]
     steps = [dict(stored[0]).get(cells.result, 0) for _, stored in forms]
     gaps = [combined([(stored, 1), (loaded, -1)]) for loaded, stored in forms]
-    return any(steps) and gaps == [((), step) for step in steps] and load.result.dtype.is_float
+    return any(steps) and gaps == [((), step) for step in steps]
+
+
+def _waiting_loads(cells: Statement) -> Iterator[Statement]:
+    for accesses in accesses_by_space(cells.bodies[0]).values():
+        stores = [access for access in accesses if access.code == "store"][:_MOST_STORES]
+        for load in (access for access in accesses if access.code == "load"):
+            if any(_waits_for(load, store, cells) for store in stores):
+                yield load
 
 
 def _gains(cells: Statement) -> bool:
-    inner = list(walk(cells.bodies[0]))
-    if any(s.code not in _WITHIN for s in inner) or scalar_cost(cells.bodies[0], {}) > table.SKEWED_COST:
+    if any(s.code not in _WITHIN for s in walk(cells.bodies[0])):
         return False
-    return any(
-        _waits_for(load, store, cells)
-        for accesses in accesses_by_space(cells.bodies[0]).values()
-        for store in accesses
-        for load in accesses
-        if (load.code, store.code) == ("load", "store")
-    )
+    is_light = scalar_cost(cells.bodies[0], {}) <= table.SKEWED_COST
+    return is_light and any(load.result.dtype.is_float for load in _waiting_loads(cells))
+
+
+def _keep_whole(rows: Statement, cells: Statement) -> bool:
+    """Give a row to the share that has its first cell. Gives whether its ends are known."""
+    owned = next((statement.args for statement in cells.bodies[0] if statement.code == "owns"), [])
+    if not owned or owned[len(owned) // 3 - 1] is not cells.result:
+        return False
+    writer, first, (begin, end) = Writer([], cells.site), cells.args[0], owned[-2:]
+    cells.args[1] = last = writer.emit("select", i64, writer.emit("eq", u1, first, begin), end, first)
+    last.low, last.high = min(first.low, end.low), max(first.high, end.high)
+    rows.bodies[0][-1:-1] = writer.out
+    return True
 
 
 def _keeps_order(rows: Statement, cells: Statement) -> bool:
@@ -91,12 +111,15 @@ def _skew(rows: Statement, cells: Statement) -> Statement:
 
 def _visit(region: Region, body: list[Statement], enclosing: list[Statement]) -> None:
     for position, rows in enumerate(body):
-        *between, cells = rows.bodies[0] if rows.code == "for" and rows.bodies[0] else [rows]
+        cells = rows.bodies[0][-1] if rows.code == "for" and rows.bodies[0] else rows
+        is_cut = cells is not rows and cells.code == "for" and cells.label == SHARE_LOOP
+        if is_cut and any(_waiting_loads(cells)) and _keep_whole(rows, cells):
+            region.note(cells, "each cell reads the one before, so one thread takes a whole row")
         if (
             cells is not rows
             and _is_plain(cells, table.LONG_LOOP)
             and _is_plain(rows, table.BAND)
-            and all(statement.code in _BETWEEN for statement in between)
+            and all(statement.code in _BETWEEN for statement in rows.bodies[0][:-1])
             and _gains(cells)
             and not Variables(region.body).shared(cells, [*enclosing, rows])
             and _keeps_order(rows, cells)

@@ -118,6 +118,8 @@ _SIGNS = {
     "appends": "queued",
     "corners": "corners only",
     "runs": "walked as one",
+    "reroll": "rolled up",
+    "skew": "several rows",
 }
 
 
@@ -145,7 +147,7 @@ def _report_on_everything():
         return total
 
     assert (run(4), w[4], y[3], bins[0]) == (6, 1, 26, 4)
-    starts, items = dense([0, 1, 2, 4]), listed(8)
+    starts, items, sheet = dense([0, 1, 2, 4]), listed(8), dense(np.ones((9, 40)), sf.f32)
 
     @sf.jit
     def rest():
@@ -157,6 +159,12 @@ def _report_on_everything():
             for cell in range(3):
                 for k in range(starts[cell], starts[cell + 1]):
                     y[i] += x[k]
+            for side in sf.static(range(2)):
+                for k in range(starts[side + 1]):
+                    y[i] += k
+        for i in range(9):
+            for j in range(39):
+                sheet[i, j + 1] = sheet[i, j] / 2
 
     rest()
     return run.explain() + rest.explain()

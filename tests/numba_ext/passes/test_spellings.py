@@ -208,3 +208,31 @@ def test_a_store_under_an_old_look_is_no_greatest_value():
 
     pick(1)
     assert last[0] == 5
+
+
+def test_a_search_sifts_members_that_are_chosen_from_two_fields(capsys):
+    rng = np.random.default_rng(0)
+    ids, spots = rng.integers(0, 200, (42, 30)), rng.random(201, "f4")
+    ids[20, 7] = 200
+    members, counts, hits = dense(ids), dense([30] * 42), dense([0] * 200)
+    fluid, wall = dense(spots[:120], sf.f32), dense(spots[120:200], sf.f32)
+
+    @sf.jit
+    def search():
+        for i in range(40):
+            for cell in range(i, i + 3):
+                for k in range(counts[cell]):
+                    j, spot = members[cell, k], 2.0
+                    if j < 120:
+                        spot = fluid[j]
+                    elif j < 200:
+                        spot = wall[j - 120]
+                    else:
+                        print("stray")
+                    if spot * spot < 0.25:
+                        hits[j] += 1
+
+    search()
+    met = np.concatenate([ids[i : i + 3].ravel() for i in range(40)])
+    np.testing.assert_array_equal(hits.to_numpy(), np.bincount(met)[:200] * (spots[:200] < 0.5))
+    assert capsys.readouterr().out == "stray\n" * 3 and "get this far" in search.explain()

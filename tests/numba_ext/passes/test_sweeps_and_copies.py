@@ -47,6 +47,23 @@ def test_rows_of_any_length_are_swept_together():
     assert "several rows" in accumulate.explain()
 
 
+@pytest.mark.parametrize("rows", [1, 65])
+def test_a_running_sum_along_rows_is_not_cut_between_threads(rows, init):
+    init(cpu_max_num_threads=3)
+    totals = dense(np.zeros((rows, 2001)))
+
+    @sf.jit
+    def scan(n: int):
+        for i, j in sf.ndrange(rows, (1, n)):
+            totals[i, j] = totals[i, j - 1] + 1
+
+    for _ in range(20):
+        totals.fill(0)
+        scan(2001)
+        assert (totals.to_numpy() == np.arange(2001)).all()
+    assert "a whole row" in scan.explain()
+
+
 @pytest.mark.parametrize("steps", [(-1, 0, 1), (0, 1, 3, 4, 9), (2, 2, 2)])
 def test_static_copies_of_a_loop_are_rolled_up_where_they_go_in_even_steps(steps):
     lengths = np.random.default_rng(0).integers(0, 9, (60, 3))
