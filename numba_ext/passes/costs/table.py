@@ -65,8 +65,8 @@ TURNS_AHEAD, ROWS_AHEAD, GATHERED_LINES, STREAMED_LINES = 16, 4, 12, 6
 STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 32, 24, 8
 
 # Lanes must be this many times faster. Candidates that have passed a test take most branches after it, which
-# makes scalar code dearer than guessed.
-LANES_GAIN, CANDIDATES_GAIN = 1.1, 0.9
+# makes scalar code dearer than guessed. A stretch that runs lane by lane holds the vectors round it up.
+LANES_GAIN, CANDIDATES_GAIN, STRETCH_HANDICAP = 1.1, 0.9, 1.4
 # What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
 # the fewest turns; the largest body, which has to stay one function.
 LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000
@@ -82,6 +82,8 @@ SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
 # A round is guessed to want so many blocks, each at this cost beside its lookup. A fast gather and a fast
 # scatter cost so much a lane.
 DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
+# A load of a vector that overlaps a recent store.
+STALL = 400
 # Choosing among the blocks of a small box, for eight lanes.
 NEAR_LOOKUP = 25
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.

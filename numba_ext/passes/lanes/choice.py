@@ -124,7 +124,8 @@ class _Chooser:
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]
-        if not is_worth_it(loop, before, after, scalar):
+        handicap = table.STRETCH_HANDICAP if order.stretch else 1
+        if not is_worth_it(loop, before, after * handicap, scalar):
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
         self.widths[loop] = width

@@ -6,6 +6,7 @@ longest lane.
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import (
     Batch,
     Lanes,
@@ -55,12 +56,25 @@ class VectorCost:
         # The widest registers are split in two on some processors, and slow the clock on others.
         return -(-bits // self.vector_bits) * (1.5 if min(bits, self.vector_bits) > 256 else 1)
 
+    def _is_read_over(self, store: Statement) -> bool:
+        """Whether vectors of neighbouring cells are loaded too. Those wait until the store has gone out."""
+        rows = (step for steps in self.lanes.steps.values() for step in steps if isinstance(step, Rows))
+        stride, terms = self.lanes.strides[store.args[1]], form_of(store.args[1])[0]
+        return any(
+            (load.code, load.access.group) == ("load", store.access.group)
+            and self.lanes.strides.get(load.args[1]) == stride
+            and form_of(load.args[1])[0] == terms
+            and abs(stride) <= abs(displacement(load) - displacement(store)) <= table.ROW_REACH
+            for row in rows
+            for load in row.accesses
+        )
+
     def _rows(self, accesses: list[Statement]) -> float:
         first, lanes = accesses[0], self.lanes
         if spacing := lanes.spacing(accesses, self.vector_bits):
-            return (
-                max(abs(spacing), 2) * len(accesses) * 0.7 * self._registers(first.result or first.args[-1])
-            )
+            shuffles = max(abs(spacing), 2) * len(accesses) * 0.7
+            stalls = first.code == "store" and len(accesses) < abs(spacing) and self._is_read_over(first)
+            return shuffles * self._registers(first.result or first.args[-1]) + table.STALL * stalls
         pieces = len({displacement(access) // 16 for access in accesses})
         is_regular = first.code == "load" and first.access.margin and lanes.varying.isdisjoint(first.args[:2])
         if self.region.has_gathers and is_gathered(accesses):
