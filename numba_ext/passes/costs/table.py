@@ -70,6 +70,8 @@ LANES_GAIN, CANDIDATES_GAIN, STRETCH_HANDICAP = 1.1, 0.9, 1.4
 # What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
 # the fewest turns; the largest body, which has to stay one function.
 LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000
+# Where inner loops stay scalar, lanes must also save this share of the whole.
+SAVED_SHARE = 0.1
 # A body with no branch compiles faster, and needs this share of that work.
 FLAT_WORK_SHARE = 0.1
 # A loop whose length differs runs as long as its longest lane, and a turn waits for the sum of the one

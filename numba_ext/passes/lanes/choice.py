@@ -67,9 +67,9 @@ def _obstacle(loop: Statement, inner: list[Statement]) -> tuple[Statement, str] 
 
 
 def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> bool:
-    if trips(loop) < table.LANES_TURNS or (
-        before < whole and before - after < table.LANES_SAVING * trips(loop)
-    ):
+    """`before` and `after` leave out the part of the `whole` that stays scalar."""
+    least = max(table.LANES_SAVING * trips(loop), table.SAVED_SHARE * whole) * (before < whole)
+    if trips(loop) < table.LANES_TURNS or (least and before - after < least):
         return False
     return after * (table.CANDIDATES_GAIN if loop.is_over_candidates else table.LANES_GAIN) <= before
 
