@@ -41,7 +41,7 @@ def forced_lanes(width, innermost=False, by_lane=False, gathers=False):
 
     with (
         mock.patch.multiple(choice, **settings),
-        mock.patch.object(table, "LANES_WORK", 0),
+        mock.patch.multiple(table, LANES_WORK=0, CHAIN_WORK=0),
         mock.patch.multiple(choice._Chooser, _consider=consider, _loops_by_lane=loops_by_lane),
         mock.patch.multiple(CpuTarget, vector_bits=lambda self: 32 * width, has_gathers=lambda self: gathers),
         # Code is keyed on the program, which does not say that lanes were forced.
@@ -56,10 +56,11 @@ def forced_lanes(width, innermost=False, by_lane=False, gathers=False):
 
 
 @contextmanager
-def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False):
+def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False, doubles=False):
     """Lanes are forced, and what waits for long loops and large fields takes these small ones.
 
-    With `prefetches` even neighbouring cells are fetched ahead, so that no loop is straight code.
+    With `prefetches` even neighbouring cells are fetched ahead, so that no loop is straight code. With
+    `doubles`, most loops that may get twice the lanes do.
     """
     lowered = {
         "LONG_LOOP": 3,
@@ -78,6 +79,8 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
     lowered |= dict.fromkeys(
         "COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE RAGGED_TURNS RAGGED_TURN REFILLED_TURNS".split(), 0
     )
+    if doubles:
+        lowered |= {"CHAIN_SHARE": 0, "LONG_CHAIN": 0, "CHAIN_WORK": 1e9, "CHAIN_VARIABLES": 99}
     with forced_lanes(width, innermost, by_lane, gathers), mock.patch.multiple(table, **lowered):
         yield
 

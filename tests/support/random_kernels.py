@@ -71,7 +71,7 @@ def _case(rng, seed, plan, source, may_stop, **options):
         (rng.choice([4, 8, 16, 16]), rng.random() < 0.5, rng.random() < 0.25) if rng.random() < 0.75 else None
     )
     options["cpu_max_num_threads"] = 3 if "linger" in source else rng.choice([1, 3])
-    lanes = lanes and (*lanes, rng.random() < 0.4, rng.random() < 0.5)
+    lanes = lanes and (*lanes, rng.random() < 0.4, rng.random() < 0.5, rng.random() < 0.3)
     return Case(seed, plan, source, options, lanes, may_stop)
 
 

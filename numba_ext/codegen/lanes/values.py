@@ -108,8 +108,8 @@ class Values:
 
     def first_lanes(self, count: str) -> str:
         """The mask of so many lanes. Reading it from a table takes no vector unit and no register."""
-        table = self.host.module.table("lanes.first", lambda: b"\xff" * 64 + bytes(64))
-        place = self.put(f"getelementptr i32, ptr {table}, i64 {self.put(f'sub i64 16, {count}')}")
+        table = self.host.module.table("lanes.first", lambda: b"\xff" * 128 + bytes(128))
+        place = self.put(f"getelementptr i32, ptr {table}, i64 {self.put(f'sub i64 32, {count}')}")
         signs = self.put(f"load {self.kind(i32)}, ptr {place}, align 4")
         return self.arithmetic("lt", i32, signs, "zeroinitializer")
 
@@ -135,9 +135,8 @@ class Values:
 
     def bits(self, mask: str) -> str:
         """One for each lane, as a 32-bit integer."""
-        return self.put(
-            f"zext i{self.width} {self.put(f'bitcast {self.truths} {mask} to i{self.width}')} to i32"
-        )
+        packed = self.put(f"bitcast {self.truths} {mask} to i{self.width}")
+        return packed if self.width == 32 else self.put(f"zext i{self.width} {packed} to i32")
 
     def first_lane(self, bits: str) -> str:
         """The 64-bit number of the lowest of these bits, of which there is one."""

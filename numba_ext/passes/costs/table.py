@@ -77,6 +77,9 @@ FLAT_WORK_SHARE = 0.1
 # A loop whose length differs runs as long as its longest lane, and a turn waits for the sum of the one
 # before.
 DIVERGENCE, LEAST_TURN = 1.4, 12
+# Twice the lanes run where a chain of results is this share of a turn's work, and that work and its variables
+# fit the registers. Outside an inner loop the chain must also be so long.
+CHAIN_SHARE, CHAIN_WORK, CHAIN_VARIABLES, LONG_CHAIN = 0.25, 300, 8, 100
 # Without mask registers, a mask made from 64-bit lanes is repacked. So many operations on floats hide that.
 WIDE_MASK, HIDING_FLOATS = 70, 8
 # The addresses of more than eight lanes spill, and more than so many uniform vectors crowd the nearest cache.

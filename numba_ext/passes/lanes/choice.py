@@ -27,6 +27,7 @@ from sparsefield.numba_ext.ir.statements import (
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
+from sparsefield.numba_ext.passes.lanes.chains import is_chain
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.refill import is_ragged, refill, way_to_ragged
@@ -128,7 +129,8 @@ class _Chooser:
         if not is_worth_it(loop, before, after * handicap, scalar):
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
-        self.widths[loop] = width
+        is_free = not (order.key or order.stretch) and lanes.in_flight == 1 and trips(loop) >= 4 * width
+        self.widths[loop] = width << (width == max(options) and is_free and is_chain(loop, lanes))
         return scalar - before + after
 
     def _sides(self, loop: Statement, lanes: Lanes, order: Order, width: int) -> tuple[float, float]:

@@ -1,5 +1,7 @@
 """Loops in vector lanes compute what they compute serially, and those that must not get lanes do not."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from forced_lanes import forced_lanes
@@ -7,6 +9,7 @@ from optimised import blocked, dense, notes
 
 import sparsefield as sf
 from sparsefield.numba_ext.codegen.cpu import CpuTarget
+from sparsefield.numba_ext.passes.costs import table
 from sparsefield.runtime.backend import backend_for
 
 pytestmark = pytest.mark.cpu_only
@@ -362,3 +365,24 @@ def test_integers_are_divided_exactly_at_the_ends_of_their_range(dtype):
         divide(a, b, out)
         np.testing.assert_equal(out, np.array([a // b, a % b]))
     assert "vector lanes" in divide.explain()
+
+
+def test_a_chain_of_results_gets_twice_the_lanes():
+    x, steps = np.linspace(1, 1e6, 1000, dtype="f4"), np.zeros(1000, "i4")
+
+    @sf.jit
+    def settle(x, steps):
+        for i in x:
+            value = x[i]
+            while value > 1.5:
+                value = sf.sqrt(value)
+                steps[i] += 1
+
+    with forced_lanes(16), mock.patch.object(table, "CHAIN_WORK", 300):
+        settle(x, steps)
+    expected = np.zeros_like(steps)
+    while (x > 1.5).any():
+        expected += x > 1.5
+        x = np.sqrt(x)
+    np.testing.assert_array_equal(steps, expected)
+    assert "32 vector lanes" in settle.explain()

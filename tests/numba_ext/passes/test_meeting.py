@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from forced_lanes import forced_lanes
 from optimised import Code, dense
 
 import sparsefield as sf
@@ -107,7 +108,8 @@ def test_a_red_black_sweep_runs_in_lanes_only_if_it_reads_the_other_colour(reach
                 x[i, j] = (x[i, j - reach] + x[i, j + reach] + x[i - 1, j] + x[i + 1, j]) * 0.25
 
     x = np.ones((40, 90), np.float32)
-    sweep(x, 0)
+    with forced_lanes(8, innermost=True):
+        sweep(x, 0)
     assert (x == 1).all() and IN_LANES in sweep.explain()
     assert ("lane by lane" in sweep.explain()) == (reach == 2)
 

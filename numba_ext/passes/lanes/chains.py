@@ -1,0 +1,34 @@
+"""Whether a round of lanes mostly waits for its own results, so that twice the lanes take little longer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from sparsefield.numba_ext.ir.lanes import Lanes, main_path
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.work import plain_cost, scalar_cost
+from sparsefield.tracing.operations import LOOPS, MATH
+
+
+def _busiest(loop: Statement) -> Statement:
+    """The innermost loop on the dearest way down."""
+    inner = [s for s, is_repeated in main_path(loop.bodies[0]) if s.code in LOOPS and not is_repeated]
+    return _busiest(max(inner, key=lambda nested: scalar_cost([nested], {}))) if inner else loop
+
+
+def is_chain(loop: Statement, lanes: Lanes) -> bool:
+    """The processor overlaps short rounds by itself, but not long ones, nor the turns of an inner loop."""
+    busiest, work, done = _busiest(loop), 0.0, defaultdict[Value | Slot, float](float)
+    for statement, _ in main_path(busiest.bodies[0]):
+        cost = table.VECTOR_MATH if statement.code in MATH else plain_cost(statement)
+        cost *= statement.result in lanes.varying and statement.code != "get"
+        given = [statement.slot] if statement.code == "get" else statement.args
+        ready = max((done[name] for name in given), default=0)
+        done[statement.slot if statement.code == "set" else statement.result] = ready + cost
+        work += cost
+    chain = max(done.values(), default=0)
+    is_small = work <= table.CHAIN_WORK and len(busiest.effects.sets & lanes.slots) <= table.CHAIN_VARIABLES
+    if any(statement.code == "shadow" for statement, _ in main_path(loop.bodies[0])):
+        return False  # The ring of shadows is sized for sixteen lanes.
+    return is_small and chain >= max(work * table.CHAIN_SHARE, table.LONG_CHAIN * (busiest is loop), 1)
