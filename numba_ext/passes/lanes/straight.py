@@ -43,6 +43,6 @@ def find_straight(loop: Statement, lanes: Lanes, vector_bits: int) -> None:
     busiest = min([len(inner), *[len(nested.bodies[0]) for nested in loops if len(loops) < 3]])
     if lanes.is_straight and max(busiest, len(inner) / 3) <= table.IN_FLIGHT_SIZE:
         is_narrow = all(dtype_moved(s).size < 4 for s in inner if s.code in ACCESSES)
-        most = table.IN_FLIGHT >> bool(loops) if sums else 2 << is_narrow
+        most = table.IN_FLIGHT if sums else 2 << is_narrow
         most = min(most >> max(len(sums) - 1, 0).bit_length(), int(trips(loop)) // table.IN_FLIGHT_TURNS)
         lanes.in_flight = 1 << max(most.bit_length() - 1, 0)
