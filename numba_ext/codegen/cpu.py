@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -27,6 +27,7 @@ _SWITCHES = {
     "slp-vectorize-non-power-of-2": (1, 0),
 }
 _IN_ORDER = {"enable-misched": (0, 1)}
+_ONE_COUNTER = {"disable-lsr": (1, 0)}
 
 
 def _machine(may_gather: bool = False) -> llvm.TargetMachine:
@@ -91,6 +92,8 @@ class CpuTarget:
     keeping_registers = "preserve_allcc " if platform.CAN_KEEP_REGISTERS else ""
     # Set for code whose written order just fits the registers. LLVM's scheduler would make it spill.
     keeps_order = False
+    # Set for a loop with more streams than registers. LLVM would keep a counter in memory for each.
+    has_streams = False
     # Set for code that has gathers of its own.
     gathers = False
 
@@ -167,12 +170,15 @@ class CpuTarget:
     def optimise(self, text: str, is_routine: bool = True) -> llvm.ModuleRef:
         return optimised(text, _machine(self.gathers), is_routine)
 
+    def _emitting(self) -> AbstractContextManager[None]:
+        return _switched((_IN_ORDER if self.keeps_order else {}) | (_ONE_COUNTER if self.has_streams else {}))
+
     def assembly(self, module: llvm.ModuleRef) -> str:
-        with _switched(_IN_ORDER if self.keeps_order else {}):
+        with self._emitting():
             return str(_machine(self.gathers).emit_assembly(module))
 
     def emit(self, module: llvm.ModuleRef) -> object:
-        with _switched(_IN_ORDER if self.keeps_order else {}):
+        with self._emitting():
             code = _machine(self.gathers).emit_object(module)
         return image.link(code) if platform.USES_IMAGES else code
 

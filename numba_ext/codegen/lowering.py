@@ -12,6 +12,7 @@ from sparsefield.numba_ext.codegen import functions, memory, scalars
 from sparsefield.numba_ext.codegen.lanes.control import accumulating, lower_in_lanes
 from sparsefield.numba_ext.codegen.module import Module, Text, literal, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import PrivateAdds
+from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.reading import read_program
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Static, Value, walk
 from sparsefield.numba_ext.passes.normal.dead_code import finish
@@ -19,11 +20,12 @@ from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.routines import cells, faults
 from sparsefield.tracing.context import INTERRUPT
-from sparsefield.tracing.operations import LoweredBy
+from sparsefield.tracing.operations import ACCESSES, LoweredBy
 from sparsefield.tracing.program import CONTEXT, SITE_BASE
 
 # LLVM's loop vectoriser takes time quadratic in the statements of a body.
 _VECTORISE_LIMIT = 1200
+_MOST_STREAMS = 24
 _ROUTINES = {
     "lookup": cells.find,
     "activate": cells.activate,
@@ -41,6 +43,13 @@ def _is_open_to_llvm(loop: Statement) -> bool:
     return len(inner) < _VECTORISE_LIMIT and not any(
         s.code in ("min", "max") and s.result.dtype.is_float for s in inner
     )
+
+
+def _streams_in(loop: Statement) -> int:
+    """How many separate addresses go up with its counter."""
+    accesses = (s for s in islice(walk(loop.bodies[0]), _VECTORISE_LIMIT) if s.code in ACCESSES)
+    places = {(access.args[0], form_of(access.args[1])[0]) for access in accesses}
+    return sum(loop.result in dict(terms) for _, terms in places)
 
 
 class Lowering(Text):
@@ -229,6 +238,8 @@ class Lowering(Text):
             lower_in_lanes(self, loop, begin, end)
             self.is_in_lanes = False
         else:
+            if _streams_in(loop) > _MOST_STREAMS:
+                self.target.has_streams = True
             self.counted(loop, begin, end, step, lambda: self.body(loop.bodies[0]))
 
     def _while(self, statement: Statement) -> None:
