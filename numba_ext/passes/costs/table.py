@@ -43,6 +43,8 @@ COPIED_SIZE = 1500
 # The fewest turns that repay edges; the share of a loop that an edge may take; the fewest guards to test
 # together.
 LONG_LOOP, EDGE_SHARE, GROUPED_GUARDS = 24, 1 / 8, 8
+# More tests than this would keep more indices at hand than there are registers.
+GROUPED_TESTS = 16
 # A loop of up to so many turns, and of this size before its inner loop, has its runs joined.
 JOINED_RUNS, RUN_FINDING_SIZE = 5, 60
 # A nest of loops shorter than a row is collapsed for this number and share of operations on floats.

@@ -33,6 +33,8 @@ def _grouped(region: Region, body: list[Statement]) -> list[Statement]:
         if len(assumed) < table.GROUPED_GUARDS or sum(1 for _ in walk(rest)) > table.COPIED_SIZE:
             continue
         tests = _strongest([part for guard in assumed for part in _parts(guard)])
+        if len(tests) > table.GROUPED_TESTS:
+            continue
         needed = set(tests)
         for statement in reversed(rest):
             needed.update(statement.args if statement.result in needed else ())
