@@ -89,8 +89,9 @@ SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
 # A round is guessed to want so many blocks, each at this cost beside its lookup. A fast gather and a fast
 # scatter cost so much a lane.
 DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
-# A load of a vector that overlaps a recent store.
-STALL = 400
+# A load of a vector that overlaps a recent store; and for each lane, a store to some members of each cell,
+# which scalar code packs.
+STALL, GAPPED_STORE = 400, 8
 # Choosing among the blocks of a small box, for eight lanes.
 NEAR_LOOKUP = 25
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.

@@ -73,8 +73,11 @@ class VectorCost:
         first, lanes = accesses[0], self.lanes
         if spacing := lanes.spacing(accesses, self.vector_bits):
             shuffles = max(abs(spacing), 2) * len(accesses) * 0.7
-            stalls = first.code == "store" and len(accesses) < abs(spacing) and self._is_read_over(first)
-            return shuffles * self._registers(first.result or first.args[-1]) + table.STALL * stalls
+            cost = shuffles * self._registers(first.result or first.args[-1])
+            if first.code == "store" and len(accesses) < abs(spacing):
+                cost += table.GAPPED_STORE * self.width * (self.share == 1 and len(accesses) > 1)
+                cost += table.STALL * self._is_read_over(first)
+            return cost
         pieces = len({displacement(access) // 16 for access in accesses})
         is_regular = first.code == "load" and first.access.margin and lanes.varying.isdisjoint(first.args[:2])
         if self.region.has_gathers and is_gathered(accesses):
