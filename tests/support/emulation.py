@@ -7,6 +7,7 @@ CuPy and the instructions that span a warp are replaced.
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 
 class EmulatedTarget(PtxTarget):
-    pointer, scope, keeps_order, gathers = CpuTarget.pointer, CpuTarget.scope, False, False
+    pointer, scope, gathers, _emitting = CpuTarget.pointer, CpuTarget.scope, False, nullcontext
     math, pause = CpuTarget.library_math, CpuTarget.pause
     optimise, assembly, emit = CpuTarget.optimise, CpuTarget.assembly, CpuTarget.emit
 
