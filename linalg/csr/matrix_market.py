@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.files import replacing
 from sparsefield.linalg.csr.storage import Csr
 
 BANNER = "%%MatrixMarket matrix coordinate real general"
@@ -33,7 +34,7 @@ def write(filename: str | os.PathLike[str], a: Csr) -> None:
     # Widening is exact, and makes the file read back the same in either dtype.
     content = io.BytesIO()
     scipy.io.mmwrite(content, a.to_scipy().astype(np.float64), symmetry="general")
-    with _open(filename, "wb") as file:
+    with replacing(filename) as draft, _open(draft, "wb") as file:
         file.write(content.getbuffer())
 
 
