@@ -12,6 +12,7 @@ import numpy as np
 
 from sparsefield import door
 from sparsefield.dtypes import DataType, as_dtype, f32, f64
+from sparsefield.errors import ArgumentValueError
 from sparsefield.fields.recorded import recorded
 from sparsefield.frontend.storage import Edition, MatrixOwner
 from sparsefield.linalg.assembly.in_place import KernelMatrix, captured
@@ -195,7 +196,7 @@ class SparseMatrix(MatrixOwner):
 
         array = move(plain_array(triplets, "triplets"), on_device=False)
         if array.size % 3:
-            raise ValueError(f"triplets has {array.size} values, which is not three for each entry")
+            raise ArgumentValueError(f"triplets has {array.size} values, which is not three for each entry")
         table = array.reshape(-1, 3)
         if not (table[:, :2] % 1 == 0).all():
             raise ValueError(

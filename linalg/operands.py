@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import as_dtype
+from sparsefield.errors import ArgumentTypeError, ArgumentValueError
 from sparsefield.fields.field import Field, MatrixField
 from sparsefield.fields.ndarray import Ndarray, ndarray
 from sparsefield.fields.rows import in_use, is_list
@@ -32,7 +33,7 @@ def plain_array(given: Any, name: str, rows: int = -1) -> Any:
     else:
         array = np.asarray(given)
     if array.dtype.kind not in "fiub":
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{name} must be an array, a field or an sf.ndarray of real numbers, "
             f"not {type(given).__name__} of {array.dtype}"
         )
@@ -47,7 +48,9 @@ def as_operand(given: Any, rows: int, dtype: np.dtype, on_device: bool, name: st
     array = given if type(given) is np.ndarray and given.dtype == dtype else plain_array(given, name, rows)
     if array.ndim not in (1, 2) or array.shape[0] != rows:
         if not isinstance(given, Field | Ndarray) or array.size != rows:
-            raise ValueError(f"{name} has shape {array.shape}, but the matrix needs ({rows},) or ({rows}, k)")
+            raise ArgumentValueError(
+                f"{name} has shape {array.shape}, but the matrix needs ({rows},) or ({rows}, k)"
+            )
         array = array.reshape(rows)
     return array_module(on_device).ascontiguousarray(move(array, on_device), dtype)
 

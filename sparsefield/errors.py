@@ -15,6 +15,44 @@ class CompileWarning(UserWarning):
     """A kernel compiles, but one of its lines probably does not do what was meant."""
 
 
+class _AlsoTaichis:
+    """A built-in error, by whose name it goes, that a handler which was written for Taichi catches too.
+
+    Its further bases are what Taichi's names for the same mistake stand for here.
+    """
+
+    def __init_subclass__(cls) -> None:
+        cls.__name__ = cls.__bases__[1].__name__
+
+
+class KernelAssertionError(_AlsoTaichis, AssertionError, RuntimeError):
+    """An `assert` in a kernel failed."""
+
+
+class KernelIndexError(_AlsoTaichis, IndexError, AssertionError, RuntimeError):
+    """Under `debug`, a kernel used an index that is out of bounds."""
+
+
+class ArgumentTypeError(_AlsoTaichis, TypeError, RuntimeError):
+    """An argument is of a type that cannot be used."""
+
+
+class ArgumentValueError(_AlsoTaichis, ValueError, RuntimeError):
+    """An argument has a size or a value that cannot be used."""
+
+
+class UsageTypeError(_AlsoTaichis, TypeError, CompileError):
+    """A call in Python breaks a rule of the language, by the number or the types of its arguments."""
+
+
+class UsageValueError(_AlsoTaichis, ValueError, CompileError):
+    """A call in Python breaks a rule of the language, by the shapes of its arguments."""
+
+
+class UsageAttributeError(_AlsoTaichis, AttributeError, CompileError):
+    """A vector is too short for a swizzle."""
+
+
 class NotOffered(NotImplementedError, AttributeError):
     """A part of Taichi that sparsefield leaves out."""
 
@@ -33,7 +71,8 @@ class Absent:
 
     def __getattr__(self, name: str) -> Absent:
         if name.startswith("_"):
-            raise AttributeError(name)
+            # Libraries probe for such names, so this cannot wait until it is used.
+            raise Absent(f"{self._path}.{name}", self._feature)._error()
         return Absent(f"{self._path}.{name}", self._feature)
 
     def __call__(self, *arguments: object, **keywords: object) -> Absent:

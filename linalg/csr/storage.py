@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsefield.dtypes import DataType, as_dtype
+from sparsefield.errors import ArgumentTypeError
 from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
 
@@ -87,7 +88,7 @@ def from_scipy(matrix: Any, dtype: Any = None) -> Csr:
     import scipy.sparse
 
     if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
-        raise TypeError(
+        raise ArgumentTypeError(
             f"expected a SparseMatrix or a 2-D SciPy sparse matrix, not {type(matrix).__name__}; "
             "scipy.sparse.csr_array(a) converts a dense array"
         )

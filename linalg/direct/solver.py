@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.errors import ArgumentValueError
 from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, float_type
 from sparsefield.linalg.matrix import as_csr
@@ -26,9 +27,9 @@ class SparseSolver:
 
     def __init__(self, dtype: Any = None, solver_type: str = "LLT", ordering: str = "AMD") -> None:
         if solver_type not in SOLVER_TYPES:
-            raise ValueError(f"solver_type is one of {', '.join(SOLVER_TYPES)}, not {solver_type!r}")
+            raise ArgumentValueError(f"solver_type is one of {', '.join(SOLVER_TYPES)}, not {solver_type!r}")
         if ordering not in ORDERINGS:
-            raise ValueError(f"ordering is one of {', '.join(ORDERINGS)}, not {ordering!r}")
+            raise ArgumentValueError(f"ordering is one of {', '.join(ORDERINGS)}, not {ordering!r}")
         self.dtype = None if dtype is None else float_type(dtype)
         self.solver_type, self.ordering = solver_type, ordering
         self._methods: dict[bool, Any] = {}

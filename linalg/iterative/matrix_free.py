@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from sparsefield.errors import ArgumentValueError, UsageTypeError
 from sparsefield.fields.field import Field
 from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.iterative import krylov
@@ -81,10 +82,10 @@ def _check_fields(b: Any, x: Any) -> None:
             f"a LinearOperator works on fields, but b and x are {type(b).__name__} and {type(x).__name__}"
         )
     if b.dtype != x.dtype or not b.dtype.is_float:
-        raise TypeError(f"b and x must both be f32 or both f64, not {b.dtype} and {x.dtype}")
+        raise UsageTypeError(f"b and x must both be f32 or both f64, not {b.dtype} and {x.dtype}")
     forms = [f"shape {field.shape + element_shape(field)} and offset {field.offset}" for field in (b, x)]
     if forms[0] != forms[1]:
-        raise ValueError(f"b has {forms[0]}, but x has {forms[1]}")
+        raise ArgumentValueError(f"b has {forms[0]}, but x has {forms[1]}")
 
 
 def _on_fields(operator: Any, name: str) -> krylov.Operator:

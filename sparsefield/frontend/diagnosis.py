@@ -49,6 +49,6 @@ def located(error: Exception, where: str) -> CompileError:
     text = str(error) or type(error).__name__
     if isinstance(error, KeyError):
         text = f"there is no key {text}"
-    for step in [*([] if isinstance(error, CompileError) else _plain_callers(error)), where]:
+    for step in [*([] if type(error) is CompileError else _plain_callers(error)), where]:
         text += "" if step in text else "\n" + step
     return CompileError(text)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sparsefield.dtypes import i32
+from sparsefield.errors import UsageTypeError
 from sparsefield.tracing.program import active, state
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import Scalar, read, typed
@@ -48,7 +49,7 @@ class ndrange:
         for axis in axes:
             pair = list(axis) if isinstance(axis, tuple | list | Matrix) else [0, axis]
             if len(pair) != 2:
-                raise TypeError("each argument of ndrange is an extent or a (begin, end) pair")
+                raise UsageTypeError("each argument of ndrange is an extent or a (begin, end) pair")
             self.bounds.append((read(pair[0]), read(pair[1])))
 
     def _ranges(self) -> list[range]:

@@ -9,16 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparsefield.dtypes import i64
-from sparsefield.errors import CapacityError
+from sparsefield.errors import CapacityError, KernelAssertionError, KernelIndexError
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import unobtrusive
 from sparsefield.frontend.markers import static
+from sparsefield.settings import current
 
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
 KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent bound".split())
 KINDS += ("value", "depth", "frames", "locals")
-_NAMED = {"assert": AssertionError, "value": ValueError, "depth": RecursionError, "frames": MemoryError}
+_NAMED = {"assert": KernelAssertionError, "value": ValueError, "depth": RecursionError, "frames": MemoryError}
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
 
 
@@ -46,7 +47,7 @@ def outside(name: str, index: Sequence[int], shape: Sequence[int], offset: Seque
 def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where: str = "") -> Exception:
     """The exception for a record. `name` is what the user calls the thing that faulted."""
     kind, values = KINDS[words[0]], words[3 : 3 + words[2]]
-    error: Any = IndexError
+    error: Any = KernelIndexError if kind in ("index", "entry") and current().debug else IndexError
     if kind == "index":
         text = f"{outside(name, *_halves(values), offset)}. {_MODES}"
     elif kind == "entry":

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NUMPY, DataType, f64, i32, i64, u1
+from sparsefield.errors import ArgumentTypeError
 from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.calls import in_kernel
 from sparsefield.frontend.markers import ArrayAnnotation, BuilderAnnotation, template
@@ -180,11 +181,11 @@ class ScalarParameter(Parameter):
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
         if not isinstance(value, NUMBERS):
-            raise TypeError(f"{self.name} must be a number, not {type(value).__name__}")
+            raise ArgumentTypeError(f"{self.name} must be a number, not {type(value).__name__}")
         if dtype.is_float:
             return dtype.convert(value)
         if isinstance(value, float | np.floating):
-            raise TypeError(f"{self.name} is {dtype}, and {value!r} is not an integer; pass int(...)")
+            raise ArgumentTypeError(f"{self.name} is {dtype}, and {value!r} is not an integer; pass int(...)")
         if dtype is not u1 and not dtype.min <= int(value) <= dtype.max:
             raise OverflowError(f"{self.name} is {dtype}, which cannot hold {value}; annotate a wider type")
         return int(value)
@@ -209,7 +210,7 @@ class CompoundParameter(Parameter):
         try:
             scalars = conform(value, self.element_type)
         except TypeError as error:
-            raise TypeError(f"{self.name}: {error}") from None
+            raise ArgumentTypeError(f"{self.name}: {error}") from None
         for part, scalar in zip(self.parts, scalars, strict=True):
             part.bind(scalar, call)
 
@@ -228,7 +229,7 @@ class ArrayParameter(Parameter):
         element_type = None
         if type(value) is not np.ndarray:
             if isinstance(value, FieldStorage):
-                raise TypeError(f"{self.name} is a field; annotate it with sf.template()")
+                raise ArgumentTypeError(f"{self.name} is a field; annotate it with sf.template()")
             if isinstance(value, ArrayOwner):
                 value, element_type = value.array, value.element_type
             elif hasattr(value, "is_inference"):
@@ -260,7 +261,7 @@ class ArrayParameter(Parameter):
                 if given.shape == getattr(self.element_type, "shape", None):
                     return given
         if self.element_type is not None and (given or self.element_type) != self.element_type:
-            raise TypeError(
+            raise ArgumentTypeError(
                 f"{self.name} must hold {self.element_type}, but holds {given} in shape {buffer.shape}; "
                 "convert it with astype, or drop the annotation's dtype"
             )
@@ -308,7 +309,7 @@ class BuilderParameter(BundleParameter):
         if isinstance(value, Bundle):
             return super().bind(value, call)
         if not isinstance(value, TripletOwner):
-            raise TypeError(f"{self.name} must be a SparseMatrixBuilder, not {type(value).__name__}")
+            raise ArgumentTypeError(f"{self.name} must be a SparseMatrixBuilder, not {type(value).__name__}")
         call.words += value.words()
         return value.dtype, value.on_device
 
@@ -338,7 +339,7 @@ class TemplateParameter(BundleParameter):
             return _form(value), *[self._key(leaf, call) for leaf in leaves(value)]
         if not isinstance(value, Capturable | FieldStorage | Bundle) and _is_data(value):
             kind = "a NumPy array" if isinstance(value, np.ndarray) else f"an array ({type(value).__name__})"
-            raise TypeError(f"{self.name} is {kind}; annotate it with sf.types.ndarray()")
+            raise ArgumentTypeError(f"{self.name} is {kind}; annotate it with sf.types.ndarray()")
         if isinstance(value, MethodType | Method):
             return value.__func__, self._key(value.__self__, call)
         call.identities.append(value)
@@ -367,7 +368,7 @@ class InferredParameter(Parameter):
         if isinstance(value, tuple | Matrix | Struct):
             return None
         if isinstance(value, list):
-            raise TypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
+            raise ArgumentTypeError(f"{self.name} is a list; pass numpy.array(...) of it, or a tuple")
         if isinstance(value, TripletOwner | Bundle):
             return self.builder
         return self.array if not isinstance(value, FieldStorage) and _is_data(value) else self.template

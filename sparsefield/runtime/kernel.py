@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from sparsefield import door
-from sparsefield.errors import CompileError, CompileWarning
+from sparsefield.errors import CompileError, CompileWarning, UsageTypeError
 from sparsefield.frontend.captured import Kind, kind_of
 from sparsefield.frontend.captures import Captures, recorded_in
 from sparsefield.frontend.entry import trace
@@ -123,7 +123,7 @@ class Kernel:
             try:
                 bound = signature.bind(*[next(numbers) for _ in arguments], **dict(zip(keywords, numbers)))  # noqa: B905
             except TypeError as error:
-                raise TypeError(f"{self.source.code.co_name}(): {error}") from None
+                raise UsageTypeError(f"{self.source.code.co_name}(): {error}") from None
             self._orders[form] = [
                 (bound.arguments.get(n), p.default) for n, p in signature.parameters.items()
             ]

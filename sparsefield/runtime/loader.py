@@ -38,7 +38,11 @@ def _engine() -> Any:
     import llvmlite.binding as llvm
 
     platform.host_features()
-    engine = llvm.create_lljit_compiler(use_jit_link=True)
+    try:
+        engine = llvm.create_lljit_compiler(use_jit_link=True)
+    except RuntimeError:
+        # On Windows, llvmlite is built with LLVM's older linker alone.
+        engine = llvm.create_lljit_compiler()
     engine._owned = True
     return engine
 

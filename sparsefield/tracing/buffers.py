@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import BY_NUMPY
+from sparsefield.errors import ArgumentTypeError
 
 _WIDE = 1 << 31
-_DLPACK_CPU = 1
+# DLPack's kinds of host memory: plain, and pinned for CUDA or for ROCm.
+_DLPACK_HOST = 1, 3, 11
 # NumPy's flags: writable, and writable only under a deprecation warning.
 _WRITABLE = 0x400
 _WRITE_FLAGS = _WRITABLE | 1 << 31
@@ -98,15 +100,23 @@ def _through_dlpack(value: Any) -> Any:
 def _as_array(value: Any, name: str) -> Any:
     if isinstance(value, np.ndarray):
         if hasattr(value, "mask") and hasattr(value, "filled"):
-            raise TypeError(f"{name} is a masked array, and kernels see no mask; pass its .filled() or .data")
+            raise ArgumentTypeError(
+                f"{name} is a masked array, and kernels see no mask; pass its .filled() or .data"
+            )
         return np.asarray(value)
     if not is_array(value):
-        raise TypeError(f"{name} must be an array, not {type(value).__name__}; pass numpy.asarray(...) of it")
+        raise ArgumentTypeError(
+            f"{name} must be an array, not {type(value).__name__}; pass numpy.asarray(...) of it"
+        )
+    if hasattr(value, "is_neg") and value.is_neg():
+        raise ArgumentTypeError(f"{name} is a view whose sign is not in its memory; pass its .resolve_neg()")
     try:
-        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_HOST:
             return _through_dlpack(value)
     except (BufferError, RuntimeError) as error:
-        raise TypeError(f"{name} cannot be shared through DLPack ({error}); pass a NumPy array") from None
+        raise ArgumentTypeError(
+            f"{name} cannot be shared through DLPack ({error}); pass a NumPy array"
+        ) from None
     import cupy
 
     return cupy.asarray(value) if hasattr(value, "__cuda_array_interface__") else cupy.from_dlpack(value)
@@ -124,7 +134,7 @@ def buffer_of(value: Any, name: str) -> Buffer:
         interface = None if source is value else getattr(value, "__cuda_array_interface__", None)
         return Buffer(source, name, source.data.ptr, strides, not (interface and interface["data"][1]), True)
     if not flags.aligned:
-        raise TypeError(f"{name} is not aligned to its items; pass a copy of it")
+        raise ArgumentTypeError(f"{name} is not aligned to its items; pass a copy of it")
     address = _pointer_at(id(source) + _DATA_MEMBER).value
     return Buffer(source, name, address, strides, flags.num & _WRITE_FLAGS == _WRITABLE, False)
 
@@ -132,7 +142,7 @@ def buffer_of(value: Any, name: str) -> Buffer:
 def require_scalar_items(buffer: Buffer) -> None:
     if buffer.dtype not in BY_NUMPY:
         remedy = "a.dtype.newbyteorder('=')" if not buffer.dtype.isnative else "an integer or float type"
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{buffer.name} has dtype {buffer.dtype}, which kernels do not take; use astype with {remedy}"
         )
 

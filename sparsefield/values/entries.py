@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import promote
+from sparsefield.errors import UsageValueError
 from sparsefield.tracing.limits import require_entries
 from sparsefield.values.scalar import Scalar, cast, dtype_of, read, tracing
 
@@ -52,7 +53,7 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
         parts += map(flatten, nested[1:])
         shapes = {shape for _, shape in parts} or {()}
         if len(shapes) > 1:
-            raise ValueError(
+            raise UsageValueError(
                 f"the items of this list have different shapes, {sorted(shapes)}; give scalars only, or rows "
                 "of one length (a vector type, as in vec3(v, 1), joins vectors and scalars)"
             )

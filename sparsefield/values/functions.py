@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sparsefield.dtypes import DataType, f32, i32, u32, u64
+from sparsefield.errors import UsageTypeError
 from sparsefield.values import algebra, randomness, scalar
 from sparsefield.values.entries import as_scalar, flatten
 from sparsefield.values.matrix import elementwise
@@ -68,7 +69,7 @@ def _atomic(operation: str) -> Callable[..., Any]:
     def function(x: Any, y: Any) -> Any:
         targets = leaves(x)
         if not all(isinstance(target, Reference) for target in targets):
-            raise TypeError(f"{name} works in a kernel, on a variable or on a cell of a field or array")
+            raise UsageTypeError(f"{name} works in a kernel, on a variable or on a cell of a field or array")
         operands = conform(y, x)
         return rebuild(x, [t.atomic(operation, v) for t, v in zip(targets, operands, strict=True)])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from sparsefield.errors import UsageAttributeError
 from sparsefield.values.picking import pick
 from sparsefield.values.scalar import SCALARS, Scalar, binary, read, tracing
 
@@ -26,7 +27,7 @@ def swizzle(name: str, shape: Shape) -> list[int]:
         if len(shape) == 1 and 0 < len(name) <= 4 and not name.strip(letters):
             positions = [letters.index(letter) for letter in name]
             if max(positions) >= shape[0]:
-                raise AttributeError(
+                raise UsageAttributeError(
                     f"{describe(shape)} has no `{name}`; its components are {', '.join(letters[: shape[0]])}"
                 )
             return positions

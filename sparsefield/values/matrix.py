@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.errors import ArgumentTypeError, UsageTypeError, UsageValueError
 from sparsefield.tracing.limits import require_entries
 from sparsefield.values import algebra, indexing
 from sparsefield.values.entries import PLAIN, SCALARS, as_scalar, flatten, unify
@@ -50,7 +51,7 @@ def shape_of(n: Any, m: Any = None) -> Shape:
 
 def _checked(shape: Shape) -> Shape:
     if len(shape) not in (1, 2) or min(shape) < 1:
-        raise ValueError(
+        raise UsageValueError(
             f"a vector or matrix has one or two axes and at least one entry, not the shape {shape}; "
             "give a list of numbers or a list of rows"
         )
@@ -323,7 +324,7 @@ class Matrix:
         right = as_matrix(other)
         inner = self.shape[-1]
         if inner != right.n:
-            raise TypeError(
+            raise UsageTypeError(
                 f"cannot multiply {describe(self.shape)} by {describe(right.shape)}; "
                 f"the inner sizes, {inner} and {right.n}, must be equal"
             )
@@ -338,7 +339,7 @@ class Matrix:
     def _two_vectors(self, other: Any, operation: str, alike: bool = True) -> tuple[list[Any], list[Any]]:
         right = as_matrix(other)
         if self.ndim != 1 or right.ndim != 1 or (alike and self.n != right.n):
-            raise TypeError(
+            raise UsageTypeError(
                 f"{operation} takes two vectors{' of one length' if alike else ''}, "
                 f"not {describe(self.shape)} and {describe(right.shape)}"
             )
@@ -372,7 +373,7 @@ class Matrix:
 
     def _square(self, operation: str, largest: int | None = None) -> list[list[Any]]:
         if self.shape != (self.n, self.n):
-            raise TypeError(f"{operation} takes a square matrix, not {describe(self.shape)}")
+            raise UsageTypeError(f"{operation} takes a square matrix, not {describe(self.shape)}")
         if largest and self.n > largest:
             raise ValueError(f"{operation} takes up to {largest}x{largest}, not {describe(self.shape)}")
         return self.to_list()
@@ -488,7 +489,9 @@ def broadcast(value: Any, shape: Shape) -> list[Any]:
         return _filled(entries[0], shape).entries if shape else entries
     if given != shape:
         target = describe(shape) if shape else "a scalar"
-        raise TypeError(f"cannot assign {describe(_checked(given))} to {target}; give a value of that shape")
+        raise ArgumentTypeError(
+            f"cannot assign {describe(_checked(given))} to {target}; give a value of that shape"
+        )
     return entries
 
 

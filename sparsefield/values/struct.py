@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from sparsefield.errors import UsageTypeError
 from sparsefield.values.entries import flatten
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import assign, tracing
@@ -27,7 +28,7 @@ class Struct:
 
     def __init__(self, given: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         if given is not None and not isinstance(given, Mapping):
-            raise TypeError(f"Struct takes keywords or one dict, not {type(given).__name__}")
+            raise UsageTypeError(f"Struct takes keywords or one dict, not {type(given).__name__}")
         members = {**(given or {}), **named}
         if not members:
             raise ValueError("a struct needs at least one member")

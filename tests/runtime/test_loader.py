@@ -1,8 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 
 import sparsefield as sf
 from sparsefield import platform
+from sparsefield.runtime import loader
 from sparsefield.tracing.operations import MATH
 
 
@@ -47,3 +50,24 @@ def test_a_large_stack_frame_on_every_thread():
 
     pick(out := np.zeros(4000), 1)
     np.testing.assert_array_equal(out, np.arange(4000) % 520)
+
+
+@pytest.mark.cpu_only
+def test_objects_load_where_llvm_has_only_its_older_linker(init, monkeypatch):
+    import llvmlite.binding as llvm
+
+    def as_on_windows(use_jit_link=False, create=llvm.create_lljit_compiler):
+        if use_jit_link:
+            raise RuntimeError("JITLink is not currently available on Windows")
+        return create()
+
+    init(offline_cache=False)
+    monkeypatch.setattr(llvm, "create_lljit_compiler", as_on_windows)
+    monkeypatch.setattr(loader, "_engine", functools.cache(loader._engine.__wrapped__))
+    monkeypatch.setattr(platform, "USES_IMAGES", False)
+
+    @sf.jit
+    def curve(x: sf.f64) -> sf.f64:
+        return sf.tan(x) + 0.375
+
+    assert curve(0.5) == pytest.approx(np.tan(0.5) + 0.375)
