@@ -15,12 +15,16 @@ def labelled(value: Any, kind: str, *details: Any, about: Sequence[Any] = ()) ->
     return emit("copy", value.dtype, value, attribute=("label", kind, details, numbers))
 
 
-def factors_of(kind: str, matrix: Any, *factors: Matrix) -> tuple[Any, ...]:
+def factors(kind: str, n: int, about: Sequence[Scalar]) -> list[Scalar]:
+    """`about` has the entries of a matrix and then of its factors. The first label lists them for all."""
+    return [labelled(x, kind, k, n, about=() if k else about) for k, x in enumerate(about[n * n :])]
+
+
+def factors_of(kind: str, matrix: Any, *parts: Matrix) -> tuple[Any, ...]:
     """The results of a factorization, which is differentiated by its formula and not step by step."""
     if not tracing():
-        return factors
-    dtype = typed(factors[0].entries[0]).dtype
-    given = [typed(entry, dtype) for entry in matrix.entries]
-    found = [typed(entry, dtype) for factor in factors for entry in factor.entries]
-    copies = iter([labelled(x, kind, k, matrix.n, about=given + found) for k, x in enumerate(found)])
-    return tuple(Matrix.of([next(copies) for _ in factor.entries], factor.shape) for factor in factors)
+        return parts
+    dtype = typed(parts[0].entries[0]).dtype
+    about = [typed(entry, dtype) for whole in (matrix, *parts) for entry in whole.entries]
+    copies = iter(factors(kind, matrix.n, about))
+    return tuple(Matrix.of([next(copies) for _ in part.entries], part.shape) for part in parts)

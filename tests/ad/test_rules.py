@@ -17,7 +17,7 @@ ARITHMETIC = sorted(operations.where(lambda operation: operation.is_differentiab
 
 
 def test_every_differentiable_operation_has_a_rule():
-    assert set(ARITHMETIC) == set(RULES) - {"surrogate"}
+    assert set(ARITHMETIC) == set(RULES) - {"steep"}
 
 
 def test_each_rule_agrees_with_differences(loss, vector, slopes):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import linecache
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sparsefield.ad.transform import rules
 from sparsefield.ad.transform.accesses import Access, Accesses
-from sparsefield.ad.transform.graph import Body, Node, Value, passages, reach, walk
+from sparsefield.ad.transform.graph import Array, Body, Node, Value, passages, reach, walk
 from sparsefield.ad.transform.reading import Reader
 from sparsefield.tracing.operations import OPAQUE, PURE
 from sparsefield.tracing.program import Program
@@ -27,6 +27,33 @@ def line_of(program: Program, site: int) -> str:
     return f'\n  File "{filename}", line {line}, in kernel {program.name}\n    {source}'
 
 
+# The entries of an array count as one.
+Carrier = Value | Array
+
+
+def _steps(node: Node) -> Iterator[tuple[Carrier, Carrier]]:
+    yield from [(source, target) for source, target in passages(node) if source.dtype.is_float]
+    yield from [(source, node.results[0]) for source in rules.sources(node)]
+    if node.code == "factors":
+        yield from [(source, node.results[0]) for source in node.args[: -len(node.results)] + node.results]
+        yield from [(node.results[0], target) for target in node.results]
+    elif isinstance(array := node.attribute, Array) and array.entry.is_float:
+        yield from [(source, array) for source in node.args if source.dtype.is_float]
+        yield from [(array, target) for target in node.results if target.dtype.is_float]
+
+
+class Flow:
+    """What changes smoothly with what, in a graph."""
+
+    def __init__(self, body: Body) -> None:
+        self.forwards: dict[Carrier, list[Carrier]] = defaultdict(list)
+        self.backwards: dict[Carrier, list[Carrier]] = defaultdict(list)
+        for node in walk(body):
+            for source, target in _steps(node):
+                self.forwards[source].append(target)
+                self.backwards[target].append(source)
+
+
 class Activity:
     """A program as a graph. `has_partner` says whether the cells of an access have derivatives.
 
@@ -40,7 +67,7 @@ class Activity:
         ordered = [access for access in self.partnered if self._needs_order(access)]
         if serial := {self.reader.labels[access.loops[0]] for access in ordered}:
             self._analyse(serial)
-        self._refuse_what_hides_a_derivative()
+        refuse_what_hides_a_derivative(program, self.body, self.varied, self.useful)
 
     def _analyse(self, serial: set[int]) -> None:
         self.reader = Reader(self.program, serial)
@@ -52,20 +79,14 @@ class Activity:
         self.find_active()
 
     def find_active(self) -> None:
-        forwards: dict[Value, list[Value]] = defaultdict(list)
-        backwards: dict[Value, list[Value]] = defaultdict(list)
-        ends: list[Value] = []
-        for node in walk(self.body):
-            for source, target in [*passages(node), *[(x, node.results[0]) for x in rules.sources(node)]]:
-                if source.dtype.is_float:
-                    forwards[source].append(target)
-                    backwards[target].append(source)
-            ends += node.args[:1] * (node.code == "triplet")
+        flow = Flow(self.body)
+        ends = [node.args[0] for node in walk(self.body) if node.code == "triplet"]
+        ends += [x for access in self.partnered for x in access.node.args[1:]]
         reads = [
             a.node for a in self.partnered if a.node.code in ("load", "atomic") and not a.node.is_stopped
         ]
-        self.varied = reach([node.results[0] for node in reads], forwards)
-        self.useful = reach(ends + [x for access in self.partnered for x in access.node.args[1:]], backwards)
+        self.varied = reach([node.results[0] for node in reads], flow.forwards)
+        self.useful = reach(ends, flow.backwards)
         self.active = self.varied & self.useful
 
     def _needs_order(self, access: Access) -> bool:
@@ -74,36 +95,38 @@ class Activity:
             return False
         return self.accesses.is_contended(access)
 
-    def _refuse_what_hides_a_derivative(self) -> None:
-        """Raise where a value with a derivative is turned into bits, and those are turned back and used."""
-        edges: dict[Any, list[Any]] = defaultdict(list)
-        starts: list[Value] = []
-        casts: list[Node] = []
-        for node in walk(self.body):
-            if node.code in _UNKNOWN:
-                raise GradientError(
-                    "this calls code that has no derivative; write it as an sf.func, "
-                    "or mark the kernel with sf.ad.grad_replaced or no_grad"
-                    + line_of(self.program, node.site)
-                )
-            if node.code == "bit_cast" and node.args[0] in self.varied:
-                starts += node.results
-            elif node.code == "bit_cast" and node.results[0] in self.useful:
-                casts.append(node)
-            pairs: list[Any] = [*passages(node)] or [(x, y) for x in node.args for y in node.results]
-            if node.code == "call" and "foreign" in self.program.statics[node.attribute[0]].key[0]:
-                pairs += [(x, "foreign") for x in node.args] + [("foreign", y) for y in node.results]
-            for source, target in pairs:
-                if source == "foreign" or not (source.dtype.is_float or source.dtype.name == "u1"):
-                    edges[source].append(target)
-        tainted = reach(starts, edges)
-        for node in casts:
-            if node.args[0] in tainted and not _is_split(node):
-                raise GradientError(
-                    "a value that needs a gradient passes through bit_cast, frexp, or a Numba or NumPy "
-                    "function, and these have no derivative; write the step as an sf.func, or give the "
-                    "kernel its own derivative with sf.ad.grad_replaced" + line_of(self.program, node.site)
-                )
+
+def refuse_what_hides_a_derivative(
+    program: Program, body: Body, varied: set[Carrier], useful: set[Carrier]
+) -> None:
+    """Raise where a value with a derivative is turned into bits, and those are turned back and used."""
+    edges: dict[Any, list[Any]] = defaultdict(list)
+    starts: list[Value] = []
+    casts: list[Node] = []
+    for node in walk(body):
+        if node.code in _UNKNOWN:
+            raise GradientError(
+                "this calls code that has no derivative; write it as an sf.func, "
+                "or mark the kernel with sf.ad.grad_replaced or no_grad" + line_of(program, node.site)
+            )
+        if node.code == "bit_cast" and node.args[0] in varied:
+            starts += node.results
+        elif node.code == "bit_cast" and node.results[0] in useful:
+            casts.append(node)
+        pairs: list[Any] = [*passages(node)] or [(x, y) for x in node.args for y in node.results]
+        if node.code == "call" and "foreign" in program.statics[node.attribute[0]].key[0]:
+            pairs += [(x, "foreign") for x in node.args] + [("foreign", y) for y in node.results]
+        for source, target in pairs:
+            if source == "foreign" or not (source.dtype.is_float or source.dtype.name == "u1"):
+                edges[source].append(target)
+    tainted = reach(starts, edges)
+    for node in casts:
+        if node.args[0] in tainted and not _is_split(node):
+            raise GradientError(
+                "a value that needs a gradient passes through bit_cast, frexp, or a Numba or NumPy "
+                "function, and these have no derivative; write the step as an sf.func, or give the "
+                "kernel its own derivative with sf.ad.grad_replaced" + line_of(program, node.site)
+            )
 
 
 def _is_split(node: Node) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 from sparsefield.ad.transform import records
 from sparsefield.ad.transform.graph import (
     LOCATORS,
+    MARKED,
     READS,
+    VERSIONED,
     Body,
     Node,
     Value,
@@ -21,7 +23,7 @@ from sparsefield.ad.transform.graph import (
 from sparsefield.dtypes import DataType, f64, i64
 from sparsefield.tracing.operations import PURE
 
-_REPEATABLE = PURE | READS | LOCATORS | {"special", "query"}
+_REPEATABLE = PURE | READS | LOCATORS | VERSIONED | MARKED | {"special", "query"}
 
 
 def special(name: Any) -> Value:
@@ -65,9 +67,6 @@ class Copier:
             self.node(node)
 
     def node(self, node: Node) -> None:
-        if node.code in ("surrogate", "frozen"):
-            self.copies[node.results[0]] = self(node.args[0])
-            return
         if node.code == "recalled":
             self.recalled.add(node.attribute)
             self.copies[node.attribute] = self(node.args[0])

@@ -1,7 +1,7 @@
 """Writing a graph as a traced program, which the compiler takes like any other.
 
 A `special` is a word that the launch provides. A `routine` calls one of `records`, and so does a `query`,
-which has no effect.
+which has no effect. What `reading` made of labels gets them again, so that the program can be differentiated.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ import copy
 from typing import Any
 
 from sparsefield.ad.transform.accesses import locator
-from sparsefield.ad.transform.graph import Body, Node, Value
-from sparsefield.dtypes import i64, u1
+from sparsefield.ad.transform.arrays import Arrays
+from sparsefield.ad.transform.graph import Array, Body, Node, Value
+from sparsefield.dtypes import BY_NAME, DataType, i64, u1
 from sparsefield.tracing.program import LAUNCH, Program, Region, writing
-from sparsefield.values import parameters
+from sparsefield.values import labels, parameters
 from sparsefield.values.control import branch, counting, labelled, leave, when
 from sparsefield.values.locals import Variable
-from sparsefield.values.scalar import Scalar, effect, emit, typed
+from sparsefield.values.scalar import Scalar, effect, emit, select, typed
 
 
 def sibling(model: Program, owners: list[Any], suffix: str) -> Program:
@@ -35,6 +36,10 @@ def sibling(model: Program, owners: list[Any], suffix: str) -> Program:
     return program
 
 
+def _plain(value: Value) -> DataType:
+    return i64 if isinstance(value.dtype, Array) else value.dtype
+
+
 class Emitter:
     """`specials` lists the words that were added for the launch to provide.
 
@@ -49,16 +54,21 @@ class Emitter:
         prologue = program.prologue.operations
         self.replayed = {number for _, number, _, about, _ in prologue if is_replay and about[0] == LAUNCH}
 
-    def run(self, body: Body) -> None:
+    def run(self, body: Body) -> list[Scalar]:
+        """Gives what the body yields."""
+        self.arrays = Arrays(body, self._special)
         with writing(self.program):
             self._nodes(body)
+            return list(map(self._scalar, body.yields))
 
     def _scalar(self, value: Value) -> Scalar:
         if value.constant is not None:
-            return Scalar(self.program.constant(value.constant, value.dtype), value.dtype, value.constant)
+            return typed(value.constant, _plain(value))
         if value.number in self.replayed:
             return self._special("launch")
-        return Scalar(value.number, value.dtype) if value.number >= 0 else self.scalars[value]
+        if value.number < 0:
+            return self.scalars[value]
+        return typed(Scalar(value.number, BY_NAME[self.program.types[value.number]]), value.dtype)
 
     def _special(self, name: Any) -> Scalar:
         if name == "worker":
@@ -72,25 +82,40 @@ class Emitter:
         return self.specials[name]
 
     def _nodes(self, body: Body) -> None:
-        program = self.program
-        for node in body.nodes:
-            program.site, args = node.site, [self._scalar(arg) for arg in node.args]
-            if node.bodies:
-                results = (self._if if node.code == "if" else self._loop)(node, args)
-            elif node.code == "special":
-                results = [self._special(node.attribute)]
-            elif node.code in ("routine", "query"):
-                results = [node.attribute(None, *args)]
-            else:
-                dtype = node.results[0].dtype if node.results else None
-                number = program.emit(node.code, dtype, tuple(arg.id for arg in args), node.attribute)
-                results = [Scalar(number, dtype)] if dtype else []
-                if node.code in ("store", "atomic"):
-                    program.written.add(locator(node)[0].attribute[0])
-            self.scalars.update(zip(node.results, results, strict=True))
+        with self.arrays.scope(body):
+            for node in body.nodes:
+                self.program.site = node.site
+                results = self._node(node, [self._scalar(arg) for arg in node.args])
+                self.scalars.update(zip(node.results, results, strict=True))
+
+    def _node(self, node: Node, args: list[Scalar]) -> list[Scalar]:
+        if node.bodies:
+            return (self._if if node.code == "if" else self._loop)(node, args)
+        if isinstance(node.attribute, Array):
+            return self.arrays.emit(node, args)
+        match node.code:
+            case "special":
+                return [self._special(node.attribute)]
+            case "routine" | "query":
+                return [node.attribute(None, *args)]
+            case "frozen":
+                return [labels.labelled(args[0], "frozen")]
+            case "steep":
+                return [labels.labelled(select(args[0] == 0, 0, args[0] * args[1]), "steep", about=args)]
+            case "factors":
+                return labels.factors(*node.attribute, args)
+            case "cast":
+                return [typed(args[0], _plain(node.results[0]))]
+            case "select" if args[0].value is not None:
+                return [args[1 if args[0].value else 2]]
+            case "store" | "atomic":
+                self.program.written.add(locator(node)[0].attribute[0])
+        dtype = _plain(node.results[0]) if node.results else None
+        number = self.program.emit(node.code, dtype, tuple(arg.id for arg in args), node.attribute)
+        return [Scalar(number, dtype)] if dtype else []
 
     def _variables(self, node: Node) -> list[Variable]:
-        variables = [Variable(result.dtype, 1) for result in node.results]
+        variables = [Variable(_plain(result), 1) for result in node.results]
         self._set(variables, node.initial)
         return variables
 

@@ -2,7 +2,7 @@
 
 An `if` gives what the arm that ran yields. A serial `loop` passes what its body yields to the next
 iteration's `carried`, and ends early where `stop` holds. A parallel `loop` adds up what its iterations yield.
-Other nodes have the codes of the traced program, but for a few that `emission` and `reading` explain.
+Other nodes have the codes of the traced program, but for a few that the files which make them explain.
 """
 
 from __future__ import annotations
@@ -17,19 +17,65 @@ from sparsefield.tracing.operations import PURE
 
 READS = frozenset(("load", "is_active", "length"))
 LOCATORS = frozenset(("cell", "element", "entry"))
+# Each takes or gives a version of an `Array`.
+VERSIONED = frozenset(("declare", "get_at", "set_at", "rewind"))
+# These tell differentiation something, and otherwise only compute.
+MARKED = frozenset(("frozen", "factors", "steep", "limit"))
 # These can go when nothing uses what they give.
-_IDLE = PURE | READS | LOCATORS | {"if", "loop", "special", "query", "unknown", "frozen", "surrogate"}
+_IDLE = PURE | READS | LOCATORS | VERSIONED | MARKED | {"if", "loop", "special", "query", "unknown"}
 
 
-def _operator(code: str, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def method(self: Value, other: Any) -> Value:
-        return apply(code, other, self) if is_reflected else apply(code, self, other)
+class Array(DataType):
+    """A large variable that is indexed at run time. It is the type of the values that are its versions."""
 
-    return method
+    def __init__(self, entry: DataType, length: int) -> None:
+        super().__init__("i64", "int64")
+        self.entry, self.length = entry, length
+
+
+def _negated(value: Value) -> Value | None:
+    return value.node.args[0] if value.node and value.node.code == "neg" else None
+
+
+def _sum(a: Value, b: Value) -> Value:
+    if a.constant == 0 or b.constant == 0:
+        return b if a.constant == 0 else a
+    if a.constant is not None and b.constant is not None:
+        return constant(a.constant + b.constant, a.dtype)
+    first, second = _negated(a), _negated(b)
+    if first and second:
+        return -apply("add", first, second)
+    return apply("sub", b, first) if first else apply("sub", a, second) if second else apply("add", a, b)
+
+
+def _product(a: Value, b: Value) -> Value:
+    """Signs go outside, so that a sum can be fused with the product."""
+    for factor, other in ((a, b), (b, a)):
+        if factor.constant in (0, 1, -1):
+            return factor if factor.constant == 0 else other if factor.constant == 1 else -other
+        if positive := _negated(factor):
+            return -_product(positive, other)
+    if a.constant is not None and b.constant is not None:
+        return constant(a.constant * b.constant, a.dtype)
+    return apply("mul", a, b)
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    return a if a.constant == 0 else apply("truediv", a, b)
+
+
+Operator = Callable[["Value", "Value | float"], "Value"]
+
+
+def _operators(combine: Callable[[Value, Value], Value]) -> tuple[Operator, Operator]:
+    return lambda a, b: combine(*_alike((a, b))), lambda a, b: combine(*_alike((b, a)))
 
 
 class Value:
-    """`number` is set for a word of the launch, and `node` for the result of a node."""
+    """`number` is set for a word of the launch, and `node` for the result of a node.
+
+    The operators are for the terms of derivatives, in which a constant 0 is the absence of a term.
+    """
 
     __slots__ = ("dtype", "constant", "number", "node")
 
@@ -37,13 +83,15 @@ class Value:
         self.dtype, self.constant, self.number = dtype, constant, number
         self.node: Any = None
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", True)
+    __add__, __radd__ = _operators(_sum)
+    __sub__, __rsub__ = _operators(lambda a, b: _sum(a, -b) if a.dtype.is_float else apply("sub", a, b))
+    __mul__, __rmul__ = _operators(_product)
+    __truediv__, __rtruediv__ = _operators(_quotient)
 
     def __neg__(self) -> Value:
-        return apply("neg", self)
+        if self.constant is not None:
+            return constant(0 - self.constant, self.dtype)
+        return _negated(self) or apply("neg", self) if self.dtype.is_float else 0 - self
 
 
 class Loop(NamedTuple):
@@ -141,6 +189,13 @@ def constant(number: Any, dtype: DataType = i64) -> Value:
     return Value(dtype, dtype.convert(number))
 
 
+def zero_like(value: Value) -> Value:
+    return constant(0, value.dtype)
+
+
+NO, YES = constant(0, u1), constant(1, u1)
+
+
 def _alike(operands: Sequence[Any]) -> list[Value]:
     dtype = next(x.dtype for x in operands if isinstance(x, Value))
     return [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
@@ -156,10 +211,14 @@ def select(condition: Value, first: Any, second: Any) -> Value:
     args = _alike((first, second))
     if condition.constant is not None:
         return args[0 if condition.constant else 1]
+    if args[0].constant == 0 == args[1].constant:
+        return args[0]
     return make("select", args[0].dtype, condition, *args)
 
 
 def cast(value: Value, dtype: DataType) -> Value:
+    if value.constant is not None:
+        return constant(value.constant, dtype)
     return value if value.dtype is dtype else make("cast", dtype, value)
 
 

@@ -1,19 +1,22 @@
 """Reading a traced program into a graph: variables become values, and jumps become conditions.
 
-Labels become nodes of their own. A `surrogate` has the value of its first operand and the derivative of its
-second. A `frozen` value has no derivative. A `triplet` is a value, a row and a column given to a builder.
+Labels become nodes of their own. A `frozen` value has no derivative. A `triplet` is a value, a row and a
+column given to a builder. `factors` takes a matrix and then its factors, and gives the latter.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from sparsefield.ad.transform import factorizations
+from sparsefield.ad.transform import stretches
 from sparsefield.ad.transform.graph import (
+    NO,
+    YES,
+    Array,
     Body,
     Loop,
     Value,
@@ -26,13 +29,15 @@ from sparsefield.ad.transform.graph import (
     select,
     walk,
 )
-from sparsefield.dtypes import BY_NAME, i64, u1
+from sparsefield.dtypes import BY_NAME, DataType, i64, u1
 from sparsefield.frontend.access import Picking
-from sparsefield.tracing.program import Program, Traced
+from sparsefield.tracing.program import Program, Traced, bodies_of
+from sparsefield.tracing.program import nested as traced_walk
 
 _USES = ("get", "set", "declare", "get_at", "set_at", "update_at")
-_NO, _YES = constant(0, u1), constant(1, u1)
-_LEFT, _PICKED = "left", ("picked", 0)
+_LEFT, _KEPT, _PICKED = "left", "kept", ("picked", 0)
+# Up to this many entries, a run-time index into a variable is a choice among them.
+_MOST_CHOICES = 32
 
 
 class _Candidate(NamedTuple):
@@ -41,25 +46,6 @@ class _Candidate(NamedTuple):
     is_named: Value
     cell: Value
     places: int
-
-
-def bodies_of(operation: Traced) -> Sequence[Sequence[Traced]]:
-    code, _, _, attribute, _ = operation
-    if code in ("for", "while", "block", "box", "cells"):
-        return attribute[1:]  # type: ignore[no-any-return]
-    return attribute if code == "if" else [attribute] if code == "group" else ()  # type: ignore[no-any-return]
-
-
-def traced_walk(operations: Sequence[Traced]) -> Iterator[Traced]:
-    pending = [iter(operations)]
-    while pending:
-        for operation in pending[-1]:
-            yield operation
-            if bodies := bodies_of(operation):
-                pending.append(iter([inner for body in bodies for inner in body]))
-                break
-        else:
-            pending.pop()
 
 
 def _flat(operations: Sequence[Traced]) -> list[Traced]:
@@ -71,82 +57,143 @@ def _label(operation: Traced) -> str:
     return attribute[1] if operation[0] == "copy" and type(attribute) is tuple else ""  # type: ignore[no-any-return]
 
 
+def _frozen(value: Value) -> Value:
+    return make("frozen", value.dtype, value) if value.dtype.is_float else value
+
+
+def _arrays(program: Program, operations: Sequence[Traced]) -> set[int]:
+    """The variables that stay in memory. One that iterations add to is a set of sums instead."""
+    users: dict[str, set[int]] = {code: set() for code in _USES}
+    for code, _, _, attribute, _ in operations:
+        if code in users and program.variables[attribute[0]][1] > _MOST_CHOICES:
+            users[code].add(attribute[0])
+    return (users["get_at"] | users["set_at"]) & users["declare"] - users["update_at"]
+
+
 class Reader:
-    """`state` has the value of each entry of a variable, and for each label whether it has been left.
+    """`state` has the value of each entry of a variable, or the version of an array, and for each label
+    whether it has been left. Only `operations` are read, if they are given.
 
     A parallel loop is read as a serial one if its label is in `serial`, or if its iterations do more to a
     shared variable than add to it. `serialised` has the sites of those, and `racing` of those among them
     whose iterations look at the variable.
     """
 
-    def __init__(self, program: Program, serial: Collection[int]) -> None:
+    def __init__(
+        self, program: Program, serial: Collection[int], operations: Sequence[Traced] | None = None
+    ) -> None:
         self.program, self.serial = program, serial
+        self.operations = program.top.operations if operations is None else operations
         self.serialised: list[int] = []
         self.racing: list[int] = []
         self.labels: dict[Any, int] = {}
-        self.dtypes = [BY_NAME[name] for name in program.types]
-        self.values = {n: Value(self.dtypes[n], x) for n, x in program.constants.values()}
-        self.values |= {n: Value(self.dtypes[n], number=n) for _, n, *_ in program.prologue.operations}
-        everything = list(traced_walk(program.top.operations))
+        self.values: dict[int, Any] = {n: constant(x, self.dtype(n)) for n, x in program.constants.values()}
+        everything = list(traced_walk(self.operations))
         self.uses = Counter(operation[3][0] for operation in everything if operation[0] in _USES)
+        # The uses of each variable that are still to be read, and the open loops that carry it.
+        self.wanted = self.uses.copy()
         self.used = {number for operation in everything for number in operation[2]}
+        self.arrays = {
+            n: Array(self.named(program.variables[n][0]), program.variables[n][1])
+            for n in _arrays(program, everything)
+        }
         self.state: dict[Any, Value] = {}
-        self.stopped: frozenset[tuple[int, int]] = frozenset()
+        self.stopped: frozenset[tuple[int, int | None]] = frozenset()
         self.coordinates: list[Value] = []
-        self.linearised: dict[Any, list[Value]] = {}
+        self.factors: list[Value] = []
+
+    def named(self, name: str) -> DataType:
+        return BY_NAME[name]
+
+    def dtype(self, number: int) -> DataType:
+        return self.named(self.program.types[number])
+
+    def value(self, number: int) -> Value:
+        """One that the operations do not define comes from outside them."""
+        if number not in self.values:
+            self.values[number] = Value(self.dtype(number), number=number)
+        return self.values[number]  # type: ignore[no-any-return]
 
     def read(self) -> Body:
         with into(Body()) as body:
-            self._sequence(self.program.top.operations)
+            self._sequence(self.operations)
         for origin, node in enumerate(walk(body)):
             node.origin = origin
         return body
 
     def _entry(self, key: Any) -> Value:
-        if key not in self.state:
-            return _NO if key[0] == _LEFT else constant(0, BY_NAME[self.program.variables[key[0]][0]])
-        return self.state[key]
+        if key in self.state or key[0] == _LEFT:
+            return self.state.get(key, NO)
+        if key[0] == _KEPT:
+            return constant(0, self.dtype(key[1]))
+        return constant(0, self.arrays.get(key[0]) or self.named(self.program.variables[key[0]][0]))
 
     def _has_left(self) -> Value:
-        flags = [flag for key, flag in self.state.items() if key[0] == _LEFT and flag is not _NO]
-        return _YES if _YES in flags else reduce(lambda a, b: apply("or", a, b), flags) if flags else _NO
+        flags = [flag for key, flag in self.state.items() if key[0] == _LEFT and flag is not NO]
+        return YES if YES in flags else reduce(lambda a, b: apply("or", a, b), flags) if flags else NO
 
     def _sequence(self, given: Sequence[Traced]) -> None:
         operations, stopped = _flat(given), self.stopped
         self.stopped |= {place for inner in operations if _label(inner) == "stop" for place in inner[3][2]}
+        for stretch, kept in stretches.cut(operations, self.arrays):
+            self._unless_left([*stretch, ("keep", -1, kept, kept, 0)] if kept else stretch)
+            for number in kept:
+                self.values[number] = self._entry((_KEPT, number))
+                self.state.pop((_KEPT, number), None)
+        self.stopped = stopped
+
+    def _unless_left(self, operations: Sequence[Traced]) -> None:
+        if (left := self._has_left()) is NO:
+            self._still_here(operations)
+        elif left is not YES and operations:
+            self._branch(left, lambda: None, lambda: self._still_here(operations))
+
+    def _still_here(self, operations: Sequence[Traced]) -> None:
+        self.state = {key: value for key, value in self.state.items() if key[0] != _LEFT}
         for position, operation in enumerate(operations):
             code, result, arguments, attribute, site = operation
             at_site(site)
-            method = getattr(self, "_read_" + code, self._read_plain)
-            self.values[result] = method(operation, [self.values[n] for n in arguments], attribute)
-            if (code == "leave" or bodies_of(operation)) and (left := self._has_left()) is not _NO:
-                if left is not _YES and (rest := operations[position + 1 :]):
-                    self._branch(left, lambda: None, lambda: self._still_here(rest))  # noqa: B023
+            if code in _USES:
+                self.wanted[attribute[0]] -= 1
+            is_array = code in _USES and attribute[0] in self.arrays
+            method = self._in_array if is_array else getattr(self, "_read_" + code, self._read_plain)
+            self.values[result] = method(operation, list(map(self.value, arguments)), attribute)
+            if (code == "leave" or bodies_of(operation)) and self._has_left() is not NO:
+                self._unless_left(operations[position + 1 :])
                 break
-        self.stopped = stopped
 
-    def _still_here(self, rest: Sequence[Traced]) -> None:
-        self.state = {key: value for key, value in self.state.items() if key[0] != _LEFT}
-        self._sequence(rest)
+    def _read_keep(self, operation: Traced, args: list[Value], numbers: tuple[int, ...]) -> None:
+        self.state.update({(_KEPT, number): value for number, value in zip(numbers, args, strict=True)})
+
+    def _live(self, state: dict[Any, Value]) -> dict[Any, Value]:
+        return {key: value for key, value in state.items() if self.wanted.get(key[0], 1)}
 
     def _branch(self, condition: Value, *arms: Callable[[], None]) -> None:
-        node, before, states = add("if", [condition], bodies=[Body(), Body()]), self.state, []
+        node, before, states = add("if", [condition], bodies=[Body(), Body()]), self._live(self.state), []
         for body, arm in zip(node.bodies, arms, strict=True):
             self.state = dict(before)
             with into(body):
                 arm()
             states.append(self.state)
         self.state, merged = {}, {}
-        for key in states[0] | states[1]:
+        for key in self._live(states[0] | states[1]):
             first, second = (state.get(key) or self._entry(key) for state in states)
             merged[key] = first if first is second else node.merge(first, second)
         self.state = merged
 
     def _read_plain(self, operation: Traced, args: list[Value], attribute: Any) -> Any:
-        node = add(operation[0], args, attribute)
-        if node.code == "load" and args[0].node.code == "cell":
-            node.is_stopped = (args[0].node.attribute[0], attribute[0]) in self.stopped
-        return node.give(self.dtypes[operation[1]]) if operation[1] >= 0 else None
+        """The entries of an array argument are stopped together, also where they are written."""
+        code, cell = operation[0], args[0].node if args else None
+        operand = None
+        if cell and code in ("load", "store", "atomic"):
+            operand = (cell.args[0].node if cell.code == "entry" else cell).attribute[0]
+        is_constant = (operand, None) in self.stopped
+        if is_constant and code != "load":
+            args = [args[0], _frozen(args[1])]
+        node = add(code, args, attribute)
+        node.is_stopped = is_constant or (code == "load" and (operand, attribute[0]) in self.stopped)
+        result = node.give(self.dtype(operation[1])) if operation[1] >= 0 else None
+        return _frozen(result) if result and node.is_stopped else result
 
     def _read_pick(self, operation: Traced, args: list[Value], picking: Picking) -> list[_Candidate]:
         (element, ok, *indices), (start, steps), found = args, picking, []
@@ -168,7 +215,7 @@ class Reader:
         """An access at a run-time index into an element becomes one to each entry, under a condition."""
         if not isinstance(args[0], list):
             return self._read_plain(operation, args, where)  # type: ignore[no-any-return]
-        dtype = args[1].dtype if args[1:] else self.dtypes[operation[1]]
+        dtype = args[1].dtype if args[1:] else self.dtype(operation[1])
         self.state[_PICKED] = constant(0, dtype)
 
         def touch(cell: Value, places: int) -> None:
@@ -184,13 +231,26 @@ class Reader:
     def _read_copy(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
         if (kind := _label(operation)) in ("", "stop"):
             return args[0]
-        details, about = attribute[2], [self.values[n] for n in attribute[3]]
+        details, about = attribute[2], list(map(self.value, attribute[3]))
         if kind == "triplet":
             add("triplet", [args[0], *about], details[0])
             return args[0]
-        if details[0] == 0:
-            self.linearised[attribute[3]] = factorizations.linearised(kind, details[1], about)
-        return make("surrogate", args[0].dtype, args[0], self.linearised[attribute[3]][details[0]])
+        if kind in ("frozen", "steep"):
+            return make(kind, args[0].dtype, *(about or args))
+        if about:
+            node = add("factors", about, (kind, details[1]))
+            self.factors = [node.give(found.dtype) for found in about[details[1] ** 2 :]]
+        return self.factors[details[0]]  # type: ignore[no-any-return]
+
+    def _in_array(self, operation: Traced, args: list[Value], attribute: Any) -> Value | None:
+        code, array, key = operation[0], self.arrays[attribute[0]], (attribute[0], 0)
+        if code in ("get", "set"):
+            code, args = code + "_at", [constant(attribute[1]), YES, *args]
+        if code == "get_at":
+            return make(code, array.entry, self._entry(key), *args, attribute=array)
+        before = [] if code == "declare" else [self._entry(key)]
+        self.state[key] = make(code, array, *before, *args, attribute=array)
+        return None
 
     def _read_declare(self, operation: Traced, args: list[Value], attribute: Any) -> None:
         self.state.update({(attribute[0], position): value for position, value in enumerate(args)})
@@ -209,7 +269,7 @@ class Reader:
         return [((variable, k), apply("and", ok, apply("eq", position, k))) for k in positions]
 
     def _read_get_at(self, operation: Traced, args: list[Value], attribute: Any) -> Value:
-        value = constant(0, self.dtypes[operation[1]])
+        value = constant(0, self.dtype(operation[1]))
         for key, is_named in self._candidates(attribute[0], *args[:2]):
             value = select(is_named, self._entry(key), value)
         return value
@@ -231,7 +291,7 @@ class Reader:
         return make("special", i64, attribute="worker")
 
     def _read_leave(self, operation: Traced, args: list[Value], label: int) -> None:
-        self.state[_LEFT, label] = _YES
+        self.state[_LEFT, label] = YES
 
     def _read_if(self, operation: Traced, args: list[Value], arms: Any) -> None:
         self._branch(args[0], lambda: self._sequence(arms[0]), lambda: self._sequence(arms[1]))
@@ -246,7 +306,8 @@ class Reader:
         counts, keys = Counter(use[3][0] for use in uses), dict[Any, None]()
         for code, _, _, (variable, position), _ in uses:
             if not code.startswith("get") and counts[variable] < self.uses[variable]:
-                positions = [position] if code == "set" else range(self.program.variables[variable][1])
+                whole = range(1 if variable in self.arrays else self.program.variables[variable][1])
+                positions = [position] if code == "set" and variable not in self.arrays else whole
                 keys.update(dict.fromkeys((variable, k) for k in positions))
         changed = {variable for variable, _ in keys}
         return list(keys), [use for use in uses if use[3][0] in changed]
@@ -259,22 +320,24 @@ class Reader:
         body.index = [Value(i64) for _ in range(axes)]
         carried = [constant(0, v.dtype) if loop.is_parallel else Value(v.dtype) for v in initial]
         self.state.update(zip(keys, carried, strict=True))
+        self.wanted.update(variable for variable, _ in keys)
         with into(body):
             fill(body.index)
-            body.stop = None if (left := self._has_left()) is _NO else left
+            self.wanted.subtract(variable for variable, _ in keys)
+            body.stop = None if (left := self._has_left()) is NO else left
         for key, first, current in zip(keys, initial, carried, strict=True):
             before[key] = node.carry(
                 first, Value(first.dtype) if loop.is_parallel else current, self.state[key]
             )
         for key, flag in self.state.items():
-            if key[0] == _LEFT and flag is not _NO:
-                before[key] = node.carry(_NO, Value(u1), flag)
+            if key[0] == _LEFT and flag is not NO:
+                before[key] = node.carry(NO, Value(u1), flag)
         self.state = before
         return node
 
     def _read_for(self, operation: Traced, args: list[Value], attribute: Any) -> None:
         def fill(index: list[Value]) -> None:
-            self.values[operation[1]] = index[0] if index else _NO
+            self.values[operation[1]] = index[0] if index else NO
             self._sequence(attribute[1])
 
         self._loop(Loop(operation[0]), args, len(args) // 3, self._shared(attribute[1])[0], fill)

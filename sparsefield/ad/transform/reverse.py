@@ -7,12 +7,17 @@ only if the adjoint needs it. What turns out to be unused is pruned.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
 
-from sparsefield.ad.transform import records, rules
-from sparsefield.ad.transform.activity import Activity
+from sparsefield.ad.transform import arrays, factorizations, records, rules
+from sparsefield.ad.transform.activity import Activity, Carrier
 from sparsefield.ad.transform.copying import Copier, from_word, in_pool, special, to_word, word_of
 from sparsefield.ad.transform.graph import (
+    NO,
+    YES,
+    Array,
     Body,
     Loop,
     Node,
@@ -20,6 +25,7 @@ from sparsefield.ad.transform.graph import (
     add,
     apply,
     at_site,
+    cast,
     constant,
     define,
     into,
@@ -27,122 +33,157 @@ from sparsefield.ad.transform.graph import (
     prune,
     put,
     select,
+    walk,
+    zero_like,
 )
 from sparsefield.ad.transform.partners import Partners
-from sparsefield.dtypes import i64
+from sparsefield.ad.transform.tangent import with_limits
+from sparsefield.ad.transform.terms import Mask, Term, Terms, covers, flag_of
+from sparsefield.dtypes import i64, u1
 
-Adjoints = dict[Value, Value]
-
-
-def _zero(like: Value) -> Value:
-    return constant(0, like.dtype)
+Given = Sequence[Term | None]
 
 
-class _Reverse:
-    def __init__(self, activity: Activity, partners: Partners) -> None:
-        self.activity, self.active, self.partners = activity, activity.active, partners
+def _parts(term: Term | None, like: Value) -> tuple[Value, Value]:
+    """A term as a number and a flag, which an `if` or a loop can pass on."""
+    return (term.clean(), flag_of(term.mask)) if term else (zero_like(like), NO)
+
+
+class Reverse:
+    """Undoes all but accesses to cells. With `takes_limits`, the result needs `tangent.with_limits`."""
+
+    def __init__(self, whole: Body, active: set[Carrier], takes_limits: bool = True) -> None:
+        self.active, self.takes_limits = active, takes_limits
         self.copy = Copier(has_effects=False)
+        declared = [node.attribute for node in walk(whole) if node.code == "declare"]
+        self.has_arrays = bool(declared)
+        self.adjoints = {array: Array(array.entry, array.length) for array in declared if array in active}
 
-    def _add(self, adjoints: Adjoints, value: Value, change: Value | None) -> None:
-        if change is not None and value in self.active:
-            adjoints[value] = rules.total(adjoints.get(value), change, value)
+    def _add(self, terms: Terms, value: Value, term: Term | None) -> None:
+        if term and value in self.active:
+            terms.add(value, term)
 
-    def body(self, body: Body, seeds: list[Value | None]) -> Adjoints:
-        """Given the adjoints of what a body yields, the adjoints of the values that it takes from outside."""
-        adjoints: Adjoints = {}
-        self.copy.nodes(body)
+    @contextmanager
+    def _rewound(self, body: Body, initial: Iterable[Value] = ()) -> Iterator[None]:
+        """Put the arrays back as they were when this body began, or its loop with these initial values."""
+        versions = arrays.entering(body) if self.has_arrays else []
+        if initial:
+            first = dict(zip(body.carried, initial, strict=True))
+            versions = [first.get(version, version) for version in versions]
+        before = {version: self.copy(version) for version in versions}
+        for version, copy in before.items():
+            self.copy.copies[version] = make("rewind", copy.dtype, copy, attribute=copy.dtype)
+        yield
+        self.copy.copies.update(before)
+
+    def body(self, body: Body, seeds: Given, terms: Terms) -> Terms:
+        """Given the adjoints of what a body yields, those of the values that it takes from outside."""
+        again = Body()
+        # Nothing needs what a last `if` or loop gives.
+        again.nodes = body.nodes[:-1] if body.nodes and body.nodes[-1].bodies else body.nodes
+        with self._rewound(body):
+            self.copy.nodes(again)
+            return self.undo(body, seeds, terms)
+
+    def undo(self, body: Body, seeds: Given, terms: Terms) -> Terms:
+        """As `body`, of one that has just been copied."""
+        for node in body.nodes:
+            if node.code == "declare" and node.attribute in self.adjoints:
+                add("zeros", [], self.adjoints[node.attribute])
         for value, seed in zip(body.yields, seeds, strict=True):
-            self._add(adjoints, value, seed)
+            self._add(terms, value, seed)
         for node in reversed(body.nodes):
             at_site(node.site)
-            given = [adjoints.pop(result, None) for result in node.results]
+            given = [terms.of.pop(result, None) for result in node.results]
             if method := getattr(self, "_undo_" + node.code, None):
-                method(node, given, adjoints)
-            elif given and given[0] and node.code in rules.RULES:
-                for value, scale in rules.scalings(node, self.copy):
-                    self._add(adjoints, value, scale(given[0]) if value in self.active else None)
-        return adjoints
+                method(node, given, terms)
+            elif given and (term := given[0]) and node.code in rules.RULES:
+                self._undo_arithmetic(node, term, terms)
+        return terms
 
-    def _undo_load(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
-        if given[0]:
-            for partner in self.partners.of(node, self.copy):
-                with partner.if_active():
-                    partner.update("add", given[0])
+    def _undo_arithmetic(self, node: Node, term: Term, terms: Terms) -> None:
+        if node.code in rules.CHOICES:
+            is_first = rules.takes_first(node.code, [self.copy(arg) for arg in node.args])
+            for value, holds in zip(node.args[-2:], (True, False), strict=True):
+                self._add(terms, value, terms.narrowed(term, is_first, holds))
+            return
+        is_clean = term.is_clean and node.code in ("add", "sub", "neg", "cast", "copy")
+        for value, scale in rules.scalings(node, self.copy):
+            if value in self.active:
+                terms.add(value, Term(scale(term.value), term.mask, is_clean))
 
-    def _undo_store(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
-        """What a store replaced has no effect, so its gradient is zero. Of equal stores, one gets it all."""
-        is_own = node.code == "append" or node.origin in self.activity.own
-        for partner in self.partners.of(node, self.copy):
-            if partner.value in self.active and not is_own:
-                change = partner.update("mul", _zero(partner.value))
-            else:
-                change = partner.load()
-                partner.store(_zero(change))
-            self._add(adjoints, partner.value, change)
+    def _undo_factors(self, node: Node, given: Given, terms: Terms) -> None:
+        if any(given):
+            mask = reduce(terms.union, [term.mask for term in given if term])
+            seeds = [_parts(term, like)[0] for term, like in zip(given, node.results, strict=True)]
+            rule = factorizations.rule_for(node, self.copy, self.takes_limits)
+            for value, change in zip(node.args, rule.backwards(seeds), strict=False):
+                self._add(terms, value, Term(change, mask))
 
-    _undo_append = _undo_store
+    def _undo_get_at(self, node: Node, given: Given, terms: Terms) -> None:
+        if given[0] and node.attribute in self.adjoints:
+            add("add_at", [*map(self.copy, node.args[1:]), given[0].clean()], self.adjoints[node.attribute])
 
-    def _undo_atomic(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
-        for partner in self.partners.of(node, self.copy):
-            operator, change = node.attribute[2], partner.load()
-            if operator != "add":
-                old, operand = self.copy(node.results[0]), self.copy(partner.value)
-                kept, passed = rules.RULES[operator](None, old, operand)
-                assert kept and passed
-                partner.store(kept(change))
-                change = passed(change)
-            self._add(adjoints, partner.value, change)
-            if given[0]:
-                partner.update("add", given[0])
+    def _take(self, array: Array, position: Value, ok: Value) -> Term:
+        return Term(make("take_at", array.entry, position, ok, attribute=self.adjoints[array]))
 
-    def _undo_triplet(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
-        value, row, column = node.args
-        matrix, at = special(("matrix", node.attribute)), (self.copy(row), self.copy(column))
-        bits = make("query", i64, matrix, *at, attribute=records.matrix_entry)
-        self._add(adjoints, value, from_word(bits, value.dtype))
+    def _undo_set_at(self, node: Node, given: Given, terms: Terms) -> None:
+        if node.attribute in self.adjoints:
+            self._add(terms, node.args[3], self._take(node.attribute, *map(self.copy, node.args[1:3])))
 
-    def _undo_if(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
+    def _undo_declare(self, node: Node, given: Given, terms: Terms) -> None:
+        for position, value in enumerate(node.args):
+            if value in self.active:
+                terms.add(value, self._take(node.attribute, constant(position), YES))
+
+    def _undo_if(self, node: Node, given: Given, terms: Terms) -> None:
         undone, arms = add("if", [self.copy(node.args[0])], bodies=[Body(), Body()]), []
         for body, inner in zip(node.bodies, undone.bodies, strict=True):
             with into(inner):
-                arms.append(self.body(body, given))
+                found = self.body(body, given, terms.inner()).of
+                arms.append({value: _parts(term, value) for value, term in found.items()})
+        masks: dict[tuple[Value, Value], Mask | None] = {(YES, YES): None}
         for value in arms[0] | arms[1]:
-            self._add(adjoints, value, undone.merge(*[arm.get(value, _zero(value)) for arm in arms]))
+            (first, in_first), (second, in_second) = (arm.get(value) or _parts(None, value) for arm in arms)
+            if (in_first, in_second) not in masks:
+                masks[in_first, in_second] = terms.mask(undone.merge(in_first, in_second))
+            terms.add(value, Term(undone.merge(first, second), masks[in_first, in_second], True))
 
-    def _undo_loop(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
-        if not node.attribute.is_parallel:
-            self._undo_serial(node, given, adjoints)
-            return
-        undone = self.copy.shell(node)
-        with into(undone.bodies[0]):
-            outer = self.body(node.bodies[0], given)
-        for value, change in outer.items():
-            self._add(adjoints, value, undone.carry(_zero(value), Value(value.dtype), change))
+    def _undo_loop(self, node: Node, given: Given, terms: Terms) -> None:
+        (self._undo_parallel if node.attribute.is_parallel else self._undo_serial)(node, given, terms)
+
+    def _undo_parallel(self, node: Node, given: Given, terms: Terms) -> None:
+        with self._rewound(node.bodies[0]):
+            undone = self.copy.shell(node)
+            with into(undone.bodies[0]):
+                inner = self.body(node.bodies[0], given, terms.inner())
+        _Sums(undone, inner).add_to(terms)
         for value, seed in zip(node.initial, given, strict=True):
-            self._add(adjoints, value, seed)
+            self._add(terms, value, seed)
 
-    def _undo_serial(self, node: Node, given: list[Any], adjoints: Adjoints) -> None:
+    def _undo_serial(self, node: Node, given: Given, terms: Terms) -> None:
         body, undone = node.bodies[0], Node("loop", [], Loop("for"))
-        undone.bodies = [inner := Body()]
+        undone.bodies = [Body()]
         state = {value: Value(value.dtype) for value in body.index + body.carried}
         self.copy.copies.update(state)
-        seeds = [Value(value.dtype) if value in self.active else None for value in body.yields]
-        passed: list[tuple[Value, Value]] = []
-        with into(inner):
-            outer = self.body(body, seeds)
-            for carried, initial, seed, last in zip(body.carried, node.initial, seeds, given, strict=True):
-                if seed or carried in outer or last:
-                    earlier = outer.pop(carried, _zero(carried))
-                    first = undone.carry(last or _zero(carried), seed or Value(carried.dtype), earlier)
-                    passed.append((initial, first))
-            for value, change in outer.items():
-                total = Value(value.dtype)
-                passed.append((value, undone.carry(_zero(value), total, total + change)))
-        live = prune(inner)
-        if inner.nodes or passed:
+        seeds = [
+            Term(Value(x.dtype), terms.mask(Value(u1)), True) if x in self.active else None
+            for x in body.yields
+        ]
+        with into(undone.bodies[0]):
+            inner = self.body(body, seeds, terms.inner())
+        passed = [
+            (initial, _carried(undone, seed, last, inner.of.pop(carried, None), terms))
+            for carried, initial, seed, last in zip(body.carried, node.initial, seeds, given, strict=True)
+            if seed or last or carried in inner.of
+        ]
+        sums = _Sums(undone, inner)
+        live = prune(undone.bodies[0])
+        if undone.bodies[0].nodes or undone.results:
             self._run_backwards(node, undone, {v: copy for v, copy in state.items() if copy in live})
-        for value, change in passed:
-            self._add(adjoints, value, change)
+        sums.add_to(terms)
+        for value, term in passed:
+            self._add(terms, value, term)
 
     def _run_backwards(self, node: Node, undone: Node, state: dict[Value, Value]) -> None:
         """Make `undone` visit the iterations of `node` from the last, with each one's `state` defined."""
@@ -155,8 +196,7 @@ class _Reverse:
         with into(inner):
             if is_counted and body.index[0] in state:
                 begin, _, step = map(self.copy, node.args)
-                steps = count - 1 - inner.index[0]
-                define(state[body.index[0]], begin + (steps if step.constant == 1 else steps * step))
+                define(state[body.index[0]], begin + (count - 1 - inner.index[0]) * step)
             record = Value(i64)
             undone.carry(top, record, word_of(record, 0))
             for position, value in enumerate(stacked, 1):
@@ -173,15 +213,95 @@ class _Reverse:
             begin, end, step = map(self.copy, node.args)
             count = end - begin if step.constant == 1 else apply("floordiv", end - begin + step - 1, step)
             return select(apply("lt", begin, end), count, 0), constant(0)
-        again, count, top = self.copy.holder(node), Value(i64), Value(i64)
+        with self._rewound(node.bodies[0], node.initial):
+            again, count, top = self.copy.holder(node), Value(i64), Value(i64)
         with into(again.bodies[0]):
             words = [to_word(self.copy(value)) for value in stacked]
             following = count + 1, in_pool(records.push, "stack", top, *words) if stacked else top
         return again.carry(constant(0), count, following[0]), again.carry(constant(0), top, following[1])
 
 
+def _carried(undone: Node, seed: Term | None, last: Term | None, earlier: Term | None, terms: Terms) -> Term:
+    """Pass an adjoint from the last iteration to the first. `seed` stands for it in the loop's body."""
+    like = next(term.value for term in (seed, last, earlier) if term)
+    seed, (start, has_start) = seed or Term(Value(like.dtype), terms.mask(Value(u1))), _parts(last, like)
+    with into(undone.bodies[0]):
+        following, has_following = _parts(earlier, like)
+    first = undone.carry(start, seed.value, following)
+    if has_start is YES and earlier and covers(earlier.mask, seed.mask):
+        flag_of(seed.mask).constant = 1
+        return Term(first)
+    return Term(first, terms.mask(undone.carry(has_start, flag_of(seed.mask), has_following)), True)
+
+
+class _Sums:
+    """Adds up each term over the iterations of a loop, and counts those in which its mask holds."""
+
+    def __init__(self, undone: Node, inner: Terms) -> None:
+        def total(part: Value) -> Value:
+            so_far = Value(part.dtype)
+            following = part if undone.attribute.is_parallel else so_far + part
+            return undone.carry(zero_like(part), so_far, following)
+
+        with into(undone.bodies[0]):
+            self.sums = [(value, total(term.clean()), flag_of(term.mask)) for value, term in inner.of.items()]
+            flags = dict.fromkeys(flag for _, _, flag in self.sums)
+            self.counts = {flag: total(cast(flag, i64)) for flag in flags}
+
+    def add_to(self, terms: Terms) -> None:
+        """After the loop."""
+        masks = {flag: terms.mask(apply("gt", count, 0)) for flag, count in self.counts.items()}
+        for value, total, flag in self.sums:
+            terms.add(value, Term(total, masks[flag], True))
+
+
+class _InCells(Reverse):
+    def __init__(self, activity: Activity, partners: Partners) -> None:
+        super().__init__(activity.body, activity.active)
+        self.own, self.partners = activity.own, partners
+
+    def _undo_load(self, node: Node, given: Given, terms: Terms) -> None:
+        if given[0]:
+            for partner in self.partners.of(node, self.copy):
+                with partner.if_active():
+                    partner.update("add", given[0].clean())
+
+    def _undo_store(self, node: Node, given: Given, terms: Terms) -> None:
+        """What a store replaced has no effect, so its gradient is zero. Of equal stores, one gets it all."""
+        is_own = node.code == "append" or node.origin in self.own
+        for partner in self.partners.of(node, self.copy):
+            if partner.value in self.active and not is_own:
+                change = partner.update("mul", zero_like(partner.value))
+            else:
+                change = partner.load()
+                partner.store(zero_like(change))
+            self._add(terms, partner.value, Term(change))
+
+    _undo_append = _undo_store
+
+    def _undo_atomic(self, node: Node, given: Given, terms: Terms) -> None:
+        for partner in self.partners.of(node, self.copy):
+            operator, term = node.attribute[2], Term(partner.load())
+            old, operand = self.copy(node.results[0]), self.copy(partner.value)
+            if operator == "mul":
+                partner.store(term.value * operand)
+                term = Term(term.value * old)
+            elif operator != "add":
+                is_kept = rules.takes_first(operator, (old, operand))
+                partner.store(select(is_kept, term.value, 0))
+                term = terms.narrowed(term, is_kept, False)
+            self._add(terms, partner.value, term)
+            if given[0]:
+                partner.update("add", given[0].clean())
+
+    def _undo_triplet(self, node: Node, given: Given, terms: Terms) -> None:
+        value, row, column = node.args
+        matrix, at = special(("matrix", node.attribute)), (self.copy(row), self.copy(column))
+        bits = make("query", i64, matrix, *at, attribute=records.matrix_entry)
+        self._add(terms, value, Term(from_word(bits, value.dtype)))
+
+
 def adjoint(activity: Activity, partners: Partners) -> Body:
     with into(Body()) as undone:
-        _Reverse(activity, partners).body(activity.body, [])
-    prune(undone)
-    return undone
+        _InCells(activity, partners).body(activity.body, [], Terms())
+    return with_limits(undone)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cache
 
-from sparsefield.ad.transform.graph import Node, Value, apply, cast, constant, select
+from sparsefield.ad.transform.graph import Node, Value, apply, constant, select
 
 Scaling = Callable[[Value], Value]
 
@@ -19,9 +19,24 @@ def _same(change: Value) -> Value:
     return change
 
 
-def _steep(slope: Callable[[], Any]) -> Scaling:
-    """For a slope that may be infinite: no change stays no change, as in the arm that `select` drops."""
-    return lambda change: select(apply("eq", change, 0), 0, change * slope())
+def _steep(slope: Callable[[], Value]) -> Scaling:
+    """For a slope that may be infinite. A `steep` node is a product that is 0 wherever the change is."""
+    once = cache(slope)
+    return lambda d: apply("steep", d, once()) if d.constant is None else d * once()
+
+
+def _times(slope: Callable[[], Value]) -> Scaling:
+    once = cache(slope)
+    return lambda d: d * once()
+
+
+def takes_first(code: str, args: Sequence[Value]) -> Value:
+    """Which of its last two operands one of `CHOICES` gives. At a tie it is the second, as in Taichi."""
+    if code == "select":
+        return args[0]
+    a, b = args
+    is_first = apply("lt" if code == "min" else "gt", a, b)
+    return is_first if b.constant is not None else apply("or", is_first, apply("ne", b, b))
 
 
 def _either(is_first: Value) -> list[Scaling]:
@@ -66,9 +81,8 @@ RULES: dict[str, Callable[..., Sequence[Scaling | None]]] = {
     "sub": lambda r, a, b: [_same, lambda d: -d],
     "mul": lambda r, a, b: [lambda d: d * b, lambda d: d * a],
     "truediv": _quotient,
-    # At a tie the second operand has the derivative, as in Taichi.
-    "min": lambda r, a, b: _either(apply("lt", a, b)),
-    "max": lambda r, a, b: _either(apply("gt", a, b)),
+    "min": lambda r, a, b: _either(takes_first("min", (a, b))),
+    "max": lambda r, a, b: _either(takes_first("max", (a, b))),
     "copysign": lambda r, a, b: [lambda d: select(apply("eq", a, 0), d, d * _sign(a) * _sign(b)), None],
     "mod": lambda r, a, b: [_same, lambda d: d * apply("rint", (r - a) / b)],
     "raw_mod": lambda r, a, b: [_same, lambda d: d * apply("rint", (r - a) / b)],
@@ -77,7 +91,7 @@ RULES: dict[str, Callable[..., Sequence[Scaling | None]]] = {
     "copy": lambda r, a: [_same],
     "cast": lambda r, a: [_same],
     "select": lambda r, c, a, b: [None, *_either(c)],
-    "surrogate": lambda r, a, b: [None, _same],
+    "steep": lambda r, a, b: [_steep(lambda: b), lambda d: apply("steep", a, d)],
     "sqrt": lambda r, a: [_steep(lambda: 0.5 / r)],
     "cbrt": lambda r, a: [_steep(lambda: 1 / (3 * r * r))],
     "hypot": lambda r, a, b: [_steep(lambda: a / r), _steep(lambda: b / r)],
@@ -89,21 +103,21 @@ RULES: dict[str, Callable[..., Sequence[Scaling | None]]] = {
     "log2": lambda r, a: [_steep(lambda: 1 / math.log(2) / a)],
     "log10": lambda r, a: [_steep(lambda: 1 / math.log(10) / a)],
     "log1p": lambda r, a: [_steep(lambda: 1 / (1 + a))],
-    "sin": lambda r, a: [lambda d: d * apply("cos", a)],
-    "cos": lambda r, a: [lambda d: -d * apply("sin", a)],
-    "tan": lambda r, a: [lambda d: d * (1 + r * r)],
+    "sin": lambda r, a: [_times(lambda: apply("cos", a))],
+    "cos": lambda r, a: [_times(lambda: -apply("sin", a))],
+    "tan": lambda r, a: [_times(lambda: 1 + r * r)],
     "asin": lambda r, a: [_steep(lambda: 1 / apply("sqrt", 1 - a * a))],
     "acos": lambda r, a: [_steep(lambda: -1 / apply("sqrt", 1 - a * a))],
-    "atan": lambda r, a: [lambda d: d / (1 + a * a)],
+    "atan": lambda r, a: [_times(lambda: 1 / (1 + a * a))],
     "atan2": lambda r, a, b: [_steep(lambda: b / (a * a + b * b)), _steep(lambda: -a / (a * a + b * b))],
     "sinh": lambda r, a: [_steep(lambda: apply("cosh", a))],
     "cosh": lambda r, a: [_steep(lambda: apply("sinh", a))],
-    "tanh": lambda r, a: [lambda d: d * (1 - r * r)],
-    "asinh": lambda r, a: [lambda d: d / apply("sqrt", a * a + 1)],
+    "tanh": lambda r, a: [_times(lambda: 1 - r * r)],
+    "asinh": lambda r, a: [_times(lambda: 1 / apply("sqrt", a * a + 1))],
     "acosh": lambda r, a: [_steep(lambda: 1 / apply("sqrt", a * a - 1))],
     "atanh": lambda r, a: [_steep(lambda: 1 / (1 - a * a))],
-    "erf": lambda r, a: [lambda d: d * _bell(a)],
-    "erfc": lambda r, a: [lambda d: -d * _bell(a)],
+    "erf": lambda r, a: [_times(lambda: _bell(a))],
+    "erfc": lambda r, a: [_times(lambda: -_bell(a))],
     "tgamma": lambda r, a: [_steep(lambda: r * _digamma(a))],
     "lgamma": lambda r, a: [_steep(lambda: _digamma(a))],
 }
@@ -112,8 +126,9 @@ STEPS = frozenset(
     "floor ceil round rint trunc floordiv raw_div lt le gt ge eq ne and or xor shl shr lshr popcnt clz "
     "bit_cast bounded index inside entry".split()
 )
+CHOICES = frozenset(("select", "min", "max"))
 # The operands that have no derivative, by position.
-_FLAT = {"copysign": 1, "select": 0, "surrogate": 0}
+_FLAT = {"copysign": 1, "select": 0}
 
 
 def sources(node: Node) -> list[Value]:
@@ -127,8 +142,3 @@ def scalings(node: Node, copy_of: Callable[[Value], Value]) -> list[tuple[Value,
     """Each of `sources`, with its partial derivative in terms of the values that `copy_of` gives."""
     found = RULES[node.code](*map(copy_of, node.results + node.args))
     return [(x, scale) for x, scale in zip(node.args, found, strict=True) if scale and x.dtype.is_float]
-
-
-def total(first: Value | None, second: Value, like: Value) -> Value:
-    second = cast(second, like.dtype)
-    return second if first is None else first + second

@@ -1,69 +1,211 @@
-"""Forward mode: a graph that also computes, beside each value, how it changes."""
+"""Forward mode: a graph that also computes, beside each value, how it changes in one or more directions."""
 
 from __future__ import annotations
 
-from sparsefield.ad.transform import rules
-from sparsefield.ad.transform.activity import Activity, GradientError, line_of
+from collections.abc import Sequence
+
+from sparsefield.ad.transform import factorizations, rules
+from sparsefield.ad.transform.activity import Activity, Carrier, Flow, GradientError, line_of
 from sparsefield.ad.transform.copying import Copier
-from sparsefield.ad.transform.graph import Body, Node, Value, constant, prune
+from sparsefield.ad.transform.graph import (
+    LOCATORS,
+    Array,
+    Body,
+    Node,
+    Value,
+    add,
+    at_site,
+    cast,
+    constant,
+    make,
+    prune,
+    reach,
+    select,
+    walk,
+    zero_like,
+)
 from sparsefield.ad.transform.partners import Partner, Partners
+from sparsefield.tracing.operations import PURE
 
 
-class _Tangents(Copier):
-    def __init__(self, activity: Activity, partners: Partners) -> None:
-        super().__init__(has_effects=True)
-        self.activity, self.active, self.partners = activity, activity.active, partners
+class Direction:
+    """`changes` has how each value changes, and `shadows` the arrays for those in arrays.
+
+    Where singular values or eigenvalues meet, their vectors turn infinitely fast. `residue` then follows a
+    finite turn, whose effect on a smooth result vanishes with the gap. The `limit` of that is what is left.
+    """
+
+    def __init__(self, active: set[Carrier], residue: Direction | None = None) -> None:
+        self.active, self.residue = active, residue
         self.changes: dict[Value, Value] = {}
+        self.shadows: dict[Array, Array] = {}
 
-    def _change(self, value: Value) -> Value:
-        return self.changes.get(value) or constant(0, value.dtype)
+    def has(self, value: Value) -> bool:
+        return (value.dtype if isinstance(value.dtype, Array) else value) in self.active
+
+    def shadow(self, array: Array) -> Array:
+        return self.shadows.setdefault(array, Array(array.entry, array.length))
+
+    def blank(self, like: Value) -> Value:
+        return Value(self.shadow(like.dtype) if isinstance(like.dtype, Array) else like.dtype)
+
+    def part(self, value: Value) -> Value:
+        return self.changes.get(value) or zero_like(self.blank(value))
+
+    def change(self, value: Value) -> Value:
+        """With what its residue adds."""
+        if self.residue is None or value not in self.residue.changes:
+            return self.part(value)
+        return self.part(value) + make("limit", value.dtype, self.residue.changes[value])
+
+
+def direction_in(body: Body, active: set[Carrier], takes_limits: bool = True) -> Direction:
+    has_poles = takes_limits and any(factorizations.spectrum(node) for node in walk(body))
+    return Direction(active, Direction(active) if has_poles else None)
+
+
+class Tangents(Copier):
+    """A run of arithmetic is followed in one direction after the other, which keeps few values alive."""
+
+    def __init__(self, directions: Sequence[Direction]) -> None:
+        super().__init__(has_effects=True)
+        self.directions = directions
+        self.all = [part for whole in directions for part in (whole, whole.residue) if part]
+        self.run: list[Node] = []
+
+    def nodes(self, body: Body) -> None:
+        super().nodes(body)
+        self._catch_up()
+
+    def node(self, node: Node) -> None:
+        if node.code in rules.RULES:
+            self.run.append(node)
+        elif node.code not in PURE and node.code not in LOCATORS:
+            self._catch_up()
+            at_site(node.site)
+        super().node(node)
+        if isinstance(node.attribute, Array):
+            self._in_array(node)
+        elif node.code == "factors":
+            self.factors(node)
+
+    def _catch_up(self) -> None:
+        run, self.run, scalings = self.run, [], dict[Node, list[tuple[Value, rules.Scaling]]]()
+        for direction in self.all:
+            changes = direction.changes
+            for node in run:
+                result = node.results[0]
+                if result not in direction.active or not any(arg in changes for arg in node.args):
+                    continue
+                at_site(node.site)
+                if node.code in rules.CHOICES:
+                    is_first = rules.takes_first(node.code, [self(arg) for arg in node.args])
+                    changes[result] = select(is_first, *map(direction.part, node.args[-2:]))
+                    continue
+                scalings[node] = scalings.get(node) or rules.scalings(node, self)
+                parts = [cast(scale(changes[x]), result.dtype) for x, scale in scalings[node] if x in changes]
+                changes[result] = sum(parts, zero_like(result))
+
+    def _in_array(self, node: Node) -> None:
+        """Each such node is linear in the entries, so the same is done to the shadow."""
+        for direction in self.all:
+            if node.attribute in direction.active:
+                is_linear = [arg.dtype.is_float or isinstance(arg.dtype, Array) for arg in node.args]
+                args = [direction.part(x) if is_linear[k] else self(x) for k, x in enumerate(node.args)]
+                copy = add(node.code, args, direction.shadow(node.attribute))
+                direction.changes.update({x: copy.give(direction.blank(x).dtype) for x in node.results})
+
+    def factors(self, node: Node) -> None:
+        wanted = [direction for direction in self.directions if node.results[0] in direction.active]
+        if not wanted:
+            return
+        rule = factorizations.rule_for(node, self, takes_limits=wanted[0].residue is not None)
+        for direction in wanted:
+            given = list(map(direction.change, node.args[: -len(node.results)]))
+            for part, found in zip((direction, direction.residue), rule.forwards(given), strict=False):
+                assert part
+                part.changes.update(zip(node.results, found, strict=True))
+
+    def holder(self, node: Node) -> Node:
+        copy, carried = self.shell(node), node.bodies[0].carried
+        for direction in self.all:
+            direction.changes.update({x: direction.blank(x) for x in carried if direction.has(x)})
+        self.fill(node, copy)
+        for direction in self.all:
+            changes = direction.changes
+            for k, result in enumerate(node.results):
+                yields = [direction.part(body.yields[k]) for body in node.bodies]
+                if node.code == "if":
+                    if direction.has(result) and any(change.constant != 0 for change in yields):
+                        changes[result] = copy.merge(*yields)
+                elif direction.has(result) or direction.has(carried[k]):
+                    current = changes.get(carried[k]) or direction.blank(result)
+                    changes[result] = copy.carry(direction.part(node.initial[k]), current, yields[0])
+        return copy
+
+
+class _Limits(Tangents):
+    """A `limit` is the rate at which its operand changes as the values of each factorization move apart."""
+
+    def node(self, node: Node) -> None:
+        if node.code == "limit":
+            self._catch_up()
+            self.copies[node.results[0]] = self.directions[0].part(node.args[0])
+        else:
+            super().node(node)
+
+    def factors(self, node: Node) -> None:
+        for position, value in enumerate(factorizations.spectrum(node)):
+            self.directions[0].changes[value] = constant(factorizations.speed(position), value.dtype)
+
+
+def with_limits(body: Body, keeps_checks: bool = False) -> Body:
+    """The body, pruned, with each `limit` worked out."""
+    prune(body, keeps_checks)
+    if not (ends := [node.args[0] for node in walk(body) if node.code == "limit"]):
+        return body
+    flow, factors = Flow(body), [node for node in walk(body) if node.code == "factors"]
+    starts = [value for node in factors for value in factorizations.spectrum(node)]
+    for node in factors:
+        for value in node.args + node.results:
+            flow.forwards[value] = [x for x in flow.forwards[value] if x is value or x not in node.results]
+    limits = _Limits([Direction(reach(starts, flow.forwards) & reach(ends, flow.backwards))])
+    copy = limits.whole(body)
+    copy.yields = list(map(limits, body.yields))
+    prune(copy, keeps_checks)
+    return copy
+
+
+class _InCells(Tangents):
+    def __init__(self, activity: Activity, partners: Partners) -> None:
+        super().__init__([direction_in(activity.body, activity.active)])
+        self.activity, self.partners = activity, partners
 
     def node(self, node: Node) -> None:
         super().node(node)
         if node.code in ("load", "store", "append", "atomic"):
             for partner in self.partners.of(node, self):
-                self._access(node, partner)
-        elif node.code == "triplet" and node.args[0] in self.active:
+                self._access(node, partner, self.directions[0])
+        elif node.code == "triplet" and node.args[0] in self.activity.active:
             where = line_of(self.activity.program, node.site)
             raise GradientError(f"forward mode does not pass through a matrix builder; use sf.ad.Tape{where}")
-        elif node.code in rules.RULES and (result := node.results[0]) in self.active:
-            for value, scale in rules.scalings(node, self):
-                if value in self.changes:
-                    change = scale(self.changes[value])
-                    self.changes[result] = rules.total(self.changes.get(result), change, result)
 
-    def _access(self, node: Node, partner: Partner) -> None:
+    def _access(self, node: Node, partner: Partner, direction: Direction) -> None:
         if node.code == "load":
-            if node.results[0] in self.active:
-                self.changes[node.results[0]] = partner.load()
+            if node.results[0] in direction.active:
+                direction.changes[node.results[0]] = partner.load()
             return
-        change = self._change(partner.value)
+        change = direction.change(partner.value)
         if node.code != "atomic":
             partner.store(change)
         elif node.attribute[2] == "add":
-            self.changes[node.results[0]] = partner.update("add", change)
+            direction.changes[node.results[0]] = partner.update("add", change)
         else:
             kept, passed = rules.RULES[node.attribute[2]](None, self(node.results[0]), self(partner.value))
             assert kept and passed
-            self.changes[node.results[0]] = old = partner.load()
+            direction.changes[node.results[0]] = old = partner.load()
             partner.store(kept(old) + passed(change))
-
-    def holder(self, node: Node) -> Node:
-        copy = self.shell(node)
-        self.changes.update({x: Value(x.dtype) for x in node.bodies[0].carried if x in self.active})
-        self.fill(node, copy)
-        for k, result in enumerate(node.results):
-            yields = [self._change(body.yields[k]) for body in node.bodies]
-            if node.code == "if":
-                if result in self.active:
-                    self.changes[result] = copy.merge(*yields)
-            elif result in self.active or node.bodies[0].carried[k] in self.active:
-                carried = self.changes.get(node.bodies[0].carried[k]) or Value(result.dtype)
-                self.changes[result] = copy.carry(self._change(node.initial[k]), carried, yields[0])
-        return copy
 
 
 def with_tangents(activity: Activity, partners: Partners) -> Body:
-    body = _Tangents(activity, partners).whole(activity.body)
-    prune(body, keeps_checks=True)
-    return body
+    return with_limits(_InCells(activity, partners).whole(activity.body), keeps_checks=True)
