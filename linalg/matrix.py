@@ -20,6 +20,7 @@ from sparsefield.linalg.csr import host_algebra, matrix_market
 from sparsefield.linalg.csr import storage as storage
 from sparsefield.linalg.csr.storage import Csr, array_module, device_is_current, float_type, move
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
+from sparsefield.runtime.backend import join
 from sparsefield.values.scalar import tracing
 from sparsefield.values.spelling import also_named
 
@@ -82,6 +83,7 @@ class SparseMatrix(MatrixOwner):
         if self._raise_kept is not None:
             self._raise_kept()
         csr = self._arrays
+        join(csr.on_device)
         if self._may_have_slack:
             self._may_have_slack = not csr.on_device
             count = int(csr.indptr[-1])
@@ -90,7 +92,7 @@ class SparseMatrix(MatrixOwner):
                 if csr.on_device:
                     indices, data = indices.copy(), data.copy()
                 csr = self._arrays = Csr(csr.shape, csr.indptr, indices, data)
-                self._edition = Edition()
+                self._edition, self._multiplier = Edition(), None
         return csr
 
     @property
@@ -324,7 +326,8 @@ class SparseMatrix(MatrixOwner):
         """The product with a matrix, a vector or a 2-D array, which is converted to this matrix's dtype."""
         if is_sparse(other):
             return self._combine("product", other)
-        csr = self._csr
+        # Cutting the slack off would wait for the device.
+        csr = self._arrays if self._arrays.on_device else self._csr
         x = as_operand(other, self.m, csr.data.dtype, csr.on_device, "the right operand of @")
         if not csr.on_device and self._pattern == "shared":
             return shaped_like(other, host_algebra.Multiplier(csr, by_blocks=False)(x))

@@ -12,6 +12,7 @@ from sparsefield.fields.field import Field, MatrixField
 from sparsefield.fields.ndarray import Ndarray, ndarray
 from sparsefield.fields.rows import in_use, is_list
 from sparsefield.linalg.csr.storage import array_module, move
+from sparsefield.tracing.buffers import in_cupy
 
 
 def element_shape(field: Field) -> tuple[int, ...]:
@@ -24,12 +25,13 @@ def plain_array(given: Any, name: str, rows: int = -1) -> Any:
     A list gives what it holds, unless it takes the list's whole capacity to make the `rows` that are needed.
     """
     if isinstance(given, Ndarray):
+        given._memory.join()
         array = given.array
     elif isinstance(given, Field):
         is_cut = is_list(given) and rows not in (given.shape[0], given.shape[0] * len(given.components))
         array = np.asarray(in_use(given)[0] if is_cut else Field.to_numpy(given))
     elif hasattr(given, "__cuda_array_interface__"):
-        array = array_module(True).asarray(given)
+        array = array_module(True).asarray(in_cupy(given, name))
     else:
         array = np.asarray(given)
     if array.dtype.kind not in "fiub":

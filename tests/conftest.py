@@ -1,12 +1,15 @@
 """Every test starts from a fresh `init` on the target that `--arch` names.
 
-`cuda` needs a device. The other two run the device's code and runtime on the host: `emulated` quickly,
-compiled for the CPU (see `emulation.py`), and `ptx` faithfully, by executing the PTX (see `ptx_device`).
+`cuda` fails without a device. The other two run the device's code and runtime on the host: `emulated`
+quickly, compiled for the CPU (see `emulation.py`), and `ptx` faithfully, as PTX (see `ptx_device`).
 """
 
+import faulthandler
 import os
 import signal
 import sys
+import traceback
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -26,6 +29,7 @@ settings.register_profile("long", max_examples=500, **_ALWAYS)
 settings.load_profile("quick")
 
 _TOO_LONG_TO_INTERPRET = {"test_a_range_past_32_bits"}
+_DEVICE_SECONDS = 120
 
 
 def pytest_addoption(parser):
@@ -79,14 +83,25 @@ def fresh(request, arch, init):
         pytest.skip("needs --arch=ptx")
     if arch == "ptx" and request.node.originalname in _TOO_LONG_TO_INTERPRET:
         pytest.skip("too many instructions to interpret")
-    try:
+    with _on_a_device(request.config) if arch == "cuda" else nullcontext():
         init()
+        yield
+        sf.reset()
+
+
+@contextmanager
+def _on_a_device(config):
+    """Only its end frees a process from a kernel that hangs or has strayed. xdist then starts another."""
+    faulthandler.dump_traceback_later(_DEVICE_SECONDS, exit=True, file=sys.__stderr__)
+    try:
+        yield
     except RuntimeError as error:
-        if arch != "cuda":
-            raise
-        pytest.skip(str(error))
-    yield
-    sf.reset()
+        if hasattr(config, "workerinput") and type(error).__module__.startswith("cupy"):
+            traceback.print_exc(file=sys.__stderr__)
+            os._exit(1)
+        raise
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.fixture

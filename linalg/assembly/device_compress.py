@@ -17,8 +17,8 @@ import numpy as np
 from sparsefield.dtypes import i32, i64
 from sparsefield.fields.triplets import Triplets
 from sparsefield.frontend import raw
-from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import parallel
+from sparsefield.linalg.csr.device_search import position_of
 from sparsefield.linalg.csr.storage import MAX_INDEX, Csr, check_entry_count, empty
 from sparsefield.routines.triplet_buffers import TAKEN
 from sparsefield.runtime.backend import backend_for
@@ -122,20 +122,6 @@ def _fill(
             indptr[t] = ranks[low - 1] if low > 0 else i32(0)
 
 
-@func
-def _position(indptr: Any, indices: Any, row: int, column: int) -> int:
-    """Where an entry is stored, or -1."""
-    low, high = i64(indptr[row]), i64(indptr[row + 1])
-    end = high
-    while low < high:
-        middle = (low + high) >> 1
-        if indices[middle] < column:
-            low = middle + 1
-        else:
-            high = middle
-    return low if low < end and indices[low] == column else -1
-
-
 @device_routine
 def _add_to_entries(
     rows: Any,
@@ -152,7 +138,7 @@ def _add_to_entries(
     for thread in parallel(min(len(rows), _THREADS)):
         for t in range(thread, min(raw.load(i64, counter), len(rows)), _THREADS):
             if rows[t] >= 0:
-                position = _position(indptr, indices, rows[t], cols[t])
+                position = position_of(indptr, indices, rows[t], cols[t])
                 if position < 0:
                     verdict[_DIFFERS] = 1
                     break

@@ -8,12 +8,18 @@ import cupy
 import cupyx.scipy.sparse
 import numpy as np
 
+from sparsefield.dtypes import i64
+from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import parallel
+from sparsefield.linalg.csr.device_search import row_of
 from sparsefield.linalg.csr.storage import Csr, check_entry_count, empty
-from sparsefield.runtime.device_routine import device_routine
+from sparsefield.runtime.backend import backend_for
+from sparsefield.runtime.device_routine import add_to, device_routine
 
-# A matrix with a longer row is left to cuSPARSE, which shares a row among threads.
-_LONGEST_ROW = 128
+# The most entries that one thread sums. A matrix with longer rows that is used often goes to cuSPARSE.
+_SHARE = 128
+# After so many products it is worth a wait to learn how long the rows are.
+_OFTEN = 4
 
 
 def to_cupy(a: Csr) -> Any:
@@ -31,41 +37,65 @@ def _from_cupy(matrix: Any) -> Csr:
     return Csr(rows.shape, indptr, indices, rows.data)
 
 
+@func
+def _sum(indices: Any, data: Any, x: Any, begin: int, end: int) -> Any:
+    total = x.dtype(0)
+    for k in range(begin, end):
+        total += data[k] * x[indices[k]]
+    return total
+
+
 @device_routine
-def _row_sums(indptr: Any, indices: Any, data: Any, x: Any, y: Any) -> None:
+def _row_heads(indptr: Any, indices: Any, data: Any, x: Any, y: Any) -> None:
     for row in parallel(len(y)):
-        total = y.dtype(0)
-        for k in range(indptr[row], indptr[row + 1]):
-            total += data[k] * x[indices[k]]
-        y[row] = total
+        y[row] = _sum(indices, data, x, indptr[row], min(i64(indptr[row]) + _SHARE, indptr[row + 1]))
+
+
+@device_routine
+def _row_tails(indptr: Any, indices: Any, data: Any, x: Any, y: Any) -> None:
+    """Of the rows in a share of the entries, only the first can have passed its head."""
+    for share in parallel((len(data) + _SHARE - 1) // _SHARE):
+        if (row := row_of(indptr, share * _SHARE)) < len(y):
+            begin = max(share * _SHARE, i64(indptr[row]) + _SHARE)
+            if begin < (end := min((share + 1) * _SHARE, indptr[row + 1])):
+                add_to(y[row], _sum(indices, data, x, begin, end))
 
 
 class Multiplier:
-    """`y = A x` for contiguous vectors or 2-D arrays of the matrix's dtype, without a wait.
+    """`y = A x` for contiguous vectors or 2-D arrays of the matrix's dtype. Its arrays may have slack.
 
-    A vector times a matrix of short rows is one launch, straight into `out`.
+    The first products with a vector do not wait. If rows prove short, each later one is a single launch.
     """
 
     def __init__(self, a: Csr) -> None:
-        self._a = a
-        self._has_short_rows = not len(a.data) or int(cupy.diff(a.indptr).max()) <= _LONGEST_ROW
+        self._a, self._products = a, 0
+        self._has_short_rows = True if min(a.shape[1], len(a.data)) <= _SHARE or not a.shape[0] else None
         self._matrix: Any = None
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        a = self._a
-        if x.ndim == 1 and self._has_short_rows and out is not x:
+        a, self._products = self._a, self._products + 1
+        is_captured = backend_for("cuda").driver.join()
+        if self._has_short_rows is None and self._products > _OFTEN and not is_captured:
+            self._has_short_rows = int(cupy.diff(a.indptr).max()) <= _SHARE
+        if x.ndim == 1 and (self._has_short_rows is not False or is_captured) and out is not x:
             out = cupy.empty(a.shape[0], x.dtype) if out is None else out
-            _row_sums(a.indptr, a.indices, a.data, x, out)
+            _row_heads(a.indptr, a.indices, a.data, x, out)
+            if not self._has_short_rows:
+                _row_tails(a.indptr, a.indices, a.data, x, out)
             return out
-        if len(a.data) == 0 or x.size == 0:
-            y = cupy.zeros((a.shape[0], *x.shape[1:]), x.dtype)
-        else:
-            self._matrix = to_cupy(a) if self._matrix is None else self._matrix
-            y = cupy.ascontiguousarray(self._matrix @ x)
+        y = self._by_library(x)
         if out is None:
             return y
         out[...] = y
         return out
+
+    def _by_library(self, x: Any) -> Any:
+        a = self._a
+        if self._matrix is None and (count := int(a.indptr[-1])):
+            self._matrix = to_cupy(a._replace(indices=a.indices[:count], data=a.data[:count]))
+        if self._matrix is None or x.size == 0:
+            return cupy.zeros((a.shape[0], *x.shape[1:]), x.dtype)
+        return cupy.ascontiguousarray(self._matrix @ x)
 
 
 def transpose(a: Csr) -> Csr:

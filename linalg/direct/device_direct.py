@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import warnings
+from math import sqrt
 from typing import Any
 
 import cupy
@@ -16,12 +17,16 @@ import cupyx
 import cupyx.scipy.linalg
 import numpy as np
 
+from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import parallel
 from sparsefield.linalg.csr.device_algebra import Multiplier
+from sparsefield.linalg.csr.device_search import position_of, row_of
 from sparsefield.linalg.csr.storage import Csr
 from sparsefield.linalg.direct.host_direct import HostDirect, is_dense
 from sparsefield.linalg.direct.probes import probes
 from sparsefield.linalg.direct.symmetric import STABLE
 from sparsefield.linalg.direct.symmetry import TOLERANCE, check_symmetric
+from sparsefield.runtime.device_routine import device_routine
 
 DENSE_SIDE = 4096
 # A matrix this many times eps from a singular one, or closer, is left to the CPU's finer tests.
@@ -58,13 +63,42 @@ class DeviceDirect:
 
         if len(a.data) == 0 or not cupy.isfinite(a.data).all():
             return None
-        if self._solver_type != "LU":
+        if self._solver_type != "LU" and not _is_symmetric(a):
             matrix = a.to_scipy()
             check_symmetric(matrix, matrix.diagonal())
         if self._cudss is None or not self._cudss.is_planned_for(a):
             self._cudss = CudssPlan(a, self._solver_type)
         factor = CudssFactor(self._cudss, a)
         return factor if factor.is_regular else None
+
+
+@func
+def _entry(indptr: Any, indices: Any, data: Any, row: int, column: int) -> Any:
+    position = position_of(indptr, indices, row, column)
+    return data[position] if position >= 0 else data.dtype(0)
+
+
+@device_routine
+def _compare_triangles(indptr: Any, indices: Any, data: Any, found: Any) -> None:
+    """Sets `found[0]` if two mirrored entries differ, and `found[1]` if one above the diagonal is not 0."""
+    for k in parallel(len(data)):
+        i, j = row_of(indptr, k), indices[k]
+        mirrored = _entry(indptr, indices, data, j, i)
+        upper = data[k] if j > i else mirrored
+        scale = sqrt(abs(_entry(indptr, indices, data, i, i))) * sqrt(
+            abs(_entry(indptr, indices, data, j, j))
+        )
+        if abs(data[k] - mirrored) > TOLERANCE * max(scale, abs(upper)):
+            found[0] = 1
+        if j > i and data[k] != 0:
+            found[1] = 1
+
+
+def _is_symmetric(a: Csr) -> bool:
+    """As `check_symmetric` has it. Only a matrix that fails goes to the host, for the message."""
+    found = cupy.zeros(2, np.int32)
+    _compare_triangles(a.indptr, a.indices, a.data, found)
+    return not found.get().all()
 
 
 def _goes_dense(a: Csr) -> bool:

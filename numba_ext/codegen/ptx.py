@@ -21,6 +21,7 @@ from sparsefield.numba_ext.codegen.module import Text, type_of
 from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.routines.device_limits import BLOCK, MOST_WORDS, STRIDE_SHIFT, WARP
+from sparsefield.tracing.program import LAUNCH
 
 # The oldest architecture that schedules a warp's threads independently and that CUDA 13 still supports.
 # The driver compiles the PTX for whichever device it has.
@@ -102,6 +103,9 @@ class PtxTarget:
         if word >= MOST_WORDS:
             return memory.read(text, dtype, text.frame_word(word))
         value = text.put(f"extractvalue {self.words} %words, {word}")
+        if word == LAUNCH:
+            # Zero, except where a graph is replayed. See `runtime.graphs`.
+            value = text.put(f"add i64 {value}, {memory.read(text, i64, text.frame_word(word))}")
         bits = value if dtype.bits == 64 else text.put(f"trunc i64 {value} to i{dtype.bits}")
         return text.put(f"bitcast i{dtype.bits} {bits} to {type_of(dtype)}")
 

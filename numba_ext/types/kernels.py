@@ -31,7 +31,7 @@ from sparsefield.numba_ext.types.handles import (
 )
 from sparsefield.numba_ext.types.ndarrays import NdarrayType
 from sparsefield.numba_ext.types.replaying import DONE, MISSED, Site, replay
-from sparsefield.runtime.arguments import CompoundParameter, InferredParameter, ScalarParameter
+from sparsefield.runtime.arguments import CompoundParameter, InferredParameter
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType
@@ -143,10 +143,8 @@ def _restore_all(kernel: KernelType, kinds: Any, parameters: list[Any], given: A
 def _dtypes_passed(parameter: Any, kind: Any) -> list[DataType] | None:
     """The types that the argument's scalars have in the frame. None if it is anything else."""
     given: list[Any] = list(map(dtype_of, leaf_types(kind)))
-    if not isinstance(parameter, ScalarParameter | CompoundParameter):
-        return given if isinstance(parameter, InferredParameter) and None not in given else None
-    wanted = [part.dtype for part in getattr(parameter, "parts", [parameter])]
-    if None in given or len(given) != len(wanted):
+    wanted: list[DataType] | None = None if None in given else parameter.dtypes_for(given)
+    if wanted is None or len(given) != len(wanted):
         return None
     if any(source.is_float and not target.is_float for source, target in zip(given, wanted, strict=True)):
         raise TypingError(f"{parameter.name} takes integers, not {kind}; pass int(...)")

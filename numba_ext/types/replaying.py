@@ -1,8 +1,8 @@
 """One place where Numba's code calls a kernel. The first call with given fields and arrays goes through
-Python and leaves a *plan*. Later ones copy the plan's words into the frame and run its steps natively.
+Python and leaves a *plan*. Later ones follow the plan natively.
 
-A plan is a tuple: the address of its table, its guards, what raises its fault, and what it keeps alive. A
-guard is an object, the name of an attribute, and what that must still be.
+A plan is a tuple: the address of its shortcut (see `routines.launching`), its guards, what raises its fault,
+and what it keeps alive. A guard is an object, the name of an attribute, and what that must still be.
 """
 
 from __future__ import annotations
@@ -23,19 +23,17 @@ from sparsefield.routines import launching as steps
 from sparsefield.runtime import recording, shortcuts
 from sparsefield.runtime.arguments import Call
 from sparsefield.runtime.backend import launching
-from sparsefield.runtime.capture_checks import check_captures
 from sparsefield.runtime.checks import Checks, TooUnusual
 from sparsefield.runtime.memory import address_of, host
 from sparsefield.tracing.context import POOL, TABLES
-from sparsefield.tracing.program import HEADER_WORDS, LAUNCH
+from sparsefield.tracing.program import HEADER_WORDS
 from sparsefield.values.types import leaves
 
 FAILED, MISSED, DONE = range(3)
-# A table opens as a shortcut does. Then come the context, and the bounds of four arrays of pairs: an address
-# with the word that it must hold, with the word to put there, with the scalar that goes there, and with the
-# result that comes from there.
-_CONTEXT, _EXPECTED, _FIXED, _SCALARS, _RESULTS = (steps.HEADER + 16 * k for k in range(5))
-_PAIR, _MOST_PLANS = 16, 64
+# A shortcut's one argument is the address of the call's scalars. The words after it hold the context, and
+# where the results start and how many there are.
+_SCALARS, _CONTEXT, _RESULTS, _RESULT_COUNT = (steps.HEADER + 8 * k for k in range(4))
+_REGISTERS, _MOST_PLANS = 2, 64
 
 
 def _word(address: Any, number: int = 0) -> Any:
@@ -56,31 +54,23 @@ def _still_holds(guards: int, table: int) -> Any:
         raw.extern("Py_DecRef", found)
         if found != _item(guards, position + 2):
             return False
-    if not steps.passes_checks(table):
-        return False
-    for pair in range(_word(table + _EXPECTED), _word(table + _EXPECTED, 1), _PAIR):
-        if _word(_word(pair)) != _word(pair, 1):
-            return False
-    return not steps.has_stopped(_word(table + _CONTEXT))
+    return steps.passes_checks(table) and not steps.has_stopped(_word(table + _CONTEXT))
 
 
 @func
 def _run(plan: int, scalars: int, results: int) -> int:
     table = raw.extern("PyLong_AsLongLong", _item(plan, 0))
+    raw.store(i64, table + _SCALARS, scalars)
     if not _still_holds(_item(plan, 1), table):
         return MISSED if raw.extern("PyErr_Occurred") == 0 else FAILED
-    for pair in range(_word(table + _FIXED), _word(table + _FIXED, 1), _PAIR):
-        raw.store(i64, _word(pair), _word(pair, 1))
-    for pair in range(_word(table + _SCALARS), _word(table + _SCALARS, 1), _PAIR):
-        raw.store(i64, _word(pair), _word(scalars + 8 * _word(pair, 1)))
     status = steps.launch(_word(table + _CONTEXT), table)
-    if status < 0:
+    if status == steps.DECLINED:
         return MISSED
-    if status > 0:
+    if status == steps.STOPPED:
         raw.extern("PyObject_CallNoArgs", _item(plan, 2))
         return FAILED
-    for pair in range(_word(table + _RESULTS), _word(table + _RESULTS, 1), _PAIR):
-        raw.store(i64, results + 8 * _word(pair, 1), _word(_word(pair)))
+    for position in range(_word(table + _RESULT_COUNT)):
+        raw.store(i64, results + 8 * position, _word(_word(table + _RESULTS), position))
     return DONE if raw.extern("PyErr_CheckSignals") & 1 == 0 else FAILED
 
 
@@ -137,38 +127,33 @@ class Site:
                 with launching, suppress(TooUnusual):
                     self.plans[key] = self._plan(launch, call, arguments)
 
-    def _arguments(self, launch: Any, arguments: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
-        """The pairs for the frame's fixed words, and for its scalars."""
-        call, frame, scalars = Call(), address_of(launch.frame), list[int]()
+    def _pack(self, checks: Checks, launch: Any, arguments: tuple[Any, ...]) -> None:
+        """The call's key has fixed all its words but the scalars."""
+        call, scalars, words = Call(), list[int](), np.zeros_like(launch.frame)
         for position, (parameter, value) in enumerate(zip(self.kernel._parameters, arguments, strict=True)):
             start = len(call.words)
             parameter.bind(value, call)
-            scalars += launch.places[start : len(call.words)] if position in self.passed else []
-        words = np.zeros_like(launch.frame)
+            scalars += range(start, len(call.words)) if position in self.passed else ()
         launch.pack(words.data, 8 * HEADER_WORDS, *call.words)
-        fixed = [(frame + 8 * place, int(words[place])) for place in launch.places if place not in scalars]
-        fixed += [(frame + 8 * place, word) for place, word in launch.among]
-        return fixed, [(frame + 8 * place, number) for number, place in enumerate(scalars)]
+        fixed = checks.words([checks.words(words.tolist())])
+        for word, (place, address) in enumerate(zip(launch.places, checks.places, strict=True)):
+            register, number = (
+                (checks.register(0), scalars.index(word)) if word in scalars else (fixed, place)
+            )
+            checks.add(steps.COPY, register, address, number)
 
     def _plan(self, launch: Any, call: Call, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        backend, frame, kept = launch.backend, address_of(launch.frame), list[Any]()
-
-        def bounds(rows: Any) -> list[int]:
-            kept.append(array := np.array(rows, np.int64))
-            return [address_of(array), address_of(array) + array.nbytes]
-
-        expected = [(at, host.load(i64, at)) for at in (backend.context + POOL, backend.context + TABLES)]
-        expected += [(tree.address, 0) for tree in launch.trees]
-        expected += [(ctypes.addressof(tree.attention), int(tree.is_exposed)) for tree in launch.trees]
-        results = [(frame + 8 * (launch.program.words + k), k) for k in range(len(self.results))]
-        checks = Checks(call, 0, [])
-        check_captures(checks, call)
-        kept += checks.kept
-        table = [0, launch.may_run_long, id(backend.launches), frame + 8 * LAUNCH, *bounds(checks.rows)]
-        table += [*bounds([*_catching_up(launch, kept), *shortcuts.steps_of(launch, kept, [])]), 0]
-        table += [backend.context, 0]
-        for pairs in (expected, *self._arguments(launch, arguments), results):
-            table += bounds(pairs)
+        backend, checks = launch.backend, shortcuts.begin(launch, call, _REGISTERS)
+        for word in (backend.context + POOL, backend.context + TABLES):
+            checks.add(steps.IS, word, host.load(i64, word))
+        for tree in launch.trees:
+            checks.add(steps.IS_CLEAR, tree.address)
+            checks.add(steps.IS, ctypes.addressof(tree.attention), int(tree.is_exposed))
+        self._pack(checks, launch, arguments)
+        shortcuts.finish(checks, launch, _REGISTERS, list(_catching_up(checks, launch)))
+        host.store(i64, checks.head + _CONTEXT, backend.context)
+        host.store(i64, checks.head + _RESULTS, address_of(launch.frame) + 8 * launch.program.words)
+        host.store(i64, checks.head + _RESULT_COUNT, len(self.results))
         alive = weakref.proxy(launch)
         guards = [alive, "is_upkeep", False, self.kernel, "shortcuts", self.kernel.shortcuts]
         for thing in checks.watched:
@@ -177,20 +162,12 @@ class Site:
         for tree in launch.trees:
             guards += [weakref.proxy(tree.ready()), "is_destroyed", False]
             guards += [weakref.proxy(tree.ready()), "is_exposed", tree.is_exposed]
-        return bounds(table)[0], tuple(guards), partial(backend.fail, alive), kept
+        return checks.head, tuple(guards), partial(backend.fail, alive), checks.kept
 
 
-def _catching_up(launch: Any, kept: list[Any]) -> Iterator[tuple[int, ...]]:
+def _catching_up(checks: Checks, launch: Any) -> Iterator[tuple[int, ...]]:
     """Steps for what Numba's code may have done to the trees since the last launch."""
     for tree in [tree for tree in launch.trees if tree.is_exposed]:
         yield steps.FORGET, 0, 0, ctypes.addressof(tree.listed), 0
         if tree.layout.pooled:
-            (function, frame, _), is_dirty, _ = tree.native_step(("collect",), 0)
-            kept.append(frame)
-            yield (
-                steps.COLLECT,
-                ctypes.cast(function, ctypes.c_void_p).value or 0,
-                address_of(frame),
-                is_dirty,
-                0,
-            )
+            yield shortcuts.upkeep_step(checks, tree, ("collect",), 0)

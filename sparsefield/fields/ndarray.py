@@ -167,6 +167,7 @@ class Ndarray(ArrayOwner):
         if not isinstance(other, Ndarray) or other.shape != self.shape:
             raise ValueError(f"copy_from needs an ndarray of shape {self.shape} with the same elements")
         require_same_form(other.element_type, self.element_type)
+        self._memory.join()
         if other.array.dtype != self.array.dtype:
             require_all_fit(other.to_numpy() if other.array.dtype.names else other.array, self.array.dtype)
         self.array[...] = other.array.reshape(self.array.shape)
@@ -187,6 +188,7 @@ class Ndarray(ArrayOwner):
         return reduce_ndarray(self)
 
     def __dlpack__(self, **options: Any) -> Any:
+        self._memory.join()
         return self.array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:

@@ -65,12 +65,15 @@ def _unmap_segments(layout: Layout, address: int, keep_mapped: Any) -> None:
 class _Listed(ctypes.c_int64):
     """The levels whose listings are current, as bits of a word that native launches use too."""
 
+    # Not once a CUDA graph may change the tree, or run after it has changed.
+    is_trusted = True
+
     def clear(self) -> None:
         self.value = 0
 
     def bit(self, level: Level) -> int:
         """0 for a level that has none, and so is listed each time."""
-        return 1 << level.number if level.number < 63 else 0
+        return 1 << level.number if level.number < 63 and self.is_trusted else 0
 
 
 class _Attention:

@@ -17,6 +17,7 @@ from sparsefield.routines import faults, kernel_builder, triplet_buffers
 from sparsefield.runtime.backend import backend_for, launching, memory_for, next_launch
 from sparsefield.runtime.memory import host, words_at
 from sparsefield.settings import current
+from sparsefield.tracing.buffers import in_cupy
 
 _TRIPLETS, _RUNS, _SEQUENCE = (
     triplet_buffers.TRIPLETS // 8,
@@ -151,7 +152,7 @@ class Triplets(TripletOwner):
     def extend(self, rows: Any, cols: Any, values: Any) -> None:
         """Append triplets from three arrays of one length. Nothing is appended if one is out of range."""
         xp = self._memory.xp
-        given = [xp.asarray(array) for array in (rows, cols, values)]
+        given = [xp.asarray(in_cupy(array)) for array in (rows, cols, values)]
         if any(array.ndim != 1 or len(array) != len(given[0]) for array in given):
             raise ValueError(
                 f"triplets come as three 1-D arrays of one length, not {[a.shape for a in given]}"

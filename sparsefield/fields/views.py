@@ -53,6 +53,7 @@ def packed_view(components: Sequence[Any]) -> Any:
     """A view that reshapes to the field's shape with one more axis for its scalars, or None."""
     tree, first = components[0].resolve()
     key = tuple([component.placed().declaration for component in components])
+    tree.memory.join()
     if key not in tree.views:
         entries = ((len(components), first.dtype.size),)
         tree.views[key] = tiled_view(tree, first, entries) if lie_side_by_side(components) else None

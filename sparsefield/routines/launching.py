@@ -3,7 +3,8 @@
 A *shortcut* is a table that `runtime.shortcuts` writes for one form of arguments. Its *checks* look at the
 arguments and put their words into the frame, and look at what the kernel's names hold. If one fails, nothing
 has happened and Python makes the call. Its *steps* then run the stages.
-Objects are read through Python's and NumPy's C interfaces.
+Objects are read through Python's and NumPy's C interfaces. A step for the device calls a Python object, which
+is CuPy's function with its arguments bound.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from sparsefield import platform
 from sparsefield.dtypes import f32, f64, i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func, hot
+from sparsefield.frontend.markers import static
 from sparsefield.tracing.context import (
     ARMED,
     INTERRUPT,
@@ -23,13 +25,17 @@ from sparsefield.tracing.context import (
 )
 
 # Byte offsets in a shortcut. The checks and the steps are each the addresses of a first row and of their end.
-COUNT, MAY_RUN_LONG, COUNTER, NUMBER, CHECKS, STEPS, SCRATCH, HEADER = 0, 8, 16, 24, 32, 48, 64, 72
+COUNT, MANNER, COUNTER, NUMBER, CHECKS, STEPS, SCRATCH, HEADER = 0, 8, 16, 24, 32, 48, 64, 72
+# Manners, other than 0: Ctrl-C may stop the steps; the steps are objects to call.
+ARMING, THROUGH_PYTHON = 1, 2
 # A row is a code and four words. A check's first word is the address of its object's address.
 ROW = 40
-IS, HAS_TYPE, IS_CLEAR, HAS_LENGTH, ITEM, MEMBER, INTEGER, REAL, ARRAY, APART = range(10)
+IS, HAS_TYPE, IS_CLEAR, HAS_LENGTH, ITEM, MEMBER, INTEGER, REAL, ARRAY, APART, DEVICE_ARRAY, COPY = range(12)
 # These read what a kernel captures.
-ATTRIBUTE, METHOD, IS_ABSENT, SAME, EQUALS, ASK = range(10, 16)
+ATTRIBUTE, METHOD, IS_ABSENT, SAME, EQUALS, ASK = range(12, 18)
 RUN, FORGET, LIST, COLLECT = range(4)
+# How a launch ends, other than with 0: Python has to make it after all; it stopped early; it raised.
+DECLINED, STOPPED, RAISED = -1, 1, 2
 # How a number lies in its object.
 PYTHON_INT, AS_F64, AS_F32, AS_I64, AS_I32 = range(5)
 # The flags of a NumPy array that code depends on: contiguous, aligned, writable, and under a warning.
@@ -37,6 +43,8 @@ ARRAY_FLAGS = 0x1 | 0x100 | 0x400 | 1 << 31
 # Byte offsets in any object, and in a NumPy array.
 _BODY = object.__basicsize__
 _TYPE, _DATA, _AXES, _SHAPE, _DTYPE, _FLAGS = _BODY - 8, _BODY, _BODY + 8, _BODY + 16, _BODY + 40, _BODY + 48
+# What is read of a CuPy array, and of its `data`.
+DEVICE_ARRAY_NAMES = "dtype", "shape", "strides", "data", "ptr", "device_id"
 _SPREAD, _EQUAL = 1_000_003, 2
 
 
@@ -93,11 +101,60 @@ def _put_array(row: int, thing: int) -> Any:
         extent = raw.load(i64, raw.load(i64, thing + _SHAPE) + 8 * axis)
         raw.store(i64, target + 8 + 8 * axis, extent)
         bits, size = bits | extent, size * extent
-    start = raw.load(i64, thing + _DATA)
-    raw.store(i64, target, start)
+    _put_start(row, raw.load(i64, thing + _DATA), size)
+    return bits >> 31 == 0
+
+
+def _put_start(row: Any, start: Any, size: Any) -> None:
+    raw.store(i64, _word(row, 2), start)
     raw.store(i64, _word(row, 1) + 8, start)
     raw.store(i64, _word(row, 1) + 16, start + size)
-    return bits >> 31 == 0
+
+
+@func
+def _attribute(thing: int, name: int) -> int:
+    """A new reference, or 0 with an exception set, which may be one from before."""
+    return 0 if raw.extern("PyErr_Occurred") != 0 else raw.extern("PyObject_GetAttr", thing, name)
+
+
+@func
+def _whole_attribute(thing: int, name: int) -> int:
+    number = _attribute(thing, name)
+    value = -1 if number == 0 else raw.extern("PyLong_AsLongLong", number)
+    raw.extern("Py_DecRef", number)
+    return value
+
+
+@func
+def _put_extents(row: int, shape: int, strides: int) -> int:
+    """The bytes of a contiguous array with the right number of axes, or -1."""
+    axes, size = _word(row, 4) >> 32 & 0xFF, _word(row, 4) >> 40
+    if raw.extern("PyTuple_Size", shape) != axes:
+        return -1
+    for axis in range(axes - 1, -1, -1):
+        extent = raw.extern("PyLong_AsLongLong", raw.extern("PyTuple_GetItem", shape, axis))
+        stride = raw.extern("PyLong_AsLongLong", raw.extern("PyTuple_GetItem", strides, axis))
+        if extent >> 31 != 0 or (extent > 1 and stride != size):
+            return -1
+        raw.store(i64, _word(row, 2) + 8 + 8 * axis, extent)
+        size *= extent
+    return size
+
+
+@func
+def _put_device_array(row: int, thing: int) -> Any:
+    """As `_put_array`. The third word leads to the names, the dtype, the device and a mask of alignment."""
+    about, fits = _word(row, 3), False
+    dtype, shape = _attribute(thing, _word(about, 0)), _attribute(thing, _word(about, 1))
+    strides, data = _attribute(thing, _word(about, 2)), _attribute(thing, _word(about, 3))
+    if data != 0 and dtype == _word(about, 6):
+        size, start = _put_extents(row, shape, strides), _whole_attribute(data, _word(about, 4))
+        _put_start(row, start, size)
+        is_here = _whole_attribute(data, _word(about, 5)) == _word(about, 7)
+        fits = is_here and size >= 0 and start & _word(about, 8) == 0
+    for reference in static((dtype, shape, strides, data)):
+        raw.extern("Py_DecRef", reference)
+    return fits
 
 
 @func
@@ -171,6 +228,11 @@ def _passes(row: int, scratch: int) -> Any:
         return _put_array(row, thing)
     if code == APART:
         return _is_apart(_word(row, 1) + 8, _word(row, 2), _word(row, 3))
+    if code == DEVICE_ARRAY:
+        return _put_device_array(row, thing)
+    if code == COPY:
+        raw.store(i64, _word(row, 2), _word(thing, _word(row, 3)))
+        return True
     if code == HAS_LENGTH:
         return raw.extern("PyObject_Size", thing) == _word(row, 2)
     if code == ITEM:
@@ -204,36 +266,43 @@ def has_stopped(context: Any) -> Any:
 
 @hot
 def run_steps(_: None, context: int, first: int, end: int) -> int:
-    """A step is a function, its frame, a word and a bit. Gives 1 if the launch stopped early."""
+    """A step is a function and its frame, or an object to call and 0; and then a word and a bit."""
     for row in range(first, end, ROW):
         code, flag, bit = _word(row, 0), _word(row, 3), _word(row, 4)
         if code == FORGET:
             raw.store(i64, flag, 0)
         elif code == RUN or (_word(flag, 0) & bit == 0 if code == LIST else _word(flag, 0) != 0):
-            raw.call(_word(row, 1), _word(row, 2))
-            if code == LIST:
-                raw.store(i64, flag, _word(flag, 0) | bit)
-            if has_stopped(context):
-                return 1
+            if _word(row, 2) == 0:
+                result = raw.extern("PyObject_CallNoArgs", _word(row, 1))
+                if result == 0:
+                    return RAISED
+                raw.extern("Py_DecRef", result)
+            else:
+                raw.call(_word(row, 1), _word(row, 2))
+                if code == LIST:
+                    raw.store(i64, flag, _word(flag, 0) | bit)
+                if has_stopped(context):
+                    return STOPPED
     return 0
 
 
 @func
 def launch(context: int, shortcut: int) -> int:
-    """-1 if Python has to make the call after all."""
-    if _word(shortcut + MAY_RUN_LONG, 0) != 0:
+    manner = _word(shortcut + MANNER, 0)
+    if manner == ARMING:
         if platform.python_thread(raw.extern) == _word(context + MAIN_THREAD, 0):
             if raw.extern("PyOS_getsig", platform.SIGINT) != _word(context + SEEN_HANDLER, 0):
-                return -1
+                return DECLINED
             raw.store(i64, context + ARMED, _word(context + WHEN_ARMED, 0), "monotonic")
     if _word(shortcut + COUNTER, 0) != 0:
         number = raw.extern("PyIter_Next", _word(shortcut + COUNTER, 0))
         raw.store(i64, _word(shortcut + NUMBER, 0), raw.extern("PyLong_AsLongLong", number))
         raw.extern("Py_DecRef", number)
-    thread = raw.extern("PyEval_SaveThread")
+    thread = 0 if manner == THROUGH_PYTHON else raw.extern("PyEval_SaveThread")
     status = run_steps(None, context, _word(shortcut + STEPS, 0), _word(shortcut + STEPS, 1))
-    raw.store(i64, context + ARMED, 0, "monotonic")
-    raw.extern("PyEval_RestoreThread", thread)
+    if thread != 0:
+        raw.store(i64, context + ARMED, 0, "monotonic")
+        raw.extern("PyEval_RestoreThread", thread)
     return status
 
 
@@ -267,7 +336,8 @@ def repeat(_: None, context: int, module: int, given: int, count: int) -> int:
         shortcut = raw.extern("PyLong_AsLongLong", raw.extern("PyTuple_GetItem", entry, 0))
         if _fits(shortcut, arguments):
             status = launch(context, shortcut)
-            result = result if status < 0 else raw.extern("PyTuple_GetItem", entry, 1 + status)
+            if status != DECLINED:
+                result = 0 if status == RAISED else raw.extern("PyTuple_GetItem", entry, 1 + status)
             break
         if raw.extern("PyErr_Occurred") != 0:
             result = 0

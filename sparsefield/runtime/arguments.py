@@ -2,16 +2,17 @@
 
 `bind` runs at every launch. It adds the argument's words to a `Call` and returns a key that holds all
 that the code depends on. `trace` runs once for each new key, and takes the same words in the same order.
+Where `bind` is given a `Seen`, it also writes the checks by which native code does the same (see `checks`).
 """
 
 from __future__ import annotations
 
-import copy
-import weakref
 from collections import deque
+from collections.abc import Iterable
 from functools import cached_property
-from types import MethodType, SimpleNamespace
-from typing import Any
+from itertools import repeat
+from types import MethodType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -47,10 +48,17 @@ from sparsefield.values.types import (
     rebuild,
 )
 
+if TYPE_CHECKING:
+    from sparsefield.runtime.checks import Seen
 
-def _remade(like: Any, items: list[Any]) -> Any:
+
+def remade(like: Any, items: list[Any]) -> Any:
     """A list, tuple or named tuple of the same kind as `like`."""
     return items if isinstance(like, list) else getattr(like, "_make", tuple)(items)
+
+
+def _with_places(parts: Iterable[Any], seen: Seen | None) -> Iterable[tuple[Any, Seen | None]]:
+    return zip(parts, seen.items() if seen else repeat(None))  # noqa: B905
 
 
 def _form(value: Any) -> Any:
@@ -104,50 +112,6 @@ class Call:
         return next_word(dtype)
 
 
-class _HollowBundle(Bundle):
-    def __init__(self, assembled: Any, parts: tuple[Any, ...]) -> None:
-        vars(self).update(_assembled=assembled, _parts=lambda: parts)
-
-
-class Outline:
-    """Enough of a call to trace it again, without keeping its arrays or its fields alive."""
-
-    def __init__(self, call: Call, arguments: Any) -> None:
-        self.buffers = [copy.copy(buffer) for buffer in call.buffers]
-        for buffer in self.buffers:
-            buffer.source = SimpleNamespace(nbytes=buffer.source.nbytes)
-        self.arguments = self._hollow(tuple(arguments), set(map(id, call.identities)))
-
-    def _hollow(self, value: Any, identities: set[int]) -> Any:
-        if isinstance(value, tuple | list):
-            return _remade(value, [self._hollow(item, identities) for item in value])
-        if isinstance(value, MethodType | Method):
-            return weakref.WeakMethod(MethodType(value.__func__, value.__self__))
-        if id(value) in identities:
-            return weakref.ref(value) if type(value).__weakrefoffset__ else value
-        if isinstance(value, Bundle):
-            return _HollowBundle(value._assembled, self._hollow(value._parts(), identities))
-        if isinstance(value, ArrayOwner | TripletOwner):
-            shell = object.__new__(type(value))
-            vars(shell).update(
-                {name: item for name, item in vars(value).items() if name in ("element_type", "dtype")}
-            )
-            return shell
-        return np.empty(0) if is_array(value) else value
-
-    def _filled(self, value: Any) -> Any:
-        if isinstance(value, tuple | list):
-            return _remade(value, list(map(self._filled, value)))
-        if isinstance(value, weakref.ref) and value() is None:
-            raise RuntimeError("a template argument of the latest call is gone; pass the arguments again")
-        return value() if isinstance(value, weakref.ref) else value
-
-    def restore(self) -> tuple[Call, Any]:
-        call = Call()
-        call.buffers = self.buffers
-        return call, self._filled(self.arguments)
-
-
 def word_format(dtype: DataType) -> str:
     """How `struct` packs a scalar into the start of a 64-bit word."""
     letter = dtype.dtype.char
@@ -160,11 +124,15 @@ class Parameter:
     def __init__(self, name: str) -> None:
         self.name = f"argument `{name}`"
 
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         raise NotImplementedError
 
     def trace(self, value: Any, call: Call) -> Any:
         raise NotImplementedError
+
+    def dtypes_for(self, given: list[DataType]) -> list[DataType] | None:
+        """The types that numbers of these types are passed in. None if they choose the code instead."""
+        return None
 
 
 class ScalarParameter(Parameter):
@@ -190,9 +158,14 @@ class ScalarParameter(Parameter):
             raise OverflowError(f"{self.name} is {dtype}, which cannot hold {value}; annotate a wider type")
         return int(value)
 
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         is_plain = type(value) is self.plain and self.low <= value <= self.high
         call.words.append(value if is_plain else self._converted(value))
+        if seen:
+            seen.number(self.dtype)
+
+    def dtypes_for(self, given: list[DataType]) -> list[DataType] | None:
+        return [self.dtype]
 
     def trace(self, value: Any, call: Call) -> Any:
         return declare(call.scalar(self.dtype))
@@ -206,13 +179,19 @@ class CompoundParameter(Parameter):
         self.element_type = element_type
         self.parts = [ScalarParameter(name, dtype) for dtype in leaf_dtypes(element_type)]
 
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         try:
             scalars = conform(value, self.element_type)
         except TypeError as error:
             raise ArgumentTypeError(f"{self.name}: {error}") from None
         for part, scalar in zip(self.parts, scalars, strict=True):
             part.bind(scalar, call)
+        if seen:
+            for part, leaf in zip(self.parts, seen.leaves(self.element_type), strict=True):
+                leaf.number(part.dtype)
+
+    def dtypes_for(self, given: list[DataType]) -> list[DataType] | None:
+        return [part.dtype for part in self.parts]
 
     def trace(self, value: Any, call: Call) -> Any:
         return declare(rebuild(self.element_type, [call.scalar(part.dtype) for part in self.parts]))
@@ -225,13 +204,13 @@ class ArrayParameter(Parameter):
         self.element_type = None if annotation.dtype is None else as_element_type(annotation.dtype)
         self.element_axes = annotation.element_dim or len(getattr(self.element_type, "shape", ()))
 
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         element_type = None
         if type(value) is not np.ndarray:
             if isinstance(value, FieldStorage):
                 raise ArgumentTypeError(f"{self.name} is a field; annotate it with sf.template()")
             if isinstance(value, ArrayOwner):
-                value, element_type = value.array, value.element_type
+                value, element_type, seen = value.array, value.element_type, seen and seen.owned_array()
             elif hasattr(value, "is_inference"):
                 call.tensors.append((len(call.buffers), value))
         buffer = buffer_of(value, self.name)
@@ -239,6 +218,8 @@ class ArrayParameter(Parameter):
         buffer.position = len(words)
         call.buffers.append(buffer)
         words += (buffer.address,) + shape + buffer.strides
+        if seen:
+            seen.array(buffer, self.element_axes)
         return (
             buffer.dtype,
             len(shape),
@@ -297,7 +278,9 @@ class BundleParameter(Parameter):
             return self.inferred
         return self.number if isinstance(part, int) else self.array
 
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
+        if seen:
+            seen.refuse()
         return value._assembled, *[self.kind_of(part).bind(part, call) for part in value._parts()]
 
     def trace(self, value: Any, call: Call) -> Any:
@@ -305,7 +288,9 @@ class BundleParameter(Parameter):
 
 
 class BuilderParameter(BundleParameter):
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
+        if seen:
+            seen.refuse()
         if isinstance(value, Bundle):
             return super().bind(value, call)
         if not isinstance(value, TripletOwner):
@@ -321,27 +306,36 @@ class BuilderParameter(BundleParameter):
 
 
 class TemplateParameter(BundleParameter):
-    def bind(self, value: Any, call: Call) -> Any:
-        return super().bind(value, call) if isinstance(value, Bundle) else self._key(value, call)
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
+        return super().bind(value, call, seen) if isinstance(value, Bundle) else self._key(value, call, seen)
 
-    def _key(self, value: Any, call: Call) -> Any:
+    def _key(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         if isinstance(value, (*NUMBERS, str, bytes, range, DataType)) or value is None:
             # An instance of a subclass may carry attributes, or print like another.
             if isinstance(value, DataType) or type(value).__module__ in ("builtins", "numpy"):
+                if seen:
+                    seen.same()
                 return type(value), repr(value)
-        if isinstance(value, set | frozenset | deque):
-            return type(value), self._key(list(value), call)
         if isinstance(value, tuple | list):
-            return type(value), *[self._key(item, call) for item in value]
-        if isinstance(value, dict):
-            return type(value), self._key(list(value.items()), call)
-        if isinstance(value, Matrix | Struct):
-            return _form(value), *[self._key(leaf, call) for leaf in leaves(value)]
+            return type(value), *[self._key(item, call, place) for item, place in _with_places(value, seen)]
+        if isinstance(value, set | frozenset | deque | dict | Matrix | Struct):
+            if seen:
+                seen.refuse()
+            if isinstance(value, Matrix | Struct):
+                return _form(value), self._key(leaves(value), call)
+            return type(value), self._key(list(value.items() if isinstance(value, dict) else value), call)
         if not isinstance(value, Capturable | FieldStorage | Bundle) and _is_data(value):
             kind = "a NumPy array" if isinstance(value, np.ndarray) else f"an array ({type(value).__name__})"
             raise ArgumentTypeError(f"{self.name} is {kind}; annotate it with sf.types.ndarray()")
         if isinstance(value, MethodType | Method):
-            return value.__func__, self._key(value.__self__, call)
+            if seen:
+                seen.same_type().member("func" if isinstance(value, Method) else "__func__").same()
+                seen = (
+                    seen.member("args").items()[0] if isinstance(value, Method) else seen.member("__self__")
+                )
+            return value.__func__, self._key(value.__self__, call, seen)
+        if seen:
+            seen.same(is_weak=True)
         call.identities.append(value)
         return id(value)
 
@@ -373,20 +367,22 @@ class InferredParameter(Parameter):
             return self.builder
         return self.array if not isinstance(value, FieldStorage) and _is_data(value) else self.template
 
-    def bind(self, value: Any, call: Call) -> Any:
+    def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         if type(value) is np.ndarray:
-            return self.array.bind(value, call)
+            return self.array.bind(value, call, seen)
         if kind := self.scalars.get(type(value)) or self.kind_of(value):
-            return kind, kind.bind(value, call)
-        if isinstance(value, tuple):
-            return type(value), *[self.bind(part, call) for part in value]
-        return _form(value), *[self.bind(part, call) for part in leaves(value)]
+            return kind, kind.bind(value, call, seen)
+        form, parts = (type(value), value) if isinstance(value, tuple) else (_form(value), leaves(value))
+        return form, *[self.bind(part, call, place) for part, place in _with_places(parts, seen)]
+
+    def dtypes_for(self, given: list[DataType]) -> list[DataType] | None:
+        return given
 
     def trace(self, value: Any, call: Call) -> Any:
         if kind := self.kind_of(value):
             return kind.trace(value, call)
         if isinstance(value, tuple):
-            return _remade(value, [self.trace(part, call) for part in value])
+            return remade(value, [self.trace(part, call) for part in value])
         return declare(rebuild(value, [self.trace(part, call).read() for part in leaves(value)]))
 
 

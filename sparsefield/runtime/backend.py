@@ -158,6 +158,17 @@ def backend_for(arch: str) -> Any:
     return backends[arch]
 
 
+def is_on_another_device() -> bool:
+    """Whether CuPy's current device has changed since the CUDA back end was made."""
+    return "cuda" in backends and not backends["cuda"].driver.is_current()
+
+
+def join(on_device: bool) -> None:
+    """Before work on arrays that may be on the device: put CuPy's current stream behind our kernels."""
+    if on_device and "cuda" in backends:
+        backends["cuda"].memory.join()
+
+
 def memory_for(settings: Settings) -> Any:
     return host if settings.arch == "cpu" else backend_for(settings.arch).memory
 

@@ -23,11 +23,7 @@ class _Writer:
         self.checks, self.route, self.found = checks, binding.route, binding.route.walk()
         self.registers: dict[int, int | None] = {}
         self.typed: set[int] = set()
-
-    def keep(self, thing: Any, is_weak: bool = False) -> int:
-        is_watched = is_weak and type(thing).__weakrefoffset__
-        (self.checks.watched if is_watched else self.checks.kept).append(thing)
-        return id(thing)
+        self.keep = checks.keep
 
     def check_type(self, number: int) -> None:
         if number not in self.typed and (register := self.register(number)):
@@ -157,6 +153,4 @@ def check_captures(checks: Checks, call: Call) -> None:
     if left:
         for number in set(left) & set(route.followed):
             writer.keep(found[number], is_weak=True)
-        checks.rows.insert(
-            0, (codes.ASK, checks.words([writer.keep(_InPython(route, left, found))]), id(True), 0, 0)
-        )
+        checks.ask_first(_InPython(route, left, found))

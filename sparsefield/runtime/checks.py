@@ -1,30 +1,26 @@
 """Writing the checks by which native code recognises arguments like those of one call, and packs them.
 
-Each follows the `bind` of its kind of parameter, and accepts no more than what gives the same key there.
+The arguments are bound once more, and `bind` tells a `Seen` of each thing that it looks at. So the checks
+accept no more than what gives the same key, and pack the same words.
 """
 
 from __future__ import annotations
 
 import ctypes
-from types import MethodType
-from typing import Any
+import sys
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from sparsefield.dtypes import DataType
-from sparsefield.frontend.storage import ArrayOwner
 from sparsefield.routines import launching as codes
-from sparsefield.runtime import arguments
-from sparsefield.runtime.arguments import Call
-from sparsefield.runtime.method import Method
-from sparsefield.tracing.buffers import short_axis
+from sparsefield.tracing.buffers import Buffer, short_axis
 from sparsefield.values.matrix import Matrix, Vector
 from sparsefield.values.struct import Struct
-from sparsefield.values.types import MatrixType, StructType
+from sparsefield.values.types import ElementType, MatrixType, StructType
 
 _WHOLE = dict.fromkeys((int, bool), codes.PYTHON_INT) | {np.int64: codes.AS_I64, np.int32: codes.AS_I32}
 _REAL = _WHOLE | dict.fromkeys((float, np.float64), codes.AS_F64) | {np.float32: codes.AS_F32}
-_UNCHANGING = (int, float, str, bytes, range, np.number, np.bool_, DataType, type(None))
 _MOST_ROWS = 1 << 14
 
 
@@ -35,148 +31,38 @@ class TooUnusual(Exception):
 class Checks:
     """A register is the address of three words: an object's address, and the span of an array.
 
-    `kept` holds what the rows point to, and `watched` the templates that they must not outlive.
+    `places` are where the arguments' words go. `kept` holds what the rows point to, and `watched` the
+    templates that they must not outlive.
     """
 
-    def __init__(self, call: Call, count: int, places: list[int]) -> None:
-        self.identities, self.places = set(map(id, call.identities)), iter(places)
+    def __init__(self, count: int, places: list[int], on_device: bool) -> None:
+        self.places, self.on_device = iter(places), on_device
         self.rows: list[tuple[int, ...]] = []
-        self.kept: list[Any] = []
-        self.watched: list[Any] = []
+        self.kept: list[object] = []
+        self.watched: list[object] = []
         self.spans: list[int] = []
         self.head = self.words([0] * (codes.HEADER // 8 + 3 * count))
-        self.mask = 0
+
+    def register(self, position: int) -> int:
+        """Of an argument."""
+        return self.head + codes.HEADER + 24 * position
 
     def words(self, values: list[int]) -> int:
-        self.kept.append((ctypes.c_int64 * len(values))(*values))
-        return ctypes.addressof(self.kept[-1])
+        self.kept.append(words := (ctypes.c_int64 * len(values))(*values))
+        return ctypes.addressof(words)
 
     def add(self, code: int, register: int, *words: int) -> None:
         self.rows.append((code, register, *words, 0, 0, 0)[:5])
         if len(self.rows) > _MOST_ROWS:
             raise TooUnusual
 
-    def _keep(self, thing: Any) -> int:
-        is_watched = id(thing) in self.identities and type(thing).__weakrefoffset__
-        (self.watched if is_watched else self.kept).append(thing)
+    def keep(self, thing: object, is_weak: bool = False) -> int:
+        (self.watched if is_weak and type(thing).__weakrefoffset__ else self.kept).append(thing)
         return id(thing)
 
-    def _is(self, register: int, value: Any) -> None:
-        self.add(codes.IS, register, self._keep(value))
-
-    def _has_type(self, register: int, value: Any) -> None:
-        self.add(codes.HAS_TYPE, register, self._keep(type(value)))
-
-    def _part(self, code: int, register: int, key: Any) -> int:
-        part = self.words([0, 0, 0])
-        self.add(code, register, part, self._keep(key))
-        return part
-
-    def _member(self, register: int, value: Any, name: str) -> tuple[int, Any]:
-        if isinstance(getattr(type(value), name, None), property):
-            raise TooUnusual
-        return self._part(codes.MEMBER, register, name), getattr(value, name)
-
-    def _items(self, register: int, value: Any) -> list[tuple[int, Any]]:
-        if getattr(type(value), "__getitem__", None) not in (tuple.__getitem__, list.__getitem__):
-            raise TooUnusual
-        self._has_type(register, value)
-        self.add(codes.HAS_LENGTH, register, len(value))
-        return [(self._part(codes.ITEM, register, index), item) for index, item in enumerate(value)]
-
-    def _entries(self, register: int, value: Matrix) -> list[tuple[int, Any]]:
-        self._has_type(register, value)
-        self.template(*self._member(register, value, "shape"))
-        return self._items(*self._member(register, value, "entries"))
-
-    def scalar(self, register: int, value: Any, dtype: DataType) -> None:
-        form = (_REAL if dtype.is_float else _WHOLE).get(type(value))
-        if form is None or (dtype.is_float and dtype.size < 4):
-            raise TooUnusual
-        self._has_type(register, value)
-        if dtype.is_float:
-            self.add(codes.REAL, register, next(self.places), form, dtype.size)
-        else:
-            limits = self.words([dtype.min, min(dtype.max, (1 << 63) - 1)])
-            self.add(codes.INTEGER, register, next(self.places), form, limits)
-
-    def compound(self, register: int, value: Any, kind: Any) -> None:
-        if isinstance(kind, DataType):
-            self.scalar(register, value, kind)
-        elif isinstance(kind, MatrixType):
-            parts = (self._entries if type(value) in (Matrix, Vector) else self._items)(register, value)
-            if getattr(value, "shape", (len(parts),)) != kind.shape:
-                raise TooUnusual
-            for part in parts:
-                self.scalar(*part, kind.dtype)
-        elif isinstance(kind, StructType) and type(value) is Struct and type(value.members) is dict:
-            self._has_type(register, value)
-            self._is(*self._member(register, value, "struct_type"))
-            members, given = self._member(register, value, "members")
-            self._has_type(members, given)
-            self.add(codes.HAS_LENGTH, members, len(given))
-            for name, inner in kind.members.items():
-                self.compound(self._part(codes.ITEM, members, name), given[name], inner)
-        else:
-            raise TooUnusual
-
-    def array(self, register: int, value: Any, element_axes: int) -> None:
-        if isinstance(value, ArrayOwner):
-            self._has_type(register, value)
-            self._element_type(*self._member(register, value, "element_type"))
-            register, value = self._member(register, value, "array")
-        if type(value) is not np.ndarray or not value.flags.c_contiguous or max((0, *value.shape)) >> 31:
-            raise TooUnusual
-        self._has_type(register, value)
-        places = [next(self.places) for _ in range(1 + value.ndim)]
-        form = value.flags.num & codes.ARRAY_FLAGS | value.ndim << 32 | value.itemsize << 40
-        self.add(codes.ARRAY, register, places[0], self._keep(value.dtype), form)
-        element_axes = element_axes or bool(short_axis(value.shape))
-        for place, extent in list(zip(places[1:], value.shape, strict=True))[-element_axes:][:element_axes]:
-            self.add(codes.IS, place, extent)
-        self.spans.append(register + 8)
-
-    def _element_type(self, register: int, kind: Any) -> None:
-        """Each array of vectors has a type object of its own."""
-        if type(kind) is MatrixType:
-            self._has_type(register, kind)
-            self.template(*self._member(register, kind, "shape"))
-        else:
-            self._is(register, kind)
-
-    def template(self, register: int, value: Any) -> None:
-        if id(value) in self.identities or isinstance(value, _UNCHANGING):
-            self._is(register, value)
-        elif type(value) in (MethodType, Method):
-            self._has_type(register, value)
-            function, instance = ("func", "args") if type(value) is Method else ("__func__", "__self__")
-            self._is(*self._member(register, value, function))
-            self.template(*self._member(register, value, instance))
-        else:
-            for item in self._items(register, value):
-                self.template(*item)
-
-    def inferred(self, register: int, value: Any, parameter: arguments.InferredParameter) -> None:
-        if kind := parameter.kind_of(value):
-            self.argument(register, value, kind)
-        else:
-            for part in (self._entries if type(value) in (Matrix, Vector) else self._items)(register, value):
-                self.inferred(*part, parameter)
-
-    def argument(self, register: int, value: Any, parameter: Any) -> None:
-        match type(parameter):
-            case arguments.ScalarParameter:
-                self.scalar(register, value, parameter.dtype)
-            case arguments.CompoundParameter:
-                self.compound(register, value, parameter.element_type)
-            case arguments.ArrayParameter:
-                self.array(register, value, parameter.element_axes)
-            case arguments.TemplateParameter:
-                self.template(register, value)
-            case arguments.InferredParameter:
-                self.inferred(register, value, parameter)
-            case _:
-                raise TooUnusual
+    def ask_first(self, question: object) -> None:
+        """Python code may free what other checks have noted, so it runs before them."""
+        self.rows.insert(0, (codes.ASK, self.words([self.keep(question)]), id(True), 0, 0))
 
     def keep_apart(self, captured: list[tuple[int, int]]) -> None:
         """No array may overlap another, or anything that the kernel has captured."""
@@ -184,3 +70,103 @@ class Checks:
         start = self.words(others)
         for number, span in enumerate(self.spans[: len(others) - 1]):
             self.add(codes.APART, span - 8, start + 8 * (number + 1), start + 8 * len(others))
+
+
+class Seen(NamedTuple):
+    """An argument or a part of one, and the register in which native code finds its like."""
+
+    checks: Checks
+    register: int
+    value: Any
+
+    def refuse(self) -> NoReturn:
+        raise TooUnusual
+
+    def same(self, is_weak: bool = False) -> None:
+        self.checks.add(codes.IS, self.register, self.checks.keep(self.value, is_weak))
+
+    def same_type(self) -> Seen:
+        self.checks.add(codes.HAS_TYPE, self.register, self.checks.keep(type(self.value)))
+        return self
+
+    def _part(self, code: int, key: object, value: object) -> Seen:
+        part = self.checks.words([0, 0, 0])
+        self.checks.add(code, self.register, part, self.checks.keep(key))
+        return Seen(self.checks, part, value)
+
+    def member(self, name: str) -> Seen:
+        """Of an object whose type has been checked."""
+        if isinstance(getattr(type(self.value), name, None), property):
+            self.refuse()
+        return self._part(codes.MEMBER, name, getattr(self.value, name))
+
+    def _same_length(self) -> None:
+        self.checks.add(codes.HAS_LENGTH, self.same_type().register, len(self.value))
+
+    def _same_shape(self) -> None:
+        for extent in self.same_type().member("shape").items():
+            extent.same()
+
+    def items(self) -> list[Seen]:
+        """Of a tuple or a list, or the entries of a vector or a matrix."""
+        if type(self.value) in (Matrix, Vector):
+            self._same_shape()
+            return self.member("entries").items()
+        if getattr(type(self.value), "__getitem__", None) not in (tuple.__getitem__, list.__getitem__):
+            self.refuse()
+        self._same_length()
+        return [self._part(codes.ITEM, index, item) for index, item in enumerate(self.value)]
+
+    def leaves(self, kind: ElementType) -> list[Seen]:
+        """The scalars of a value that has just the form of this type."""
+        value = self.value
+        if isinstance(kind, DataType):
+            return [self]
+        if isinstance(kind, MatrixType):
+            entries = self.items()
+            return entries if getattr(value, "shape", (len(entries),)) == kind.shape else self.refuse()
+        if not (isinstance(kind, StructType) and type(value) is Struct and type(value.members) is dict):
+            self.refuse()
+        self.same_type().member("struct_type").same()
+        (members := self.member("members"))._same_length()
+        parts = [members._part(codes.ITEM, name, value.members[name]) for name in kind.members]
+        return [leaf for part, inner in zip(parts, kind.members.values()) for leaf in part.leaves(inner)]  # noqa: B905
+
+    def number(self, dtype: DataType) -> None:
+        checks, form = self.checks, (_REAL if dtype.is_float else _WHOLE).get(type(self.value))
+        if form is None or (dtype.is_float and dtype.size < 4):
+            self.refuse()
+        self.same_type()
+        if dtype.is_float:
+            checks.add(codes.REAL, self.register, next(checks.places), form, dtype.size)
+        else:
+            limits = checks.words([dtype.min, min(dtype.max, (1 << 63) - 1)])
+            checks.add(codes.INTEGER, self.register, next(checks.places), form, limits)
+
+    def owned_array(self) -> Seen:
+        """That of an `sf.ndarray`. Each array of vectors has a type object of its own."""
+        kind = self.same_type().member("element_type")
+        kind._same_shape() if type(kind.value) is MatrixType else kind.same()
+        return self.member("array")
+
+    def array(self, buffer: Buffer, element_axes: int) -> None:
+        """A contiguous array of NumPy's or CuPy's own, which lies where the kernel runs."""
+        checks, value, shape = self.checks, self.value, buffer.shape
+        if value is not buffer.source or buffer.on_device != checks.on_device:
+            self.refuse()
+        if buffer.strides or buffer.is_wide:
+            self.refuse()
+        self.same_type()
+        places = [next(checks.places) for _ in range(1 + len(shape))]
+        form = len(shape) << 32 | value.itemsize << 40
+        if buffer.on_device:
+            names = [checks.keep(sys.intern(name)) for name in codes.DEVICE_ARRAY_NAMES]
+            about = checks.words([*names, checks.keep(value.dtype), buffer.device, value.dtype.alignment - 1])
+            checks.add(codes.DEVICE_ARRAY, self.register, places[0], about, form)
+        else:
+            form |= value.flags.num & codes.ARRAY_FLAGS
+            checks.add(codes.ARRAY, self.register, places[0], checks.keep(value.dtype), form)
+        element_axes = element_axes or bool(short_axis(shape))
+        for place, extent in list(zip(places[1:], shape, strict=True))[-element_axes:][:element_axes]:
+            checks.add(codes.IS, place, extent)
+        checks.spans.append(self.register + 8)

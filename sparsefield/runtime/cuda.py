@@ -8,18 +8,23 @@ from __future__ import annotations
 import atexit
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sparsefield import platform
 from sparsefield.dtypes import DataType, i64
+from sparsefield.errors import ArgumentTypeError
 from sparsefield.frontend.printing import render
 from sparsefield.routines import faults
 from sparsefield.routines.device_limits import BLOCK, MOST_WORDS
+from sparsefield.runtime import graphs
 from sparsefield.runtime.backend import Backend, fault_in, launching, living, subject_of
 from sparsefield.runtime.device_driver import Driver
 from sparsefield.runtime.device_heap import Heap
+from sparsefield.runtime.launch import Launch
 from sparsefield.settings import Settings
 from sparsefield.tracing import context
 from sparsefield.tracing.buffers import Buffer, overlap_groups
@@ -37,9 +42,19 @@ class DeviceMemory:
     on_device = True
 
     def __init__(self, backend: CudaBackend) -> None:
-        self.wait, self.driver, self.xp = backend.settle, backend.driver, backend.driver.xp
-        self.address_of, self.view, self.zero = self.driver.address_of, self.driver.view, self.driver.zero
+        self.wait, self.driver, self.join = backend.settle, backend.driver, backend.driver.join
+        self.address_of, self.zero = self.driver.address_of, self.driver.zero
         self.heap = Heap(self)
+
+    @property
+    def xp(self) -> Any:
+        """CuPy, with its current stream behind our kernels."""
+        self.join()
+        return self.driver.xp
+
+    def view(self, base: Any, start: int, dtype: Any, shape: Any, strides: Any) -> Any:
+        self.join()
+        return self.driver.view(base, start, dtype, shape, strides)
 
     def fetch(self, address: int, shape: Any, dtype: Any) -> np.ndarray:
         array = np.empty(shape, dtype)
@@ -63,6 +78,7 @@ class DeviceMemory:
         self.send(address, np.array(dtype.convert(value), dtype.dtype))
 
     def reserve(self, size: int, is_filled: bool) -> tuple[Any, int]:
+        self.driver.refuse_capture("the first use of a field or a builder")
         array = self.xp.zeros(size, np.uint8)
         return array, self.address_of(array)
 
@@ -77,6 +93,8 @@ class DeviceMemory:
         return array
 
     def download(self, array: Any) -> np.ndarray:
+        if not array.flags.c_contiguous:
+            self.driver.join_to_read()
         packed = array if array.flags.c_contiguous else array.copy()
         return self._settled(self.address_of(packed), array.shape, array.dtype)
 
@@ -89,37 +107,64 @@ class DeviceMemory:
 
 
 class CudaBackend(Backend):
+    """`pending` has the programs launched since the last wait, and `replayable` those that graphs hold."""
+
     def __init__(self, driver: Any = None) -> None:
         self.driver = driver or Driver()
         self.memory, self._is_inherited = DeviceMemory(self), False
-        super().__init__()
         self.pending: dict[int, Program] = {}
+        self.replayable: dict[int, Program] = {}
+        super().__init__()
         self._block, self.context = self.memory.reserve(context.SIZE + LINES_ROOM, is_filled=False)
         self.memory.store(i64, self.context + context.LINES, self.context + context.SIZE)
         self.memory.store(i64, self.context + context.LINES_ROOM, LINES_ROOM)
-        atexit.register(self.settle)
+        atexit.register(self._report_at_exit)
         platform.at_fork(after_in_child=self._disown)
 
     def _disown(self) -> None:
         """A forked child cannot use its parent's device, but may go on with the CPU."""
         self.pending.clear()
+        self.replayable.clear()
         self._is_inherited = True
+
+    def _report_at_exit(self) -> None:
+        if self.pending or self.replayable:
+            self.wait()
 
     def restart(self) -> None:
         super().restart()
+        self.replayable.clear()
+        self.driver.captured.clear()
         if self.memory.heap.retired and not self._is_inherited:
-            self.memory.heap.balance()
+            with self.driver.made_current():
+                self.memory.heap.balance()
 
     def load(self, entry: dict[str, Any]) -> dict[str, Any]:
         names = [stage[1] for stage in entry["stages"] if stage[0] == "run"]
+        self.driver.join()
         return self.driver.load(entry["code"], names) if names else {}
 
     def prepare(self, launch: Any) -> None:
         """Results and shared values use a frame on the device, and so do more words than fit by value."""
         launch.device_frame = self.memory.zeros(len(launch.frame), np.int64)
         count = min(launch.program.words, MOST_WORDS)
-        launch.by_value = launch.frame[:count].view(np.dtype([("words", np.int64, (count,))]))
+        by_value = launch.frame[:count].view(np.dtype([("words", np.int64, (count,))]))
         launch.overflow = launch.frame[count : launch.program.words]
+        launch.stages = [
+            (
+                stage,
+                function
+                and self.driver.bound(function, *self._grid(*stage[3:6]), launch.device_frame, by_value),
+            )
+            for stage, function in launch.stages
+        ]
+
+    def is_steady(self) -> bool:
+        """Whether native code may make a launch."""
+        return not self.memory.heap.retired and self.driver.is_steady()
+
+    def announcement(self, launch: Launch) -> Callable[[], None]:
+        return partial(self.pending.__setitem__, launch.number, launch.program)
 
     def _grid(self, needs: list[str], iterations: int, is_known: bool) -> tuple[int, int]:
         if "threads" not in needs:
@@ -131,20 +176,36 @@ class CudaBackend(Backend):
         return max(1, min(-(-iterations // BLOCK), most)), BLOCK
 
     def run(self, launch: Any, function: Any, stage: tuple[Any, ...]) -> None:
-        heap, (blocks, threads) = self.memory.heap, self._grid(*stage[3:6])
-        if heap.retired:
-            heap.balance()
         if "snapshots" in stage[3]:
-            heap.expect_borrowers(launch.trees, threads)
+            self.memory.heap.expect_borrowers(launch.trees, self._grid(*stage[3:6])[1])
         if len(launch.overflow):
             self.memory.send(self.driver.address_of(launch.device_frame) + 8 * MOST_WORDS, launch.overflow)
         self.pending[launch.number] = launch.program
-        self.driver.launch(function, blocks, threads, launch.device_frame, launch.by_value)
+        function()
 
     def results(self, launch: Any) -> Any:
         return self.memory.download(launch.device_frame)
 
-    def call(self, launch: Any, words: list[Any], buffers: list[Buffer]) -> Any:
+    def call(self, launch: Launch, words: list[Any], buffers: list[Buffer]) -> Any:
+        for buffer in buffers:
+            if buffer.on_device and buffer.device != self.driver.number and 0 not in buffer.shape:
+                raise ArgumentTypeError(
+                    f"{buffer.name} is on device {buffer.device}, and sf.init chose device "
+                    f"{self.driver.number}; pass a copy that is there"
+                )
+        if self.driver.join():
+            with graphs.capturing(self, launch):
+                return self._with_copies(launch, words, buffers)
+        if self.memory.heap.retired:
+            self.memory.heap.balance()
+        try:
+            return self._with_copies(launch, words, buffers)
+        finally:
+            for buffer in buffers:
+                if buffer.lender is not None:
+                    self.driver.hand_back(buffer.lender)
+
+    def _with_copies(self, launch: Launch, words: list[Any], buffers: list[Buffer]) -> Any:
         """NumPy arrays are copied in, and back if they are written. Arrays that overlap stay overlapped."""
         spans = [None if buffer.on_device else buffer.span for buffer in buffers]
         if not any(spans):
@@ -174,17 +235,19 @@ class CudaBackend(Backend):
     def wait(self) -> None:
         """For all work on the device, which includes CuPy's and the solver libraries'."""
         if not self._is_inherited:
-            self.driver.synchronize()
-        self.settle()
+            with self.driver.made_current():
+                self.driver.refuse_capture("a wait for the device")
+                self.driver.synchronize()
+                self.settle()
 
     def settle(self, *wanted: tuple[int, np.ndarray]) -> None:
         """Let our kernels finish, fill each array from its address, and pass on their lines and fault."""
-        if not self.pending:
+        if not (self.pending or self.replayable):
             for address, array in wanted:
                 self.driver.read(address, array.ctypes.data, array.nbytes)
             return
         with launching:
-            programs, record = dict(self.pending), np.empty(context.SIZE // 8, np.int64)
+            programs, record = self.pending | self.replayable, np.empty(context.SIZE // 8, np.int64)
             self.driver.read_together([(self.context, record), *wanted])
             self.pending.clear()
             words = record.tolist()

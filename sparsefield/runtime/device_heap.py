@@ -83,9 +83,7 @@ class Heap:
 
     def admit(self, tree: Any, address: int) -> Any:
         """Open an account for the tree at `address`. Returns what to call when the tree is destroyed."""
-        layout, settings = tree.layout, tree.settings
-        total = self.memory.driver.total_memory
-        self.limit = int(settings.device_memory_fraction * total or settings.device_memory_GB * 2**30)
+        layout, self.limit = tree.layout, self.memory.arena_limit(tree.settings)
         room = _DOUBLINGS * (sum(len(level.pools) + 1 for level in layout.levels) + _DOUBLINGS)
         record, start = self.memory.reserve(LOG + 16 * room, is_filled=False)
         for place, value in ((start + RANGES, self._address), (start + LOG_ROOM, room)):

@@ -11,6 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 from sparsefield import door
 from sparsefield.errors import CompileError, CompileWarning, UsageTypeError
 from sparsefield.frontend.captured import Kind, kind_of
@@ -19,11 +21,12 @@ from sparsefield.frontend.entry import trace
 from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
 from sparsefield.runtime import profiler, recording
-from sparsefield.runtime.arguments import Call, Outline, Parameter, parameter_for
+from sparsefield.runtime.arguments import Call, Parameter, parameter_for
 from sparsefield.runtime.backend import backend_for, compiling, launching, memory_for
 from sparsefield.runtime.bindings import Binding, Bindings
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.runtime.method import Method
+from sparsefield.runtime.outline import Outline
 from sparsefield.runtime.repeats import repeats
 from sparsefield.settings import Settings, current
 from sparsefield.tracing.buffers import overlap_groups
@@ -34,7 +37,8 @@ kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
 
 def _aliasing(call: Call) -> Any:
     """Which array arguments share storage with each other."""
-    if all(type(b.source).__name__ == "ndarray" and b.source.flags.owndata for b in call.buffers):
+    # CuPy says `owndata` of every array that it imports.
+    if all(type(b.source) is np.ndarray and b.source.flags.owndata for b in call.buffers):
         if len({buffer.address for buffer in call.buffers}) == len(call.buffers):
             return None
     groups = overlap_groups([buffer.span for buffer in call.buffers])

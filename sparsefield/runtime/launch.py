@@ -38,6 +38,11 @@ def settle_operands(program: Program) -> None:
 
 
 class Launch:
+    """The back end's `prepare` adds what it needs. On a device that binds each stage's function."""
+
+    overflow: np.ndarray
+    device_frame: Any
+
     def __init__(
         self, program: Program, call: Call, backend: Any, is_upkeep: bool, followed: Sequence[object] = ()
     ) -> None:

@@ -11,7 +11,7 @@ from sparsefield.dtypes import DataType, as_dtype, f32, f64, i32, i64
 from sparsefield.platform import INSTRUCTION_SETS, available_cores, missing_features
 from sparsefield.routines.threads import THREAD_LIMIT
 from sparsefield.runtime import profiler
-from sparsefield.runtime.backend import backend_for, backends, launching, living
+from sparsefield.runtime.backend import backend_for, backends, is_on_another_device, launching, living
 from sparsefield.runtime.environment import option
 from sparsefield.runtime.kernel import kernels
 from sparsefield.runtime.repeats import repeats
@@ -52,6 +52,11 @@ def _choose_arch(arch: Any, enable_fallback: bool) -> str:
     wanted = [_MEANINGS[name] for name in wanted]
     if wanted[0] == "cpu":
         return "cpu"
+    if is_on_another_device():
+        try:
+            reset()
+        finally:
+            del backends["cuda"]
     try:
         backend_for("cuda")
     except RuntimeError as problem:

@@ -47,6 +47,9 @@ class HostMemory:
     def zero(self, address: int, size: int) -> None:
         ctypes.memset(address, 0, size)
 
+    def join(self) -> None:
+        """On a device, this comes before work on its arrays. The host's kernels have finished."""
+
     def extern(self, name: str, *arguments: int) -> int:
         return platform.call_c(name, *arguments)
 

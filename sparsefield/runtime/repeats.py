@@ -1,4 +1,4 @@
-"""When repeated calls on the CPU are handed to native code.
+"""When repeated calls are handed to native code.
 
 That code is used if the cache has it. It is compiled only once a program has made enough calls or kernels
 to gain by it, so a short program starts no later.
@@ -11,6 +11,7 @@ import weakref
 from typing import Any
 
 from sparsefield import platform
+from sparsefield.runtime.backend import backend_for
 
 # A call from Python counts one towards the price of compiling, and a new kernel counts as many calls.
 _PRICE, _KERNEL = 1000, 60
@@ -41,25 +42,25 @@ class Repeats:
 
     def wants_shortcut(self, launch: Any) -> bool:
         """After a call from Python. Tries get ever rarer, since some arguments never have a shortcut."""
-        if launch.program.on_device or launch.is_upkeep or not _IS_POSSIBLE:
+        if (launch.is_upkeep and not launch.program.on_device) or not _IS_POSSIBLE:
             return False
         self.spent += 1
         launch.calls += 1
         if launch.calls < _FIRST_TRY and self.spent < _PRICE:
             return False
         if self.function is None:
-            self._load(launch.backend.context)
+            self._load()
             launch.calls = _FIRST_TRY
         is_time = launch.calls >= _FIRST_TRY and launch.calls & launch.calls - 1 == 0
         return is_time and self.function is not None
 
-    def _load(self, context: int) -> None:
+    def _load(self) -> None:
         if self._has_looked and self.spent < _PRICE:
             return
         from sparsefield.routines.launching import repeat
         from sparsefield.runtime import native
 
-        self._has_looked = True
+        self._has_looked, context = True, backend_for("cpu").context
         if address := native.load(repeat, context, may_compile=self.spent >= _PRICE):
             name = ctypes.create_string_buffer(b"repeat")
             definition = (ctypes.c_size_t * 4)(ctypes.addressof(name), address, _FASTCALL, 0)

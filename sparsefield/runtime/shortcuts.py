@@ -1,90 +1,123 @@
-"""Making the tables by which native code repeats a call. See `routines.launching`."""
+"""Making the tables by which native code repeats a call, from Python or Numba. See `routines.launching`."""
 
 from __future__ import annotations
 
 import ctypes
 import weakref
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
 from sparsefield.routines import launching as codes
-from sparsefield.runtime.arguments import Call
+from sparsefield.runtime.arguments import Call, Parameter
 from sparsefield.runtime.capture_checks import check_captures
-from sparsefield.runtime.checks import Checks, TooUnusual
+from sparsefield.runtime.checks import Checks, Seen, TooUnusual
 from sparsefield.runtime.launch import Launch
 from sparsefield.runtime.memory import address_of
 from sparsefield.tracing.context import SUBJECT_BITS
 from sparsefield.tracing.program import LAUNCH
 
+Row = tuple[int, ...]
 # How many shortcuts are tried for one call.
 _MOST_UNDER_A_KEY = 8
-
-
-def steps_of(launch: Launch, kept: list[Any], clear: list[int]) -> list[tuple[int, ...]]:
-    """The rows that `run_steps` takes. They point to what is added to `kept`.
-
-    Faster rows can be had once a word whose address is added to `clear` is no longer zero.
-    """
-    rows: list[tuple[int, ...]] = []
-    for stage, function in launch.stages:
-        if function is not None:
-            listings = [ctypes.addressof(launch.owners[operand].listed) for operand in stage[2]]
-            rows += [(codes.FORGET, 0, 0, listed, 0) for listed in listings]
-            rows.append((codes.RUN, _address(function), address_of(launch.frame), 0, 0))
-        else:
-            site = (launch.number << SUBJECT_BITS) + stage[3]
-            (function, frame, words), word, bit = launch.owners[stage[1]].native_step(stage, site)
-            kept.append(frame)
-            clear += words
-            code = codes.LIST if stage[0] == "list" else codes.COLLECT
-            rows.append((code, _address(function), address_of(frame), word, bit))
-    return rows
 
 
 def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _write(launch: Launch, call: Call, parameters: list[Any], arguments: Any) -> Checks:
-    frame = address_of(launch.frame)
-    checks = Checks(call, len(arguments), [frame + 8 * word for word in launch.places])
+def upkeep_step(checks: Checks, tree: Any, stage: tuple[Any, ...], site: int) -> Row:
+    """A listing or a collection on the host. Its checks fail once a faster one can be had."""
+    (function, frame, words), word, bit = tree.native_step(stage, site)
+    checks.keep(frame)
+    for clear in words:
+        checks.add(codes.IS_CLEAR, clear)
+    return (
+        codes.LIST if stage[0] == "list" else codes.COLLECT,
+        _address(function),
+        address_of(frame),
+        word,
+        bit,
+    )
+
+
+def _call_step(checks: Checks, action: Callable[[], object]) -> Row:
+    return codes.RUN, checks.keep(action), 0, 0, 0
+
+
+def _upkeep_on_device(checks: Checks, tree: Any, stage: tuple[Any, ...], site: int) -> Row:
+    """`tree` may be a proxy, whose methods would keep the tree alive."""
+    if stage[0] == "collect":
+        return _call_step(checks, partial(tree.__class__.collect, tree))
+    level = tree.layout.levels[stage[2]]
+    action = checks.keep(partial(tree.__class__.list_active, tree, level, site))
+    return codes.LIST, action, 0, ctypes.addressof(tree.listed), tree.listed.bit(level)
+
+
+def _steps(checks: Checks, launch: Launch) -> Iterator[Row]:
+    if checks.on_device:
+        yield _call_step(checks, launch.backend.announcement(launch))
+    for stage, function in launch.stages:
+        if function is None:
+            make = _upkeep_on_device if checks.on_device else upkeep_step
+            yield make(checks, launch.owners[stage[1]], stage, (launch.number << SUBJECT_BITS) + stage[3])
+            continue
+        for operand in stage[2]:
+            yield codes.FORGET, 0, 0, ctypes.addressof(launch.owners[operand].listed), 0
+        if checks.on_device:
+            yield _call_step(checks, function)
+        else:
+            yield codes.RUN, _address(function), address_of(launch.frame), 0, 0
+
+
+def begin(launch: Launch, call: Call, count: int) -> Checks:
+    """A shortcut for `count` arguments, with the checks of what the kernel's names hold."""
+    frame, on_device = address_of(launch.frame), launch.program.on_device
+    checks = Checks(count, [frame + 8 * word for word in launch.places], on_device)
     check_captures(checks, call)
-    for position, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
-        register = checks.head + codes.HEADER + 24 * position
-        checks.argument(register, value, parameter)
-        if position < 62 and checks.rows[-1][:3] == (codes.IS, register, id(value)):
-            checks.mask |= 1 << position
-    if next(checks.places, None) is not None:
-        raise TooUnusual
-    checks.keep_apart(launch.spans)
+    if on_device:
+        if len(launch.overflow):
+            raise TooUnusual
+        checks.ask_first(launch.backend.is_steady)
     return checks
 
 
-def _finish(checks: Checks, launch: Launch, count: int) -> None:
-    counter = None if launch.program.is_routine else launch.backend.launches
-    checks.kept += counter, launch
-    head = [count, launch.may_run_long, counter and id(counter), address_of(launch.frame) + 8 * LAUNCH]
-    # A destroyed tree needs attention, so its own words, which come later, are not read.
-    clear = [ctypes.addressof(tree.attention) for tree in launch.trees]
-    steps = steps_of(launch, checks.kept, clear)
-    for word in clear:
-        checks.add(codes.IS_CLEAR, word)
+def finish(checks: Checks, launch: Launch, count: int, first_steps: Sequence[Row] = ()) -> None:
+    steps = [*first_steps, *_steps(checks, launch)]
+    counter = 0 if launch.program.is_routine else checks.keep(launch.backend.launches)
+    manner = codes.THROUGH_PYTHON if checks.on_device else codes.ARMING * launch.may_run_long
+    head: list[Any] = [count, manner, counter, address_of(launch.frame) + 8 * LAUNCH]
     for rows in (checks.rows, steps):
         first = checks.words([word for row in rows for word in row])
         head += first, first + codes.ROW * len(rows)
-    (ctypes.c_int64 * len(head)).from_address(checks.head)[:] = [int(word or 0) for word in head]
+    (ctypes.c_int64 * len(head)).from_address(checks.head)[:] = head
 
 
-def add(kernel: Any, launch: Launch, call: Call, parameters: list[Any], arguments: Any) -> None:
+def _check_arguments(checks: Checks, parameters: list[Parameter], arguments: Sequence[object]) -> int:
+    """Gives a bit for each argument that is told by its identity."""
+    mask, call = 0, Call()
+    for position, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
+        parameter.bind(value, call, Seen(checks, checks.register(position), value))
+        if position < 62 and checks.rows[-1][:3] == (codes.IS, checks.register(position), id(value)):
+            mask |= 1 << position
+    return mask
+
+
+def add(kernel: Any, launch: Launch, call: Call, parameters: list[Parameter], arguments: Any) -> None:
     """Give a kernel a shortcut for calls like one that it has just made."""
     try:
-        checks = _write(launch, call, parameters, arguments)
+        checks = begin(launch, call, len(arguments))
+        mask = _check_arguments(checks, parameters, arguments)
+        checks.keep_apart(launch.spans)
+        # A destroyed tree needs attention, so its own words, which come later, are not read.
+        for tree in launch.trees:
+            checks.add(codes.IS_CLEAR, ctypes.addressof(tree.attention))
+        finish(checks, launch, len(arguments))
     except TooUnusual:
         return
-    _finish(checks, launch, len(arguments))
     table = kernel.shortcuts
     if not table:
-        kernel.mask = checks.mask
+        kernel.mask = mask
     named = [id(value) for position, value in enumerate(arguments[:62]) if kernel.mask >> position & 1]
     key = reduce(codes.mixed, named, 0)
     # The callback runs no Python code, which Ctrl-C could cut short before the dead object's id is forgotten.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,11 +31,14 @@ def short_axis(shape: tuple[int, ...]) -> int:
 
 
 class Buffer:
-    """`strides` is empty for a C-contiguous array. `position` is that of its first word in a call."""
+    """`strides` is empty for a C-contiguous array. `position` is that of its first word in a call.
+
+    On a device, `device` is its number, and `lender` the other library's array that `source` is a view of.
+    """
 
     __slots__ = (
         "source", "name", "address", "dtype", "shape", "strides", "is_writable", "on_device", "position",
-        "is_wide",
+        "is_wide", "device", "lender",
     )  # fmt: skip
 
     def __init__(
@@ -50,7 +54,8 @@ class Buffer:
         self.dtype, self.shape, self.strides = source.dtype, source.shape, strides
         self.is_writable, self.on_device = is_writable, on_device
         self.is_wide = not 0 < source.size < _WIDE and max(self.shape) >= _WIDE
-        self.position = 0
+        self.position = self.device = 0
+        self.lender: object = None
 
     def words(self) -> list[int]:
         return [self.address, *self.shape, *self.strides]
@@ -83,6 +88,10 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
+def is_cupy_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def resembles_array(value: Any) -> bool:
     """Whether NumPy would take this for an array, though it is not one that kernels take."""
     return hasattr(type(value), "__array__") or isinstance(value, array.array | bytearray | memoryview)
@@ -104,22 +113,44 @@ def _as_array(value: Any, name: str) -> Any:
                 f"{name} is a masked array, and kernels see no mask; pass its .filled() or .data"
             )
         return np.asarray(value)
+    if is_cupy_array(value):
+        return value
     if not is_array(value):
         raise ArgumentTypeError(
             f"{name} must be an array, not {type(value).__name__}; pass numpy.asarray(...) of it"
         )
     if hasattr(value, "is_neg") and value.is_neg():
         raise ArgumentTypeError(f"{name} is a view whose sign is not in its memory; pass its .resolve_neg()")
+    has_dlpack = hasattr(value, "__dlpack_device__")
     try:
-        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_HOST:
+        if has_dlpack and value.__dlpack_device__()[0] in _DLPACK_HOST:
             return _through_dlpack(value)
+        import cupy
+
+        # Only DLPack is sure to put CuPy's stream behind the producer's: PyTorch's interface names no stream.
+        return cupy.from_dlpack(value) if has_dlpack else cupy.asarray(value)
     except (BufferError, RuntimeError) as error:
         raise ArgumentTypeError(
             f"{name} cannot be shared through DLPack ({error}); pass a NumPy array"
         ) from None
-    import cupy
 
-    return cupy.asarray(value) if hasattr(value, "__cuda_array_interface__") else cupy.from_dlpack(value)
+
+def in_cupy(value: Any, name: str = "an array") -> Any:
+    """Another library's array on a device as CuPy's, ready on its current stream. Anything else as it is."""
+    return _as_array(value, name) if hasattr(value, "__cuda_array_interface__") else value
+
+
+def _on_device(source: Any, value: Any, name: str, strides: tuple[int, ...]) -> Buffer:
+    data, alignment = source.data, source.dtype.alignment
+    if data.ptr % alignment or any(stride % alignment for stride in strides):
+        raise ArgumentTypeError(f"{name} is not aligned to its items; pass a copy of it")
+    buffer = Buffer(source, name, data.ptr, strides, True, True)
+    buffer.device = data.device_id
+    if source is not value:
+        # CuPy's own arrays have no read-only flag, so it is lost in the conversion.
+        interface = getattr(value, "__cuda_array_interface__", None)
+        buffer.lender, buffer.is_writable = value, not (interface and interface["data"][1])
+    return buffer
 
 
 def buffer_of(value: Any, name: str) -> Buffer:
@@ -130,9 +161,7 @@ def buffer_of(value: Any, name: str) -> Buffer:
     flags = source.flags
     strides = () if flags.c_contiguous else source.strides
     if type(source) is not np.ndarray:
-        # CuPy's own arrays have no read-only flag, so it is lost in the conversion.
-        interface = None if source is value else getattr(value, "__cuda_array_interface__", None)
-        return Buffer(source, name, source.data.ptr, strides, not (interface and interface["data"][1]), True)
+        return _on_device(source, value, name, strides)
     if not flags.aligned:
         raise ArgumentTypeError(f"{name} is not aligned to its items; pass a copy of it")
     address = _pointer_at(id(source) + _DATA_MEMBER).value

@@ -3,8 +3,8 @@
 # Byte offsets. On the host: the thread pool and its size, the private tables, the queues of appends,
 # and the callback that prints.
 POOL, THREADS, TABLES, QUEUES, PRINTER = 256, 264, 272, 280, 288
-# On the device: how many bytes of lines were sent, where they go, and how many fit.
-SENT, LINES, LINES_ROOM = 256, 264, 272
+# On the device: how many bytes of lines were sent, where they go, how many fit, and a count of replays.
+SENT, LINES, LINES_ROOM, REPLAYS = 256, 264, 272, 280
 # On the host: not zero once the running kernel should stop, and the two reasons.
 INTERRUPT = 296
 CTRL_C, OUT_OF_MEMORY = 1, 2

@@ -143,3 +143,40 @@ def test_launches_of_an_iteration_on_fields(device, is_sparse):
             sf.linalg.cg(A, b, maxiter=iterations)
         counts.append(done["launches"])
     assert counts[2] - counts[1] == 16 * 7
+
+
+@pytest.mark.parametrize("longest", [3, 700])
+def test_the_first_product_after_a_build_does_not_wait(device, longest):
+    import cupy
+
+    rng, builder = np.random.default_rng(0), sf.linalg.SparseMatrixBuilder(9, 700, 9000, dtype=sf.f64)
+    dense = np.zeros((9, 700))
+    for row, length in enumerate([0, longest, 128, 129, 0, 257, 1, longest, 0]):
+        dense[row, : min(length, longest)] = rng.integers(1, 9, min(length, longest))
+    for _ in range(2):
+        builder.add_triplets(*dense.nonzero(), dense[dense.nonzero()] / 2)
+    A, x = builder.build(), cupy.arange(700.0)
+    with device.counting() as done:
+        products = [A @ x]
+    assert done["waits"] == 0
+    for y in products + [A @ x for _ in range(6)]:
+        np.testing.assert_array_equal(y.get(), dense @ np.arange(700))
+    A.fill(0)
+    assert not (A @ x).get().any()
+
+
+def test_dense_sums_and_sorts_stay_on_the_device(device):
+    import cupy
+
+    keys, counts = sf.field(sf.i32), sf.ndarray(sf.i32, 12)
+    particles = sf.Struct.field({"x": sf.math.vec2, "mass": sf.f64})
+    sf.root.dense(sf.i, 3).dense(sf.i, 4).place(keys, particles)
+    keys.from_numpy(-np.arange(12) // 2), particles.mass.from_numpy(np.arange(12)), counts.fill(2)
+    array, order = cupy.ones(12, "i4"), np.argsort(keys.to_numpy(), kind="stable")
+    with device.counting() as done:
+        sf.algorithms.parallel_sort(keys, particles)
+        for sequence in (keys, counts, array):
+            sf.algorithms.PrefixSumExecutor(11).run(sequence)
+    assert done["waits"] == 0
+    assert particles.mass.to_numpy().tolist() == order.tolist()
+    assert (keys[10], keys[11], counts[10], counts[11], array.get()[10]) == (-36, 0, 22, 2, 11)

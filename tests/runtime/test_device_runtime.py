@@ -88,8 +88,8 @@ def test_a_listing_is_kept_until_blocks_come_or_go(backend, monkeypatch):
         for i in x:
             x[i] += 1
 
-    launches, launch = [], backend.driver.launch
-    monkeypatch.setattr(backend.driver, "launch", lambda *given: (launches.append(given), launch(*given)))
+    launches, run = [], backend.run
+    monkeypatch.setattr(backend, "run", lambda *given: (launches.append(given), run(*given)))
     x[0] = 0
     bump()
     launches.clear()

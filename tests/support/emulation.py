@@ -8,6 +8,7 @@ CuPy and the instructions that span a warp are replaced.
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +51,11 @@ class EmulatedTarget(PtxTarget):
 
 
 class EmulatedDriver:
-    xp, multiprocessors, total_memory = np, 1, 8 << 30
+    xp, multiprocessors, total_memory, number = np, 1, 8 << 30, 0
+    # It has one device and one stream, which is never captured.
+    made_current, captured = nullcontext, []
+    is_current = is_steady = staticmethod(lambda: True)
+    join = join_to_read = refuse_capture = synchronize = staticmethod(lambda *_: False)
     address_of, view, zero = staticmethod(address_of), host.view, host.zero
 
     def __init__(self):
@@ -72,11 +77,11 @@ class EmulatedDriver:
         for address, array in wanted:
             self.read(address, array.ctypes.data, array.nbytes)
 
-    def synchronize(self):
-        pass
-
     def load(self, code, names):
         return {name: _Kernel(address) for name, address in loader.load(code, names).items()}
+
+    def bound(self, *arguments):
+        return partial(self.launch, *arguments)
 
     def launch(self, function, blocks, threads, frame, words):
         count, places = min(blocks * threads, GRID), (address_of(frame), address_of(words))

@@ -5,6 +5,8 @@ Each call that computes counts as one launch, which for a sort or a scan is fewe
 """
 
 import operator
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -24,7 +26,7 @@ _DLPACK_CUDA = 2
 
 class MemoryPointer:
     def __init__(self, mem, offset):
-        self.mem, self.ptr = mem, mem.ptr + offset
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
     def __add__(self, offset):
         return MemoryPointer(self.mem, self.ptr - self.mem.ptr + operator.index(offset))
@@ -68,13 +70,27 @@ def to_device(result, is_unset=False):
 
 def computed(name, function, arguments, keywords, accepts_host=False):
     given = to_host(arguments, accepts_host)
-    result = function(*given, **{key: to_host(value, accepts_host) for key, value in keywords.items()})
-    is_view = "out" not in keywords and isinstance(result, np.ndarray) and _allocation_of(result) is not None
-    device.work(launches=not (name in _WITHOUT_LAUNCH or (is_view and not name.startswith("__i"))))
+    compute = partial(
+        function, *given, **{key: to_host(value, accepts_host) for key, value in keywords.items()}
+    )
+    is_in_place = (
+        "out" in keywords or name in ("fill", "setitem") or (name[:3] == "__i" and name != "__invert__")
+    )
+    if is_in_place and device.recorded is not None:
+        device.submit(partial(computed, name, function, arguments, keywords, accepts_host))
+        return keywords.get("out", to_device(getattr(function, "__self__", None)))
+    result = compute()
+    is_view = not is_in_place and isinstance(result, np.ndarray) and _allocation_of(result) is not None
+    array = to_device(result, is_unset=name.startswith("empty"))
+    if is_view or name.startswith("empty"):
+        return array
+    if device.recorded is not None:
+        device.submit(lambda: np.copyto(array.values, compute()))
+    device.submit(partial(device.work, launches=name not in _WITHOUT_LAUNCH))
     device.counts["sorts"] += name in _SORTS
     if name in _WAITING:
         device.wait()
-    return to_device(result, is_unset=name.startswith("empty"))
+    return array
 
 
 class ndarray:
@@ -98,8 +114,15 @@ class ndarray:
     def __cuda_array_interface__(self):
         return self.values.__array_interface__ | {"data": (self.data.ptr, False), "stream": 1}
 
+    @property
+    def flags(self):
+        """CuPy has only these. It says `owndata` of all that it imports, so that tells nothing."""
+        flags = self.values.flags
+        return SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous, owndata=True)
+
     def __dlpack_device__(self):
-        return _DLPACK_CUDA, 0
+        device.counts["queries"] += 1
+        return _DLPACK_CUDA, self.data.device_id
 
     def __dlpack__(self, **options):
         return self.copy() if options.get("copy") else self
@@ -128,6 +151,7 @@ class ndarray:
 
     @signatures.checked("cupy.ndarray.get")
     def get(self, stream=None, order="C"):
+        device.work()
         device.wait()
         return np.array(self.values, order=order)
 
@@ -145,8 +169,7 @@ class ndarray:
         return computed("getitem", lambda: self.values[key], (), {})
 
     def __setitem__(self, key, value):
-        self.values[to_host(key, accepts_host=True)] = to_host(value)
-        device.work(launches=1)
+        computed("setitem", partial(self.values.__setitem__, to_host(key, accepts_host=True)), (value,), {})
 
     def __reduce__(self):
         return to_device, (self.get(),)
@@ -174,6 +197,8 @@ _define_operators()
 
 def _imported(interface):
     """A view of what `__cuda_array_interface__` describes. Like CuPy, it forgets that it may be read-only."""
+    if interface.get("stream") is not None:
+        device.wait()
     allocation = device.allocation_at(interface["data"][0])
     start = MemoryPointer(allocation, interface["data"][0] - allocation.ptr)
     return ndarray(interface["shape"], interface["typestr"], start, interface.get("strides"))
@@ -210,4 +235,9 @@ def zeros(shape, dtype=float, order="C"):
 
 
 def from_dlpack(exporter, *, copy=None):
-    return exporter.__dlpack__(copy=copy)
+    """The stand-in's capsule is the array itself."""
+    exporter.__dlpack_device__()
+    shared = exporter.__dlpack__(
+        stream=device.current.streams[-1].ptr if device.current.streams else 1, copy=copy
+    )
+    return ndarray(shared.shape, shared.dtype, shared.data, shared.strides)

@@ -31,6 +31,7 @@ class _Launch(ctypes.Structure):
             blocks threads may_diverge patience seed""".split()
         ],
         ("counts", ctypes.c_int64 * N["COUNTS"]),
+        ("longest", ctypes.c_int64),
         ("error", ctypes.c_char * 256),
     ]
 
@@ -62,23 +63,33 @@ class Allocation:
         }
         if not is_zeroed:
             self.bytes[:_MOST_POISONED] = _POISON
-        device.allocations[self.ptr] = self
+        device.allocations[self.ptr], self.device_id = self, device.number()
 
     @property
     def bytes(self):
         return np.asarray(self)
 
 
+class _Current(threading.local):
+    """The streams that this thread has entered. Of each, `ptr`, `non_blocking` and `recorded` count here."""
+
+    streams = ()
+
+
 class Device:
-    """`counts` has launches, waits, sorts, atomics, barriers and instructions. With `may_diverge`, the lanes
-    of a warp sometimes reach `activemask` apart, as they may on a device."""
+    """`counts` has launches, waits, sorts, atomics, barriers, instructions, allocations, driver queries,
+    and work that is `unordered` with another stream's. `longest` is the most instructions of one thread.
+    With `may_diverge`, the lanes of a warp sometimes reach `activemask` apart, as they may on a device."""
 
     total_memory, multiprocessors = 8 << 30, 1
 
     def __init__(self):
         self.allocations = weakref.WeakValueDictionary()
         self.counts, self._lock = Counter(), threading.RLock()
-        self.seed, self.may_diverge, self.is_busy = 0, True, False
+        self.seed, self.may_diverge, self.longest = 0, True, 0
+        # The streams whose work nobody has waited for: for each, the others that have been put behind it.
+        self.busy, self.current = {}, _Current()
+        self._blocking = {0}
         # What is done to each module's text before it is loaded, to plant faults.
         self.tamper = str
         # Copies into pinned memory, which arrive at the next wait.
@@ -88,6 +99,7 @@ class Device:
         if size > self.total_memory:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
         with self._lock:
+            self.counts["allocations"] += 1
             return Allocation(self, size, is_zeroed)
 
     @property
@@ -104,13 +116,33 @@ class Device:
         below = living[: bisect.bisect_right(living, address, key=lambda allocation: allocation.ptr)]
         return below[-1] if below and address + size <= below[-1].ptr + below[-1].size else None
 
+    @property
+    def is_busy(self):
+        return bool(self.busy)
+
+    @property
+    def recorded(self):
+        """The work that the current stream has captured, if it is capturing."""
+        return self.current.streams[-1].recorded if self.current.streams else None
+
+    def submit(self, action):
+        action() if self.recorded is None else self.recorded.append(action)
+
     def work(self, launches=0):
+        stream = self.current.streams[-1] if self.current.streams else None
+        own = stream.ptr if stream else 0
+        self._blocking |= {own} if stream and not stream.non_blocking else set()
+        for other, followers in list(self.busy.items()):
+            is_implied = 0 in (own, other) and {own, other} <= self._blocking
+            self.counts["unordered"] += not (own == other or own in followers or is_implied)
         self.counts["launches"] += launches
-        self.is_busy = True
+        self.busy[own] = set()
 
     def wait(self):
+        if self.recorded is not None:
+            raise PtxError("cudaErrorStreamCaptureUnsupported: a wait while the stream is capturing")
         self.counts["waits"] += 1
-        self.is_busy = False
+        self.busy.clear()
         while self.deliveries:
             address, content = self.deliveries.pop(0)
             ctypes.memmove(address, content, len(content))
@@ -119,10 +151,11 @@ class Device:
     def counting(self):
         """What is done within, with warps that stay together wherever they can."""
         before, done, self.may_diverge = self.counts.copy(), Counter(), False
+        self.longest = 0
         try:
             yield done
         finally:
-            done.update(self.counts - before)
+            done.update(self.counts - before, longest=self.longest)
             self.may_diverge = True
 
     def load(self, text):
@@ -158,6 +191,7 @@ class Device:
             )
             has_failed, self.seed = _machine().run(ctypes.byref(launch)), launch.seed
             self.work(launches=1)
+            self.longest = max(self.longest, launch.longest)
             self.counts.update(dict(zip(("instructions", "atomics", "barriers"), launch.counts, strict=True)))
         if has_failed:
             line, cause = launch.error.decode().split(" ", 1)

@@ -21,6 +21,7 @@ typedef struct {
     u64 *registers;
     char *local, *shared;
     int pc, state, waited;
+    i64 executed;
 } Thread;
 
 typedef struct {
@@ -147,6 +148,7 @@ static void advance(Machine *machine, Thread *thread, int turns) {
     }
     thread->pc = in - code;
     machine->launch->counts[INSTRUCTIONS] += executed;
+    if ((thread->executed += executed) > machine->launch->longest) machine->launch->longest = thread->executed;
 }
 
 static u64 operand(Machine *machine, const Thread *thread, int number) {
@@ -261,7 +263,7 @@ static void start_block(const Launch *launch, Block *block, i64 number) {
         u64 *registers = thread->registers;
         registers[TID] = k, registers[NTID] = launch->threads, registers[CTAID] = number, registers[NCTAID] = launch->blocks;
         registers[LANEID] = k % WARP, registers[LANEMASK_LT] = (1u << k % WARP) - 1;
-        thread->pc = launch->entry, thread->state = RUNNING, thread->shared = block->shared;
+        thread->pc = launch->entry, thread->state = RUNNING, thread->shared = block->shared, thread->executed = 0;
     }
 }
 

@@ -39,6 +39,6 @@ typedef struct {
     i64 code_size, entry, parameter_bytes, allocation_count, registers, local_bytes, shared_bytes;
     i64 blocks, threads, may_diverge, patience;
     u64 seed;
-    i64 counts[COUNTS];
+    i64 counts[COUNTS], longest;
     char error[256];
 } Launch;

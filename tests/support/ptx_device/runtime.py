@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +14,7 @@ from ptx_device.signatures import checked, real
 
 _TO_DEVICE, _TO_HOST = (real(f"cupy.cuda.runtime.memcpy{way}") for way in ("HostToDevice", "DeviceToHost"))
 _pinned = {}
-_handles = itertools.count(1)
+_handles = itertools.count(3)
 
 
 class Device:
@@ -26,28 +26,66 @@ class Device:
         return device.total_memory - device.bytes_in_use, device.total_memory
 
 
-class _Streams(threading.local):
-    entered = ()
+def setDevice(number):
+    Device.id = number
 
 
-_streams = _Streams()
+class Graph:
+    def __init__(self, actions):
+        self._actions = actions
+
+    @checked("cupy.cuda.Graph.launch")
+    def launch(self):
+        device.counts["graphs"] += 1
+        for action in self._actions:
+            device.submit(action)
+
+
+_events = {}
 
 
 class Stream:
     @checked("cupy.cuda.Stream.__init__")
     def __init__(self, null=False, non_blocking=False):
-        self.ptr = 0 if null else next(_handles)
+        self.ptr, self.non_blocking, self.recorded = 0 if null else next(_handles), non_blocking, None
 
     def __enter__(self):
-        _streams.entered += (self,)
+        device.current.streams += (self,)
         return self
 
     def __exit__(self, *error):
-        _streams.entered = _streams.entered[:-1]
+        device.current.streams = device.current.streams[:-1]
 
     @checked("cupy.cuda.Stream.synchronize")
     def synchronize(self):
+        others = {ptr: after for ptr, after in device.busy.items() if self.ptr not in (ptr, *after)}
         device.wait()
+        device.busy |= others
+
+    @checked("cupy.cuda.Stream.record")
+    def record(self):
+        _events[handle := next(_handles)] = device.busy.get(self.ptr, set())
+        return SimpleNamespace(ptr=handle)
+
+    @checked("cupy.cuda.Stream.is_capturing")
+    def is_capturing(self):
+        return self.recorded is not None
+
+    @checked("cupy.cuda.Stream.begin_capture")
+    def begin_capture(self, mode=None):
+        if not self.ptr:
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        self.recorded = []
+
+    @checked("cupy.cuda.Stream.end_capture")
+    def end_capture(self):
+        actions, self.recorded = self.recorded, None
+        return Graph(actions)
+
+
+@checked("cupy.cuda.runtime.streamWaitEvent")
+def streamWaitEvent(stream, event):
+    _events.pop(event).add(0 if stream == 1 else stream)
 
 
 Stream.null = Stream(null=True)
@@ -55,7 +93,7 @@ Stream.null = Stream(null=True)
 
 @checked("cupy.cuda.get_current_stream")
 def get_current_stream():
-    return (Stream.null, *_streams.entered)[-1]
+    return (Stream.null, *device.current.streams)[-1]
 
 
 @checked("cupy.cuda.alloc_pinned_memory")
@@ -70,8 +108,18 @@ def _require_device_memory(address, size):
         raise PtxError(f"cudaErrorInvalidValue: {size} bytes at {address:#x} are not device memory")
 
 
+def _submit(stream, action, *arguments):
+    if stream != get_current_stream().ptr:
+        raise PtxError("the stand-in takes work only on the current stream")
+    device.submit(partial(action, *arguments))
+
+
 @checked("cupy.cuda.runtime.memcpyAsync")
 def memcpyAsync(dst, src, size, kind, stream):
+    _submit(stream, _copy, dst, src, size, kind)
+
+
+def _copy(dst, src, size, kind):
     on_device, on_host = {_TO_DEVICE: (dst, src), _TO_HOST: (src, dst)}[kind]
     _require_device_memory(on_device, size)
     if device.allocation_at(on_host, size):
@@ -85,13 +133,24 @@ def memcpyAsync(dst, src, size, kind, stream):
 
 @checked("cupy.cuda.runtime.memsetAsync")
 def memsetAsync(ptr, value, size, stream):
+    _submit(stream, _set, ptr, value, size)
+
+
+def _set(ptr, value, size):
     _require_device_memory(ptr, size)
     ctypes.memset(ptr, value, size)
     device.work()
 
 
+class CNumpyArray:
+    def __init__(self, v):
+        self.array = v
+
+
 def _as_parameter(argument):
     """CuPy passes its own arrays by address, and NumPy's by value if they have one element."""
+    if isinstance(argument, CNumpyArray):
+        return argument.array.tobytes()
     if isinstance(argument, arrays.ndarray):
         return np.uint64(argument.data.ptr).tobytes()
     if isinstance(argument, np.ndarray | np.generic) and argument.size == 1:
@@ -112,9 +171,11 @@ class Module:
         if not self._assembly.functions[name].is_kernel:
             raise PtxError(f"{name} is not a kernel")
 
-        def launch(grid, block, args, shared_mem=0, stream=None):
+        def launch(grid, block, args):
             (blocks,), (threads,) = grid, block
-            device.launch(self._assembly, name, blocks, threads, list(map(_as_parameter, args)))
+            device.submit(
+                partial(device.launch, self._assembly, name, blocks, threads, list(map(_as_parameter, args)))
+            )
 
         return launch
 
@@ -125,17 +186,21 @@ def _namespace(path, **members):
     return SimpleNamespace(**members)
 
 
+device.number = lambda: Device.id
 cuda = _namespace(
     "cupy.cuda",
     Device=checked("cupy.cuda.Device")(lambda: Device()),
     Stream=Stream,
     get_current_stream=get_current_stream,
     alloc_pinned_memory=alloc_pinned_memory,
-    function=_namespace("cupy.cuda.function", Module=Module),
+    function=_namespace("cupy.cuda.function", Module=Module, CNumpyArray=CNumpyArray),
     runtime=_namespace(
         "cupy.cuda.runtime",
         memcpyAsync=memcpyAsync,
         memsetAsync=memsetAsync,
+        streamWaitEvent=streamWaitEvent,
+        getDevice=lambda: Device.id,
+        setDevice=setDevice,
         memcpyHostToDevice=_TO_DEVICE,
         memcpyDeviceToHost=_TO_HOST,
         deviceSynchronize=checked("cupy.cuda.runtime.deviceSynchronize")(lambda: device.wait()),
