@@ -84,8 +84,11 @@ class Desktop(Screen):
     def poll(self) -> list[Event]:
         event = sdl.SDL_Event()
         while sdl.SDL_PollEvent(event):
-            # Every event that is read here has its window's number in the same place.
-            if window := _windows.get(event.window.windowID):
+            if event.type == sdl.SDL_QUIT:
+                for each in list(_windows.values()):
+                    each._dismiss()
+            # Every other event that is read here has its window's number in the same place.
+            elif window := _windows.get(event.window.windowID):
                 window._receive(event)
         arrived, self._arrived = self._arrived, []
         return arrived
@@ -102,10 +105,15 @@ class Desktop(Screen):
         elif event.type == sdl.SDL_MOUSEWHEEL:
             self._report(EventType.MOTION, WHEEL, (120 * event.wheel.x, 120 * event.wheel.y))
         elif event.type == sdl.SDL_WINDOWEVENT and event.window.event == sdl.SDL_WINDOWEVENT_CLOSE:
-            self.is_dismissed = True
-            self._report(EventType.PRESS, EXIT)
+            self._dismiss()
         elif event.type == sdl.SDL_WINDOWEVENT and event.window.event == sdl.SDL_WINDOWEVENT_SIZE_CHANGED:
             self.size = max(1, event.window.data1), max(1, event.window.data2)
+
+    def _dismiss(self) -> None:
+        # SDL follows the last window's close button with a request to quit.
+        if not self.is_dismissed:
+            self.is_dismissed = True
+            self._report(EventType.PRESS, EXIT)
 
     def _move_to(self, place: Any) -> None:
         self.cursor = place.x / self.size[0], 1 - (place.y + 1) / self.size[1]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,16 @@ from sparsefield.tools.pixels import picture
 
 _MOST_QUEUED = 1 << 14
 # A font's size here is the height of a line, and in Pillow that of the letters.
-_LETTER_SHARE = 0.88
+_LETTER_SHARE = 0.86
 
 
 @lru_cache(16)
 def _font(size: float) -> Any:
-    return library("PIL.ImageFont", "gui").load_default(max(1, size * _LETTER_SHARE))
+    """DejaVu Sans, which Matplotlib brings. Pillow's own font has little but ASCII."""
+    # Importing Matplotlib only to ask where it is would hold up the first frame.
+    spec = find_spec("matplotlib") or library("matplotlib", "gui").__spec__
+    path = Path(str(spec.origin)).with_name("mpl-data") / "fonts" / "ttf" / "DejaVuSans.ttf"
+    return library("PIL.ImageFont", "gui").truetype(path, max(1, size * _LETTER_SHARE))
 
 
 @lru_cache(256)

@@ -46,7 +46,9 @@ class Canvas:
         if indices is None and active is not None:
             indices = items.corners(len(positions), active, 3, None)
         flat.ambient_light((1, 1, 1))
-        flat.mesh(positions, indices, positions, color, per_vertex_color)
+        flat.mesh(
+            positions, indices, positions, color, items.colours(color, per_vertex_color, len(positions))
+        )
         self._add(*flat._take().items)
 
     def lines(

@@ -52,6 +52,14 @@ def colours(color: Any, per_vertex: Any, count: int) -> np.ndarray:
     return _one_each(vectors(per_vertex, "per_vertex_color", 3, 4)[:, :3], "per_vertex_color", count)
 
 
+def with_alpha(color: Any, per_vertex: Any, count: int) -> np.ndarray:
+    """`colours`, and a fourth column. As in Taichi, only `per_vertex` can make something translucent."""
+    if per_vertex is None:
+        return np.broadcast_to(np.append(rgb(color), np.float32(1)), (count, 4))
+    given = _one_each(vectors(per_vertex, "per_vertex_color", 3, 4), "per_vertex_color", count)
+    return given if given.shape[1] == 4 else np.pad(given, ((0, 0), (0, 1)), constant_values=1)
+
+
 def radii(radius: float, per_vertex: Any, count: int) -> np.ndarray:
     if per_vertex is None:
         return np.full(count, float(radius), np.float32)

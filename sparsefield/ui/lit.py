@@ -14,13 +14,13 @@ from pygfx.renderers.wgpu import BaseShader, Binding, register_wgpu_render_funct
 _SHADING = """
 {$ include 'pygfx.std.wgsl' $}
 
-fn shaded(colour: vec3f, place: vec3f, normal: vec3f, is_two_sided: bool) -> vec4f {
+fn shaded(colour: vec4f, place: vec3f, normal: vec3f, is_two_sided: bool) -> vec4f {
     var light = load_s_lights(1);
     for (var n = 0; n < i32(load_s_lights(0).x); n++) {
         let cosine = dot(normal, normalize(load_s_lights(2 + 2 * n) - place));
         light += load_s_lights(3 + 2 * n) * select(max(cosine, 0.0), abs(cosine), is_two_sided);
     }
-    return vec4f(srgb2physical(saturate(colour * light)), 1.0);
+    return vec4f(saturate(colour.rgb * light), saturate(colour.a));
 }
 """
 
@@ -38,7 +38,7 @@ fn vs_main(@builtin(vertex_index) corner: u32, @builtin(instance_index) instance
     varyings.position = vec4<f32>(u_stdinfo.projection_transform * u_stdinfo.cam_transform * place);
     varyings.place = vec3<f32>(place.xyz / place.w);
     varyings.normal = vec3<f32>(normal / max(length(normal), 1e-30));
-    varyings.colour = vec3<f32>(load_s_colors(n));
+    varyings.colour = vec4<f32>(load_s_colors(n));
     return varyings;
 }
 
@@ -72,7 +72,7 @@ fn vs_main(@builtin(vertex_index) corner: u32) -> Varyings {
     varyings.position = vec4<f32>(u_stdinfo.projection_transform * vec4f(centre + offset, 1.0));
     varyings.sphere = vec4<f32>(centre, radius);
     varyings.offset = vec3<f32>(offset);
-    varyings.colour = vec3<f32>(load_s_colors(n));
+    varyings.colour = vec4<f32>(load_s_colors(n));
     return varyings;
 }
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pygfx as gfx
 
-from sparsefield.ui import lit
+from sparsefield.ui import lit, unlit
 from sparsefield.ui.items import Item
 
 _COLOURED = {"color_mode": "vertex"}
+_QUEUE = 2000
 _MAKERS: dict[str, tuple[Any, Any, dict[str, Any]]] = {
     "image": (gfx.Image, gfx.ImageBasicMaterial, {"clim": (0, 255), "interpolation": "linear"}),
-    "segments": (gfx.Line, gfx.LineSegmentMaterial, _COLOURED),
-    "discs": (gfx.Points, gfx.PointsMaterial, _COLOURED | {"size_mode": "vertex"}),
+    "segments": (gfx.Line, unlit.SegmentMaterial, _COLOURED),
+    "discs": (gfx.Points, unlit.PointsMaterial, _COLOURED | {"size_mode": "vertex"}),
     "mesh": (gfx.WorldObject, lit.MeshMaterial, {}),
     "wireframe": (gfx.WorldObject, lit.WireframeMaterial, {}),
     "spheres": (gfx.WorldObject, lit.SphereMaterial, {}),
@@ -35,9 +36,14 @@ def _room(item: Item) -> dict[str, tuple[int, ...]]:
 def _make(item: Item, is_flat: bool) -> Any:
     kind, material, options = _MAKERS[item.kind]
     empty = {name: np.zeros(shape, item.arrays[name].dtype) for name, shape in _room(item).items()}
-    buffers = {name: gfx.Texture(a, dim=2) if name == "grid" else gfx.Buffer(a) for name, a in empty.items()}
+    buffers = {
+        name: gfx.Texture(a, dim=2, colorspace="physical") if name == "grid" else gfx.Buffer(a)
+        for name, a in empty.items()
+    }
     depth = {"depth_test": not is_flat, "depth_write": not is_flat}
-    made = kind(gfx.Geometry(**buffers), material(alpha_mode="solid", **depth, **options))
+    # With one queue for all, things are drawn, and so blended, in the order in which they were added.
+    mode = "blend" if issubclass(material, lit.MeshMaterial) else "solid"
+    made = kind(gfx.Geometry(**buffers), material(alpha_mode=mode, render_queue=_QUEUE, **depth, **options))
     if item.kind == "image":
         height, width = empty["grid"].shape[:2]
         made.local.scale, made.local.position = (

@@ -8,6 +8,7 @@ import numpy as np
 import pygfx as gfx
 import wgpu
 
+from sparsefield.ui import unlit
 from sparsefield.ui.items import Item, Layer
 from sparsefield.ui.objects import Objects
 
@@ -57,9 +58,11 @@ class Renderer:
         device()
         self.size, self._objects = size, Objects()
         self._gfx = gfx.WgpuRenderer(_texture(size), pixel_ratio=1, ppaa="none", pixel_filter="nearest")
+        # pygfx has no public way to blend colours as they are stored; see `unlit`.
+        self._gfx._blender.texture_info["color"]["format"] = wgpu.TextureFormat.rgba8unorm
         # A frame ends by being copied to a target. We read it from before that copy, so one pixel will do.
         self._sink = _texture((1, 1))
-        self._background = gfx.Background.from_color("black")
+        self._background = gfx.Background(None, unlit.BackgroundMaterial("black"))
         self._flat, self._camera, self._scene = _Camera(), _Camera(), gfx.Scene()
         self._has_depth = False
 

@@ -62,7 +62,7 @@ class Scene:
         positions = items.points(centers, "centers", 3)
         arrays = {
             "positions": positions[shown],
-            "colors": items.colours(color, per_vertex_color, len(positions))[shown],
+            "colors": items.with_alpha(color, per_vertex_color, len(positions))[shown],
             "sizes": items.radii(radius, per_vertex_radius, len(positions))[shown],
         }
         self._items.append(Item("spheres", arrays))
@@ -148,7 +148,7 @@ class Scene:
             "corners": (triangles[:, [0, 1, 1, 2, 2, 0]] if show_wireframe else triangles).ravel(),
             "positions": positions,
             "normals": normals,
-            "colors": items.colours(color, per_vertex_color, count),
+            "colors": items.with_alpha(color, per_vertex_color, count),
             "columns": _columns(transforms, instance_offset, instance_count),
             "sides": np.array([2 if two_sided else 1], np.int32),
         }

@@ -186,6 +186,15 @@ def test_text_hangs_from_its_corner_and_is_cut_at_the_edges(gui):
     assert_array_equal(seen(gui)[:60, :17], whole[40:, 20:])
 
 
+def test_accents_greek_and_symbols_are_drawn_as_themselves(gui):
+    pictures = set()
+    for letter in (letters := "\U000f0000éüµ²×ρΔж→"):
+        gui.clear()
+        gui.text(letter, (0.3, 0.9), 20)
+        pictures.add(seen(gui).tobytes())
+    assert len(pictures) == len(letters)
+
+
 def test_colours_convert_as_in_taichi():
     assert sf.hex_to_rgb(0xFF3300) == (1, 0.2, 0)
     assert sf.rgb_to_hex((0.5, 0.999, 1.2)) == 0x7FFEFF

@@ -66,7 +66,7 @@ def test_in_a_notebook_each_frame_replaces_the_last(monkeypatch):
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(ImportError, match="`gui` extra"):
-        sf.tools.imread("any.png")
+        sf.tools.imwrite(np.ones((2, 2)), "any.png")
 
 
 def test_a_real_window_shows_frames_and_reports_keys_clicks_and_widgets(tmp_path):
@@ -111,3 +111,18 @@ def test_a_real_window_shows_frames_and_reports_keys_clicks_and_widgets(tmp_path
         until(lambda: other.show() or on_screen(40, 180) != (0, 0, 255))
     """
     run_on_virtual_screen(script, tmp_path)
+
+
+def test_a_request_to_quit_closes_every_window_once(tmp_path):
+    pytest.importorskip("sdl2")
+    script = """
+        import os
+        os.environ["SDL_VIDEODRIVER"] = "dummy"
+        from sparsefield.gui.desktop import sdl
+        sdl.SDL_GetCurrentVideoDriver = lambda: b"cocoa"
+        windows, event = [sf.GUI("quit", 32) for _ in range(2)], sdl.SDL_Event(type=sdl.SDL_QUIT)
+        sdl.SDL_PushEvent(event), sdl.SDL_PushEvent(event)
+        for gui in windows:
+            assert len(list(gui.get_events(gui.EXIT))) == 1 and not gui.running
+    """
+    run_script(script, tmp_path)

@@ -8,7 +8,7 @@ from displays import require_driver, run_script
 @pytest.mark.cpu_only
 def test_the_code_on_the_page_runs(tmp_path, monkeypatch):
     require_driver()
-    for name in ("imageio_ffmpeg", "meshio"):
+    for name in ("imageio_ffmpeg", "OpenImageIO"):
         pytest.importorskip(name)
     page = (Path(__file__).parents[2] / "docs" / "pictures.md").read_text()
     monkeypatch.chdir(tmp_path)

@@ -177,3 +177,16 @@ def test_a_real_window_shows_frames_and_shares_events_with_its_widgets(tmp_path)
         assert not window.running
     """
     run_on_virtual_screen(script, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["mesh", "particles"])
+def test_a_vertex_alpha_shows_what_is_behind(window, kind):
+    scene, veil = lit_scene(), np.array([(1, 0, 0, 0.25)] * 4)
+    window.get_canvas().set_background_color((0, 0.4, 0))
+    scene.mesh(SQUARE - (0.6, 0, 0.5), FACES, color=BLUE)
+    if kind == "mesh":
+        scene.mesh(SQUARE, FACES, per_vertex_color=veil)
+    else:
+        scene.particles(np.zeros((1, 3)), 0.4, per_vertex_color=veil)
+    assert_colours(seen(window, scene), {(70, 50): (0.25, 0, 0.75), (90, 50): (0.25, 0.3, 0)})
+    assert window.get_image_buffer_as_numpy()[..., 3].min() == 1
