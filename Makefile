@@ -7,12 +7,14 @@ ARGS ?=
 TAG ?= all
 # The major version of CUDA that `make bench-gpu` installs CuPy for.
 CUDA ?= 13
+# What `make vdb` installs OpenVDB with: micromamba, mamba or conda.
+CONDA ?= micromamba
 
 RESULTS := .benchmarks
 PEERS := taichi==1.7.4 quadrants warp-lang
 BENCH := .venv-bench/bin/python -m pytest -rs --scale=$(SCALE) --benchmark-columns=median,min,max,rounds
 
-.PHONY: demo test lint petsc bench bench-gpu bench-report
+.PHONY: demo test lint petsc vdb bench bench-gpu bench-report
 
 demo: .venv/.plot
 	.venv/bin/python examples/surface.py
@@ -28,6 +30,15 @@ lint: .venv/.dev
 
 petsc:
 	examples/petsc/run.sh
+
+vdb: .venv-vdb/.ready
+	.venv-vdb/bin/python -c "import openvdb"
+	.venv-vdb/bin/python -m pytest tests/tools/test_volumes.py
+
+.venv-vdb/.ready: pyproject.toml
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge python=3.12 pip openvdb
+	SPARSEFIELD_PRECOMPILE=none $(@D)/bin/python -m pip install --quiet --editable . pytest hypothesis
+	touch $@
 
 # One library's failure does not stop the others. Status 5 means that ARGS left a library no case.
 bench: .venv-bench/.peers | $(RESULTS)

@@ -19,7 +19,35 @@ def matrix(path):
     sf.linalg.SparseMatrix.from_scipy(scipy.sparse.csr_array(NOISE[..., 0])).mmwrite(path)
 
 
-WRITERS = {"a.mtx": matrix, "a.mtx.gz": matrix}
+def cloud(path):
+    writer = sf.tools.PLYWriter(4096)
+    writer.add_vertex_pos(*NOISE.T)
+    writer.export(path)
+
+
+def video(path):
+    pytest.importorskip("imageio_ffmpeg")
+    manager = sf.tools.VideoManager(path.parent, path.name, automatic_build=False)
+    if not path.exists():
+        manager.write_frames(np.random.default_rng(0).random((12, 64, 64, 3)))
+    manager.make_video(mp4=path.suffix == ".mp4", gif=path.suffix == ".gif")
+
+
+def series(path):
+    path.with_suffix(".vtu").touch()
+    sf.tools.VTKSeries(path).add(0, path.with_suffix(".vtu"))
+
+
+WRITERS = {
+    "a.mtx": matrix,
+    "a.mtx.gz": matrix,
+    "a.png": lambda path: sf.tools.imwrite(NOISE, path),
+    "a.vtu": lambda path: sf.tools.write_vtk_particles(NOISE[0], path),
+    "a.ply": cloud,
+    "a.mp4": video,
+    "a.gif": video,
+    "a.pvd": series,
+}
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.tensors import from_torch
 from sparsefield.fields.views import packed_view
 from sparsefield.tools.extras import library
 
@@ -26,7 +27,7 @@ def numbers(source: Any, what: str) -> np.ndarray:
     if hasattr(source, "to_numpy"):
         source = source.to_numpy()
     elif hasattr(source, "detach"):
-        source = source.detach().cpu()
+        source = from_torch(source)
     elif hasattr(source, "__cuda_array_interface__"):
         source = source.get()
     array = np.asarray(source)
@@ -65,13 +66,11 @@ def picture(source: Any) -> tuple[np.ndarray, float]:
 
 
 def to_rows(source: Any) -> np.ndarray:
-    """Rows of 1, 3 or 4 channels. Two channels are red and green, and NaN is black."""
+    """Rows of as many channels as it has. NaN is black."""
     array, white = picture(source)
     if array.dtype != np.uint8:
         level = array.astype(np.float32) if array.dtype.kind != "f" or array.itemsize < 4 else array
         array = (np.fmin(np.fmax(level, 0), white) * (255 / white) + 0.5).astype(np.uint8)
-    if array.shape[2] == 2:
-        array = np.pad(array, ((0, 0), (0, 0), (0, 1)))
     return np.ascontiguousarray(array.swapaxes(0, 1)[::-1])
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sparsefield.dtypes import as_dtype
 from sparsefield.fields.rows import active_rows, is_list, taken, to_length
+from sparsefield.files import write_bytes
 from sparsefield.tools.pixels import numbers
 
 _TYPES = {
@@ -186,11 +186,11 @@ class PLYWriter:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a binary file."""
-        Path(path).write_bytes(self._contents(True))
+        write_bytes(path, self._contents(True))
 
     def export_ascii(self, path: str | os.PathLike[str]) -> None:
         """Write a text file, with enough digits to read back exactly."""
-        Path(path).write_bytes(self._contents(False))
+        write_bytes(path, self._contents(False))
 
     def export_frame(self, series_num: int, path: str | os.PathLike[str]) -> None:
         """Write one binary file of a series: frame 7 of `a.ply` is `a_000007.ply`."""

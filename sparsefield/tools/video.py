@@ -1,21 +1,23 @@
-"""Frames on disk, made into an mp4 by FFmpeg and a gif by Pillow."""
+"""Frames on disk, made into an mp4 and a gif."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sparsefield.files import replacing
 from sparsefield.tools.extras import library
+from sparsefield.tools.ffmpeg import write_gif, write_mp4
 from sparsefield.tools.image import write_rows
 from sparsefield.tools.pixels import numbers, to_rows
 
 _FIRST_BUILD = 4
-_SAMPLE = 96
 
 
 class VideoManager:
@@ -48,8 +50,10 @@ class VideoManager:
 
     def get_output_filename(self, suffix: str) -> str:
         """The path of the video that ends in `suffix`, which is ".mp4" or ".gif"."""
-        stem = re.sub(r"\.(mp4|gif)$", "", os.fspath(self.video_filename or "video"))
-        return os.path.join(self.directory, stem + suffix)
+        return os.path.join(self.directory, self._name(suffix))
+
+    def _name(self, suffix: str) -> str:
+        return re.sub(r"\.(mp4|gif)$", "", os.fspath(self.video_filename or "video")) + suffix
 
     def get_frame_directory(self) -> str:
         """The folder of the frames."""
@@ -61,6 +65,9 @@ class VideoManager:
         if self.post_processor is not None:
             array = numbers(self.post_processor.process(array.copy()), "a processed frame")
         rows = to_rows(array)
+        if rows.shape[2] == 2 and array.dtype.kind == "f":
+            # A field of 2-D vectors is red and green, as a window shows it.
+            rows = np.pad(rows, ((0, 0), (0, 0), (0, 1)))
         if min(rows.shape[:2]) < 2:
             raise ValueError(f"a frame needs at least 2 by 2 pixels, not {array.shape[:2]}")
         rows = rows[rows.shape[0] % 2 :, : rows.shape[1] // 2 * 2]
@@ -92,49 +99,14 @@ class VideoManager:
         paths = paths or sorted(self._frames.glob("[0-9]" * 6 + ".png"))
         if not paths:
             raise RuntimeError(f"there are no frames in {self._frames}; call write_frame first")
-        for suffix, encode, is_wanted in ((".mp4", _write_mp4, mp4), (".gif", _write_gif, gif)):
+        for suffix, encode, is_wanted in ((".mp4", write_mp4, mp4), (".gif", write_gif, gif)):
             if is_wanted:
-                target = Path(self.get_output_filename(suffix)).absolute()
-                # A failure must leave the previous video as it was.
-                partial = target.with_suffix(".partial" + suffix)
-                try:
-                    encode(self._images(paths), partial, self.framerate)
-                    partial.replace(target)
-                finally:
-                    partial.unlink(missing_ok=True)
+                with replacing(self._frames.parent / self._name(suffix)) as draft:
+                    encode(partial(self._images, paths), self.framerate, draft)
 
-    def _images(self, paths: list[Path]) -> Iterator[Any]:
+    def _images(self, paths: list[Path]) -> Iterator[np.ndarray]:
         size = (self.width, self.height) if self.width and self.height else None
         for path in paths:
             with library("PIL.Image", "video").open(path) as image:
                 size = size or image.size
-                yield image.convert("RGB").resize([max(2, side // 2 * 2) for side in size])
-
-
-def _write_mp4(images: Iterator[Any], path: Path, framerate: float) -> None:
-    first = next(images)
-    writer = library("imageio_ffmpeg", "video").write_frames(
-        str(path), first.size, fps=framerate, quality=None, macro_block_size=2, output_params=["-crf", "20"]
-    )
-    writer.send(None)
-    try:
-        writer.send(np.asarray(first))
-        for image in images:
-            writer.send(np.asarray(image))
-    finally:
-        writer.close()
-
-
-def _with_palette(image: Any) -> Any:
-    """Choosing 256 colours is slow where there are very many, so then a sample of the pixels chooses."""
-    if image.getcolors(_SAMPLE**2):
-        return image.quantize()
-    sample = image.resize((_SAMPLE, _SAMPLE), library("PIL.Image", "video").Resampling.NEAREST)
-    return image.quantize(palette=sample.quantize())
-
-
-def _write_gif(images: Iterator[Any], path: Path, framerate: float) -> None:
-    # Viewers slow down any frame that is shorter than 20 ms.
-    duration = max(20, round(100 / framerate) * 10)
-    frames = map(_with_palette, images)
-    next(frames).save(path, save_all=True, append_images=frames, duration=duration, loop=0)
+                yield np.asarray(image.convert("RGB").resize([max(2, side // 2 * 2) for side in size]))

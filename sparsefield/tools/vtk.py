@@ -1,91 +1,85 @@
-"""Active cells and particles as VTK's unstructured grids, for ParaView, through meshio."""
+"""Active cells, particles and meshes as VTK's unstructured grids, for ParaView."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
-from math import prod
-from pathlib import Path
-from typing import Any
-from xml.sax.saxutils import escape
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sparsefield.fields.field import Field, StructField
-from sparsefield.fields.rows import in_use
-from sparsefield.tools.extras import library
-from sparsefield.tools.pixels import numbers, vectors
+from sparsefield.fields.rows import in_use, to_length
+from sparsefield.files import FileName
+from sparsefield.tools import vtu
+from sparsefield.tools.columns import active_cells, columns, in_space, per_axis
+from sparsefield.tools.corners import welded
+from sparsefield.tools.pixels import vectors
 
-_SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
-_CELLS: dict[int, tuple[str, Any]] = {
-    1: ("line", [(0,), (1,)]),
-    2: ("quad", _SQUARE),
-    3: ("hexahedron", [(*corner, z) for z in (0, 1) for corner in _SQUARE]),
-}
-
-
-def _in_space(points: np.ndarray) -> np.ndarray:
-    return np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
+_GRID_CELLS = {1: vtu.LINE, 2: vtu.QUAD, 3: vtu.HEXAHEDRON}
+_SIMPLICES = {2: vtu.LINE, 3: vtu.TRIANGLE, 4: vtu.TETRAHEDRON}
 
 
-def _columns(name: str, values: Any, count: int) -> dict[str, np.ndarray]:
-    """Arrays of one row an item, under names that are safe in XML. A struct gives one for each member."""
-    if isinstance(values, StructField):
-        values = Field.to_numpy(values)
-    if isinstance(values, Mapping):
-        parts = [_columns(f"{name}.{key}" if name else key, part, count) for key, part in values.items()]
-        return {key: array for part in parts for key, array in part.items()}
-    array = numbers(values, repr(name))
-    if array.shape[:1] != (count,):
-        raise ValueError(f"{name!r} must have {count} rows, not the shape {array.shape}")
-    if array.dtype.kind == "b" or array.dtype == np.float16:
-        array = array.astype(np.uint8 if array.dtype.kind == "b" else np.float32)
-    if array.ndim > 1:
-        array = array.reshape(count, prod(array.shape[1:]))
-        # ParaView takes only three components for a vector.
-        array = _in_space(array) if array.shape[1] == 2 else array
-    quoted = escape(name, {'"': "&quot;", "\n": "&#10;"})
-    return {quoted.encode("ascii", "xmlcharrefreplace").decode(): array}
-
-
-def _write(filename: str | os.PathLike[str], points: np.ndarray, cells: Any, **data: Any) -> str:
-    path = Path(filename)
-    if path.suffix != ".vtu":
-        path = path.with_name(path.name + ".vtu")
-    library("meshio", "vtk").Mesh(_in_space(points), [cells], **data).write(path, "vtu")
-    return str(path)
+def _points(positions: object, what: str) -> np.ndarray:
+    given = vectors(positions, what, 2, 3)
+    return in_space(given if given.dtype == np.float32 else given.astype(float, copy=False))
 
 
 def write_vtk(
-    scalar_field: Any, filename: str | os.PathLike[str], *, spacing: Any = 1.0, origin: Any = 0.0
+    scalar_field: ArrayLike, filename: FileName, *, spacing: ArrayLike = 1.0, origin: ArrayLike = 0.0
 ) -> str:
     """Write the active cells of a field of any element type and 1 to 3 axes. Returns the `.vtu` file's path.
 
     Cell `I` spans from `origin + I * spacing` to `origin + (I + 1) * spacing`. Cost follows the active cells.
     """
-    if isinstance(scalar_field, Field):
-        indices, values = Field.to_sparse(scalar_field)
-        name = scalar_field._name or ("" if isinstance(values, dict) else "values")
-    else:
-        array = numbers(scalar_field, "the field")
-        indices, values, name = np.argwhere(np.ones(array.shape, bool)), array.ravel(), "values"
-    if indices.shape[1] not in _CELLS:
-        raise ValueError(f"VTK has cells of 1 to 3 axes, and this field has {indices.shape[1]}")
-    kind, corners = _CELLS[indices.shape[1]]
-    every = (indices[:, None].astype(np.int64) + corners).reshape(-1, indices.shape[1])
-    nodes, numbering = np.unique(every, axis=0, return_inverse=True)
-    points = np.asarray(origin, float) + nodes * np.asarray(spacing, float)
-    data = {key: [column] for key, column in _columns(name, values, len(indices)).items()}
-    return _write(filename, points, (kind, numbering.reshape(-1, len(corners))), cell_data=data)
+    indices, data = active_cells(scalar_field)
+    axes = indices.shape[1]
+    points, cells = welded(
+        indices, per_axis(origin, "origin", axes, 0), per_axis(spacing, "spacing", axes, 0)
+    )
+    return vtu.write(filename, points, _GRID_CELLS[axes], cells, {}, data)
 
 
-def write_vtk_particles(positions: Any, filename: str | os.PathLike[str], /, **attributes: Any) -> str:
+def write_vtk_particles(positions: ArrayLike, filename: FileName, /, **attributes: ArrayLike) -> str:
     """Write points in 2-D or 3-D, with a field or array for each keyword. Returns the `.vtu` file's path.
 
     Of a list or a sparse field, only the active particles are written.
     """
-    positions, *columns = in_use(positions, *attributes.values())
-    attributes = dict(zip(attributes, columns, strict=True))
-    points = vectors(positions, "positions", 2, 3).astype(float)
-    cells = "vertex", np.arange(len(points))[:, None]
-    return _write(filename, points, cells, point_data=_columns("", attributes, len(points)))
+    positions, *values = in_use(positions, *attributes.values())
+    points = _points(positions, "positions")
+    data = columns("", dict(zip(attributes, values, strict=True)), len(points))
+    cells = np.arange(len(points), dtype=vtu.index_type(len(points)))[:, None]
+    return vtu.write(filename, points, vtu.VERTEX, cells, data, {})
+
+
+def write_vtk_mesh(
+    vertices: ArrayLike,
+    cells: ArrayLike,
+    filename: FileName,
+    *,
+    point_data: Mapping[str, ArrayLike] | None = None,
+    cell_data: Mapping[str, ArrayLike] | None = None,
+) -> str:
+    """Write lines, triangles or tetrahedra: `cells` has 2, 3 or 4 vertex numbers a row. Returns the path.
+
+    `point_data` and `cell_data` name fields or arrays with a row for each vertex, and for each cell.
+    A list counts up to its length, and of cells in a sparse field only the active ones are written.
+    """
+    point_data, cell_data = point_data or {}, cell_data or {}
+    vertices, *at_points = to_length(vertices, *point_data.values())
+    cells, *at_cells = in_use(cells, *cell_data.values())
+    points, corners = _points(vertices, "vertices"), vectors(cells, "cells", 3, 4, 2)
+    if corners.size and corners.dtype.kind not in "iu":
+        raise TypeError(f"cells must be integers, not {corners.dtype}")
+    if corners.size and not 0 <= corners.min() <= corners.max() < len(points):
+        raise IndexError(
+            f"cells run from {corners.min()} to {corners.max()}, and there are {len(points)} vertices"
+        )
+    if corners.shape[1] == 4 and vectors(vertices, "vertices", 2, 3).shape[1] == 2:
+        raise ValueError("a cell of four vertices is a tetrahedron, which needs 3-D vertices")
+    return vtu.write(
+        filename,
+        points,
+        _SIMPLICES[corners.shape[1]],
+        corners.astype(vtu.index_type(len(points)), copy=False),
+        columns("", dict(zip(point_data, at_points, strict=True)), len(points)),
+        columns("", dict(zip(cell_data, at_cells, strict=True)), len(corners)),
+    )

@@ -1,11 +1,13 @@
-"""Pillow and FFmpeg write the files, and OpenCV reads them."""
+"""OpenCV reads the files that we write, and it and Pillow write those that we read."""
 
+import struct
+import zlib
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import sparsefield as sf
 
@@ -97,3 +99,83 @@ def test_a_gif_of_very_many_colours_stays_close(tmp_path):
     video.make_video(mp4=False)
     (frame,), _ = frames_of(video.get_output_filename(".gif"))
     assert np.abs(frame[..., :2] / 255 - ramps).mean() < 0.03
+
+
+@pytest.mark.parametrize("framerate", [7, 24, 30, 60, 120])
+def test_a_gif_keeps_time_and_small_features(tmp_path, framerate):
+    x, y = np.mgrid[:128, :128] / 128
+    video = sf.tools.VideoManager(tmp_path, framerate=framerate, automatic_build=False)
+    for level in np.linspace(0, 0.3, 24):
+        frame = np.dstack([x, 0.7 * y, level * x])
+        frame[70:72, 70:72] = 0, 0, 1
+        video.write_frame(frame)
+    video.make_video(mp4=False)
+    with Image.open(video.get_output_filename(".gif")) as gif:
+        assert_allclose(gif.convert("RGB").getpixel((70, 127 - 70)), (0, 0, 255), atol=40)
+        durations = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
+    assert min(durations) >= 20 and sum(durations) == pytest.approx(24_000 / framerate, abs=20)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tga", ".tiff"])
+def test_grey_and_alpha_stay_so(tmp_path, suffix):
+    Image.new("LA", (4, 3), (200, 90)).save(path := tmp_path / f"grün{suffix}")
+    assert [sf.tools.imread(path, n)[0, 0].tolist() for n in range(5)] == [
+        [200, 90], [200], [200, 90], [200] * 3, [200, 200, 200, 90]
+    ]  # fmt: skip
+    sf.tools.imwrite(sf.tools.imread(path), path)
+    assert Image.open(path).convert("RGBA").getpixel((0, 0)) == (200, 200, 200, 90)
+
+
+def test_sixteen_bits_of_grey_and_alpha(tmp_path):
+    header, row = struct.pack(">IIBBBBB", 1, 1, 16, 4, 0, 0, 0), zlib.compress(bytes([0, 200, 7, 90, 255]))
+    chunks = b"IHDR" + header, b"IDAT" + row, b"IEND"
+    packed = [struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks]
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(packed))
+    assert sf.tools.imread(tmp_path / "a.png").tolist() == [[[200, 90]]]
+
+
+@pytest.mark.parametrize("suffix, expected", [(".hdr", [186, 136, 255]), (".tiff", [128, 64, 255])])
+def test_floats_are_clipped_and_light_gets_its_gamma(tmp_path, suffix, expected):
+    cv2.imwrite(str(path := tmp_path / f"a{suffix}"), np.full((2, 9, 3), (2, 0.25, 0.5), np.float32))
+    assert sf.tools.imread(path).tolist() == [[expected] * 2] * 9
+
+
+@pytest.mark.parametrize(
+    "name, mode",
+    [
+        ("a.png", "1"),
+        ("a.bmp", "P"),
+        ("a.bmp", "L"),
+        ("a.bmp", "1"),
+        ("a.gif", "P"),
+        ("a.jpg", "CMYK"),
+        ("a.jpg", "L"),
+        ("a.tga", "RGBA"),
+        ("a.ppm", "RGB"),
+        ("a.pgm", "L"),
+        ("a.tiff", "P"),
+        ("a.tiff", "CMYK"),
+        ("a.tiff", "RGBA"),
+        ("a.webp", "RGBA"),
+    ],
+)
+def test_other_kinds_of_file_read_as_pillow_shows_them(tmp_path, name, mode):
+    Image.fromarray(PICTURE.repeat(8, 0).repeat(8, 1)).convert(mode).save(tmp_path / name, lossless=True)
+    shown = np.asarray(Image.open(tmp_path / name).convert("RGBA"))[::-1].swapaxes(0, 1)
+    assert_allclose(sf.tools.imread(tmp_path / name, 4), shown.astype(int), atol=2)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".bmp"])
+def test_a_misnamed_file_reads_and_a_cut_one_is_refused(tmp_path, suffix):
+    sf.tools.imwrite(np.random.default_rng(0).random((64, 64, 3)), path := tmp_path / f"a{suffix}")
+    (other := tmp_path / "a.tga").write_bytes(path.read_bytes())
+    assert_array_equal(sf.tools.imread(other), sf.tools.imread(path))
+    if suffix == ".jpg":
+        (padded := tmp_path / "b.jpg").write_bytes(path.read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xdb", 1))
+        assert_array_equal(sf.tools.imread(padded), sf.tools.imread(path))
+    for size in (other.stat().st_size // 2, 0):
+        path.write_bytes(other.read_bytes()[:size])
+        with pytest.raises(OSError, match="cannot read"):
+            sf.tools.imread(path)
+    with pytest.raises(FileNotFoundError):
+        sf.tools.imread(tmp_path / "absent.png")

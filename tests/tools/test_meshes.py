@@ -1,5 +1,7 @@
 """PLY files are read back by trimesh, and VTK's files by VTK."""
 
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -49,7 +51,6 @@ def test_bad_ply_data_is_named(call, error, words):
 
 def read_vtk(path):
     """The points, each cell's bounds, and the arrays."""
-    pytest.importorskip("meshio")
     reader = pytest.importorskip("vtkmodules.vtkIOXML").vtkXMLUnstructuredGridReader()
     from vtkmodules.util.numpy_support import vtk_to_numpy
 
@@ -104,3 +105,62 @@ def test_a_channel_is_written_however_its_type_is_spelt(tmp_path):
     lines = (tmp_path / "a.ply").read_text().splitlines()
     assert [line.split()[1] for line in lines[-7:-3]] == ["float", "uchar", "double", "double"]
     assert lines[-1].split()[3:] == ["2", "2", "2", str(1 << 40)]
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("share", [0.05, 0.9])
+def test_any_cells_get_their_own_corners_once(tmp_path, axes, share):
+    x, side = sf.field(sf.i32, name="x"), {1: 200, 2: 14, 3: 6}[axes]
+    sf.root.bitmasked(sf.axes(*range(axes)), side).place(x, offset=(-3,) * axes)
+    cells = np.argwhere(np.random.default_rng(axes).random((side,) * axes) < share) - 3
+    x.from_sparse(cells, np.arange(len(cells)))
+    spacing = (2, 3, 4)[:axes]
+    mesh = pytest.importorskip("meshio").read(
+        sf.tools.write_vtk(x, tmp_path / "a", spacing=spacing, origin=1)
+    )
+    order = np.array([(a, b, c) for c in (0, 1) for a, b in [(0, 0), (1, 0), (1, 1), (0, 1)]])
+    corners = 1 + (cells[:, None] + order[: 1 << axes, :axes]) * spacing
+    assert_array_equal(mesh.points[mesh.cells[0].data], np.pad(corners, ((0, 0), (0, 0), (0, 3 - axes))))
+    assert len(mesh.points) == len(np.unique(corners.reshape(-1, axes), axis=0))
+    assert_array_equal(mesh.cell_data["x"][0], np.arange(len(cells)))
+
+
+@pytest.mark.parametrize("kind, size", [("line", 2), ("triangle", 3), ("tetra", 4)])
+def test_a_mesh_keeps_its_cells_and_data(tmp_path, kind, size):
+    cells, given = sf.Vector.field(size, sf.i32), np.array([[0, 1, 2, 3], [4, 3, 2, 1]])[:, :size]
+    sf.root.dynamic(sf.i, 16).place(cells)
+    cells.from_sparse([0, 1], given)
+    data = {
+        "point_data": {"u": POINTS.astype(">f8")},
+        "cell_data": {"stress": np.arange(18).reshape(2, 3, 3)},
+    }
+    path = sf.tools.write_vtk_mesh(POINTS, cells, tmp_path / "a", **data)
+    assert_array_equal(pytest.importorskip("meshio").read(path).cells_dict[kind], given)
+    count, bounds, arrays = read_vtk(path)
+    assert count == 5 and arrays["stress"].ravel().tolist() == list(range(18))
+    assert_array_equal(np.array(bounds)[:, ::2], POINTS[given].min(axis=1))
+    assert_array_equal(arrays["u"], POINTS)
+    with pytest.raises(IndexError, match="5 vertices"):
+        sf.tools.write_vtk_mesh(POINTS, given + 1, path)
+    with pytest.raises(TypeError, match="integers"):
+        sf.tools.write_vtk_mesh(POINTS, given / 1, path)
+    assert read_vtk(sf.tools.write_vtk_mesh(POINTS[:0], given[:0], path))[:2] == (0, [])
+
+
+def test_a_series_is_whole_after_each_frame_and_survives_a_restart(tmp_path):
+    def listed():
+        entries = ElementTree.parse(tmp_path / "run.pvd").iterfind("Collection/DataSet")
+        return [(float(e.get("timestep")), int(e.get("part")), e.get("file")) for e in entries]
+
+    (folder := tmp_path / "ρ & co").mkdir()
+    a, b, c = (sf.tools.write_vtk_particles(POINTS, folder / name) for name in "abc")
+    series = sf.tools.VTKSeries(tmp_path / "run")
+    series.add(0.1, a, b), series.add(np.float32(0.5), b), series.add(0.5, c), series.add(1, c)
+    assert [entry[:2] for entry in listed()] == [(0.1, 0), (0.1, 1), (0.5, 0), (0.5, 1), (1, 0)]
+    sf.tools.VTKSeries(tmp_path / "run.pvd").add(0.5, a)
+    assert listed() == [(0.1, 0, "ρ & co/a.vtu"), (0.1, 1, "ρ & co/b.vtu"), (0.5, 0, "ρ & co/a.vtu")]
+    with pytest.raises(FileNotFoundError):
+        series.add(2, folder / "absent.vtu")
+    (tmp_path / "run.pvd").write_text("notes")
+    with pytest.raises(ValueError, match="cannot continue"):
+        sf.tools.VTKSeries(tmp_path / "run")
