@@ -1,8 +1,13 @@
 """Sparse fields, parallel kernels and sparse solvers for Numba, on the CPU and CUDA."""
 
+import os as _os
 from importlib import import_module as _import_module
 from types import SimpleNamespace as _Namespace
 from typing import Any as _Any
+
+# In a clone without symbolic links, `linalg` and `numba_ext` are files. The folders are above.
+if _os.path.isfile(_os.path.join(__path__[0], "linalg")):
+    __path__.append(_os.path.dirname(__path__[0]))
 
 from sparsefield import types
 from sparsefield.errors import CapacityError, CompileError, CompileWarning
@@ -153,6 +158,8 @@ __all__ = [
 
 _LAZY = (
     "_lib",
+    "_logging",
+    "_snode",
     "ad",
     "algorithms",
     "gui",
@@ -171,7 +178,8 @@ _LAZY_MEMBERS = {
         "ad": "stop_grad",
         "fields.addresses": "get_addr",
         "gui": "GUI hex_to_rgb rgb_to_hex",
-        "lang.misc": "extension is_extension_supported is_logging_effective set_logging_level",
+        "lang.misc": "extension is_extension_supported",
+        "_logging": "is_logging_effective set_logging_level",
         "numba_ext": "njit",
     }.items()
     for name in names.split()

@@ -19,6 +19,14 @@ SCRIPT = """
 import importlib.util, multiprocessing, sys
 import taichi as ti, taichi.math as tm
 from taichi.tools.video import VideoManager
+from taichi.lang.field import ScalarField
+from taichi.lang.impl import axes, current_cfg
+from taichi.lang.kernel_impl import Kernel
+from taichi.lang._ndarray import ScalarNdarray
+from taichi.lang.exception import TaichiIndexError, TaichiSyntaxError
+from taichi.lang.ops import *
+from taichi._lib.core.taichi_python import DataType
+from taichi._snode.snode_tree import SNodeTree
 import helper, sparsefield as sf
 
 def is_ours():
@@ -28,6 +36,11 @@ if __name__ == "__main__":
     assert tm.vec2 is sf.math.vec2 and VideoManager is sf.tools.VideoManager
     assert sf.math.__name__ == "sparsefield.math" and ti.__version__ >= (1, 7)
     assert importlib.util.find_spec("taichi")
+    assert isinstance(x := ti.field(ti.f32, 2, needs_grad=True), ScalarField) and type(x.dtype) is DataType
+    assert x.snode.ptr.has_adjoint() and not x.snode.ptr.has_dual() and axes(0) == ti.i
+    assert isinstance(ti.FieldsBuilder().finalize(), SNodeTree) and sqrt is sf.sqrt
+    assert isinstance(helper.norm._primal, Kernel) and isinstance(helper.norm._adjoint, Kernel)
+    assert ti.INFO in ti._logging.supported_log_levels
     try:
         import taichi.nothing
     except ModuleNotFoundError as error:

@@ -1,5 +1,6 @@
 """Which back ends there are, as Taichi's examples ask it."""
 
+import sys
 from importlib.util import find_spec
 
 from sparsefield.dtypes import DataType
@@ -7,6 +8,7 @@ from sparsefield.runtime.backend import backend_for
 
 __all__ = ["GGUI_AVAILABLE", "DataType", "with_cuda", "with_metal", "with_opengl", "with_vulkan"]
 
+taichi_python = sys.modules[__name__]
 GGUI_AVAILABLE = find_spec("pygfx") is not None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from sparsefield.errors import ArgumentTypeError, UsageValueError
 from sparsefield.fields.elements import checked_element_type
 from sparsefield.fields.field import Component, Field, field_of
 from sparsefield.fields.nodes import Axis, SNode, integers, root
@@ -23,7 +24,7 @@ def _dense(shape: tuple[int, ...], order: str | None) -> SNode:
         return root.dense([Axis(axis) for axis in range(len(shape))], shape)
     numbers = [ord(letter) - ord("i") for letter in order]
     if sorted(numbers) != list(range(len(shape))):
-        raise ValueError(f'order must name each axis of {shape} once, as in "ji"; got {order!r}')
+        raise UsageValueError(f'order must name each axis of {shape} once, as in "ji"; got {order!r}')
     node: SNode = root
     for axis in numbers:
         node = node.dense([Axis(axis)], shape[axis])
@@ -51,12 +52,14 @@ def field(
     made = field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)
     wanted = ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual)
     if wanted and not any(component.dtype.is_float for component in made.components):
-        raise TypeError(f"a field of {element_type} has no derivative; needs_{wanted[0]} is for floats")
+        raise ArgumentTypeError(
+            f"a field of {element_type} has no derivative; needs_{wanted[0]} is for floats"
+        )
     for component in made.components:
         component.wanted = wanted
     if shape is None:
         if offset is not None or order is not None:
-            raise ValueError("offset and order need a shape; without one, pass offset to place")
+            raise UsageValueError("offset and order need a shape; without one, pass offset to place")
     elif layout is Layout.SOA:
         for component in made.components:
             _dense(integers(shape, "shape"), order).place(

@@ -42,6 +42,12 @@ def _held_by(declaration: Any) -> Any:
     return _placed[declaration]() if declaration in _placed else None
 
 
+def has_partner(declaration: Any, kind: str) -> bool:
+    """Whether the scalar in a place has a partner with cells."""
+    component = _held_by(declaration)
+    return bool(component and kind in component.partners and component.partners[kind].node)
+
+
 def components_of(tree: Any) -> list[Any]:
     """The scalar in each of a tree's places, or None where its field is gone."""
     return [_held_by(declaration) for declaration in _places(tree.top)]

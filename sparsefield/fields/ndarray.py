@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield import door
+from sparsefield.errors import ArgumentTypeError, ArgumentValueError
 from sparsefield.fields import derivatives, one_cell
 from sparsefield.fields.elements import (
     checked_element_type,
@@ -86,7 +87,7 @@ class Ndarray(ArrayOwner):
         self.element_type: Any = checked_element_type(element_type)
         self.shape = integers(shape, "shape")
         if min(self.shape, default=0) < 0:
-            raise ValueError(f"an array's shape cannot be negative, and {self.shape} is")
+            raise ArgumentValueError(f"an array's shape cannot be negative, and {self.shape} is")
         self._memory, record = memory_for(current()), numpy_dtype(self.element_type)
         if prod(max(extent, 1) for extent in self.shape) * record.itemsize > BYTE_LIMIT:
             raise ValueError(
@@ -97,7 +98,9 @@ class Ndarray(ArrayOwner):
 
     def _give_grad(self) -> None:
         if not any(dtype.is_float for dtype in leaf_dtypes(self.element_type)):
-            raise TypeError(f"an array of {self.element_type} has no derivative; needs_grad is for floats")
+            raise ArgumentTypeError(
+                f"an array of {self.element_type} has no derivative; needs_grad is for floats"
+            )
         self.grad = ndarray(self.element_type, self.shape)
         derivatives.arrays[buffer_of(self.array, "the array").address] = self
 

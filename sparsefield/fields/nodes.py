@@ -11,7 +11,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparsefield import door
-from sparsefield.errors import NotOffered
+from sparsefield.errors import ArgumentTypeError, NotOffered, UsageValueError
 from sparsefield.fields import derivatives
 from sparsefield.fields.tree import Declaration, Tree
 from sparsefield.frontend.storage import Cells, Walkable
@@ -48,7 +48,7 @@ def integers(given: Any, what: str) -> tuple[int, ...]:
             map(operator.index, islice(given, AXIS_LIMIT + 1) if hasattr(given, "__iter__") else [given])
         )
     except TypeError:
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{what} must be an integer or a sequence of integers, not {reprlib.repr(given)}"
         ) from None
     if len(found) > AXIS_LIMIT:
@@ -164,7 +164,7 @@ class SNode(Walkable):
             raise RuntimeError("a field is placed once; declare it without a shape to place it yourself")
         start = (0,) * len(self.shape) if offset is None else integers(offset, "offset")
         if len(start) != len(self.shape):
-            raise ValueError(f"offset {start} needs one entry for each axis of shape {self.shape}")
+            raise UsageValueError(f"offset {start} needs one entry for each axis of shape {self.shape}")
         if any(abs(first) >= INDEX_LIMIT for first in start):
             raise ValueError(f"an offset of 2**62 or more cannot be addressed, and {start} has one")
         if self._together * sum(component.dtype.size for component in components) > BYTE_LIMIT:
@@ -202,6 +202,10 @@ class SNode(Walkable):
 
         return stats(self)
 
+    @property
+    def ptr(self) -> _Internals:
+        return _Internals(self)
+
     def _children(self) -> list[SNode]:
         return [SNode(self, self._tree, child) for child in self.declaration.children]
 
@@ -226,6 +230,18 @@ class SNode(Walkable):
         from sparsefield.fields.describe import outline
 
         return outline(self)
+
+
+class _Internals(NamedTuple):
+    """What libraries on top of Taichi ask of its native node."""
+
+    node: SNode
+
+    def has_adjoint(self) -> bool:
+        return derivatives.has_partner(self.node.declaration, "grad")
+
+    def has_dual(self) -> bool:
+        return derivatives.has_partner(self.node.declaration, "dual")
 
 
 def _declaring(kind: Kind) -> Callable[..., SNode]:

@@ -230,6 +230,16 @@ class Kernel:
         """Run backwards: add to the gradients of what the kernel reads, from those of what it writes."""
         return Kernel.differentiate(self, arguments, keywords)
 
+    # Taichi's names for the two directions, by which libraries on top of it recognise a kernel.
+
+    @property
+    def _primal(self) -> Kernel:
+        return self
+
+    @property
+    def _adjoint(self) -> Kernel:
+        return _Backwards(self)
+
     def launch(self, arguments: Any, keywords: dict[str, Any]) -> Any:
         """Run with these arguments, whether or not calls are being recorded."""
         if keywords or len(arguments) != self._count:
@@ -295,6 +305,14 @@ class Kernel:
             program = self._trace(call, given, self.settings()._replace(arch="cuda"), captures)
             settle_operands(program)
         return str(self._compilation(program).assembly())
+
+
+class _Backwards(Kernel):
+    def __init__(self, forwards: Kernel) -> None:
+        self._forwards = forwards
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._forwards.grad(*arguments, **keywords)
 
 
 def jit(function: Callable[..., Any]) -> Kernel:

@@ -16,6 +16,8 @@ import sparsefield
 def _counterpart(name: str) -> Any:
     """What stands for the module `taichi.a.b`: `sparsefield.a.b`, as an attribute or else as a module."""
     path = name.split(".")[1:]
+    if len(path) == 2 and path[0] == "lang" and path[1] in sparsefield.lang.MERGED:
+        return sparsefield.lang
     try:
         return reduce(getattr, path, sparsefield)
     except AttributeError:
@@ -54,8 +56,12 @@ class _Importer:
 
 def _forward(module: ModuleType, ours: Any) -> None:
     def lookup(name: str) -> Any:
+        if name == "__all__" and ours is sys.modules.get("sparsefield.lang"):
+            return [*sparsefield.__all__, *sparsefield.lang.__all__]
         if name == "__all__" and not hasattr(ours, name):
             return [public for public in dir(ours) if not public.startswith("_")]
+        if module.__name__.startswith("taichi.lang.") and not hasattr(ours, name):
+            return getattr(sparsefield.lang, name)
         return getattr(ours, name)
 
     vars(module).update(__getattr__=lookup, __dir__=lambda: dir(ours), __path__=[])
