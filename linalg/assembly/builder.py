@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import warnings
 from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import f32, f64
 from sparsefield.fields.recorded import recorded
 from sparsefield.fields.triplets import Triplets
 from sparsefield.linalg.assembly import device_compress
@@ -17,14 +15,13 @@ from sparsefield.linalg.csr.storage import array_module, checked_shape, float_ty
 from sparsefield.linalg.matrix import SparseMatrix, check_storage_format
 from sparsefield.linalg.operands import plain_array
 from sparsefield.runtime.backend import launching
-from sparsefield.settings import current
 
 
 class SparseMatrixBuilder(Triplets):
     """Collects `A[i, j] += v`, `A[i, j] -= v` and `A.add_block(i, j, matrix)` from kernels.
 
-    `max_num_triplets` is a hint on the CPU, where the builder grows, and a limit on CUDA. `dtype` is f32
-    unless given, whatever `default_fp` is.
+    `max_num_triplets` is a hint on the CPU, where the builder grows, and a limit on CUDA. `dtype` is
+    `default_fp` unless given.
     """
 
     def __init__(
@@ -38,13 +35,6 @@ class SparseMatrixBuilder(Triplets):
         check_storage_format(storage_format)
         if max_num_triplets < 0:
             raise ValueError(f"max_num_triplets cannot be negative, and is {max_num_triplets}")
-        if dtype is None and current().default_fp is f64:
-            warnings.warn(
-                "a SparseMatrixBuilder rounds its entries to f32 unless given a dtype, though default_fp is "
-                "f64; pass dtype=sf.f64 to keep their precision, or dtype=sf.f32 to accept this",
-                stacklevel=2,
-            )
-        dtype = f32 if dtype is None else dtype
         self.num_rows, self.num_cols = checked_shape(num_rows, num_cols)
         self.max_num_triplets = int(max_num_triplets)
         super().__init__(self.num_rows, self.num_cols, self.max_num_triplets, float_type(dtype))

@@ -10,10 +10,13 @@ import numpy as np
 
 from sparsefield.dtypes import DataType, as_dtype
 from sparsefield.errors import ArgumentTypeError
+from sparsefield.linalg.csr.validation import check_arrays
 from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
 
 MAX_INDEX = 2**31 - 1
+# NumPy's array, or on the device CuPy's, which has no types of its own.
+Vector = np.ndarray
 
 
 class Csr(NamedTuple):
@@ -95,13 +98,17 @@ def from_scipy(matrix: Any, dtype: Any = None) -> Csr:
     if matrix.dtype.kind == "c":
         raise TypeError("complex matrices are not supported; solve the real form [[Re, -Im], [Im, Re]]")
     shape = checked_shape(*matrix.shape)
+    check_arrays(matrix)
+    if dtype is None:
+        dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+    wanted = (np.int32, np.int32, float_type(dtype).dtype)
+    if matrix.format == "coo":
+        # Repeated entries are summed on the way, which small integers would not survive.
+        values = matrix.data.astype(np.promote_types(matrix.dtype, wanted[2]), copy=False)
+        matrix = scipy.sparse.coo_array((values, (matrix.row, matrix.col)), shape=shape)
     # A new wrapper, so that what SciPy remembers about the caller's matrix is neither trusted nor changed.
     rows = scipy.sparse.csr_array(matrix)
-    rows.check_format(full_check=True)
     check_entry_count(rows.nnz)
-    if dtype is None:
-        dtype = np.float32 if rows.dtype == np.float32 else np.float64
-    wanted = (np.int32, np.int32, float_type(dtype).dtype)
     arrays = (rows.indptr, rows.indices, rows.data)
     ready = all(a.dtype == t and a.flags.carray for a, t in zip(arrays, wanted, strict=True))
     if ready and rows.has_canonical_format:
@@ -112,7 +119,8 @@ def from_scipy(matrix: Any, dtype: Any = None) -> Csr:
 
 
 def float_type(dtype: Any) -> DataType:
-    scalar = as_dtype(dtype)
+    """f32 or f64; `default_fp` for None."""
+    scalar = current().default_fp if dtype is None else as_dtype(dtype)
     if not scalar.is_float:
         raise TypeError(f"sparse matrices hold f32 or f64, not {scalar}")
     return scalar

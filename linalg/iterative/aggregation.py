@@ -16,8 +16,8 @@ from sparsefield.linalg.csr import host_algebra, storage
 from sparsefield.linalg.csr.host_algebra import Multiplier, product
 from sparsefield.linalg.csr.storage import Csr
 from sparsefield.linalg.direct.probes import probes
-from sparsefield.linalg.iterative.krylov import Operator
 from sparsefield.linalg.iterative.multigrid import Level
+from sparsefield.linalg.iterative.space import Operator
 
 try:
     import pyamg

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from sparsefield.errors import ArgumentValueError, UsageTypeError
 from sparsefield.fields.field import Field
 from sparsefield.fields.recorded import recorded
+from sparsefield.linalg.csr.storage import Vector
 from sparsefield.linalg.iterative import krylov
-from sparsefield.linalg.iterative.field_space import FieldSpace, activate_like
+from sparsefield.linalg.iterative.cells import Cells, activate_like
 from sparsefield.linalg.iterative.problem import Problem
+from sparsefield.linalg.iterative.space import Operator
 from sparsefield.linalg.operands import element_shape
 
 
@@ -36,7 +37,7 @@ def MatrixFreeCG(
 ) -> bool:
     """Solve A x = b by conjugate gradients, in the field `x` and starting from it.
 
-    Returns whether the iteration's own residual fell to `tol`, which is absolute. The unknowns are
+    Returns whether the residual fell to `tol`, which is absolute, or to rounding error. The unknowns are
     the cells that are active in `x` or `b`.
     """
     return _solve_in_place(krylov.conjugate_gradients, A, b, x, tol, maxiter, quiet)
@@ -53,14 +54,19 @@ def MatrixFreeBICGSTAB(
 def _solve_in_place(
     method: krylov.Method, A: Any, b: Any, x: Any, tol: float, maxiter: int, quiet: bool
 ) -> bool:
-    iterations, norm = field_problem(A, b, x, None, in_place=True).solve(method, tol, maxiter, verify=False)
+    problem, publish = field_problem(A, b, x, None, in_place=True)
+    try:
+        outcome = problem.solve(method, tol, maxiter)
+    finally:
+        publish()
     if not quiet:
-        print(f"residual {norm:e} after {iterations} iterations, for a tolerance of {tol:e}")
-    return norm <= tol
+        print(f"residual {outcome.norm:e} after {outcome.iterations} iterations, for a tolerance of {tol:e}")
+    return problem.is_solved_for_taichi(outcome, tol, problem.space.norm(problem.b) or outcome.first_norm)
 
 
-def field_problem(A: Any, b: Any, x: Any, M: Any, in_place: bool) -> Problem:
-    """The system on the cells active in `b` or `x`. It is solved in `x` or in a copy of it."""
+def field_problem(A: Any, b: Any, x: Any, M: Any, in_place: bool) -> tuple[Problem, Callable[[], Field]]:
+    """The system on the cells active in `b` or `x`, and a function that gives its solution so far as a field:
+    `x` itself, or a new one."""
     _check_fields(b, b if x is None and not in_place else x)
     if in_place and x is b:
         raise ValueError("x and b must be different fields, since x is overwritten")
@@ -68,12 +74,30 @@ def field_problem(A: Any, b: Any, x: Any, M: Any, in_place: bool) -> Problem:
     if x is not None and not in_place:
         activate_like(solution, x)
     activate_like(solution, b)
-    space = FieldSpace(solution)
-    if x is not None and not in_place:
-        space.combine(solution, 1.0, x, 0.0, x)
-    inverse = krylov.identity if M is None else _on_fields(M, "M")
-    size = math.prod(b.shape + element_shape(b))
-    return Problem(space, _on_fields(A, "A"), inverse, b, solution, size, b.dtype.dtype)
+    cells = Cells(solution)
+    given, product = cells.new_field(), cells.new_field()
+
+    def flat(operator: Any, name: str) -> Operator:
+        if not isinstance(operator, LinearOperator):
+            raise TypeError(f"on fields, {name} must be an sf.linalg.LinearOperator, not {operator!r}")
+
+        def apply(vector: Vector, out: Vector) -> None:
+            cells.scatter(vector, given)
+            # A kernel may skip cells, such as a boundary's, or add to what is there.
+            product.fill(0)
+            operator.matvec(given, product)
+            cells.gather(product, out)
+
+        return apply
+
+    start = cells.space.zeros() if x is None else cells.gather(x)
+    problem = Problem(cells.space, flat(A, "A"), None if M is None else flat(M, "M"), cells.gather(b), start)
+
+    def publish() -> Field:
+        cells.scatter(problem.x, solution)
+        return solution
+
+    return problem, publish
 
 
 def _check_fields(b: Any, x: Any) -> None:
@@ -86,16 +110,3 @@ def _check_fields(b: Any, x: Any) -> None:
     forms = [f"shape {field.shape + element_shape(field)} and offset {field.offset}" for field in (b, x)]
     if forms[0] != forms[1]:
         raise ArgumentValueError(f"b has {forms[0]}, but x has {forms[1]}")
-
-
-def _on_fields(operator: Any, name: str) -> krylov.Operator:
-    if not isinstance(operator, LinearOperator):
-        raise TypeError(f"on fields, {name} must be an sf.linalg.LinearOperator, not {operator!r}")
-
-    def apply(x: Any, out: Any) -> Any:
-        # A kernel may skip cells, such as a boundary's, or add to what is there.
-        out.fill(0)
-        operator.matvec(x, out)
-        return out
-
-    return apply

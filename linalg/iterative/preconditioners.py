@@ -11,7 +11,7 @@ from sparsefield.linalg.csr.storage import Csr, array_module, move
 from sparsefield.linalg.direct.symmetry import check_symmetric
 from sparsefield.linalg.iterative.incomplete_cholesky import IncompleteCholesky
 from sparsefield.linalg.iterative.incomplete_lu import IncompleteLU
-from sparsefield.linalg.iterative.krylov import Operator
+from sparsefield.linalg.iterative.space import Operator
 from sparsefield.linalg.matrix import algebra, as_csr
 from sparsefield.linalg.operands import as_operand, shaped_like
 

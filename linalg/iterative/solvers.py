@@ -13,16 +13,18 @@ from typing import Any
 import numpy as np
 
 from sparsefield.fields.recorded import recorded
-from sparsefield.linalg.csr.storage import Csr, array_module, device_is_current, move
+from sparsefield.linalg.csr.storage import Csr, Vector, device_is_current, move
+from sparsefield.linalg.csr.triangles import as_symmetric
 from sparsefield.linalg.direct.solver import SparseSolver
 from sparsefield.linalg.iterative import krylov, preconditioners
 from sparsefield.linalg.iterative.matrix_free import LinearOperator, field_problem
-from sparsefield.linalg.iterative.problem import Problem
-from sparsefield.linalg.iterative.spaces import HostSpace
-from sparsefield.linalg.matrix import SparseMatrix, algebra, as_csr
+from sparsefield.linalg.iterative.problem import Outcome, Problem
+from sparsefield.linalg.iterative.space import Launch, Operator, Space
+from sparsefield.linalg.matrix import algebra, as_csr, is_sparse
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
 
 DEFAULT_RTOL = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-8}
+SYMMETRIC_METHODS = krylov.conjugate_gradients, krylov.minimum_residual
 
 
 @dataclass(frozen=True)
@@ -115,11 +117,23 @@ class SparseCG:
 
     @recorded("sparse_cg")
     def solve(self) -> tuple[Any, bool]:
-        """The solution, and whether the iteration's own residual met the tolerance."""
-        problem = _array_problem(self.matrix, self.b, self.x0, "jacobi", positive=False)
-        goal = self.atol * problem.norm_of_b()
-        _, norm = problem.solve(krylov.conjugate_gradients, goal, self.max_iter, verify=False)
-        return shaped_like(self.b, problem.x) if device_is_current() else problem.x, norm <= goal
+        """The solution, and whether its residual is within the tolerance, or down to rounding error."""
+        problem = _array_problem(krylov.conjugate_gradients, self.matrix, self.b, self.x0, "jacobi")
+        outcome, scale = _solve_relative(problem, krylov.conjugate_gradients, self.atol, self.max_iter)
+        is_solved = problem.is_solved_for_taichi(outcome, self.atol * scale, scale)
+        return shaped_like(self.b, problem.x) if device_is_current() else problem.x, is_solved
+
+
+def _solve_relative(
+    problem: Problem, method: krylov.Method, rtol: float, limit: int, callback: Launch | None = None
+) -> tuple[Outcome, float]:
+    """Also returns |b|."""
+    if rtol < 0:
+        raise ValueError(f"the tolerance cannot be negative, and is {rtol}")
+    scale = problem.space.norm(problem.b)
+    if scale == 0:
+        problem.x.fill(0)
+    return problem.solve(method, rtol * scale, limit, callback), scale
 
 
 def _solve(
@@ -133,28 +147,26 @@ def _solve(
     M: Any,
     callback: Any,
 ) -> IterativeResult:
-    on_fields = isinstance(A, LinearOperator)
-    if on_fields:
-        problem = field_problem(A, b, x0, M, in_place=False)
+    if isinstance(A, LinearOperator):
+        problem, solution = field_problem(A, b, x0, M, in_place=False)
     else:
-        problem = _array_problem(A, b, x0, M, positive=method is krylov.minimum_residual)
-    rtol = DEFAULT_RTOL[problem.dtype] if rtol is None else rtol
-    scale = problem.norm_of_b()
-    limit = max(100, 10 * problem.size) if maxiter is None else maxiter
-    if scale == 0:
-        problem.x = problem.space.zeros()
-    watch = callback if on_fields or callback is None else lambda x: callback(shaped_like(b, x.copy()))
-    iterations, norm = problem.solve(method, rtol * scale, limit, verify=True, callback=watch)
+        problem = _array_problem(method, A, b, x0, M)
+
+        def solution() -> Any:
+            return shaped_like(b, problem.x if callback is None else problem.x.copy())
+
+    rtol = DEFAULT_RTOL[problem.space.dtype] if rtol is None else rtol
+    limit = max(100, 10 * problem.space.size) if maxiter is None else maxiter
+    watch = None if callback is None else lambda: callback(solution())
+    (iterations, norm, _, _), scale = _solve_relative(problem, method, rtol, limit, watch)
     residual = norm / scale if scale else norm
-    converged = norm <= rtol * scale and math.isfinite(norm)
+    converged = norm <= rtol * scale and math.isfinite(norm + scale)
     if not converged:
         message = (
             f"{name} reached a relative residual of {residual:.3g} in {iterations} iterations, not {rtol:g}"
         )
         warnings.warn(f"{message}; {_advice(norm, iterations == limit)}", RuntimeWarning, stacklevel=4)
-    return IterativeResult(
-        problem.x if on_fields else shaped_like(b, problem.x), converged, iterations, residual
-    )
+    return IterativeResult(solution(), converged, iterations, residual)
 
 
 def _advice(norm: float, ran_out: bool) -> str:
@@ -165,8 +177,8 @@ def _advice(norm: float, ran_out: bool) -> str:
     return "it has stopped improving: loosen rtol, or work in f64"
 
 
-def _array_problem(A: Any, b: Any, x0: Any, M: Any, positive: bool) -> Problem:
-    a = _stored(A)
+def _array_problem(method: krylov.Method, A: Any, b: Any, x0: Any, M: Any) -> Problem:
+    a = _stored(A, method)
     if a is None:
         sample = plain_array(b, "b")
         size, on_device = sample.size, not isinstance(sample, np.ndarray)
@@ -176,11 +188,11 @@ def _array_problem(A: Any, b: Any, x0: Any, M: Any, positive: bool) -> Problem:
     else:
         size, dtype, on_device = a.shape[0], a.data.dtype, a.on_device
     form = size, dtype, on_device
-    space = _device_space(size, dtype) if on_device else HostSpace(size, dtype)
+    space = Space(*form)
     x = space.zeros() if x0 is None else _vector(x0, form, "x0").copy()
 
     if M is None:
-        inverse: krylov.Operator = krylov.identity
+        inverse: Operator | None = None
     elif isinstance(M, preconditioners.Preconditioner) and M._form == form:
         inverse = M._apply
     elif not isinstance(M, str):
@@ -188,24 +200,19 @@ def _array_problem(A: Any, b: Any, x0: Any, M: Any, positive: bool) -> Problem:
             if M.shape[0] != size:
                 raise ValueError(f"M has shape {M.shape}, and the system has {size} unknowns")
             M = M.matvec
-        inverse = _operator(M, _stored(M), form, "M")
+        inverse = _operator(M, _stored(M, method), form, "M")
     elif a is None:
         raise TypeError(f"M={M!r} is built from the matrix's entries, so A must be a sparse matrix")
     else:
-        inverse = preconditioners.named(M, a, positive)
-    return Problem(space, _operator(A, a, form, "A"), inverse, _vector(b, form, "b"), x, size, dtype)
+        inverse = preconditioners.named(M, a, positive=method is krylov.minimum_residual)
+    return Problem(space, _operator(A, a, form, "A"), inverse, _vector(b, form, "b"), x)
 
 
-def _device_space(size: int, dtype: np.dtype) -> Any:
-    from sparsefield.linalg.iterative.device_krylov import FusedSpace
-
-    return FusedSpace(array_module(True), size, dtype)
-
-
-def _stored(given: Any) -> Csr | None:
+def _stored(given: Any, method: krylov.Method) -> Csr | None:
     """The entries of a sparse matrix, ours or SciPy's; None for an operator."""
-    is_sparse = isinstance(given, SparseMatrix) or (hasattr(given, "tocsr") and _is_host_only(given))
-    return as_csr(given) if is_sparse else None
+    if not is_sparse(given):
+        return None
+    return as_symmetric(as_csr(given)) if method in SYMMETRIC_METHODS else as_csr(given)
 
 
 def _is_host_only(given: Any) -> bool:
@@ -220,7 +227,7 @@ def _vector(given: Any, form: tuple[int, np.dtype, bool], name: str) -> Any:
     return array.reshape(form[0])
 
 
-def _operator(given: Any, a: Csr | None, form: tuple[int, np.dtype, bool], name: str) -> krylov.Operator:
+def _operator(given: Any, a: Csr | None, form: tuple[int, np.dtype, bool], name: str) -> Operator:
     size, dtype, on_device = form
     if a is not None:
         if a.shape != (size, size):
@@ -232,9 +239,8 @@ def _operator(given: Any, a: Csr | None, form: tuple[int, np.dtype, bool], name:
         )
     host_only = _is_host_only(given)
 
-    def apply(x: Any, out: Any) -> Any:
+    def apply(x: Vector, out: Vector) -> None:
         x = move(x, on_device=False) if host_only else x
         out[...] = _vector(given(x) if callable(given) else given @ x, form, f"the result of {name}")
-        return out
 
     return apply

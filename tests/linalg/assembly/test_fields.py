@@ -194,6 +194,22 @@ def test_krylov_functions_on_fields_with_a_preconditioner(method, rng):
     assert result.converged and solve(operator, b, x0=result.x).iterations == 0
 
 
+@pytest.mark.parametrize("solve", ["MatrixFreeCG", "MatrixFreeBICGSTAB"])
+def test_what_an_operator_writes_outside_the_unknowns_is_ignored(solve):
+    x, b = sf.field(sf.f64), sf.field(sf.f64)
+    sf.root.pointer(sf.i, 8).dense(sf.i, 4).place(x, b)
+
+    @sf.kernel
+    def everywhere(v: sf.template(), out: sf.template()):
+        for i in range(1, 31):
+            out[i] = 3 * v[i] - v[i - 1] - v[i + 1]
+
+    for i in range(8, 20):
+        x[i], b[i] = 3, 1
+    assert getattr(sf.linalg, solve)(sf.linalg.LinearOperator(everywhere), b, x, tol=1e-10)
+    assert_allclose((3 * np.eye(12) - np.eye(12, k=1) - np.eye(12, k=-1)) @ x.to_numpy()[8:20], 1)
+
+
 def test_matrix_free_misuse():
     operator, b = stencil(0.0)[0], sf.field(sf.f32, (N, N))
     for x, error, message in [

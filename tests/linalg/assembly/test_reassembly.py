@@ -1,7 +1,6 @@
 """A builder that meets its pattern again, against a new builder, which sorts."""
 
 import copy
-import warnings
 
 import numpy as np
 import pytest
@@ -134,9 +133,8 @@ def test_echoed_triplets_can_be_listed(rng):
     assert all(map(np.array_equal, listed, (mesh.nodes[:, 0].repeat(4), mesh.nodes.ravel(), values.ravel())))
 
 
-def test_an_f32_builder_under_f64_says_so_unless_it_was_asked_for(init):
-    init(default_fp=sf.f64)
-    with pytest.warns(UserWarning, match="pass dtype=sf.f64"):
-        assert SparseMatrixBuilder(3).dtype == sf.f32
-    with warnings.catch_warnings(action="error"):
+def test_precision_follows_default_fp(init):
+    for dtype in (sf.f32, sf.f64):
+        init(default_fp=dtype)
+        assert SparseMatrixBuilder(3).build().dtype == sf.linalg.SparseMatrix(3).dtype == dtype
         assert SparseMatrixBuilder(3, dtype=sf.f32).dtype == sf.f32

@@ -6,8 +6,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import sparsefield as sf
-from sparsefield.linalg import bicgstab, cg, minres
-from sparsefield.linalg.iterative import krylov, spaces
+from sparsefield.linalg import bicgstab, cg, gmres, minres
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 every_method = pytest.mark.parametrize("method", [cg, bicgstab, minres])
@@ -141,49 +140,35 @@ def test_sparse_cg_starts_at_x0(systems, rng):
     assert converged and np.allclose(answer, x)
 
 
-class Watched(np.ndarray):
-    """Counts the reads that would make the host wait, were this a device array."""
-
-    waits = 0
-
-    def _read(self):
-        Watched.waits += 1
-        return self.item()
-
-    def __bool__(self):
-        return bool(self._read())
-
-    def __float__(self):
-        return float(self._read())
-
-    def __int__(self):
-        return int(self._read())
-
-
-class WatchedNumPy:
-    def __getattr__(self, name):
-        return lambda *arguments, **options: np.asarray(getattr(np, name)(*arguments, **options)).view(
-            Watched
-        )
-
-
+@pytest.mark.parametrize("method", [cg, bicgstab, minres, gmres])
 @pytest.mark.parametrize(
-    "method", [krylov.conjugate_gradients, krylov.stabilised_biconjugate_gradients, krylov.minimum_residual]
+    ("dtype", "scales"), [(np.float64, (1e-170, 1e-300, 1e200)), (np.float32, (1e-30, 1e30))]
 )
-@pytest.mark.parametrize("side", [2, 30])
-def test_the_device_space_seldom_waits_and_stops_where_the_host_does(systems, method, side, rng):
-    matrix, b = systems.poisson(side, side) + sp.eye_array(side**2) / 4, rng.random(side**2)
+def test_any_scale_of_b(systems, method, dtype, scales):
+    matrix = systems.poisson(20).astype(dtype)
+    expected = np.linalg.solve(matrix.toarray(), np.ones(20))
+    for scale in scales:
+        for x0 in (None, np.ones(20)):
+            result = method(matrix, np.full(20, scale, dtype), x0=x0, maxiter=2000)
+            assert result.converged
+            np.testing.assert_allclose(result.x / dtype(scale), expected, rtol=1e-3)
 
-    def A(x, out):
-        out[...] = matrix @ np.asarray(x)
-        return out
 
-    Watched.waits, runs = 0, []
-    for space in (spaces.HostSpace(len(b), b.dtype), spaces.DeviceSpace(WatchedNumPy(), len(b), b.dtype)):
-        x = space.zeros()
-        runs.append(
-            (krylov.run(method, space, A, krylov.identity, b, x, 1e-5, 500, verify=True)[0], np.asarray(x))
-        )
-    assert runs[0][0] == runs[1][0]
-    np.testing.assert_allclose(runs[0][1], runs[1][1], atol=1e-7)
-    assert 0 < Watched.waits <= 5 + runs[0][0] // spaces.ITERATIONS_A_WAIT
+def test_sparse_cg_judges_by_the_true_residual(systems, rng):
+    b = rng.random(3000, np.float32)
+    assert sf.linalg.SparseCG(systems.poisson(3000).astype(np.float32), b, max_iter=10**5).solve()[1] is False
+    # The default tolerance is beyond f32, and only rounding stands in its way.
+    assert sf.linalg.SparseCG(systems.poisson(30).astype(np.float32), b[:30]).solve()[1] is True
+    x, converged = sf.linalg.SparseCG(systems.poisson(30), np.zeros(30), np.ones(30)).solve()
+    assert converged and not x.any()
+
+
+def test_a_lower_triangle_is_symmetric_where_the_method_is(systems, rng):
+    matrix, b = systems.poisson(9, 9), rng.random(81)
+    lower = sp.tril(matrix, format="csr")
+    with_zeros = matrix.copy()
+    with_zeros.data[matrix.indices > np.repeat(range(81), np.diff(matrix.indptr))] = 0
+    for given in (lower, with_zeros):
+        for x in (cg(given, b, M="ichol").x, minres(given, b).x, sf.linalg.SparseCG(given, b).solve()[0]):
+            assert relative_residual(matrix, x, b) < 1e-6
+        assert relative_residual(lower, bicgstab(given, b).x, b) < 1e-8
