@@ -6,7 +6,9 @@ import contextlib
 import ctypes
 import functools
 import threading
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg.blas
@@ -19,14 +21,18 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
 
-# The table that routines take: two entry points, the addresses of three constants, a value's bytes.
-GEMM, TRSM, ONE, ZERO, MINUS_ONE, ITEM = range(6)
+# The table that routines take: two entry points, the addresses of three constants, a value's bytes, and the
+# functions that set a thread's own number of BLAS threads, up to a 0.
+GEMM, TRSM, ONE, ZERO, MINUS_ONE, ITEM, SETTERS = range(7)
 PLAIN, TRANSPOSED, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 # Fortran takes its integers by reference: each thread needs this many bytes to hold them.
 CALL_BYTES = 128
 # Address space for OpenBLAS: a wheel's build maps 32 MB for each calling thread, and others up to 128 MB.
 ROOM_EACH, ROOM_SPARE = 40 << 20, 96 << 20
 
+_OPENBLAS_SETTERS = [
+    f"{prefix}openblas_set_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_", "_64")
+]
 _CONSTANTS = {np.dtype(t): np.array([1, 0, -1], t) for t in (np.float32, np.float64)}
 
 
@@ -34,7 +40,10 @@ _CONSTANTS = {np.dtype(t): np.array([1, 0, -1], t) for t in (np.float32, np.floa
 def entry_points(dtype: np.dtype) -> np.ndarray:
     prefix = "s" if dtype == np.float32 else "d"
     constants = [_CONSTANTS[dtype].ctypes.data + k * dtype.itemsize for k in range(3)]
-    return np.array([_address(prefix + "gemm"), _address(prefix + "trsm"), *constants, dtype.itemsize])
+    setters = [ctypes.cast(setter, ctypes.c_void_p).value for setter, _ in _limits().local]
+    return np.array(
+        [_address(prefix + "gemm"), _address(prefix + "trsm"), *constants, dtype.itemsize, *setters, 0]
+    )
 
 
 def _address(name: str) -> int:
@@ -65,37 +74,81 @@ def _take_first_buffers() -> None:
     scipy.linalg.blas.dtrsm(1.0, np.eye(2), np.eye(2))
 
 
+class _Limits(NamedTuple):
+    """The libraries' own ways to set their number of threads."""
+
+    shared: list[tuple[Callable[[], int], Callable[[int], object]]]  # get and set, for the whole process
+    local: list[tuple[Any, Callable[[], int]]]  # a C setter for the calling thread, and what to give it back
+
+
+@functools.cache
+def _limits() -> _Limits:
+    """threadpoolctl finds the libraries. Its own setters will not do: OpenBLAS's obeys only one thread."""
+    limits = _Limits([], [])
+    for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
+        native, is_openblas = library.dynlib, library.internal_api == "openblas"
+        if library.internal_api == "mkl":
+            # The setter returns the thread's former number, which is 0 if it had none of its own.
+            limits.local.append(
+                (native.MKL_Set_Num_Threads_Local, partial(native.MKL_Set_Num_Threads_Local, 1))
+            )
+        elif is_openblas and library.threading_layer == "openmp" and hasattr(native, "omp_set_num_threads"):
+            limits.local.append((native.omp_set_num_threads, native.omp_get_max_threads))
+        else:
+            setters = [
+                getattr(native, name) for name in _OPENBLAS_SETTERS if is_openblas and hasattr(native, name)
+            ]
+            limits.shared.append((library.get_num_threads, [*setters, library.set_num_threads][0]))
+    return limits
+
+
 class _SingleThreaded:
     """Holds BLAS to one thread while any solver is inside. Its idle threads spin, against ours.
 
     Ctrl-C may cut either method short. So nothing is counted, and the libraries' own numbers are forgotten
-    only once they are back in place: the next exit finishes what was left undone.
+    only once they are back in place: the next exit finishes what was left undone. A number that the user sets
+    meanwhile stands.
     """
 
     def __init__(self) -> None:
-        self._libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
-        self._counts: list[int] = []
+        self._counts: dict[int, int] = {}
+        self._own = threading.local()
         self._restart()
         platform.at_fork(after_in_child=self._restart)
 
     def _restart(self) -> None:
         self._lock, self._inside = threading.RLock(), set[int]()
+        self._restore()
 
     def __enter__(self) -> None:
         _take_first_buffers()
+        shared, local = _limits()
+        if not getattr(self._own, "counts", None):
+            self._own.counts = [former() for _, former in local]
+        for setter, _ in local:
+            setter(1)
         with self._lock:
-            self._counts = self._counts or [library.get_num_threads() for library in self._libraries]
             self._inside.add(threading.get_ident())
-            for library in self._libraries:
-                library.set_num_threads(1)
+            for position, (getter, setter) in enumerate(shared):
+                if (count := getter()) != 1:
+                    self._counts[position] = count
+                    setter(1)
 
     def __exit__(self, *exception: object) -> None:
+        for (setter, _), count in zip(_limits().local, self._own.counts, strict=False):
+            setter(count)
+        self._own.counts = []
         with self._lock:
             self._inside.discard(threading.get_ident())
             if not self._inside:
-                for library, count in zip(self._libraries, self._counts, strict=False):
-                    library.set_num_threads(count)
-                self._counts = []
+                self._restore()
+
+    def _restore(self) -> None:
+        for position, count in self._counts.items():
+            getter, setter = _limits().shared[position]
+            if getter() == 1:
+                setter(count)
+        self._counts = {}
 
 
 single_threaded = _SingleThreaded()
@@ -108,6 +161,15 @@ def threads_for(side: int) -> contextlib.AbstractContextManager[None]:
     _take_first_buffers()
     require_room(platform.available_cores())
     return contextlib.nullcontext()
+
+
+@func
+def stay_on_this_thread(blas: Any) -> None:
+    """For a task of the pool. Some libraries keep a number for each thread, which only that thread can set."""
+    position = i64(SETTERS)
+    while blas[position] != 0:
+        raw.call(blas[position], 1)
+        position += 1
 
 
 @func

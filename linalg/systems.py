@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.field import Field
 from sparsefield.fields.recorded import recorded
-from sparsefield.linalg.csr.host_algebra import Multiplier
-from sparsefield.linalg.csr.storage import move
-from sparsefield.linalg.matrix import SparseMatrix, as_csr
+from sparsefield.linalg.csr.chunks import chunk_count, first_row
+from sparsefield.linalg.csr.host_algebra import Multiplier, add
+from sparsefield.linalg.csr.storage import Csr, from_scipy, move
+from sparsefield.linalg.csr.triangles import as_symmetric
+from sparsefield.linalg.matrix import SparseMatrix, as_csr, is_sparse
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
+from sparsefield.runtime.routine import parallel, routine
+from sparsefield.values.scalar import select
+
+MOST_FLAGS = 4  # so few different numbers, one for each unknown, are kinds of boundary and not indices
 
 
 @recorded("opaque")
@@ -24,7 +31,9 @@ def bmat(blocks: Any) -> SparseMatrix:
     table = np.empty((len(blocks), len(blocks[0])), object)
     for i, j in np.ndindex(table.shape):
         block = blocks[i][j]
-        table[i, j] = as_csr(block).to_scipy().copy() if isinstance(block, SparseMatrix) else block
+        if is_sparse(block):
+            block = (block._csr if isinstance(block, SparseMatrix) else from_scipy(block)).to_scipy().copy()
+        table[i, j] = block
     return SparseMatrix.from_scipy(scipy.sparse.bmat(table, "csr"))
 
 
@@ -33,7 +42,8 @@ def dirichlet(A: Any, b: Any, fixed: Any, values: Any = 0.0) -> tuple[SparseMatr
     """A new (A, b) whose solution has `values` at the indices `fixed`, or where that mask is true.
 
     The fixed rows and columns keep only their diagonal entry, which becomes 1 if it is 0. So the shape, any
-    symmetry and the stored pattern stay, and a solver's analysis with them.
+    symmetry and the stored pattern stay, and a solver's analysis with them. A lower triangle alone stands for
+    the symmetric matrix.
     """
     given = as_csr(A)
     a, n, dtype = given.moved(on_device=False), given.shape[0], given.data.dtype
@@ -42,21 +52,56 @@ def dirichlet(A: Any, b: Any, fixed: Any, values: Any = 0.0) -> tuple[SparseMatr
     right, fixed = as_operand(b, n, dtype, False, "b"), _indices(fixed, n)
     known, is_fixed = _known(fixed, values, right), np.zeros(n, bool)
     is_fixed[fixed] = True
-    right = right - Multiplier(a, by_blocks=False)(known)
+    right = right - Multiplier(as_symmetric(a), by_blocks=False)(known) if known.any() else right.copy()
 
-    diagonal = a.to_scipy().diagonal()
-    is_cut = np.repeat(is_fixed, np.diff(a.indptr)) | is_fixed[a.indices]
-    pivots = np.where(is_fixed, np.where(diagonal == 0, 1, diagonal), 0).astype(dtype)
-    right[fixed] = (pivots[fixed] * known[fixed].T).T
-    indptr = np.append(0, np.cumsum(is_fixed)).astype(np.int32)
-    held = a._replace(indptr=indptr, indices=np.flatnonzero(is_fixed).astype(np.int32), data=pivots[is_fixed])
-    matrix = SparseMatrix._of(a._replace(data=np.where(is_cut, 0, a.data))) + SparseMatrix._of(held)
-    return SparseMatrix._of(matrix._csr.moved(given.on_device)), shaped_like(b, right)
+    cut, pivots = a._replace(data=np.empty_like(a.data)), np.zeros(n, dtype)
+    _cut(*a[1:], is_fixed.view(np.uint8), cut.data, pivots, chunk_count(len(a.data)))
+    is_missing = is_fixed & (pivots == 0)
+    right[fixed] = (np.where(is_missing[fixed], 1, pivots[fixed]) * known[fixed].T).T
+    if is_missing.any():
+        indptr, rows = np.append(0, np.cumsum(is_missing)), np.flatnonzero(is_missing)
+        cut = add(
+            cut, Csr(a.shape, indptr.astype(np.int32), rows.astype(np.int32), np.ones(len(rows), dtype)), 1
+        )
+    if is_missing.any() or given.on_device:
+        matrix = SparseMatrix._of(cut.moved(given.on_device))
+    else:
+        matrix = (A if isinstance(A, SparseMatrix) else SparseMatrix._of(a, "shared"))._with_values(cut.data)
+    return matrix, shaped_like(b, right)
+
+
+@routine
+def _cut(indptr: Any, indices: Any, data: Any, is_fixed: Any, kept: Any, pivots: Any, chunks: int) -> None:
+    """A fixed row's pivot stays 0 if it stores no diagonal entry."""
+    for t in parallel(chunks):
+        for row in range(first_row(indptr, t, chunks), first_row(indptr, t + 1, chunks)):
+            is_free = is_fixed[row] == 0
+            for p in range(indptr[row], indptr[row + 1]):
+                kept[p] = select(is_free & (is_fixed[indices[p]] == 0), data[p], data.dtype(0))
+            for p in range(indptr[row], indptr[row] if is_free else indptr[row + 1]):
+                if indices[p] == row:
+                    pivots[row] = data[p] if data[p] != 0 else data.dtype(1)
+                    kept[p] = pivots[row]
+
+
+def _is_mask(given: Any, array: np.ndarray, n: int) -> bool:
+    """Kernels have no fields of bool, so zeros and ones count too, where they make no sense as indices."""
+    if array.dtype == bool:
+        return True
+    if array.dtype.kind == "f" or not (len(array) > 2 or (len(array) == n and isinstance(given, Field))):
+        return False
+    if array.min() >= 0 and array.max() <= 1:
+        return True
+    if len(array) == n and len(kinds := np.unique(array)) <= min(MOST_FLAGS, n // 2):
+        raise ValueError(
+            f"fixed has a value for each unknown, and only {kinds.tolist()}; give a mask of 0 and 1, or indices"
+        )
+    return False
 
 
 def _indices(fixed: Any, n: int) -> np.ndarray:
     array = move(plain_array(fixed, "fixed"), on_device=False).ravel()
-    if array.dtype == bool:
+    if _is_mask(fixed, array, n):
         if len(array) != n:
             raise ValueError(f"fixed is a mask of {len(array)} values, and the system has {n} unknowns")
         return np.flatnonzero(array)

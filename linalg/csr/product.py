@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
 from sparsefield.linalg.csr import row_sort
 from sparsefield.linalg.csr.chunks import chunk_count, first_row
 from sparsefield.linalg.csr.row_sort import sort_row
-from sparsefield.linalg.csr.storage import Csr, check_entry_count
+from sparsefield.linalg.csr.storage import MAX_INDEX, Csr
+from sparsefield.platform import physical_memory
 from sparsefield.runtime.routine import parallel, routine
 from sparsefield.values.matrix import Vector
 
 GAP = 32  # elements between two threads' accumulators, which keeps them off one cache line
 GROUPS = (4, 1)
+TOLD_AT = 1 << 20  # entries that a thread counts before it tells the others
 
 
 def product(a: Csr, b: Csr) -> Csr:
@@ -34,14 +37,36 @@ def product(a: Csr, b: Csr) -> Csr:
     chunks = chunk_count(len(a.data) * (1 + len(b.data) // max(1, b.shape[0])))
     indptr = np.zeros(shape[0] + 1, np.int32)
     seen = np.zeros((chunks, shape[1] + GAP), np.int32)
-    _count(a.indptr, a.indices, b.indptr, b.indices, indptr, seen)
+    most = min(MAX_INDEX, physical_memory() // (4 + a.data.itemsize))
+    if len(a.data) * min(shape[1], len(b.data)) > most and len(a.data) * int(np.diff(b.indptr).max()) > most:
+        _check_size(_fewest_entries(a.indptr, a.indices, b.indptr), most)
+    _count(a.indptr, a.indices, b.indptr, b.indices, indptr, seen, most, np.zeros(1, np.int64))
     count = int(indptr.sum(dtype=np.int64))
-    check_entry_count(count)
+    _check_size(count, most)
     np.cumsum(indptr, out=indptr)
     indices, data = np.empty(count, np.int32), np.empty(count, a.data.dtype)
     sums = np.zeros(seen.shape, data.dtype)
     _fill(*a[1:], *b[1:], indptr, indices, data, seen, sums, *row_sort.workspace(chunks, data.dtype))
     return Csr(shape, indptr, indices, data)
+
+
+def _check_size(count: int, most: int) -> None:
+    if count > MAX_INDEX:
+        raise OverflowError(f"the product would store {count} entries or more; the limit is {MAX_INDEX}")
+    if count > most:
+        raise MemoryError(f"the product would store {count} entries or more, and memory has room for {most}")
+
+
+@routine
+def _fewest_entries(a_ptr: Any, a_cols: Any, b_ptr: Any) -> int:
+    """A row of C is at least as long as each row of B that goes into it."""
+    total = 0
+    for row in range(len(a_ptr) - 1):
+        longest = 0
+        for p in range(a_ptr[row], a_ptr[row + 1]):
+            longest = max(longest, i64(b_ptr[a_cols[p] + 1] - b_ptr[a_cols[p]]))
+        total += longest
+    return total
 
 
 @func
@@ -74,10 +99,14 @@ def _accumulate(b_cols: Any, b_data: Any, start: Any, stop: Any, scale: Any, sum
 
 
 @routine
-def _count(a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, lengths: Any, seen: Any) -> None:
+def _count(
+    a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, lengths: Any, seen: Any, most: int, total: Any
+) -> None:
+    """It stops soon after all threads together have counted more than `most`."""
     chunks = i64(seen.shape[0])
     width = i64(seen.shape[1]) - GAP
     for t in parallel(chunks):
+        untold = 0
         for row in range(first_row(a_ptr, t, chunks), first_row(a_ptr, t + 1, chunks)):
             length = 0
             for p in range(a_ptr[row], a_ptr[row + 1]):
@@ -85,6 +114,11 @@ def _count(a_ptr: Any, a_cols: Any, b_ptr: Any, b_cols: Any, lengths: Any, seen:
                 if length == width:
                     break
             lengths[row + 1] = length
+            untold += length
+            if untold > TOLD_AT:
+                if raw.fetch("add", i64, raw.address(total), untold) + untold > most:
+                    break
+                untold = 0
 
 
 @func

@@ -20,6 +20,7 @@ from sparsefield.linalg.blas import (
     gemm,
     require_room,
     single_threaded,
+    stay_on_this_thread,
     trsm,
 )
 from sparsefield.linalg.direct.symbolic import FIRST, HEIGHT, ROWS, VALUES, WIDTH, Analysis
@@ -141,6 +142,7 @@ def _sweep_columns(
         low = x.shape[1] * t // threads
         count = x.shape[1] * (t + 1) // threads - low
         call = raw.address(calls) + t * CALL_BYTES
+        stay_on_this_thread(blas)
         for step in range(last + 1):
             s = last - step if backward != 0 else step
             if backward == 0:

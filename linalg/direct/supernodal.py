@@ -15,7 +15,7 @@ import numpy as np
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
-from sparsefield.linalg.blas import CALL_BYTES
+from sparsefield.linalg.blas import CALL_BYTES, stay_on_this_thread
 from sparsefield.linalg.csr.storage import Csr
 from sparsefield.linalg.direct import substitution
 from sparsefield.linalg.direct.panel_updates import allocate, divide, gather, load, run_rounds
@@ -95,6 +95,7 @@ def _run_tasks(
     for task in parallel(tasks.shape[0]):
         t = i64(task)
         call = raw.address(calls) + t * CALL_BYTES
+        stay_on_this_thread(blas)
         steps = tasks[t, 4]
         for position in range(tasks[t, 0], tasks[t, 1]):
             s = sequence[position]

@@ -9,8 +9,8 @@ import numpy as np
 
 from sparsefield.linalg.csr.storage import Csr, array_module, move
 from sparsefield.linalg.direct.symmetry import check_symmetric
-from sparsefield.linalg.iterative.incomplete_cholesky import IncompleteCholesky
-from sparsefield.linalg.iterative.incomplete_lu import IncompleteLU
+from sparsefield.linalg.iterative.incomplete_cholesky import incomplete_cholesky
+from sparsefield.linalg.iterative.incomplete_lu import incomplete_lu
 from sparsefield.linalg.iterative.space import Operator
 from sparsefield.linalg.matrix import algebra, as_csr
 from sparsefield.linalg.operands import as_operand, shaped_like
@@ -75,7 +75,7 @@ def named(name: str, a: Csr, positive: bool) -> Operator:
     if name == "ichol":
         return _ichol(a, stacklevel=7)
     if name == "ilu":
-        return _from_host(a, IncompleteLU(a.moved(on_device=False)).solve)
+        return _from_host(a, incomplete_lu(a.moved(on_device=False)).solve)
     if name == "amg":
         return _multigrid(a, None)
     raise ValueError(f'M is "jacobi", "ichol", "ilu", "amg", a matrix, a solver or an operator, not {name!r}')
@@ -106,7 +106,7 @@ def _ichol(a: Csr, stacklevel: int) -> Operator:
         check_symmetric(matrix, matrix.diagonal(), 'ichol reads only the lower triangle: use "ilu"')
     except np.linalg.LinAlgError as error:
         warnings.warn(str(error), RuntimeWarning, stacklevel=stacklevel)
-    return _from_host(a, IncompleteCholesky(host).solve)
+    return _from_host(a, incomplete_cholesky(host).solve)
 
 
 class Jacobi:

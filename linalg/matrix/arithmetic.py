@@ -66,7 +66,7 @@ class Arithmetic(StoredMatrix):
     def _become(self, result: Any) -> Self:
         if result is NotImplemented:
             return NotImplemented
-        self._adopt(result._csr)
+        self._adopt(result._csr, result._pattern)
         return self
 
     @recorded("add")

@@ -53,7 +53,12 @@ class StoredMatrix(MatrixOwner):
         return csr
 
     def _with_values(self, data: Any) -> Self:
-        return self._of(self._csr.with_values(data))
+        """A matrix of the same pattern. On the CPU the two share it, unless SciPy may be editing it."""
+        csr = self._csr
+        if csr.on_device or self._pattern == "shared":
+            return self._of(csr.with_values(data))
+        self._pattern = "borrowed"
+        return self._of(csr._replace(data=data), "borrowed")
 
     @classmethod
     def from_scipy(cls, matrix: Any, dtype: Any = None) -> Self:

@@ -64,6 +64,11 @@ def test_gzip(read):
         ("coordinate pattern symmetric", "2 2 1\n2 1", [[0, 1], [1, 0]]),
         ("coordinate integer general", "1 2 2\n1 2 -7\n1 2 3", [[0, -4]]),
         ("array real general", "2 2\n1\n2\n0\n4", [[1, 0], [2, 4]]),
+        ("array real symmetric", "2 2\n1\n2\n4", [[1, 2], [2, 4]]),
+        ("array real skew-symmetric", "2 2\n3", [[0, -3], [3, 0]]),
+        ("array real skew-symmetric", "1 1", [[0]]),
+        ("array real general", "0 3", []),
+        ("array real general", "2 0", [[], []]),
     ],
 )
 def test_kinds_of_file(read, kind, body, expected):
@@ -81,9 +86,16 @@ def test_kinds_of_file(read, kind, body, expected):
         ("1.5", "1 500", "line 4"),
         ("1 1 1.5", "1 1", "line 4"),
         ("real", "integer", "one integer value"),
-        ("2 3 2", "2 3 3", "Truncated"),
-        ("2 3 2", "2 3 1", "Too many"),
-        ("1 1 1.5", "0 1 1.5", "out of bounds"),
+        ("2 3 2", "2 3 3", "line 3 promises 3.*truncated"),
+        ("2 3 2", "2 3 1", "line 5 is one too many"),
+        ("2 3 2", "2 3 9999999999999", "truncated"),
+        ("2 3 2", "2 3", "line 3 is '2 3'"),
+        ("2 3 2", "2 9999999999 2", "line 3.*limit"),
+        ("general", "symmetric", "line 3.*square"),
+        ("general", "lower", "line 1 has 'lower'"),
+        (GENERAL, "%%MatrixMarket matrix array real symmetric\n3 3\n4\n1\n2\n5\n", "line 2 promises 6"),
+        (GENERAL, "%%MatrixMarket matrix coordinate real skew-symmetric\n2 2 2\n2 1 1\n\n2 2 1", "line 5"),
+        ("1 1 1.5", "0 1 1.5", "Line 4.*out of bounds"),
         (GENERAL, "", "banner"),
     ],
 )
@@ -93,7 +105,7 @@ def test_a_broken_file_is_named_with_the_cause(read, old, new, cause):
 
 
 def test_a_symmetric_file_with_both_triangles_is_not_doubled(read):
-    with pytest.raises(ValueError, match="keep one triangle"):
+    with pytest.raises(ValueError, match="line 4.*keep one triangle"):
         read("%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n2 1 5\n1 2 5\n")
 
 
