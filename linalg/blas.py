@@ -165,7 +165,7 @@ def threads_for(side: int) -> contextlib.AbstractContextManager[None]:
 
 @func
 def stay_on_this_thread(blas: Any) -> None:
-    """For a task of the pool. Some libraries keep a number for each thread, which only that thread can set."""
+    """For a task of the pool: some libraries keep a number for each thread, which only it can set."""
     position = i64(SETTERS)
     while blas[position] != 0:
         raw.call(blas[position], 1)

@@ -94,7 +94,7 @@ def _is_mask(given: Any, array: np.ndarray, n: int) -> bool:
         return True
     if len(array) == n and len(kinds := np.unique(array)) <= min(MOST_FLAGS, n // 2):
         raise ValueError(
-            f"fixed has a value for each unknown, and only {kinds.tolist()}; give a mask of 0 and 1, or indices"
+            f"fixed has one of {kinds.tolist()} for each unknown; give a mask of 0 and 1, or indices"
         )
     return False
 

@@ -84,7 +84,9 @@ def _number(numbers: Any, field: Any, index: Any) -> Any:
     else:
         number = i64(0)
         for axis in static(range(len(field.shape))):
-            number = number * field.shape[axis] + (index[axis] - static(field.offset[axis]))
+            number = number * field.shape[axis] + (
+                index[axis] - static(field.offset[axis] if field.offset else 0)
+            )
         return number
 
 

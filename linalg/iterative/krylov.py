@@ -39,7 +39,7 @@ class Workspace:
 
         They add the product of the two to `record`, as the step would have.
         """
-        if self.M is None or self.inverse is not steps.APART:
+        if self.M is None or self._z is None or self.inverse is not steps.APART:
             return vector if self._z is None else self._z, []
         launches: list[Launch] = [partial(self.M, vector, self._z)]
         if record is not None:
@@ -54,7 +54,7 @@ def conjugate_gradients(work: Workspace) -> Plan:
     launch, x, r, (state, now, pq, _) = work.space.launch, work.x, work.r, work.records
     p, q = work.space.zeros(), work.space.zeros()
     z, preconditioning = work.preconditioned(r, now)
-    iteration = [
+    iteration: list[Launch] = [
         *preconditioning,
         launch(steps.cg_turn, p, z, state, now, pq),
         partial(work.A, p, q),
@@ -68,7 +68,7 @@ def stabilised_biconjugate_gradients(work: Workspace) -> Plan:
     launch, x, r, (state, now, sv, tr) = work.space.launch, work.x, work.r, work.records
     shadow, p, v, t = (work.space.zeros() for _ in range(4))
     (first, of_p), (second, of_r) = work.preconditioned(p), work.preconditioned(r)
-    iteration = [
+    iteration: list[Launch] = [
         launch(steps.bicgstab_turn, p, r, v, shadow, work.inverse, state, now, sv, tr),
         *of_p,
         partial(work.A, first, v),
@@ -95,7 +95,7 @@ def minimum_residual(work: Workspace) -> Plan:
         *preconditioning,
         launch(steps.minres_start, v, z, sums, now),
     ]
-    iteration = [
+    iteration: list[Launch] = [
         partial(work.A, v, after),
         launch(steps.minres_project, after, older, v, state, now, sums, into=alpha),
         launch(steps.minres_extend, after, r, older, work.inverse, state, alpha, into=sums[PRODUCT:]),
