@@ -59,16 +59,20 @@ $(RESULTS):
 .venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
+# The routines are compiled last, since pip would install Numba a second time only to do that.
+define install
+SPARSEFIELD_PRECOMPILE=none $(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
+$(@D)/bin/python -m compileall -q sparsefield linalg numba_ext
+$(@D)/bin/python -m sparsefield.building
+touch $@
+endef
+
 # Each stamp records that an environment holds the project with the extra of that name.
 .venv/.plot .venv/.dev: .venv/pyvenv.cfg pyproject.toml
-	$(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
-	$(@D)/bin/python -m compileall -q sparsefield linalg numba_ext
-	touch $@
+	$(install)
 
 .venv-bench/.bench .venv-bench/.cuda$(CUDA): .venv-bench/pyvenv.cfg pyproject.toml
-	$(@D)/bin/python -m pip install --quiet --editable ".[$(@F:.%=%)]"
-	$(@D)/bin/python -m compileall -q sparsefield linalg numba_ext
-	touch $@
+	$(install)
 
 # A peer with no wheel for this platform is left out, and its cases are skipped.
 .venv-bench/.peers: .venv-bench/.bench

@@ -35,6 +35,7 @@ _LOW_HALF = 0xFFFFFFFF
 _COMMIT, _RESERVE, _RELEASE, _RESET, _READ_WRITE, _READ_EXECUTE = 0x1000, 0x2000, 0x8000, 0x80000, 4, 0x20
 _STACK_IS_RESERVED = 0x10000
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "sse4.2")
+_LINUX_FLAGS = {"bmi": "bmi1", "lzcnt": "abm", "sse4.2": "sse4_2"}
 # For each instruction set but the processor's own: LLVM's name for it, and the features that it needs.
 INSTRUCTION_SETS = {
     "avx512": ("x86-64-v4", (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")),
@@ -88,6 +89,22 @@ def missing_features(instruction_set: str) -> list[str]:
     return [feature for feature in INSTRUCTION_SETS[instruction_set][1] if "+" + feature not in present]
 
 
+def can_run(instruction_set: str) -> bool:
+    """Whether no feature is missing. On Linux it does without LLVM, which a warm run does not import."""
+    if not (IS_LINUX and USES_IMAGES):
+        return not missing_features(instruction_set)
+    flags = processor().split()
+    return all(
+        _LINUX_FLAGS.get(feature, feature) in flags for feature in INSTRUCTION_SETS[instruction_set][1]
+    )
+
+
+def system() -> str:
+    """Text that differs between any two systems that cannot run each other's compiled code."""
+    return f"{sys.platform} {'x86-64' if USES_IMAGES else host_features()[0].partition('-')[0]}"
+
+
+@cache
 def processor() -> str:
     """Text that differs between any two processors that LLVM would compile differently for."""
     if not (IS_LINUX and USES_IMAGES):

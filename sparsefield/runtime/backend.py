@@ -69,7 +69,22 @@ def _announced(name: str) -> Iterator[None]:
         timer.cancel()
 
 
-def compile_and_keep(key: bytes, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def entry_for(key: bytes, name: str, make: Callable[[], dict[str, Any]] | None, is_routine: bool) -> Any:
+    """Code that came with the package, or is in the cache, or else what `make` gives, if there is one."""
+    from sparsefield.runtime import cache, prebuilt
+
+    cached_as = current().instruction_set.encode() + key
+    entry = prebuilt.find(key) if is_routine else None
+    if entry is None and current().offline_cache:
+        entry = cache.read(cached_as)
+    if entry is None and make is not None:
+        entry = _compile_and_keep(cached_as, name, make)
+        if is_routine:
+            prebuilt.note(key, name, entry)
+    return entry
+
+
+def _compile_and_keep(key: bytes, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     from sparsefield.runtime import cache, uninterrupted
 
     def action() -> dict[str, Any]:
@@ -90,7 +105,7 @@ class Backend:
     context: int
 
     def __init__(self) -> None:
-        self.loaded: dict[bytes, tuple[dict[str, Any], Any]] = {}
+        self.loaded: dict[tuple[bytes, str], tuple[dict[str, Any], Any]] = {}
         self.restart()
 
     def restart(self) -> None:
@@ -105,16 +120,11 @@ class Backend:
 
     def code_for(self, program: Program) -> tuple[dict[str, Any], Any]:
         """A program's cache entry, and its loaded entry points."""
-        from sparsefield.runtime import cache
-
-        target = f"{type(self).__name__} {current().instruction_set}"
-        key = hashlib.sha256(target.encode() + program.fingerprint()).digest()
-        if key not in self.loaded:
-            entry = cache.read(key) if current().offline_cache else None
-            if entry is None:
-                entry = compile_and_keep(key, program.name, partial(self.compile, program))
-            self.loaded[key] = entry, self.load(entry)
-        return self.loaded[key]
+        key = hashlib.sha256(type(self).__name__.encode() + program.fingerprint()).digest()
+        if (loaded_as := (key, current().instruction_set)) not in self.loaded:
+            entry = entry_for(key, program.name, partial(self.compile, program), program.is_routine)
+            self.loaded[loaded_as] = entry, self.load(entry)
+        return self.loaded[loaded_as]
 
     def wait(self) -> None:
         """Let everything that was launched finish, print its lines and raise its fault."""

@@ -21,9 +21,12 @@ import llvmlite
 from sparsefield import platform
 from sparsefield.settings import current
 
+# Code and what goes with it, in types that `marshal` can write.
+Entry = dict[str, Any]
 SIZE_LIMIT = 512 << 20
 _SUFFIX = ".kernel"
 _CHECKSUM = 32
+_APART = "numba_ext", "linalg"
 
 
 def folder() -> Path:
@@ -39,30 +42,39 @@ def _location(package: str) -> Path:
 
 
 def _sources() -> list[str]:
-    """Every source file of the package. Two of its folders lie elsewhere in a checkout."""
-    found: set[str] = set()
-    for package in ("sparsefield", "sparsefield.numba_ext", "sparsefield.linalg"):
-        for parent, folders, names in os.walk(_location(package).resolve()):
-            folders[:] = [name for name in folders if name != "__pycache__"]
-            found.update(os.path.join(parent, name) for name in names if name.endswith(".py"))
-    return sorted(found)
+    """Every source file, in the same order for a wheel as for a checkout, where two folders lie apart."""
+    found: list[str] = []
+    for package in ("sparsefield", *(f"sparsefield.{name}" for name in _APART)):
+        for parent, folders, names in os.walk(_location(package)):
+            skipped = ("__pycache__", *(() if found else _APART))
+            folders[:] = sorted(name for name in folders if name not in skipped)
+            found += [os.path.join(parent, name) for name in sorted(names) if name.endswith(".py")]
+    return found
+
+
+@cache
+def source_digest() -> bytes:
+    digest = hashlib.sha256()
+    for path in _sources():
+        with open(path, "rb", buffering=0) as source:
+            digest.update(source.read())
+    return digest.digest()
 
 
 @cache
 def compiler_digest() -> bytes:
     """Of all that can change generated code: our source, the libraries' versions and the processor."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, sys.version_info[:2], platform.processor())).encode())
-    for path in [str(_location("numba") / "_version.py"), *_sources()]:
-        with open(path, "rb", buffering=0) as source:
-            digest.update(source.read())
-    return digest.digest()
+    versions = repr((llvmlite.__version__, sys.version_info[:2], platform.processor())).encode()
+    return hashlib.sha256(
+        versions + (_location("numba") / "_version.py").read_bytes() + source_digest()
+    ).digest()
 
 
 def _path(key: bytes) -> Path:
     return folder() / (hashlib.sha256(compiler_digest() + key).hexdigest()[:40] + _SUFFIX)
 
 
-def read(key: bytes) -> dict[str, Any] | None:
+def read(key: bytes) -> Entry | None:
     path = _path(key)
     try:
         data = path.read_bytes()
@@ -75,7 +87,7 @@ def read(key: bytes) -> dict[str, Any] | None:
     return marshal.loads(data[_CHECKSUM:])  # type: ignore[no-any-return]
 
 
-def write(key: bytes, entry: dict[str, Any]) -> None:
+def write(key: bytes, entry: Entry) -> None:
     path, data = _path(key), marshal.dumps(entry)
     # A draft has an entry's suffix, so that one left by a killed process is evicted in its turn.
     draft = path.with_suffix(f".{os.urandom(6).hex()}{_SUFFIX}")

@@ -19,7 +19,12 @@ def test_an_edit_in_any_folder_changes_the_digest(tmp_path, monkeypatch):
     copy = shutil.copytree(
         real("sparsefield"), tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__")
     )
-    monkeypatch.setattr(cache, "_location", lambda name: real(name) if name == "numba" else copy)
+    monkeypatch.setattr(
+        cache,
+        "_location",
+        lambda name: real(name) if name == "numba" else copy.joinpath(*name.split(".")[1:]),
+    )
+    monkeypatch.setattr(cache, "source_digest", cache.source_digest.__wrapped__)
     digests = [cache.compiler_digest.__wrapped__()]
     for folder in {path.parent for path in copy.rglob("*.py")} | {copy / "added_later"}:
         folder.mkdir(exist_ok=True)
