@@ -1,7 +1,7 @@
 """Room for the variables that are indexed at run time, with their copies for lanes.
 
 A function keeps little of it on the stack, which may be any thread's. The rest is one block of the heap,
-taken when the function starts and given back when it returns.
+taken when the function starts and given back when it returns. Both start on a cache line, for vectors.
 """
 
 from __future__ import annotations
@@ -36,7 +36,9 @@ class Rooms:
             )
         if self.on_device or self.on_stack + size <= STACK_BYTES:
             self.on_stack += size
-            return self.text.allocate(f"[{size} x i8]")
+            return self.text.allocate(
+                f"[{size} x i8]", alignment=8 if self.on_device or size < _LINE else _LINE
+            )
         start, self.on_heap = self.on_heap, self.on_heap + -(-size // _LINE) * _LINE
         return self.text.put(f"getelementptr i8, ptr %heap, i64 {start}")
 
@@ -50,8 +52,10 @@ class Rooms:
             text.module.declare("free", "void", ["i64"]),
         )
         text.entry[:0] = (
-            f"%block = call i64 {malloc}(i64 {self.on_heap})",
-            "%heap = inttoptr i64 %block to ptr",
+            f"%block = call i64 {malloc}(i64 {self.on_heap + _LINE})",
+            f"%block.past = add i64 %block, {_LINE}",
+            f"%block.line = and i64 %block.past, {-_LINE}",
+            "%heap = inttoptr i64 %block.line to ptr",
         )
         text.lines.insert(-1, f"call void {free}(i64 %block)")
         text.begin("refused")

@@ -6,6 +6,7 @@ off reads from, and writes to, somewhere harmless.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,6 +21,10 @@ from sparsefield.numba_ext.ir.statements import TRUE, Statement
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
+
+
+# LLVM's time to select instructions grows as the square of the stores in a block.
+_STORES_IN_A_BLOCK = 128
 
 
 def stored_as(dtype: DataType) -> DataType:
@@ -50,6 +55,18 @@ class Accesses(Values):
         super().__init__(host, lanes)
         # For each load of contiguous cells: lane 0's pointer, and whether lanes that are off were read too.
         self.contiguous: dict[Statement, tuple[str, bool]] = {}
+        self.stores: Counter[str] = Counter()
+
+    def _write(self, kind: str, value: str, place: str) -> None:
+        """A long run of stores is cut by a branch that is never taken, and that LLVM cannot remove."""
+        host = self.host
+        host.do(f"store {kind} {value}, {place}")
+        self.stores[host.block] += 1
+        if self.stores[host.block] == _STORES_IN_A_BLOCK:
+            host.fall_into(again := host.name("b"))
+            never, onward = self.put(f"load volatile i1, ptr {self._scratch('load', 1)}"), host.name("b")
+            host.do(f"br i1 {never}, label %{again}, label %{onward}")
+            host.begin(onward)
 
     def _allowed(self, access: Statement) -> str:
         """The lanes whose guard holds, and whose block exists."""
@@ -159,7 +176,7 @@ class Accesses(Values):
         )
         if store.access.space in self.lanes.private and store.args[2] is TRUE:
             value = self.select(active, dtype, value, self.put(f"load {kind}, {place}"))
-            return host.do(f"store {kind} {value}, {place}")
+            return self._write(kind, value, place)
         whole, masked = (
             partial(host.do, f"store {kind} {value}, {place}"),
             partial(self._masked, "store", dtype, first, active, value),
@@ -197,7 +214,7 @@ class Accesses(Values):
         else:
             kind, rows = type_of(dtype, len(piece)), to_rows(self, dtype, columns)
         for row, pointer in zip(rows, pointers, strict=True):
-            self.host.do(f"store {kind} {row}, ptr {pointer}, align {dtype.size}")
+            self._write(kind, row, f"ptr {pointer}, align {dtype.size}")
 
     def _gather_each(self, accesses: list[Statement], active: str) -> None:
         model, host, pointers = accesses[0], self.host, f"<{self.width} x ptr>"

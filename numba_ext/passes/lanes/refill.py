@@ -16,15 +16,25 @@ from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import Lanes, Rows, is_narrow
 from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import trips
+from sparsefield.numba_ext.passes.costs.trips import ancestry, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.variables import Variables
-from sparsefield.tracing.operations import LOOPS
+from sparsefield.tracing.operations import ACCESSES, LOOPS
+
+
+def _sweeps_variables(loop: Statement, lanes: Lanes) -> bool:
+    """Whether a counter in it takes all lanes through a variable together. Out of step they would gather."""
+    inner = list(walk([loop]))
+    counted = {statement for statement in inner if statement.code == "for"}
+    offsets = (s.args[1] for s in inner if s.code in ACCESSES and s.access.space in lanes.private)
+    return any(offset not in lanes.varying and not counted.isdisjoint(ancestry(offset)) for offset in offsets)
 
 
 def is_ragged(loop: Statement, lanes: Lanes) -> bool:
     """Whether its lanes jump out apart, and a turn is heavy or gathers."""
     if loop.code not in LOOPS or loop.label not in lanes.labels or trips(loop) < table.RAGGED_TURNS:
+        return False
+    if _sweeps_variables(loop, lanes):
         return False
     steps = [
         step for s in walk([loop]) for arm in range(len(s.bodies)) for step in lanes.steps.get((s, arm), ())
