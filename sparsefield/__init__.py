@@ -40,7 +40,7 @@ from sparsefield.frontend.markers import (
 )
 from sparsefield.frontend.markers import hint as block_local
 from sparsefield.frontend.real_func import real_func, ref
-from sparsefield.routines.decompositions import eig, polar_decompose, solve, svd, sym_eig
+from sparsefield.routines.decompositions import eig, make_spd, polar_decompose, solve, svd, sym_eig
 from sparsefield.runtime import profiler
 from sparsefield.runtime import reloading as _reloading  # noqa: F401
 from sparsefield.runtime.kernel import data_oriented, jit
@@ -148,12 +148,12 @@ __all__ = [
     "hex_to_rgb", "i", "i16", "i32", "i64", "i8", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il", "init",
     "int16", "int32", "int64", "int8", "is_active", "is_extension_supported", "is_logging_effective", "j",
     "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "lang", "length", "linalg", "log", "loop_config",
-    "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose",
-    "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index",
-    "reset", "rgb_to_hex", "root", "round", "rsqrt", "select", "set_logging_level", "sin", "solve", "sparse",
-    "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig",
-    "sync", "tan", "tanh", "template", "tools", "types", "u1", "u16", "u32", "u64", "u8", "ui", "uint1",
-    "uint16", "uint32", "uint64", "uint8", "vulkan", "x64", "x86_64", "zero",
+    "make_spd", "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl",
+    "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func",
+    "ref", "rescale_index", "reset", "rgb_to_hex", "root", "round", "rsqrt", "select", "set_logging_level",
+    "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print",
+    "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template", "tools", "types", "u1", "u16", "u32",
+    "u64", "u8", "ui", "uint1", "uint16", "uint32", "uint64", "uint8", "vulkan", "x64", "x86_64", "zero",
 ]  # fmt: skip
 
 _LAZY = (

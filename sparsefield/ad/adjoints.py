@@ -77,6 +77,7 @@ class Adjoint:
             self._stack = self._stack or Pool()
             self._stack.rewind()
             specials["stack"] = self._stack.address
+        bound.kernel._latest_gradient = self.compiled.launch
         self.compiled.run(bound, specials)
 
 

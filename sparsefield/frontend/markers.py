@@ -141,6 +141,7 @@ class ArrayAnnotation:
         if unknown := set(hints) - {"needs_grad", "boundary", "element_dim", "element_shape", "field_dim"}:
             raise TypeError(f"types.ndarray() got unexpected arguments {sorted(unknown)}")
         self.dtype, self.ndim = dtype, hints.get("field_dim") if ndim is None else ndim
+        self.is_constant = hints.get("needs_grad") is not None and not hints["needs_grad"]
         self.clamps = hints.get("boundary") == "clamp"
         self.element_dim = hints.get("element_dim") or len(hints.get("element_shape") or ())
 

@@ -1,4 +1,4 @@
-"""Factorizations of 2x2 and 3x3 matrices.
+"""Factorizations of small matrices.
 
 Each scales its input to a largest entry of 1, so that squares neither overflow nor vanish. In a kernel they
 compute in `dt`, by default the wider of the matrix's type and `default_fp`. In Python they compute in f64.
@@ -8,12 +8,13 @@ A NaN or an infinity anywhere in the input makes the results NaN.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparsefield.dtypes import DataType, f64, promote
-from sparsefield.routines import jacobi
+from sparsefield.routines import jacobi, tridiagonal
 from sparsefield.values import algebra
 from sparsefield.values.functions import cast, max, rsqrt, select, sqrt
 from sparsefield.values.indexing import describe
@@ -21,7 +22,9 @@ from sparsefield.values.labels import factors_of
 from sparsefield.values.matrix import Matrix, Vector, as_matrix
 from sparsefield.values.scalar import dtype_of, resolve, tracing
 
-__all__ = ["eig", "polar_decompose", "solve", "svd", "sym_eig"]
+__all__ = ["eig", "make_spd", "polar_decompose", "solve", "svd", "sym_eig"]
+
+_SYMMETRIC_SIZES = range(1, 25)
 
 
 def svd(A: Any, dt: Any = None) -> tuple[Matrix, Matrix, Matrix]:
@@ -45,15 +48,19 @@ def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
     else:
         U, _, V = _svd3(unit, dtype)
         R = U @ V.transpose()
-    n, S = unit.n, R.transpose() @ unit
-    upper = {(i, j): S[i, j] * scale for i in range(n) for j in range(i, n)}
-    entries = [upper[(i, j) if i < j else (j, i)] for i in range(n) for j in range(n)]
-    return factors_of("polar", as_matrix(A), R, Matrix.of(entries, unit.shape))
+    S = R.transpose() @ unit
+    return factors_of("polar", as_matrix(A), R, _symmetric(unit.n, lambda i, j: S[i, j] * scale))
 
 
 def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
-    """The eigenvalues of a symmetric matrix, descending in 2D and ascending in 3D, and a column for each."""
-    S, scale, dtype = _scaled(A, dt, "sym_eig")
+    """The eigenvalues of a symmetric matrix of up to 24x24, and a column for each.
+
+    They descend for a 2x2 matrix, as in Taichi, and ascend for all others.
+    """
+    matrix = _square(A, "sym_eig", _SYMMETRIC_SIZES)
+    if matrix.n not in (2, 3):
+        return factors_of("sym_eig", matrix, *_large_eig(matrix, _working_type(list(matrix.entries), dt)))
+    S, scale, dtype = _scaled(matrix, dt, "sym_eig")
     if S.n == 2:
         values, V = _diagonalise2(S, dtype)
         coupling = select(S[0, 1] < 0, -1, 1)
@@ -63,7 +70,26 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
         values, vectors = jacobi.diagonalise(diagonal, couplings, _basis(dtype), _epsilon(dtype))
         negated, vectors = _sort(list(-values), vectors)
         values = -Vector(negated)
-    return factors_of("sym_eig", as_matrix(A), values * scale, _nan_with(scale, Matrix.cols(vectors)))
+    return factors_of("sym_eig", matrix, values * scale, _nan_with(scale, Matrix.cols(vectors)))
+
+
+def make_spd(H: Any, dt: Any = None) -> Matrix:
+    """The positive semi-definite matrix that is nearest to `H`, which is symmetric and at most 24x24.
+
+    Negative eigenvalues become 0. A matrix that has none is returned as it is.
+    """
+    matrix = _square(H, "make_spd", _SYMMETRIC_SIZES)
+    n, rows = matrix.n, matrix.cast(_working_type(list(matrix.entries), dt)).to_list()
+    mean = _symmetric(
+        n, lambda i, j: rows[i][j] if rows[i][j] is rows[j][i] else rows[i][j] * 0.5 + rows[j][i] * 0.5
+    )
+    if n > 3 and tracing():
+        table = tridiagonal.Table.of(mean.entries, n)
+        tridiagonal.drop_negative(table, *[part.entries for part in sym_eig(mean, dt)])
+        return _symmetric(n, lambda i, j: table[i * n + j])
+    values, V = sym_eig(mean, dt)
+    nearest = Matrix.rows([row * select(values < 0, 0, values) for row in V]) @ V.transpose()
+    return _symmetric(n, lambda i, j: select(values.min() >= 0, mean[i, j], nearest[i, j]))
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -103,12 +129,30 @@ def solve(A: Any, b: Any, dt: Any = None) -> Matrix:
     return Vector(algebra.eliminate([[*row, last] for row, last in rows]))
 
 
-def _square(A: Any, operation: str, sizes: tuple[int, ...]) -> Matrix:
+def _square(A: Any, operation: str, sizes: Sequence[int]) -> Matrix:
     matrix = as_matrix(A)
     if matrix.shape not in [(n, n) for n in sizes]:
-        allowed = " or ".join(f"{n}x{n}" for n in sizes)
-        raise TypeError(f"{operation} takes a {allowed} matrix, not {describe(matrix.shape)}")
-    return matrix
+        allowed = "a " + " or ".join(f"{n}x{n}" for n in sizes) + " matrix"
+        allowed = f"a square matrix of up to {sizes[-1]}x{sizes[-1]}" if len(sizes) > 4 else allowed
+        raise TypeError(f"{operation} takes {allowed}, not {describe(matrix.shape)}")
+    return Matrix.of(matrix.values_read(), matrix.shape)
+
+
+def _symmetric(n: int, entry: Callable[[int, int], Any]) -> Matrix:
+    """`entry` is asked only for the upper triangle."""
+    upper = {(i, j): entry(i, j) for i in range(n) for j in range(i, n)}
+    return Matrix.of([upper[(i, j) if i < j else (j, i)] for i in range(n) for j in range(n)], (n, n))
+
+
+def _large_eig(A: Matrix, dtype: DataType) -> tuple[Matrix, Matrix]:
+    n, rows = A.n, A.cast(dtype).to_list()
+    if not tracing():
+        if not np.isfinite(rows).all():
+            return Vector([np.nan] * n), Matrix(np.full((n, n), np.nan))
+        found = np.linalg.eigh(rows, UPLO="U")
+        return Vector(found[0]), Matrix(found[1])
+    values, vectors = tridiagonal.diagonalise(_symmetric(n, lambda i, j: rows[i][j]).entries, n)
+    return Vector(values), Matrix.of(vectors, (n, n))
 
 
 def _working_type(entries: list[Any], dt: Any) -> DataType:

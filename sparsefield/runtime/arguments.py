@@ -34,6 +34,7 @@ from sparsefield.tracing.buffers import (
     resembles_array,
     short_axis,
 )
+from sparsefield.values.labels import labelled
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.parameters import next_word
 from sparsefield.values.scalar import NUMBERS
@@ -255,6 +256,8 @@ class ArrayParameter(Parameter):
         )
         if self.annotation.ndim not in (None, array.ndim):
             raise ValueError(f"{self.name} must have {self.annotation.ndim} axes, not {array.ndim}")
+        if self.annotation.is_constant:
+            labelled(0, "stop", (array.operand, None))
         call.formats += "q" * len(buffer.words())
         return array
 

@@ -22,8 +22,9 @@ from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
 from sparsefield.runtime import profiler, recording
 from sparsefield.runtime.arguments import Call, Parameter, parameter_for
-from sparsefield.runtime.backend import backend_for, compiling, launching, memory_for
+from sparsefield.runtime.backend import backend_for, launching, memory_for
 from sparsefield.runtime.bindings import Binding, Bindings
+from sparsefield.runtime.inspection import Gradient, Inspectable
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.runtime.method import Method
 from sparsefield.runtime.outline import Outline
@@ -67,7 +68,7 @@ def _no_gradients(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> A
     raise RuntimeError("no field was declared with needs_grad=True, so there is nothing to differentiate")
 
 
-class Kernel:
+class Kernel(Inspectable):
     """Compiled at its first call with each kind of arguments. Captured numbers freeze then."""
 
     is_routine = is_upkeep = False
@@ -84,6 +85,7 @@ class Kernel:
         self._bindings: dict[Any, Bindings] = {}
         self._parameters: list[Parameter] | None = None
         self._latest: Any = None
+        self._latest_gradient: Launch | None = None
         self._count = -1
         self._orders: dict[Any, Any] = {}
         # See `routines.launching.repeat`.
@@ -226,9 +228,10 @@ class Kernel:
             return recording.recorder.call(self, arguments, keywords)
         return self.launch(arguments, keywords)
 
-    def grad(self, *arguments: Any, **keywords: Any) -> Any:
-        """Run backwards: add to the gradients of what the kernel reads, from those of what it writes."""
-        return Kernel.differentiate(self, arguments, keywords)
+    @property
+    def grad(self) -> Gradient:
+        """Call it to run backwards: it adds to the gradients of what the kernel reads."""
+        return Gradient(self)
 
     # Taichi's names for the two directions, by which libraries on top of it recognise a kernel.
 
@@ -272,28 +275,6 @@ class Kernel:
         if self._latest is None:
             raise RuntimeError(f"call {self.source.code.co_name} first: its code depends on its arguments")
         return self._latest[0], self._latest[1]
-
-    def explain(self) -> str:
-        """For each line, in the latest call: what was made parallel or moved, what was not, and why."""
-        from sparsefield.runtime.report import explanation
-
-        return explanation(*self._last())
-
-    def _compilation(self, program: Program) -> Any:
-        with compiling:
-            return door.compiler().compilation(program)
-
-    def inspect_ir(self) -> str:
-        """The statements that the passes left, for the latest call."""
-        return repr(self._compilation(self._last()[0]).region)
-
-    def inspect_llvm(self) -> str:
-        """The optimised LLVM IR of the latest call."""
-        return str(self._compilation(self._last()[0]).module)
-
-    def inspect_asm(self) -> str:
-        """The assembly of the latest call: the processor's, or PTX on the device."""
-        return str(self._compilation(self._last()[0]).assembly())
 
     def inspect_ptx(self, *arguments: Any, **keywords: Any) -> str:
         """The PTX for these arguments, or for the latest call. It needs no device."""

@@ -7,6 +7,7 @@ from types import MethodType
 from typing import Any
 
 from sparsefield import door
+from sparsefield.runtime.inspection import Gradient
 
 
 class Method(partial[Any]):
@@ -33,8 +34,9 @@ class Method(partial[Any]):
     def _plain(self) -> MethodType:
         return MethodType(self.func, self.args[0])
 
-    def grad(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.__func__.grad(*self.args, *arguments, **keywords)
+    @property
+    def grad(self) -> Gradient:
+        return Gradient(self.__func__, *self.args)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)

@@ -45,7 +45,9 @@ def in_kernel(function, inputs, shapes):
                 outputs[k][i] = parts[k]
 
     run()
-    return [output.to_numpy().astype(float) for output in outputs]
+    return [
+        out.to_numpy().astype(float).reshape(-1, *shape) for out, shape in zip(outputs, shapes, strict=True)
+    ]
 
 
 class Trial:
@@ -149,6 +151,7 @@ def test_dt_sets_the_working_precision(evaluate_in_kernel):
         (lambda: sf.svd(np.eye(4)), "2x2 or 3x3 matrix, not a 4x4"),
         (lambda: sf.eig(np.eye(3)), "2x2 matrix"),
         (lambda: sf.sym_eig([1, 2]), "not a 2-vector"),
+        (lambda: sf.make_spd(np.eye(25)), "up to 24x24, not a 25x25"),
         (lambda: sf.solve(np.eye(2), [1, 2, 3]), "takes a 2-vector"),
         (lambda: sf.polar_decompose(np.eye(2), sf.i32), "f32 or f64"),
     ],
@@ -175,3 +178,49 @@ def test_no_result_hides_a_nan_or_an_infinity(n, apply):
     shapes = [part.shape for part in everything(sf.Matrix.identity(float, n))]
     for part in apply(everything, inputs.reshape(-1, n, n), shapes):
         assert np.isnan(part).reshape(len(inputs), -1).any(axis=1).all()
+
+
+def hard_symmetric(n, dtype):
+    """Random ones, clustered and graded spectra, blocks that do not couple, then tiny and huge ones."""
+    rng = np.random.default_rng(n)
+    spectra = rng.choice([1, -1, 1 + 1e-6, 0, 1e-3, -1e-7, 1e-15], (40, n))
+    spectra[:4] = [np.ones(n), np.zeros(n), np.eye(n)[0], 0.1 ** np.arange(n)]
+    frames, random = np.linalg.qr(rng.normal(size=(40, n, n)))[0], rng.normal(size=(20, n, n))
+    wilkinson = np.diag(abs(np.arange(n) - n // 2)) + 2 * np.eye(n, k=1)
+    extreme = float(np.finfo(dtype.dtype).max) ** 0.9
+    matrices = np.concatenate([
+        random, frames * spectra[:, None] @ transposed(frames), spectra[:9, None] * np.eye(n),
+        random * (rng.random((20, n, n)) < 0.1), [wilkinson, np.eye(n, k=1), np.ones((n, n))],
+        random[:3] * extreme, random[:3] / extreme,
+    ])  # fmt: skip
+    return ((matrices + transposed(matrices)) / 2).astype(dtype.dtype)
+
+
+@pytest.mark.parametrize(
+    ("apply", "n", "dtype"),
+    [(in_kernel, *case) for case in [(1, sf.f32), (2, sf.f32), (3, sf.f64), (4, sf.f32), (9, sf.f64)]]
+    + [(in_python, 3, sf.f64), (in_python, 5, sf.f64)],
+)
+def test_sym_eig_and_make_spd_of_any_size(apply, n, dtype):
+    trial, A = Trial(apply, dtype), hard_symmetric(n, dtype)
+    trial.tolerance *= n
+    A[-1, 0, -1] = np.inf
+    with np.errstate(invalid="ignore"):
+        found = apply(lambda A: (*sf.sym_eig(A), sf.make_spd(A)), A, [(n,), (n, n), (n, n)])
+    assert all(np.isnan(part[-1]).all() for part in found)
+    A, (values, vectors, nearest) = A[:-1], [part[:-1] for part in found]
+    expected, Q = np.linalg.eigh(A.astype(float))
+    trial.close(values[:, ::-1] if n == 2 else values, expected, A)
+    trial.close(A @ vectors, vectors * values[:, None], A)
+    trial.orthogonal(vectors)
+    trial.close(nearest, Q * expected.clip(0)[:, None] @ transposed(Q), A)
+    is_definite = values.min(axis=1) >= 0
+    assert (nearest == transposed(nearest)).all() and (nearest == A)[is_definite].all()
+
+
+def test_the_largest_size():
+    trial, A = Trial(in_kernel, sf.f32), hard_symmetric(24, sf.f32)[::4]
+    trial.tolerance *= 24
+    values, vectors = in_kernel(sf.sym_eig, A, [(24,), (24, 24)])
+    trial.close(values, np.linalg.eigvalsh(A.astype(float)), A)
+    trial.close(A @ vectors, vectors * values[:, None], A)

@@ -109,4 +109,5 @@ class Copier:
     def whole(self, body: Body) -> Body:
         with into(Body()) as copy:
             self.nodes(body)
+        copy.yields = [self(value) for value in body.yields]
         return copy

@@ -103,7 +103,7 @@ class Emitter:
             case "steep":
                 return [labels.labelled(select(args[0] == 0, 0, args[0] * args[1]), "steep", about=args)]
             case "factors":
-                return labels.factors(*node.attribute, args)
+                return labels.factors(node.attribute[0], node.attribute[1], args)
             case "cast":
                 return [typed(args[0], _plain(node.results[0]))]
             case "select" if args[0].value is not None:

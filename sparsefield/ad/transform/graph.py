@@ -64,7 +64,7 @@ def _quotient(a: Value, b: Value) -> Value:
     return a if a.constant == 0 else apply("truediv", a, b)
 
 
-Operator = Callable[["Value", "Value | float"], "Value"]
+Operator = Callable[["Value", Any], "Value"]
 
 
 def _operators(combine: Callable[[Value, Value], Value]) -> tuple[Operator, Operator]:

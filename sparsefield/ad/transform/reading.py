@@ -34,7 +34,7 @@ from sparsefield.frontend.access import Picking
 from sparsefield.tracing.program import Program, Traced, bodies_of
 from sparsefield.tracing.program import nested as traced_walk
 
-_USES = ("get", "set", "declare", "get_at", "set_at", "update_at")
+USES = ("get", "set", "declare", "get_at", "set_at", "update_at")
 _LEFT, _KEPT, _PICKED = "left", "kept", ("picked", 0)
 # Up to this many entries, a run-time index into a variable is a choice among them.
 _MOST_CHOICES = 32
@@ -63,7 +63,7 @@ def _frozen(value: Value) -> Value:
 
 def _arrays(program: Program, operations: Sequence[Traced]) -> set[int]:
     """The variables that stay in memory. One that iterations add to is a set of sums instead."""
-    users: dict[str, set[int]] = {code: set() for code in _USES}
+    users: dict[str, set[int]] = {code: set() for code in USES}
     for code, _, _, attribute, _ in operations:
         if code in users and program.variables[attribute[0]][1] > _MOST_CHOICES:
             users[code].add(attribute[0])
@@ -89,7 +89,7 @@ class Reader:
         self.labels: dict[Any, int] = {}
         self.values: dict[int, Any] = {n: constant(x, self.dtype(n)) for n, x in program.constants.values()}
         everything = list(traced_walk(self.operations))
-        self.uses = Counter(operation[3][0] for operation in everything if operation[0] in _USES)
+        self.uses = Counter(operation[3][0] for operation in everything if operation[0] in USES)
         # The uses of each variable that are still to be read, and the open loops that carry it.
         self.wanted = self.uses.copy()
         self.used = {number for operation in everything for number in operation[2]}
@@ -153,9 +153,9 @@ class Reader:
         for position, operation in enumerate(operations):
             code, result, arguments, attribute, site = operation
             at_site(site)
-            if code in _USES:
+            if code in USES:
                 self.wanted[attribute[0]] -= 1
-            is_array = code in _USES and attribute[0] in self.arrays
+            is_array = code in USES and attribute[0] in self.arrays
             method = self._in_array if is_array else getattr(self, "_read_" + code, self._read_plain)
             self.values[result] = method(operation, list(map(self.value, arguments)), attribute)
             if (code == "leave" or bodies_of(operation)) and self._has_left() is not NO:
@@ -181,10 +181,14 @@ class Reader:
             merged[key] = first if first is second else node.merge(first, second)
         self.state = merged
 
-    def _read_plain(self, operation: Traced, args: list[Value], attribute: Any) -> Any:
+    def _read_plain(self, operation: Traced, args: list[Value], attribute: Any) -> Value | None:
+        return self._node(
+            operation[0], args, attribute, self.dtype(operation[1]) if operation[1] >= 0 else None
+        )
+
+    def _node(self, code: str, args: list[Value], attribute: Any, dtype: DataType | None) -> Value | None:
         """The entries of an array argument are stopped together, also where they are written."""
-        code, cell = operation[0], args[0].node if args else None
-        operand = None
+        cell, operand = args[0].node if args else None, None
         if cell and code in ("load", "store", "atomic"):
             operand = (cell.args[0].node if cell.code == "entry" else cell).attribute[0]
         is_constant = (operand, None) in self.stopped
@@ -192,7 +196,7 @@ class Reader:
             args = [args[0], _frozen(args[1])]
         node = add(code, args, attribute)
         node.is_stopped = is_constant or (code == "load" and (operand, attribute[0]) in self.stopped)
-        result = node.give(self.dtype(operation[1])) if operation[1] >= 0 else None
+        result = node.give(dtype) if dtype else None
         return _frozen(result) if result and node.is_stopped else result
 
     def _read_pick(self, operation: Traced, args: list[Value], picking: Picking) -> list[_Candidate]:
@@ -214,7 +218,7 @@ class Reader:
     def _read_load(self, operation: Traced, args: list[Any], where: tuple[int, ...]) -> Value | None:
         """An access at a run-time index into an element becomes one to each entry, under a condition."""
         if not isinstance(args[0], list):
-            return self._read_plain(operation, args, where)  # type: ignore[no-any-return]
+            return self._read_plain(operation, args, where)
         dtype = args[1].dtype if args[1:] else self.dtype(operation[1])
         self.state[_PICKED] = constant(0, dtype)
 
@@ -302,7 +306,7 @@ class Reader:
 
     def _shared(self, operations: Sequence[Traced]) -> tuple[list[Any], list[Traced]]:
         """The entries that a loop changes and that outlive it, and its uses of their variables."""
-        uses = [inner for inner in traced_walk(operations) if inner[0] in _USES]
+        uses = [inner for inner in traced_walk(operations) if inner[0] in USES]
         counts, keys = Counter(use[3][0] for use in uses), dict[Any, None]()
         for code, _, _, (variable, position), _ in uses:
             if not code.startswith("get") and counts[variable] < self.uses[variable]:

@@ -133,7 +133,7 @@ class Reverse:
 
     def _undo_declare(self, node: Node, given: Given, terms: Terms) -> None:
         for position, value in enumerate(node.args):
-            if value in self.active:
+            if value in self.active and node.attribute in self.adjoints:
                 terms.add(value, self._take(node.attribute, constant(position), YES))
 
     def _undo_if(self, node: Node, given: Given, terms: Terms) -> None:

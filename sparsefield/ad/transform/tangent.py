@@ -169,9 +169,7 @@ def with_limits(body: Body, keeps_checks: bool = False) -> Body:
     for node in factors:
         for value in node.args + node.results:
             flow.forwards[value] = [x for x in flow.forwards[value] if x is value or x not in node.results]
-    limits = _Limits([Direction(reach(starts, flow.forwards) & reach(ends, flow.backwards))])
-    copy = limits.whole(body)
-    copy.yields = list(map(limits, body.yields))
+    copy = _Limits([Direction(reach(starts, flow.forwards) & reach(ends, flow.backwards))]).whole(body)
     prune(copy, keeps_checks)
     return copy
 

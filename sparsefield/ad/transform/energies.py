@@ -1,0 +1,178 @@
+"""The gradient and the Hessian of a func, written into the kernel that is being traced.
+
+The func is traced aside and read as a graph. Its gradient is one reverse pass, and its Hessian is the change
+of that along each entry, of which one triangle is kept. Zeros are known at compile time and cost nothing. An
+ordinary kernel has no stack, so where a reverse pass would need one, forward mode finds the gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sparsefield.ad.transform import arrays, factorizations, rules, separation
+from sparsefield.ad.transform.activity import Carrier, Flow, line_of, refuse_what_hides_a_derivative
+from sparsefield.ad.transform.emission import Emitter
+from sparsefield.ad.transform.graph import (
+    Body,
+    Node,
+    Value,
+    cast,
+    constant,
+    into,
+    prune,
+    reach,
+    walk,
+    zero_like,
+)
+from sparsefield.ad.transform.reading import USES, Reader
+from sparsefield.ad.transform.reverse import Reverse
+from sparsefield.ad.transform.tangent import Tangents, direction_in, with_limits
+from sparsefield.ad.transform.terms import Term, Terms
+from sparsefield.ad.transform.unrolling import unrolled
+from sparsefield.dtypes import BY_NAME, DataType, f64
+from sparsefield.tracing.program import Program, Region, Traced, active, nested
+from sparsefield.values.scalar import Scalar, emit, typed
+
+_WRITES = frozenset(("store", "atomic", "append", "deactivate", "touch"))
+
+
+class Trace(NamedTuple):
+    """What a func does to find `result` from `inputs`."""
+
+    operations: list[Traced]
+    inputs: list[Scalar]
+    result: Scalar
+
+
+def _require_pure(program: Program, operations: Sequence[Traced], first_variable: int) -> None:
+    """A variable that is read before it is set belongs to the kernel, as the state of `random` does."""
+    own: set[int] = set()
+    for code, _, _, attribute, site in nested(operations):
+        if code in ("declare", "set") and attribute[0] >= first_variable:
+            own.add(attribute[0])
+        is_triplet = code == "copy" and type(attribute) is tuple and attribute[1] == "triplet"
+        if code in _WRITES or is_triplet or (code in USES and attribute[0] not in own):
+            raise TypeError(
+                "a func that is differentiated may read fields, but not write anything or draw random "
+                f"numbers; do that in the kernel, and pass in what the func needs{line_of(program, site)}"
+            )
+
+
+def trace(entries: Sequence[Scalar], call: Callable[[list[Scalar]], Scalar]) -> Trace:
+    """The entries are copied, so that another argument with the same value stays a constant."""
+    program, inputs = active(), [emit("copy", entry.dtype, entry) for entry in entries]
+    settings, first_variable = program.settings, len(program.variables)
+    # Large funcs are then inlined, and products written out.
+    program.settings = settings._replace(advanced_optimization=False)
+    try:
+        with program.inside(Region(program.region)) as region:
+            result = call(inputs)
+    finally:
+        program.settings = settings
+    _require_pure(program, region.operations, first_variable)
+    return Trace(region.operations, inputs, result)
+
+
+class _InDouble(Reader):
+    """Reads all arithmetic on floats as that on f64."""
+
+    def named(self, name: str) -> DataType:
+        return f64 if BY_NAME[name].is_float else BY_NAME[name]
+
+    def _read_plain(self, operation: Traced, args: list[Value], attribute: object) -> Value | None:
+        code, result, arguments, _, _ = operation
+        if code == "cast" and args[0].dtype is self.dtype(result):
+            return args[0]
+        if code != "bit_cast" and (code in rules.RULES or code in rules.STEPS):
+            return super()._read_plain(operation, args, attribute)
+        *written, given = [BY_NAME[self.program.types[number]] for number in (*arguments, result)]
+        value = self._node(code, list(map(cast, args, written)), attribute, given if result >= 0 else None)
+        return value and cast(value, self.dtype(result))
+
+
+def _read(traced: Trace, kind: type[Reader] = Reader) -> tuple[Body, list[Value]]:
+    reader = kind(active(), (), traced.operations)
+    body = reader.read()
+    body.yields = [reader.value(traced.result.id)]
+    prune(body := unrolled(body), keeps_checks=True)
+    return body, [reader.value(scalar.id) for scalar in traced.inputs]
+
+
+def _forwards(body: Body, inputs: list[Value], takes_limits: bool) -> Body:
+    """Yields the change of all that `body` yields along the first input, then along the second, and so on."""
+    flow = Flow(body)
+    useful = reach(body.yields, flow.backwards)
+    directions = [direction_in(body, reach([x], flow.forwards) & useful, takes_limits) for x in inputs]
+    for x, direction in zip(inputs, directions, strict=True):
+        direction.changes[x] = constant(1, x.dtype)
+    with into(found := Tangents(directions).whole(body)):
+        found.yields = [direction.change(value) for direction in directions for value in body.yields]
+    return found
+
+
+def _backwards(body: Body, inputs: list[Value], active: set[Carrier], takes_limits: bool) -> Body:
+    reverse = Reverse(body, active, takes_limits)
+    with into(Body()) as found:
+        reverse.copy.has_effects = True
+        reverse.copy.nodes(body)
+        reverse.copy.has_effects = False
+        terms = reverse.undo(body, [Term(constant(1, body.yields[0].dtype))], Terms()).of
+        found.yields = [terms[x].clean() if x in terms else zero_like(x) for x in inputs]
+    prune(found, keeps_checks=True)
+    return found
+
+
+def _slopes(body: Body, inputs: list[Value], takes_limits: bool) -> Body:
+    flow = Flow(body)
+    varied, useful = reach(inputs, flow.forwards), reach(body.yields, flow.backwards)
+    refuse_what_hides_a_derivative(active(), body, varied, useful)
+    found = _backwards(body, inputs, varied & useful, takes_limits)
+    if arrays.trailed(found) or any(node.code in ("routine", "unknown") for node in walk(found)):
+        found = _forwards(body, inputs, takes_limits)
+    return with_limits(found, keeps_checks=True)
+
+
+def _emit(body: Body) -> list[Scalar]:
+    program, site = active(), active().site
+    results = Emitter(program, is_replay=False).run(body)
+    program.site = site
+    return results
+
+
+def gradient(traced: Trace) -> list[Scalar]:
+    return _emit(_slopes(*_read(traced), takes_limits=True))
+
+
+def _triangle(body: Body, inputs: list[Value]) -> list[Scalar]:
+    """The Hessian's upper triangle, by rows."""
+    slopes, n = _slopes(body, inputs, takes_limits=False), len(inputs)
+    for node in walk(slopes):
+        # A term that is 0 here need not be so nearby. If its slope is infinite, NaN says that.
+        node.code = "mul" if node.code == "steep" else node.code
+    found = _forwards(slopes, inputs, takes_limits=False)
+    found.yields = [found.yields[i * n + j] for i in range(n) for j in range(i, n)]
+    prune(found, keeps_checks=True)
+    return _emit(found)
+
+
+def _spectra(body: Body, inputs: list[Value]) -> set[Node]:
+    varied = reach(inputs, Flow(body).forwards)
+    return {
+        node for node in walk(body) if len(factorizations.spectrum(node)) > 1 and node.results[0] in varied
+    }
+
+
+def hessian(traced: Trace) -> list[Scalar]:
+    """All entries, by rows."""
+    (body, inputs), n = _read(traced), len(traced.inputs)
+    pairs = [(i, j) for i in range(n) for j in range(i, n)]
+    if _spectra(body, inputs):
+        body, inputs = _read(traced, _InDouble)
+        found = separation.extrapolated(
+            body, _spectra(body, inputs), len(pairs), lambda: _triangle(body, inputs)
+        )
+    else:
+        found = _triangle(body, inputs)
+    upper = {pair: typed(entry, traced.inputs[0].dtype) for pair, entry in zip(pairs, found, strict=True)}
+    return [upper[min(i, j), max(i, j)] for i in range(n) for j in range(n)]
