@@ -10,11 +10,12 @@ CUDA ?= 13
 # What `make vdb` installs OpenVDB with: micromamba, mamba or conda.
 CONDA ?= micromamba
 
+OLDEST_NUMBA := $(shell sed -n 's/.*"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
 RESULTS := .benchmarks
 PEERS := taichi==1.7.4 quadrants warp-lang
 BENCH := .venv-bench/bin/python -m pytest -rs --scale=$(SCALE) --benchmark-columns=median,min,max,rounds
 
-.PHONY: demo test lint petsc vdb bench bench-gpu bench-report
+.PHONY: demo test lint oldest petsc vdb bench bench-gpu bench-report
 
 demo: .venv/.plot
 	.venv/bin/python examples/surface.py
@@ -27,6 +28,15 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy -p sparsefield
 	.venv/bin/lint-imports --no-cache
+
+# The compiler's and njit's tests, on the oldest Numba that pyproject.toml allows.
+oldest: .venv-oldest/.ready
+	.venv-oldest/bin/python -m pytest -n auto tests/numba_ext $(ARGS)
+
+.venv-oldest/.ready: .venv-oldest/pyvenv.cfg pyproject.toml
+	SPARSEFIELD_PRECOMPILE=none $(@D)/bin/python -m pip install --quiet --editable . "numba==$(OLDEST_NUMBA).*" \
+	  pytest-xdist hypothesis "cuda-toolkit[nvvm,nvcc]==13.*; sys_platform == 'linux'" cuda-pathfinder
+	touch $@
 
 petsc:
 	examples/petsc/run.sh
@@ -56,7 +66,7 @@ bench-report: .venv-bench/.bench
 $(RESULTS):
 	mkdir -p $@
 
-.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg .venv-oldest/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 # The routines are compiled last, since pip would install Numba a second time only to do that.

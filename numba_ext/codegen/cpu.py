@@ -22,7 +22,7 @@ _INTRINSICS = frozenset(("sin", "cos", "exp", "exp2", "log", "log2", "log10", "p
 # LLVM's options: our value, and its own.
 _SWITCHES = {
     # It turns `if i != j` in an inner loop into a search that costs ten times the loop.
-    "enable-early-exit-vectorization": (0, 1),
+    "enable-early-exit-vectorization": (0, int(llvm.llvm_version_info >= (21,))),
     # Without it a sum of 3-vectors is taken apart and gathered across its terms, lane by lane.
     "slp-vectorize-non-power-of-2": (1, 0),
 }

@@ -83,7 +83,8 @@ def _shuffle(text: Text, direction: str, mask: str, dtype: DataType, value: str,
 
 
 def _barrier(text: Text) -> None:
-    text.call("llvm.nvvm.barrier.cta.sync.aligned.all", "void", ("i32", "0"))
+    # LLVM 20's name for it, which later versions translate as they parse.
+    text.call("llvm.nvvm.barrier0", "void")
 
 
 class PtxTarget:
