@@ -23,6 +23,9 @@ from sparsefield.linalg.direct.symmetry import check_symmetric, mirrored
 
 # Without pivoting, an entry this many times √|aᵢᵢaⱼⱼ| would make the factor's entries grow too much.
 GROWTH = 100
+# In units of eps: a difference between the triangles that is no more than the factorization's own rounding,
+# and the most that assembly may have gathered in a singular matrix.
+ROUNDED, GATHERED = 2, 64
 
 
 class HostDirect:
@@ -56,7 +59,8 @@ class HostDirect:
     def factorize(self, a: Csr) -> tuple[Any, list[int]]:
         """An object with `solve(b)`, and the pinned unknowns. Raises LinAlgError where there is none.
 
-        For LU, `solve(b, transposed=True)` solves with the transpose.
+        For LU, `solve(b, transposed=True)` solves with the transpose. Others have `solve_transposed(b)` where
+        that differs.
         """
         finite = np.isfinite(a.data)
         if not finite.all():
@@ -67,11 +71,19 @@ class HostDirect:
         matrix = a.to_scipy()
         if self._solver_type == "LU":
             return self._pivoting.regular(matrix), []
-        if self._needs_pivoting(a):
-            check_symmetric(matrix, matrix.diagonal())
-        elif found := self._without_pivoting(a, matrix):
-            return found
-        return self._pivoting.pinned(mirrored(matrix))
+        gap = check_symmetric(matrix, matrix.diagonal())
+        found = None if self._needs_pivoting(a) else self._without_pivoting(a, matrix)
+        factor, pinned = found or self._pivoting.pinned(mirrored(matrix))
+        # The factor of an ill-conditioned f32 matrix is in f64, and should lose nothing to f32's rounding.
+        if gap <= (0 if isinstance(factor, _Widened) and a.data.dtype == np.float32 else ROUNDED * _eps(a)):
+            return factor, pinned
+        if pinned and gap <= GATHERED * _eps(a):
+            return factor, pinned
+        from sparsefield.linalg.direct.as_given import AsGiven
+        from sparsefield.linalg.direct.pivoting import Pivoting
+
+        by_lu = functools.partial(Pivoting(self._ordering, is_symmetric=False).regular, matrix.copy())
+        return (by_lu() if pinned else AsGiven(matrix, factor, by_lu)), []
 
     def _without_pivoting(self, a: Csr, matrix: Any) -> tuple[Any, list[int]] | None:
         """None for an indefinite matrix that cannot do without."""
@@ -137,13 +149,8 @@ class HostDirect:
 
     def _signed_factor(self, a: Csr, matrix: Any) -> SignedFactor:
         if is_dense(a):
-            dense = matrix.toarray()
-            if not (dense == dense.T).all():
-                check_symmetric(matrix, dense.diagonal())
-            return DenseFactor(dense)
-        diagonal = matrix.diagonal()
-        check_symmetric(matrix, diagonal)
-        return SupernodalFactor(a, diagonal, self._analysis(a))
+            return DenseFactor(matrix.toarray())
+        return SupernodalFactor(a, matrix.diagonal(), self._analysis(a))
 
 
 def _exceeds_diagonal(a: Csr, diagonal: np.ndarray, times: float) -> bool:

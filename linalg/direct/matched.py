@@ -31,11 +31,13 @@ class Matcher:
         self._mates: np.ndarray | None = None
         self._analysed: Analysed | None = None
 
-    def factor(self, matrix: Any) -> MatchedFactor | None:
-        """Of an equilibrated SciPy CSR matrix. None where LU finds that the pattern makes it singular."""
+    def factor(self, matrix: Any) -> MatchedFactor:
+        """Of an equilibrated SciPy CSR matrix. LU raises LinAlgError where the pattern makes it singular."""
         columns, *logs = largest_product(matrix)
         if not self._is_symmetric and (columns == NONE).any():
-            return None
+            raise np.linalg.LinAlgError(
+                f"the matrix is singular, whatever its values: row {(columns == NONE).argmax()} depends on the others"
+            )
         powers = np.rint([(logs[0] + logs[1]) / 2] * 2 if self._is_symmetric else logs)
         scales = np.exp2(powers.clip(-WIDEST_SCALE, WIDEST_SCALE)).astype(matrix.dtype)
         data = matrix.data * np.repeat(scales[0], np.diff(matrix.indptr)) * scales[1][matrix.indices]

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from sparsefield.linalg.blas import single_threaded
+from sparsefield.linalg.direct.constraints import redundant
 from sparsefield.linalg.direct.dense_factor import is_dense
 from sparsefield.linalg.direct.free_unknowns import Pinned
 from sparsefield.linalg.direct.library_lu import LibraryLU
@@ -24,6 +25,8 @@ from sparsefield.linalg.direct.symmetric import CLEAR
 EPS = float(np.finfo(np.float64).eps)
 # How many null vectors are looked for in each round of pinning.
 NULL_SEARCHES = (8, 16, 32, 64, *[128] * 28)
+# Each is a dense vector. So past the first FEW, the search ends once they have MOST_SEARCHED values in all.
+FEW, MOST_SEARCHED = 256, 4_000_000
 
 
 class Singular(np.linalg.LinAlgError):
@@ -43,12 +46,16 @@ class Scaled:
         x = self.refined.solve((b.T * before).T, transposed)
         return np.ascontiguousarray((x.T * after).T, b.dtype)
 
+    def solve_transposed(self, b: np.ndarray) -> np.ndarray:
+        return self.solve(b, True)
+
 
 class Pivoting:
     """One solver's LU or indefinite LDLT. Matrices are SciPy's CSR, with both triangles."""
 
     def __init__(self, ordering: str, is_symmetric: bool) -> None:
         self._matcher, self._is_symmetric = Matcher(ordering, is_symmetric), is_symmetric
+        self._ordering = ordering
 
     def regular(self, matrix: Any, in_f64: bool = False) -> Scaled:
         """Raises LinAlgError for a singular matrix."""
@@ -76,25 +83,42 @@ class Pivoting:
         return Scaled(refined, scales)
 
     def _first_choice(self, scaled: Any) -> Refined:
-        dense = is_dense(scaled)
-        return Refined(scaled, (None if dense else self._matcher.factor(scaled)) or LibraryLU(scaled, dense))
+        return Refined(
+            scaled, LibraryLU(scaled, dense=True) if is_dense(scaled) else self._matcher.factor(scaled)
+        )
 
     def pinned(self, matrix: Any) -> tuple[Any, list[int]]:
         """A factor of a symmetric matrix, with one unknown held at 0 for each null vector; those unknowns."""
         is_free = abs(matrix).sum(axis=1) == 0
+        unsearched = is_free.sum()
         for count in NULL_SEARCHES:
-            kept = np.flatnonzero(~is_free)
             try:
-                if len(kept) == len(is_free):
-                    return self.regular(matrix), []
-                factor = _Embedded(self.regular(matrix[kept][:, kept], in_f64=True), kept)
-                return Pinned(matrix, factor, np.flatnonzero(is_free)), np.flatnonzero(is_free).tolist()
+                return self._without(matrix, is_free)
             except Singular as singular:
-                is_free[kept[_free_unknowns(singular.refined, singular.uncertainty, count)]] = True
+                found = _free_unknowns(singular.refined, singular.uncertainty, count)
+            if (
+                count == NULL_SEARCHES[0]
+                and len(found) > 1
+                and len(repeats := redundant(matrix, self._ordering)) > count
+            ):
+                is_free[repeats] = True
+                unsearched = is_free.sum()
+                continue
+            is_free[np.flatnonzero(~is_free)[found]] = True
+            if is_free.sum() - unsearched > max(FEW, MOST_SEARCHED // len(is_free)):
+                break
         raise np.linalg.LinAlgError(
             f"the matrix is singular, with over {is_free.sum()} free unknowns, the first at row "
             f"{is_free.argmax()}; add a small diagonal, or use sf.linalg.minres"
         )
+
+    def _without(self, matrix: Any, is_free: np.ndarray) -> tuple[Any, list[int]]:
+        kept, free = np.flatnonzero(~is_free), np.flatnonzero(is_free)
+        if not len(free):
+            return self.regular(matrix), []
+        return Pinned(
+            matrix, _Embedded(self.regular(matrix[kept][:, kept], in_f64=True), kept), free
+        ), free.tolist()
 
 
 class _Embedded:

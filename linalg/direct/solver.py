@@ -91,7 +91,9 @@ class SparseSolver:
     def _transposed(self) -> Callable[[Any], Any]:
         """Solves with the transpose, on plain arrays. It outlives a later factorization."""
         solve: Any = self._factor_solve()
-        return (lambda b: solve(b, True)) if self.solver_type == "LU" else solve
+        if self.solver_type == "LU" and self._factor is not None:
+            return lambda b: solve(b, True)
+        return getattr(self._factor, "solve_transposed", solve)
 
     def _form(self) -> tuple[int, np.dtype, bool]:
         if self._failure is not None:

@@ -6,33 +6,48 @@ from typing import Any
 
 import numpy as np
 
-# Two triangles assembled in different orders differ by rounding, and by no more than this.
+from sparsefield.linalg.csr import triangles
+from sparsefield.linalg.csr.storage import Csr
+
+# Two triangles assembled in different orders, or in f32, differ by rounding, and by no more than this.
 TOLERANCE = 1e-5
 
 
-def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = 'use solver_type="LU"') -> None:
-    """Raise unless the SciPy CSR matrix is symmetric, or has nothing above its diagonal."""
-    gaps = (matrix - matrix.T).tocoo()
-    scale = np.sqrt(abs(diagonal))
-    suspects = abs(gaps.data) > TOLERANCE * scale[gaps.row] * scale[gaps.col]
-    suspects &= gaps.row < gaps.col
-    if not suspects.any():
-        return
-    rows, cols = gaps.row[suspects], gaps.col[suspects]
-    upper = matrix[rows, cols]
+def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = 'use solver_type="LU"') -> float:
+    """Raise unless the SciPy CSR matrix is about symmetric, or a lower triangle that stands for such a one.
+
+    Returns the most by which mirrored entries differ, as a share of √|aᵢᵢaⱼⱼ| or of the entry.
+    """
+    if triangles.stands_for_symmetric(a := _arrays(matrix)):
+        return 0.0
+    image = _arrays(matrix.tocsc())
+    if not a.same_pattern(image):
+        gaps = (matrix - matrix.T).tocoo()
+        rows, columns, sizes = gaps.row, gaps.col, abs(gaps.data)
+        entries = abs(matrix[rows, columns]) if len(rows) else sizes
+    else:
+        at = np.flatnonzero(a.data != image.data)
+        rows, columns = np.searchsorted(a.indptr, at, side="right") - 1, a.indices[at]
+        sizes, entries = abs(a.data[at] - image.data[at]), abs(a.data[at])
     # An indefinite matrix may have entries far larger than its diagonal, and their rounding too.
-    differing = np.flatnonzero(abs(gaps.data[suspects]) > TOLERANCE * abs(upper))
-    entries = matrix.tocoo()
-    if len(differing) and entries.data[entries.col > entries.row].any():
-        i, j = rows[differing[0]], cols[differing[0]]
+    roots = np.sqrt(abs(diagonal))
+    with np.errstate(all="ignore"):
+        shares = sizes / np.maximum(roots[rows] * roots[columns], entries)
+    if len(differing := np.flatnonzero(shares > TOLERANCE)):
+        i, j = sorted((rows[differing[0]], columns[differing[0]]))
         raise np.linalg.LinAlgError(
             f"the matrix is not symmetric at row {i}: A[{i}, {j}] is {matrix[i, j]!s} "
             f"but A[{j}, {i}] is {matrix[j, i]!s}; {remedy}"
         )
+    return float(shares.max(initial=0))
 
 
 def mirrored(matrix: Any) -> Any:
-    """The symmetric matrix that has this one's lower triangle."""
-    import scipy.sparse
+    """`triangles.mirrored` for a SciPy CSR matrix, without stored zeros."""
+    full = triangles.mirrored(_arrays(matrix)).to_scipy()
+    full.eliminate_zeros()
+    return full
 
-    return (scipy.sparse.tril(matrix) + scipy.sparse.tril(matrix, -1).T).tocsr()
+
+def _arrays(matrix: Any) -> Csr:
+    return Csr(matrix.shape, matrix.indptr, matrix.indices, matrix.data)

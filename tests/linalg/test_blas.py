@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,6 +42,33 @@ def test_a_hold_that_was_never_left_ends_with_the_next():
         with blas.single_threaded:
             assert threadpoolctl.threadpool_info() != before
         assert threadpoolctl.threadpool_info() == before
+
+
+def test_the_last_solve_to_end_restores_what_the_user_set_last():
+    def counts():
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        with blas.single_threaded:
+            other.submit(blas.single_threaded.__enter__).result()
+        other.submit(blas.single_threaded.__exit__).result()
+        assert counts() == {2}
+        with blas.single_threaded:
+            threadpoolctl.threadpool_limits(3, "blas")
+        assert counts() == {3}
+
+
+def test_each_task_sets_a_number_that_belongs_to_its_thread(systems, monkeypatch):
+    """As with MKL, and OpenBLAS on OpenMP."""
+    seen = []
+    setter = ctypes.CFUNCTYPE(None, ctypes.c_int)(seen.append)
+    monkeypatch.setattr(blas, "_limits", lambda: blas._Limits([], [(setter, lambda: 7)]))
+    blas.entry_points.cache_clear()
+    try:
+        SparseSolver().compute(systems.poisson(30, 30))
+    finally:
+        blas.entry_points.cache_clear()
+    assert seen[-1] == 7 and seen.count(1) > seen.count(7)
 
 
 @pytest.mark.parametrize("kind", ["LLT", "LU"])

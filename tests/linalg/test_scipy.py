@@ -115,6 +115,79 @@ def test_eigsh(systems, rng, has_mass, sigma, neumann):
     np.testing.assert_allclose(K @ vectors, M @ vectors * values, atol=1e-6)
 
 
+@pytest.mark.parametrize("offset", [0, 4e-15])
+@pytest.mark.parametrize("penalty", [1e10, 1e30])
+def test_eigsh_at_an_eigenvalue_whatever_the_supports(systems, penalty, offset):
+    K = sp.block_diag([systems.poisson(201), penalty * sp.eye_array(400)])
+    expected = 2 - 2 * np.cos(np.pi * np.arange(100, 103) / 202)
+    np.testing.assert_allclose(np.sort(eigsh(K, 3, sigma=2 + offset)[0]), expected, rtol=1e-7)
+
+
+def test_eigsh_takes_operators_arrays_and_triangles(systems):
+    K, expected = systems.poisson(20), 2 - 2 * np.cos(np.pi * np.array([1, 2]) / 21)
+    for given, M in ((spla.aslinearoperator(K), None), (K.toarray(), None), (sp.tril(K), np.eye(20))):
+        np.testing.assert_allclose(np.sort(eigsh(given, 2, M, sigma=0)[0]), expected)
+
+
+def test_dirichlet_takes_masks_of_integers_and_lower_triangles(systems):
+    matrix, mask = systems.poisson(20), np.zeros(20, np.int32)
+    mask[[0, 19]] = 1
+    A, b = dirichlet(sp.tril(matrix), np.zeros(20), mask, [1.0, 2.0])
+    solver = SparseSolver()
+    solver.compute(A)
+    np.testing.assert_allclose(solver.solve(b), np.linspace(1, 2, 20))
+    for flags, message in ((mask * 255, "mask of 0 and 1"), (mask[:10], "mask of 10")):
+        with pytest.raises(ValueError, match=message):
+            dirichlet(matrix, b, flags)
+
+
+@pytest.mark.cpu_only
+def test_dirichlet_shares_a_pattern_that_nobody_can_edit(systems):
+    A = SparseMatrix.from_scipy(systems.poisson(9)).copy()
+    cut = dirichlet(A, np.ones(9), [4])[0]
+    assert cut._csr.indices is A._csr.indices
+    expected = cut.toarray()
+    A.to_scipy().indices[:] = 0
+    assert np.array_equal(cut.toarray(), expected)
+
+
+def spoil(matrix, name, position, value):
+    getattr(matrix, name)[position] = value
+    return matrix
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        spoil(S.tocsc(), "indices", 3, 9),
+        spoil(S.tocsc(), "indptr", 3, 900),
+        spoil(S.copy(), "indptr", -1, 900),
+        spoil(S.tocoo(copy=True), "row", 0, -1),
+        spoil(S.tobsr((3, 3)), "indices", 0, 3),
+        spoil(S.tolil(), "rows", 0, [10**6] * len(S[[0]].data)),
+        spoil(S.tolil(), "data", 0, [1.0] * 99),
+        spoil(S.todia(), "offsets", 0, S.todia().offsets[1]),
+    ],
+)
+def test_a_broken_matrix_is_stopped_at_the_door(broken):
+    A = SparseMatrix.from_scipy(S)
+    for use in (SparseMatrix.from_scipy, A.__add__, SparseSolver().compute, lambda B: bmat([[A, B]])):
+        with pytest.raises(ValueError, match="matrix is broken"):
+            use(broken)
+
+
+@pytest.mark.cpu_only
+def test_a_product_too_large_to_hold_is_refused(monkeypatch):
+    column = SparseMatrix.from_scipy(sp.csr_array(np.ones((10**5, 1))))
+    with pytest.raises(OverflowError, match="10000000000 entries"):
+        column @ column.T
+    monkeypatch.setattr("sparsefield.linalg.csr.product.physical_memory", lambda: 12 * 10**6)
+    with pytest.raises(MemoryError, match="room for 1000000"):
+        SparseMatrix.from_scipy(sp.csr_array(np.ones((3000, 50)))) @ sp.kron(
+            sp.eye_array(50), np.ones((1, 50))
+        )
+
+
 def test_eigsh_refuses_what_it_cannot_do():
     with pytest.raises(np.linalg.LinAlgError, match="symmetric K"):
         eigsh(S, 2)

@@ -6,6 +6,7 @@ Each family comes in two sizes, one for the dense path and one for the sparse.
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 from scipy.linalg import LinAlgWarning
 
 from sparsefield.linalg import SparseSolver
@@ -125,7 +126,44 @@ def test_an_inconsistent_right_hand_side_warns(systems, side, kind, dtype, rng):
         solver = computed(matrix, kind)
     np.testing.assert_allclose(matrix @ solver.solve(b - b.mean()), b - b.mean(), atol=1e-4)
     with pytest.warns(LinAlgWarning, match=f"has a residual of {b.sum():.3g}"):
-        solver.solve(np.c_[0 * b, b])
+        x = solver.solve(np.c_[0 * b, b])
+    np.testing.assert_allclose(matrix @ x, np.c_[0 * b, b - b.mean()], atol=1e-4)
+
+
+@symmetric_kinds
+def test_free_bodies_get_the_least_squares_solution_and_its_transpose(systems, kind, rng):
+    parts = systems.elasticity(3, clamped=False), systems.poisson(7, neumann=True), systems.poisson(4)
+    matrix = sp.block_diag(parts, format="csr")
+    b, c = rng.random((2, matrix.shape[0]))
+    with pytest.warns(LinAlgWarning, match="pinned|least-squares"):
+        solver = computed(matrix, kind)
+        x = solver.solve(b)
+    best = np.linalg.lstsq(matrix.toarray(), b, rcond=1e-10)[0]
+    np.testing.assert_allclose(matrix @ x, matrix @ best, atol=1e-8)
+    assert c @ x == pytest.approx(b @ solver.rmatvec(c))
+
+
+@both_dtypes
+@symmetric_kinds
+@pytest.mark.parametrize("wind", [3e-7, 7e-6])
+def test_triangles_that_differ_a_little_are_solved_as_given(kind, dtype, wind):
+    matrix = sp.diags_array([wind - 1, 2, -1 - wind], offsets=[-1, 0, 1], shape=(2000, 2000)).astype(dtype)
+    solver, b = computed(matrix, kind), np.ones(2000)
+    for solve, given in ((solver.solve, matrix), (solver.rmatvec, matrix.T)):
+        expected = scipy.sparse.linalg.spsolve(given.astype(float).tocsc(), b)
+        np.testing.assert_allclose(solve(b), expected, rtol=1e-4 if dtype == np.float32 else 1e-8)
+
+
+@pytest.mark.parametrize("form", ["twice", "cycles"])
+def test_thousands_of_redundant_constraints_are_pinned(form, rng):
+    link = sp.diags_array([1.0, -1], offsets=[0, 1], shape=(59, 60))
+    grid = sp.vstack([sp.kron(link, sp.eye_array(60)), sp.kron(sp.eye_array(60), link)])
+    C = grid if form == "cycles" else sp.vstack([grid.tocsr()[:3000], -0.5 * grid.tocsr()[:3000]])
+    matrix = sp.block_array([[sp.eye_array(3600), C.T], [C, None]], format="csr")
+    with pytest.warns(LinAlgWarning, match=f"and {(59**2 if form == 'cycles' else 3000) - 8} more"):
+        solver = computed(matrix, "LDLT")
+    for b in (matrix @ rng.random(matrix.shape[0]), matrix @ np.ones(matrix.shape[0])):
+        np.testing.assert_allclose(matrix @ solver.solve(b), b, atol=1e-8)
 
 
 @both_dtypes

@@ -201,7 +201,7 @@ class TestFailures:
 def test_rounding_and_a_lower_triangle_alone_are_accepted(systems, error, side, kind):
     matrix = systems.poisson(side, side)
     for given in (edited(matrix, ((2, 3), -1.00003)), sp.tril(matrix)):
-        assert error(matrix, computed(given, kind)) < 20
+        assert error(given if sp.triu(given, 1).count_nonzero() else matrix, computed(given, kind)) < 20
 
 
 @both_paths

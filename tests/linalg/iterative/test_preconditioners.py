@@ -54,6 +54,15 @@ def test_ilu_matches_the_matrix_on_its_pattern(systems, rng):
         ilu(sp.diags_array([1, np.nan]))
 
 
+@pytest.mark.parametrize("make", [ichol, ilu])
+@pytest.mark.parametrize("hub", [0, 150])
+def test_a_dense_row_is_searched_to_the_same_effect(systems, make, hub):
+    ties = sp.csr_array((np.full(300, -1e-3), (np.full(300, hub), np.arange(300))), (300, 300))
+    matrix = sp.csr_array(systems.poisson(300) + sp.eye_array(300) + ties + ties.T)
+    product = np.linalg.inv(make(matrix) @ np.eye(300))
+    np.testing.assert_allclose(product[matrix.nonzero()], matrix[matrix.nonzero()])
+
+
 def factorized(A):
     solver = SparseSolver()
     solver.compute(A)
