@@ -11,8 +11,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg.blas
-import scipy.linalg.cython_blas
 import threadpoolctl
 
 from sparsefield import platform
@@ -20,6 +18,7 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
+from sparsefield.imports import extension_alone
 
 # The table that routines take: two entry points, the addresses of three constants, a value's bytes, and the
 # functions that set a thread's own number of BLAS threads, up to a 0.
@@ -33,6 +32,8 @@ ROOM_EACH, ROOM_SPARE = 40 << 20, 96 << 20
 _OPENBLAS_SETTERS = [
     f"{prefix}openblas_set_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_", "_64")
 ]
+# Importing all of `scipy.linalg` would take a fifth of a first solve.
+_SCIPY_BLAS = extension_alone("scipy.linalg.cython_blas")
 _CONSTANTS = {np.dtype(t): np.array([1, 0, -1], t) for t in (np.float32, np.float64)}
 
 
@@ -47,7 +48,7 @@ def entry_points(dtype: np.dtype) -> np.ndarray:
 
 
 def _address(name: str) -> int:
-    capsule = scipy.linalg.cython_blas.__pyx_capi__[name]
+    capsule = _SCIPY_BLAS.__pyx_capi__[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
@@ -71,7 +72,12 @@ def _take_first_buffers() -> None:
     """NumPy's BLAS and SciPy's each keep a buffer, once they have needed one."""
     require_room(2)
     np.linalg.solve(np.eye(2), np.ones(2))
-    scipy.linalg.blas.dtrsm(1.0, np.eye(2), np.eye(2))
+    letters = [ctypes.byref(ctypes.c_char(letter)) for letter in (RIGHT, LOWER, PLAIN, PLAIN)]
+    two, one = ctypes.byref(ctypes.c_int64(2)), ctypes.byref(ctypes.c_double(1))
+    l, b = ((ctypes.c_double * 4)(1, 0, 0, 1) for _ in range(2))
+    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 11)(_address("dtrsm"))(
+        *letters, two, two, one, l, two, b, two
+    )
 
 
 class _Limits(NamedTuple):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.numba_ext.codegen.compiler import Compilation
+from sparsefield.imports import importing
 from sparsefield.tracing.program import Program
+
+with importing():
+    from sparsefield.numba_ext.codegen.compiler import Compilation
 
 
 def compilation(program: Program) -> Compilation:

@@ -1,7 +1,6 @@
 """Sparse fields, parallel kernels and sparse solvers for Numba, on the CPU and CUDA."""
 
 import os as _os
-from importlib import import_module as _import_module
 from types import SimpleNamespace as _Namespace
 from typing import Any as _Any
 
@@ -40,6 +39,7 @@ from sparsefield.frontend.markers import (
 )
 from sparsefield.frontend.markers import hint as block_local
 from sparsefield.frontend.real_func import real_func, ref
+from sparsefield.imports import lazily as _import_module
 from sparsefield.routines.decompositions import eig, make_spd, polar_decompose, solve, svd, sym_eig
 from sparsefield.runtime import profiler
 from sparsefield.runtime import reloading as _reloading  # noqa: F401

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from sparsefield.linalg.blas import threads_for
 
@@ -23,6 +22,8 @@ class DenseFactor:
     """The dense form of `symmetric.SignedFactor`. It reads the lower triangle of a C-ordered array."""
 
     def __init__(self, dense: np.ndarray) -> None:
+        from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
         self._dense = dense
         self.order = np.arange(len(dense))
         self.diagonal = dense.diagonal()
