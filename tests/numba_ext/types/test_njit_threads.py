@@ -24,6 +24,8 @@ def sparse_line(blocks=64):
 
 def run_script(folder, text, **environment):
     (folder / "script.py").write_text("import numba, sparsefield as sf\n" + text)
+    # The cache of older versions of Numba goes by the file's time.
+    os.utime(folder / "script.py", (1e9, 1e9))
     done = subprocess.run(
         [sys.executable, "script.py"],
         cwd=folder,
