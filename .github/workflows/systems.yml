@@ -17,7 +17,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install . pytest pytest-xdist hypothesis
-      # The installed package is tested: a checkout relies on symbolic links, which Windows may not make.
       - run: >-
           pytest -n auto tests/runtime tests/routines tests/fields tests/frontend tests/values
           tests/numba_ext/passes tests/numba_ext/types
