@@ -14,15 +14,27 @@ import numpy as np
 from sparsefield.fields import active, bulk, bulk_kernels
 from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.ndarray import Ndarray
-from sparsefield.fields.recorded import before_writing, before_writing_array
+from sparsefield.fields.recorded import recorded
 from sparsefield.fields.rows import Rows, active_rows, is_list, picked, put, taken
 from sparsefield.fields.views import packed_view
 from sparsefield.routines.layout import INDEX_LIMIT
+from sparsefield.runtime import recording
 from sparsefield.runtime.backend import backend_for, launching
 from sparsefield.tracing.buffers import is_cupy_array
 from sparsefield.tracing.program import require_python
 
 __all__ = ["PrefixSumExecutor", "parallel_sort"]
+
+
+@recorded("view")
+def _heard(array: np.ndarray) -> np.ndarray:
+    """A tape gives a view that tells it what is done."""
+    return array
+
+
+@recorded("rewrite")
+def _on_the_device(*sequences: Any) -> _OnDevice:
+    return _OnDevice()
 
 
 class _OnHost:
@@ -35,12 +47,12 @@ class _OnHost:
 
     def contents(self, sequence: Any, rows: Rows) -> Any:
         if rows is not None or isinstance(sequence, np.ndarray):
-            return taken(rows, sequence)
+            return taken(rows, _heard(sequence) if isinstance(sequence, np.ndarray) else sequence)
         return bulk.to_numpy(sequence) if isinstance(sequence, Field) else sequence.to_numpy()
 
     def put(self, sequence: Any, rows: Rows, contents: Any) -> None:
         if isinstance(sequence, np.ndarray):
-            sequence[... if rows is None else rows] = contents
+            _heard(sequence)[... if rows is None else rows] = contents
         elif isinstance(sequence, Field):
             bulk.from_numpy(sequence, contents) if rows is None else put(rows, sequence, contents)
         elif rows is None:
@@ -79,13 +91,11 @@ class _OnDevice:
 
     def put(self, sequence: Any, rows: Any, contents: Any) -> None:
         if not isinstance(sequence, Field):
-            before_writing_array(_array_of(sequence))
             _array_of(sequence)[... if rows is None else rows] = contents
         elif isinstance(contents, dict):
             for scalars, part in zip(sequence._scalars, contents.values(), strict=True):
                 self.put(scalars, rows, part)
         elif rows is None:
-            before_writing(sequence.components)
             view = packed_view(sequence.components)
             view[...] = contents.reshape(view.shape)
         else:
@@ -111,9 +121,11 @@ def _place_for(**sequences: Any) -> _OnHost | _OnDevice:
             raise TypeError(f"{name} must be a field or an array, not {type(sequence).__name__}")
         if len(sequence.shape) != 1 and not (is_plain and sequence.ndim):
             raise ValueError(f"{name} must have one axis, not the shape {sequence.shape}")
-    if all(map(_suits_the_device, sequences.values())):
-        return _OnDevice()
-    if any(map(is_cupy_array, sequences.values())):
+    has_cupy = any(map(is_cupy_array, sequences.values()))
+    # A tape follows NumPy, and not CuPy.
+    if all(map(_suits_the_device, sequences.values())) and (has_cupy or recording.recorder is None):
+        return _on_the_device(*sequences.values())
+    if has_cupy:
         raise TypeError(
             "a CuPy array is sorted only with numbers that are on the device too; pass its .get()"
         )
@@ -173,7 +185,5 @@ class PrefixSumExecutor:
         if rows is not None and self.length < input_arr.shape[0]:
             rows = rows[rows < self.length]
         numbers = _scalars(place.contents(input_arr, rows), "the input")
-        # The device gives a view, and a tape has to hear of a write before it happens.
-        numbers = numbers.copy() if isinstance(place, _OnDevice) else numbers
         place.xp.cumsum(numbers[: self.length], dtype=numbers.dtype, out=numbers[: self.length])
         place.put(input_arr, rows, numbers)

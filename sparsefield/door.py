@@ -1,4 +1,4 @@
-"""The one way into the compiler from outside it. A warm run never takes it, and so imports no Numba."""
+"""The two ways up the layers. A warm run never takes the one into the compiler, and so imports no Numba."""
 
 from __future__ import annotations
 
@@ -10,3 +10,10 @@ def compiler() -> ModuleType:
     from sparsefield.numba_ext import services
 
     return services
+
+
+def gradients() -> ModuleType:
+    """`ad.alone`, for `kernel.grad`."""
+    from sparsefield.ad import alone
+
+    return alone

@@ -10,6 +10,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 
+class Traced(float):
+    """A number that Python has read on a tape. Whoever makes a new float from one says how."""
+
+    @staticmethod
+    def computed(name: str, value: float, *operands: object) -> float:
+        """`value`, as the result of the operation of this name."""
+        raise NotImplementedError
+
+
+def carried(name: str, value: Any, *operands: object) -> Any:
+    for operand in operands:
+        if isinstance(operand, Traced):
+            return operand.computed(name, value, *operands)
+    return value
+
+
 class DataType:
     """A scalar type such as `f32`. Calling it casts; NumPy accepts it wherever it takes a dtype."""
 
@@ -29,6 +45,8 @@ class DataType:
     def convert(self, number: Any) -> Any:
         """The Python number that a cast to this type gives. Integers wrap, and floats saturate."""
         if self.is_float:
+            if type(number) is not float and isinstance(number, Traced):
+                return number.computed("pos", self.convert(float(number)), number)
             if self.bits == 64:
                 return float(number)
             if self.bits == 32:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.recorded import recorded
 
 try:
     from matplotlib import pyplot, ticker
@@ -106,6 +107,7 @@ def _whole_ticks(*axes: Any) -> None:
         axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
+@recorded("show")
 def spy(A: Any, *, ax: Any = None, **options: Any) -> Any:
     """Draw where a `SparseMatrix` or a SciPy matrix stores entries. Returns the Matplotlib axes.
 

@@ -40,6 +40,7 @@ class SparseMatrixBuilder(Triplets):
         super().__init__(self.num_rows, self.num_cols, self.max_num_triplets, float_type(dtype))
         self._assembler, self._compressor = Assembler(), device_compress.Compressor()
 
+    @recorded("add_triplets")
     def add_triplets(self, rows: Any, cols: Any, values: Any) -> None:
         """`A[rows[k], cols[k]] += values[k]` for every k. The three arrays are broadcast together."""
         parts = zip((rows, cols, values), ("rows", "cols", "values"), strict=True)
@@ -58,6 +59,7 @@ class SparseMatrixBuilder(Triplets):
         with launching:
             return SparseMatrix._of(self._assembler.build(self).astype(wanted.dtype), pattern="borrowed")
 
+    @recorded("opaque")
     def build_petsc(self, comm: Any = None, *, local_size: int | tuple[int, int] | None = None) -> Any:
         """One PETSc `Mat` of every rank's triplets, which have global indices. Each rank of `comm` calls it.
 

@@ -53,7 +53,7 @@ class Unknowns(Numbering):
         """A run-time value, so that other unknowns reuse the code."""
         return typed(next_word(i32, (0, MAX_INDEX), len(self)), resolve(int))
 
-    @recorded("opaque")
+    @recorded("gather_unknowns")
     def gather(self, field: Any) -> np.ndarray:
         """The field's values at the numbered cells: shape (n,), or (n, k) for vectors of k."""
         element = self._element_shape(field)
@@ -61,7 +61,7 @@ class Unknowns(Numbering):
         _gather(self._numbers, field, table)
         return move(table, on_device=False).reshape(len(self), *element)
 
-    @recorded("opaque")
+    @recorded("scatter_unknowns")
     def scatter(self, vector: Any, field: Any) -> None:
         """Write `vector`, shaped as `gather` gives it or flat, to the numbered cells, and activate them."""
         shape, array = (len(self), *self._element_shape(field)), plain_array(vector, "vector")

@@ -38,6 +38,7 @@ class SparseSolver:
         # The rows, the dtype and the side (True for the device) that right-hand sides must have.
         self._operand: tuple[int, np.dtype, bool] | None = None
 
+    @recorded("show")
     def analyze_pattern(self, sparse_matrix: Any) -> None:
         """Order the unknowns and lay out the factor. Optional: `factorize` does it where it is due."""
         a = self._converted(sparse_matrix)
@@ -65,7 +66,7 @@ class SparseSolver:
         """
         return self._solve(b, self._factor_solve())
 
-    @recorded("opaque")
+    @recorded("solve")
     def matvec(self, b: Any) -> Any:
         """`solve(b)`, so that SciPy takes a solver as a preconditioner or as an inverse."""
         return self._solve(b, self._factor_solve())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, array_module, move
 from sparsefield.linalg.direct.symmetry import check_symmetric
 from sparsefield.linalg.iterative.incomplete_cholesky import incomplete_cholesky
@@ -26,6 +27,7 @@ class Preconditioner:
         self.shape, self.dtype = a.shape, a.data.dtype
         self._name, self._form, self._apply = name, (a.shape[0], a.data.dtype, a.on_device), apply
 
+    @recorded("opaque")
     def matvec(self, r: Any) -> Any:
         """The approximate x of A x = r, for a vector or for each column of a 2-D array."""
         array, xp = as_operand(r, *self._form, "r"), array_module(self._form[2])
@@ -41,18 +43,21 @@ class Preconditioner:
         return f"<Preconditioner {self._name}, {self.shape[0]} x {self.shape[1]}, {self.dtype}>"
 
 
+@recorded("show")
 def ichol(A: Any) -> Preconditioner:
     """Incomplete Cholesky without fill, for a symmetric positive definite matrix."""
     a = _square(A)
     return Preconditioner("ichol", a, _ichol(a, stacklevel=3))
 
 
+@recorded("show")
 def ilu(A: Any) -> Preconditioner:
     """Incomplete LU without fill, for any square matrix; for `gmres` and `bicgstab`."""
     a = _square(A)
     return Preconditioner("ilu", a, named("ilu", a, positive=False))
 
 
+@recorded("show")
 def amg(A: Any, near_nullspace: Any = None) -> Preconditioner:
     """A cycle of algebraic multigrid, by smoothed aggregation.
 

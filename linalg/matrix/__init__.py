@@ -41,6 +41,7 @@ class SparseMatrix(Arithmetic, Formats, Indexing):
         xp = array_module(device_is_current())
         self._adopt(storage.empty(storage.checked_shape(n, m), float_type(dtype).dtype, xp))
 
+    @recorded("show")
     def _parts(self) -> tuple[Any, ...]:
         csr = self._csr
         if array_module(csr.on_device) is not array_module(device_is_current()):
@@ -80,6 +81,7 @@ class SparseMatrix(Arithmetic, Formats, Indexing):
         place = "CUDA" if self._arrays.on_device else "the CPU"
         return f"<SparseMatrix {self.n} x {self.m}, {self.dtype}, {self.nnz} stored entries, on {place}>"
 
+    @recorded("show")
     def __str__(self) -> str:
         """A small matrix in full; a large one's `repr`."""
         if not self.n * self.m or max(self.shape) > PRINTED_SIDE:

@@ -18,7 +18,7 @@ class Arithmetic(StoredMatrix):
     # NumPy leaves `array @ A` and `scalar * A` to us.
     __array_ufunc__ = None
 
-    @recorded("opaque")
+    @recorded("sum")
     def sum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
         """The sum of all entries, or a NumPy array of those of each column (axis 0) or row (axis 1)."""
         return self._csr.to_scipy().sum(axis, dtype, out)
@@ -37,7 +37,7 @@ class Arithmetic(StoredMatrix):
         """A copy that holds f32 or f64."""
         return self._with_values(self._csr.data.astype(float_type(dtype).dtype))
 
-    @recorded("transpose")
+    @recorded("move_entries")
     def transpose(self) -> Self:
         """The transpose, as a new matrix."""
         return self._of(algebra(self._arrays.on_device).transpose(self._csr))
@@ -47,10 +47,13 @@ class Arithmetic(StoredMatrix):
         """`transpose()`."""
         return self.transpose()
 
-    @recorded("opaque")
+    @recorded("move_entries")
     def diagonal(self) -> np.ndarray:
         """The main diagonal, as a NumPy array."""
         return move(algebra(self._arrays.on_device).diagonal(self._csr), on_device=False)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
 
     def _combine(self, operation: str, other: Any, *more: int) -> Self:
         """Apply a function of `algebra` in the wider dtype, on the device if either matrix is there."""
@@ -113,7 +116,7 @@ class Arithmetic(StoredMatrix):
     def __neg__(self) -> Self:
         return self._with_values(-self._csr.data)
 
-    @recorded("opaque")
+    @recorded("abs")
     def __abs__(self) -> Self:
         return self._with_values(abs(self._csr.data))
 

@@ -7,9 +7,11 @@ from types import ModuleType
 from typing import Any, Literal, Self
 
 from sparsefield.dtypes import DataType, as_dtype
+from sparsefield.fields.recorded import recorded
 from sparsefield.frontend.storage import Edition, MatrixOwner
 from sparsefield.linalg.csr import host_algebra, storage
 from sparsefield.linalg.csr.storage import Csr, device_is_current
+from sparsefield.runtime import recording
 from sparsefield.runtime.backend import join
 
 # Who else holds a matrix's index arrays: nobody; a builder or other matrices, so that they are copied before
@@ -39,6 +41,8 @@ class StoredMatrix(MatrixOwner):
         """The arrays, cut to the entries in use: a device build leaves slack, as may SciPy in a view."""
         if self._raise_kept is not None:
             self._raise_kept()
+        if recording.recorder is not None:
+            recording.recorder.touch(self)
         csr = self._arrays
         join(csr.on_device)
         if self._may_have_slack:
@@ -86,6 +90,7 @@ class StoredMatrix(MatrixOwner):
         return as_dtype(self._arrays.data.dtype)
 
     @property
+    @recorded("show")
     def nnz(self) -> int:
         """The number of stored entries, which includes those that summed to zero."""
         return len(self._csr.data)

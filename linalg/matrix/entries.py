@@ -18,7 +18,7 @@ class Indexing(StoredMatrix):
     # Without this, Python would iterate by indexing.
     __iter__ = None
 
-    @recorded("fill")
+    @recorded("fill_matrix")
     def fill(self, value: float) -> None:
         """Set every stored entry. The pattern stays."""
         if tracing():
@@ -39,6 +39,7 @@ class Indexing(StoredMatrix):
         offset = int(columns.searchsorted(np.int32(col)))
         return row, col, start + offset, offset < len(columns) and columns[offset] == col
 
+    @recorded("move_entries")
     def __getitem__(self, index: Any) -> Any:
         """An entry; or, for slices, index arrays and masks, a copy of what SciPy's matrix would give.
 
@@ -49,14 +50,13 @@ class Indexing(StoredMatrix):
         _, _, position, stored = self._find(index)
         return float(self._csr.data[position]) if stored else 0.0
 
-    @recorded("opaque")
     def _selected(self, index: Any) -> Any:
         part = self._csr.to_scipy()[index]
         if not is_sparse(part):
             return part
         return self.from_scipy(part.copy()) if part.ndim == 2 else part.toarray()
 
-    @recorded("opaque")
+    @recorded("set_entry")
     def __setitem__(self, index: tuple[int, int], value: float) -> None:
         """Overwrite an entry. Storing a new one copies the matrix: use a builder for many."""
         row, col, position, stored = self._find(index)

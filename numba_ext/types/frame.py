@@ -77,6 +77,8 @@ class LiftedRegion(Region):
     subjects: list[Subject] = field(default_factory=list)
     places: list[tuple[str, int]] = field(default_factory=list)
     reductions: dict[str, str] | None = None
+    # The layouts of the trees that it changes, and None for any array.
+    changed: set[Any] = field(default_factory=set)
     is_nest: bool = False
     has_handles: bool = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -135,5 +136,17 @@ class Lowered:
             for routine in self.routines.values():
                 code.routine(*routine)
             code.link(self.text)
+            for layout in self.region.changed:
+                code.link(f"define weak_odr void @{symbol('changes', layout)}() {{ ret void }}")
             ir.Function(host, ir.FunctionType(ir.VoidType(), [WORD.as_pointer()]), self.name)
         return host.globals[self.name]
+
+
+def may_change(library: Any, layouts: Iterable[Any]) -> bool:
+    """Whether compiled code or a callee changes a tree of one of these layouts. None is any array."""
+    marks = {symbol("changes", layout) for layout in layouts}
+    modules = [
+        library._final_module,
+        *[other._get_module_for_linking() for other in library._linking_libraries],
+    ]
+    return any(function.name in marks for module in modules for function in module.functions)

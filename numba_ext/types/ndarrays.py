@@ -12,6 +12,7 @@ from numba.core.typeconv import Conversion
 from numba.extending import NativeValue, models, register_model, unbox
 
 from sparsefield.fields.ndarray import Ndarray
+from sparsefield.fields.recorded import recorded
 
 
 class NdarrayType(types.Array):
@@ -50,6 +51,7 @@ def type_of(thing: Ndarray) -> NdarrayType:
     return NdarrayType(thing.element_type, numba.from_dtype(thing.array.dtype), thing.array.ndim)
 
 
+@recorded("lend")
 def array_of(thing: Ndarray) -> Any:
     if thing._memory.on_device:
         raise TypeError(

@@ -139,12 +139,21 @@ class Operands:
         self.prologue.region.has_handles = True
         return View(kind, name, tuple(words), tuple(operands))
 
-    def require_disjoint(self, body: list[Statement]) -> None:
-        prologue, is_changed = self.prologue, dict[int, bool]()
+    def changes_in(self, body: list[Statement]) -> dict[int, bool]:
+        """Whether each operand that is used is changed. The region takes note of those that are."""
+        is_changed: dict[int, bool] = {}
         for statement in walk(body):
             about = statement.cells.node if statement.code == "cells" else statement.attribute
             if (group := getattr(about, "group", None)) is not None:
                 is_changed[group] = is_changed.get(group, False) or statement.code in _CHANGES
+        for operand in [self.all[number] for number in is_changed if is_changed[number]]:
+            self.prologue.region.changed.add(
+                operand.layout.signature if isinstance(operand, TreeOperand) else None
+            )
+        return is_changed
+
+    def require_disjoint(self, body: list[Statement]) -> None:
+        prologue, is_changed = self.prologue, self.changes_in(body)
         used = [self.all[number] for number in sorted(is_changed)]
         spans = {operand: operand.span() for operand in used}
         for operand in used:

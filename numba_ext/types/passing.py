@@ -18,6 +18,7 @@ from numba.extending import NativeValue, box, unbox
 from sparsefield.dtypes import BY_NUMPY, i64
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
+from sparsefield.fields.recorded import recorded
 from sparsefield.fields.tree import Tree
 from sparsefield.fields.triplets import Triplets
 from sparsefield.numba_ext.types.handles import (
@@ -32,6 +33,7 @@ from sparsefield.numba_ext.types.handles import (
     scalar_type,
     value_type,
 )
+from sparsefield.numba_ext.types.lowering import may_change
 from sparsefield.numba_ext.types.raising import report_unraised
 from sparsefield.routines import faults, triplet_buffers
 from sparsefield.runtime.backend import backend_for, next_launch
@@ -110,7 +112,7 @@ def expose(tree: Tree) -> None:
     """Get a tree ready for code that changes it without telling the runtime. `check` comes first."""
     if tree.memory.on_device:
         raise TypeError("numba.njit runs on the CPU, and this field is on the GPU; use sf.jit, or to_numpy()")
-    tree.is_exposed = tree.needs_attention = True
+    tree.is_handed_out = tree.is_exposed = tree.needs_attention = True
     tree.collect()
 
 
@@ -130,6 +132,11 @@ class _Record:
 def _require_host(thing: Any, noun: str) -> None:
     if thing.on_device:
         raise TypeError(f"numba.njit runs on the CPU, and this {noun} is on the GPU; use sf.jit")
+
+
+@recorded("lend")
+def lend(thing: Any, may_write: bool) -> Loan:
+    return Loan(thing)
 
 
 class Loan:
@@ -187,9 +194,13 @@ def _constant(python: Any, thing: Any) -> Any:
 def _unbox(kind: Handle, thing: Any, c: Any) -> NativeValue:
     python, builder = c.pyapi, c.builder
     value = cgutils.create_struct_proxy(kind)(c.context, builder)
-    lend = _constant(python, Loan)
-    loan = python.call_function_objargs(lend, [thing])
-    python.decref(lend)
+    may_write = isinstance(kind, BuilderType) or may_change(
+        c.context.active_code_library, kind.trees or [None]
+    )
+    lender, flag = _constant(python, lend), _constant(python, may_write)
+    loan = python.call_function_objargs(lender, [thing, flag])
+    python.decref(lender)
+    python.decref(flag)
     has_failed = cgutils.is_null(builder, loan)
     with builder.if_then(builder.not_(has_failed), likely=True):
         words = python.object_getattr_string(loan, "words")

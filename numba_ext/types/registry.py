@@ -58,6 +58,7 @@ def _alone(plan: Plan, kinds: tuple[Any, ...], in_prange: bool) -> Lowered:
         region.outputs["result"] = region.frame_words
         for scalar in result.words if isinstance(result, View) else flat(result):
             code.emit("result", None, scalar, attribute=region.new_words())
+    code.operands.changes_in(body)
     code.holding("block", [], NEST, body)
     region.body = code.prologue.out + code.setup + code.out
     with deep_recursion:

@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from sparsefield.ad.adjoints import DEACTIVATED, Adjoint, is_unrepeatable
+from sparsefield.ad.adjoints import DEACTIVATED, USE_A_TAPE, Adjoint, is_unrepeatable
 from sparsefield.ad.calls import Bound, Compiled
-from sparsefield.ad.footprints import evaluated
+from sparsefield.ad.footprints import Footprint, footprints
+from sparsefield.ad.ledger import Ledger, is_tensor
+from sparsefield.ad.parts import Marks
 from sparsefield.ad.pools import Pool
 from sparsefield.ad.transform import records
 from sparsefield.ad.transform.accesses import Access, locator
 from sparsefield.ad.transform.activity import Activity, GradientError, line_of
 from sparsefield.ad.transform.copying import Copier, in_pool
 from sparsefield.ad.transform.graph import Node, cast, constant, prune, walk
-from sparsefield.ad.transform.reading import traced_walk
 from sparsefield.dtypes import i64
-from sparsefield.fields import derivatives
+from sparsefield.runtime import recording
 from sparsefield.runtime.kernel import Kernel, kernels
+from sparsefield.tracing.buffers import buffer_of
 from sparsefield.tracing.program import LAUNCH, Program, require_python
 
-_USE_A_TAPE = "run the kernel inside `with sf.ad.Tape(loss)`, which keeps what is needed"
 _MIXER = 0x1E3779B97F4A7C15
 
 
 def _overwritten(program: Program, site: int) -> GradientError:
     return GradientError(
-        f"this overwrites a cell whose old value the gradient needs; {_USE_A_TAPE}, "
+        f"this overwrites a cell whose old value the gradient needs; {USE_A_TAPE}, "
         f"or write to another cell{line_of(program, site)}"
     )
 
 
-def _refuse_if_unrepeatable(activity: Activity, node: Node) -> bool:
+def _refuse_if_unrepeatable(activity: Activity, node: Node) -> None:
     if node.code == "atomic":
         raise _overwritten(activity.program, node.site)
     if is_unrepeatable(activity, node):
         where = line_of(activity.program, node.site)
-        raise GradientError(f"the gradient needs what this gave, and cannot repeat it; {_USE_A_TAPE}{where}")
-    return False
+        raise GradientError(f"the gradient needs what this gave, and cannot repeat it; {USE_A_TAPE}{where}")
 
 
 class _Listing(Copier):
@@ -63,18 +62,33 @@ class _Alone(Adjoint):
     """`doubts` pairs each read that is repeated with each write that may have changed its cell since."""
 
     def __init__(self, bound: Bound) -> None:
-        super().__init__(bound, _refuse_if_unrepeatable)
+        super().__init__(bound)
         activity = self.activity
         self.listing: Compiled | None = None
         if self.compiled and activity.reader.racing:
             where = line_of(activity.program, activity.reader.racing[0])
-            raise GradientError(f"this loop's iterations race for a variable; {_USE_A_TAPE}{where}")
+            raise GradientError(f"this loop's iterations race for a variable; {USE_A_TAPE}{where}")
         self.doubts = [(a, b) for a in self.read_again for b in activity.accesses.later_writes(a)]
         for read, write in self.doubts:
             is_certain = read.index == write.index and read.node.origin < write.node.origin
             if is_certain or read.operand != write.operand or write.node.code == "append":
                 raise _overwritten(activity.program, write.node.site)
+        self.sides: list[list[Footprint]] = [
+            footprints(activity.accesses, list(dict.fromkeys(side)))
+            for side in zip(*self.doubts, strict=True)
+        ]
         del self._exists
+
+    def _volatile(self, nodes: list[Node]) -> set[int]:
+        for node in nodes:
+            _refuse_if_unrepeatable(self.activity, node)
+        return set()
+
+    def _are_apart(self, bound: Bound) -> bool:
+        read = Marks()
+        for footprint in self.sides[0]:
+            read.add(footprint.at(bound))
+        return not read.meets_any(footprint.at(bound) for footprint in self.sides[1])
 
     def _list_accesses(self, bound: Bound) -> Compiled:
         program = bound.model.program
@@ -91,7 +105,7 @@ class _Alone(Adjoint):
 
     def check(self, bound: Bound, number: int) -> None:
         """Where the arguments do not tell whether a cell is written after it is read, look at each access."""
-        if all(_are_apart(read, write, bound) for read, write in self.doubts):
+        if not self.doubts or self._are_apart(bound):
             return
         self.listing, pool = self.listing or self._list_accesses(bound), Pool()
         self.listing.run(bound, {"log": pool.address, "launch": number})
@@ -102,28 +116,24 @@ class _Alone(Adjoint):
             raise _overwritten(bound.model.program, int(sites[late[0] + 1]))
 
 
-def _are_apart(read: Access, write: Access, bound: Bound) -> bool:
-    return any(
-        a is not None
-        and b is not None
-        and evaluated(a.items(), bound.word) != evaluated(b.items(), bound.word)
-        for a, b in zip(read.points, write.points, strict=True)
-    )
-
-
-_deactivators: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
-
-
 def _last_deactivation(tree: Any) -> int:
-    latest = derivatives.deactivated.get(tree, 0)
-    for launch in [launch for kernel in list(kernels) for launch in kernel._launches()]:
-        if launch not in _deactivators:
-            _deactivators[launch] = any(
-                op[0] == "deactivate" for op in traced_walk(launch.program.top.operations)
-            )
-        if _deactivators[launch] and any(other.serial == tree.serial for other in launch.trees):
-            latest = max(latest, int(launch.frame[LAUNCH]))
-    return latest
+    launches = [launch for kernel in list(kernels) for launch in kernel._launches() if launch.deactivates]
+    own = [launch for launch in launches if any(other.serial == tree.serial for other in launch.trees)]
+    return max([int(tree.deactivated_at), *[int(launch.frame[LAUNCH]) for launch in own]])
+
+
+def _gradient(array: Any) -> Any:
+    """A tensor's is its own `grad`, also if it is a view. That of a sum is one number, seen many times."""
+    if not is_tensor(array):
+        slot = Ledger(takes_own=True).find(array)
+        return slot and buffer_of(slot.window(), "a gradient")
+    if not array.requires_grad:
+        return None
+    if not array.is_leaf:
+        array.retain_grad()
+    if array.grad is None or buffer_of(array.grad, "a gradient").overlaps_itself:
+        array.grad = array.new_zeros(array.shape) + (0 if array.grad is None else array.grad.detach())
+    return buffer_of(array.grad, "a gradient")
 
 
 def _is_latest_call(bound: Bound) -> bool:
@@ -137,19 +147,24 @@ def _is_latest_call(bound: Bound) -> bool:
 
 def run_backwards(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> None:
     require_python("a kernel's grad")
+    if recording.recorder is not None and recording.recorder.is_following:
+        raise GradientError(
+            "a kernel's grad has no derivative itself, so it cannot run on a Tape or under FwdMode; "
+            "for second derivatives use sf.ad.hessian in a kernel"
+        )
     bound = Bound(kernel, arguments, keywords, is_backwards=True)
-    bound.find_gradients({})
+    bound.gradients = {k: found for k in bound.model.arrays if (found := _gradient(bound.array(k)))}
     adjoint, number, name = bound.derived(_Alone), int(bound.launch.frame[LAUNCH]), bound.model.program.name
     if "launch" in adjoint.specials and not _is_latest_call(bound):
         raise GradientError(
             f"{name} draws random numbers, and only those of its latest call can be drawn again, "
-            f"which had other arguments; {_USE_A_TAPE}"
+            f"which had other arguments; {USE_A_TAPE}"
         )
     if any(isinstance(special, tuple) for special in adjoint.specials):
-        raise GradientError(f"{name} fills a matrix builder, whose gradient only a tape has; {_USE_A_TAPE}")
+        raise GradientError(f"{name} fills a matrix builder, whose gradient only a tape has; {USE_A_TAPE}")
     if number and any(
         _last_deactivation(bound.owners[operand].ready()) > number for operand in adjoint.trees
     ):
-        raise GradientError(f"{DEACTIVATED}\n  in kernel {name}")
+        raise GradientError(f"{DEACTIVATED}; {USE_A_TAPE}\n  in kernel {name}")
     adjoint.check(bound, number)
     adjoint.run(bound, defaultdict(int, launch=number))

@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import time
-import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+
+from sparsefield.ad.flows import Flows
 from sparsefield.ad.footprints import Footprint, footprints
-from sparsefield.ad.transform.accesses import Accesses
+from sparsefield.ad.ledger import ArraySlot
+from sparsefield.ad.nests import leaves
+from sparsefield.ad.transform.accesses import Access, Accesses
 from sparsefield.ad.transform.activity import GradientError
 from sparsefield.ad.transform.emission import Emitter, sibling
 from sparsefield.ad.transform.graph import Body
 from sparsefield.ad.transform.reading import Reader, traced_walk
 from sparsefield.ad.transform.rules import RULES, STEPS
+from sparsefield.analysis.polynomials import Atom
 from sparsefield.dtypes import BY_NAME
-from sparsefield.fields import derivatives
+from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.captures import Captures
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.frontend.storage import MatrixOwner
+from sparsefield.frontend.storage import Bundle, TripletOwner
 from sparsefield.runtime import profiler
 from sparsefield.runtime.arguments import Call, word_format
 from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel
 from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.tracing.buffers import Buffer, buffer_of
-from sparsefield.tracing.program import HEADER_WORDS, LAUNCH, Program
+from sparsefield.tracing.program import HEADER_WORDS, LAUNCH, Program, writing
+from sparsefield.values.scalar import typed
 
 _READABLE = (STEPS | set(RULES)) | set(
     "cell element entry load store atomic length is_active append deactivate collect touch get set declare "
@@ -34,8 +40,7 @@ _READABLE = (STEPS | set(RULES)) | set(
     "indirect".split()
 )
 _LARGEST_INDEXED = 32
-# By address, arrays whose gradients are not kept with them, and those gradients.
-Gradients = Mapping[int, tuple[Any, Any]]
+T = TypeVar("T")
 
 
 def _is_plain(program: Program) -> bool:
@@ -81,13 +86,8 @@ def run(launch: Launch, words: list[Any], buffers: list[Buffer]) -> Any:
 class Model:
     """What is known of one specialisation of a kernel. `derived` keeps what is compiled from it."""
 
-    def __init__(self, kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> None:
-        self.program, self.owners = launch.program, list(launch.owners)
-        if not _is_plain(self.program):
-            self.program = _inlined(kernel, launch, call, arguments)
-            self.owners = [None if owner in call.buffers else owner for owner in self.program.owners]
-            self.program.owners = []
-        program = self.program
+    def __init__(self, program: Program, owners: list[Any]) -> None:
+        self.program, self.owners = program, owners
         self.arrays = [operand for operand, about in enumerate(program.operands) if about[0] == "array"]
         self.passed = [operand for operand in self.arrays if self.owners[operand] is None]
         self.captured = dict(program.captured)
@@ -96,9 +96,24 @@ class Model:
         self.words = {number: about[0] for _, number, _, about, _ in program.prologue.operations}
         types = {word: program.types[number] for number, word in self.words.items()}
         self.formats = [word_format(BY_NAME[types[word]]) for word in places]
+        # The number of each float argument, by its position among a call's words.
+        self.floats = {
+            self.positions[word]: number
+            for number, word in self.words.items()
+            if word in self.positions and BY_NAME[program.types[number]].is_float
+        }
         self.is_random = self._draws()
-        self.derived: dict[Any, Any] = {}
-        self.generation = derivatives.generation
+        self.derived: dict[Hashable, Any] = {}
+        self.variants: dict[tuple[int, ...], Model] = {}
+        self.edition = 0
+
+    @staticmethod
+    def of(kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> Model:
+        if _is_plain(launch.program):
+            return Model(launch.program, list(launch.owners))
+        program = _inlined(kernel, launch, call, arguments)
+        owners, program.owners = [None if owner in call.buffers else owner for owner in program.owners], []
+        return Model(program, owners)
 
     def _draws(self) -> bool:
         """Whether it has a random seed, the one captured word that is unsigned."""
@@ -108,95 +123,116 @@ class Model:
         return bool(seeds)
 
     @cached_property
-    def _accesses(self) -> Accesses:
+    def _read(self) -> tuple[Accesses, Flows]:
         with deep_recursion:
-            return Accesses(self.program, Reader(self.program, ()).read())
+            body = Reader(self.program, ()).read()
+            return (accesses := Accesses(self.program, body)), Flows(accesses, body)
+
+    @property
+    def flows(self) -> Flows:
+        return self._read[1]
 
     @cached_property
-    def deactivates(self) -> list[tuple[int, int]]:
-        """The operand and the site of each deactivation."""
+    def deactivates(self) -> dict[int, int]:
+        """The site of a deactivation in each operand that has one."""
         operations = list(traced_walk(self.program.top.operations))
         cells = {number: about[0] for code, number, _, about, _ in operations if code == "cell"}
-        return [(cells[args[0]], site) for code, _, args, _, site in operations if code == "deactivate"]
+        return {cells[args[0]]: site for code, _, args, _, site in operations if code == "deactivate"}
+
+    def footprints(self, is_wanted: Callable[[Access], bool]) -> list[Footprint]:
+        accesses = self._read[0]
+        with deep_recursion:
+            return footprints(accesses, list(filter(is_wanted, accesses.all)))
 
     @cached_property
     def writes(self) -> list[Footprint]:
-        return footprints(self.program, [access for access in self._accesses.all if access.is_write])
+        return self.footprints(lambda access: access.is_write)
+
+    @cached_property
+    def reads_indices(self) -> bool:
+        """Whether its footprints depend on what cells hold, and so must be found before those change."""
+        return any(atom.value.number < 0 for footprint in self.touches for atom in footprint.atoms)
 
     @cached_property
     def touches(self) -> list[Footprint]:
-        return footprints(self.program, self._accesses.all)
-
-
-_models: weakref.WeakKeyDictionary[Launch, Model] = weakref.WeakKeyDictionary()
-
-
-def _torch_gradients(arguments: Any) -> dict[int, tuple[Any, Any]]:
-    found: dict[int, tuple[Any, Any]] = {}
-    for given in arguments:
-        if isinstance(given, tuple):
-            found |= _torch_gradients(given)
-        elif getattr(type(given), "requires_grad", None) and given.requires_grad:
-            if not given.is_leaf:
-                given.retain_grad()
-            if given.grad is None:
-                given.grad = given.new_zeros(given.shape)
-            found[given.data_ptr()] = buffer_of(given, "a tensor").source, given.grad
-    return found
-
-
-def gradient_of(buffer: Buffer, others: Gradients) -> Any:
-    """The array that holds the gradient of an array, or None."""
-    owner = derivatives.arrays.get(buffer.address)
-    array, gradient = (owner.array, owner.grad.array) if owner else others.get(buffer.address, (None, None))
-    is_whole = array is not None and (array.shape, array.dtype) == (buffer.shape, buffer.dtype)
-    return gradient if is_whole and (not buffer.strides or buffer.strides == array.strides) else None
+        return self.footprints(lambda access: True)
 
 
 class Bound:
-    """A kernel with its arguments."""
+    """A kernel with its arguments. `slots` has the derivative of each array operand that has one."""
 
     def __init__(
         self, kernel: Kernel, arguments: Any, keywords: dict[str, Any], is_backwards: bool = False
     ) -> None:
         key, self.call, self.arguments = kernel._bind(arguments, keywords)
         self.kernel, self.launch = kernel, kernel._find(key, self.call, self.arguments, is_backwards)
-        if self.launch not in _models:
-            _models[self.launch] = Model(kernel, self.launch, self.call, self.arguments)
-        # A captured matrix takes part in a tape as one that is passed does.
-        self.arguments = (*self.arguments, *[m for m in self.call.captured if isinstance(m, MatrixOwner)])
-        self.model = model = _models[self.launch]
-        self.owners = list(model.owners)
-        for operand, buffer in zip(model.passed, self.call.buffers, strict=True):
-            self.owners[operand] = buffer
+        if self.launch.model is None:
+            self.launch.model = Model.of(kernel, self.launch, self.call, self.arguments)
+        self.model: Model = self.launch.model
+        self.owners = self.model.owners
+        self.words, self.buffers = self.call.words, self.call.buffers
+        if self.buffers:
+            self.owners = list(self.owners)
+            for operand, buffer in zip(self.model.passed, self.buffers, strict=True):
+                self.owners[operand] = buffer
+        self.slots: dict[int, ArraySlot] = {}
         self.gradients: dict[int, Buffer] = {}
+        self.steady: dict[Atom, int] = {}
 
     def word(self, number: int) -> int:
         """What the launch passes for a parameter of the program."""
         model = self.model
         word = model.words[number]
-        return model.captured[word] if word in model.captured else self.call.words[model.positions[word]]  # type: ignore[no-any-return]
+        return model.captured[word] if word in model.captured else self.words[model.positions[word]]  # type: ignore[no-any-return]
 
-    def builders(self) -> list[int]:
-        """The address of each matrix builder that the kernel takes or captures."""
-        return [self.word(about[1]) for about in self.model.program.operands if about[0] == "builder"]
+    def array(self, operand: int) -> Any:
+        """The tensor that was passed for an operand, or else its NumPy or CuPy array."""
+        buffer = self.owners[operand]
+        return next((tensor for at, tensor in self.call.tensors if self.buffers[at] is buffer), buffer.source)
 
-    def find_gradients(self, others: Gradients) -> None:
-        if self.model.arrays:
-            others = {**others, **_torch_gradients(self.arguments)}
-            found = {operand: gradient_of(self.owners[operand], others) for operand in self.model.arrays}
-            self.gradients = {k: buffer_of(v, "a gradient") for k, v in found.items() if v is not None}
+    def builder(self, operand: int) -> TripletOwner:
+        address = self.word(self.model.program.operands[operand][1])
+        found = [self.owners[operand], *leaves(self.arguments)]
+        found += [part for whole in found if isinstance(whole, Bundle) for part in leaves(whole._parts())]
+        return next(each for each in found if isinstance(each, TripletOwner) and each.words()[0] == address)
 
-    def derived(self, make: Any) -> Any:
-        """`make(self)`, kept for as long as the same things have derivatives."""
-        arrays = [(operand, bool(buffer.strides)) for operand, buffer in self.gradients.items()]
-        if self.model.generation != derivatives.generation:
-            self.model.derived, self.model.generation = {}, derivatives.generation
-        key = make, *arrays
-        if key not in self.model.derived:
+    def take_from_array(self, positions: tuple[int, ...]) -> np.ndarray:
+        """Have derivatives take these float arguments from a new array, which can have one itself."""
+        array = np.array([self.words[position] for position in positions], np.float64)
+        buffer, model = buffer_of(array, "the arguments"), self.model
+        if positions not in model.variants:
+            program = self.blank("")
+            with writing(program):
+                numbers = Array(buffer, None, is_captured=False)
+                for entry, number in enumerate(model.floats[position] for position in positions):
+                    value = typed(numbers[entry].read(), BY_NAME[program.types[number]])
+                    # This program is only ever read, and its reader takes the latest value of a number.
+                    program.top.operations.append(("copy", number, (value.id,), None, program.site))
+            program.top.operations += model.program.top.operations
+            program.groups, program.owners = (*program.groups, len(program.groups)), []
+            model.variants[positions] = Model(program, [*model.owners, None])
+        buffer.position = len(self.words)
+        self.model, self.owners = model.variants[positions], [*self.owners, buffer]
+        self.words, self.buffers = [*self.words, *buffer.words()], [*self.buffers, buffer]
+        return array
+
+    def find_gradients(self) -> None:
+        """A tensor's may have been replaced since."""
+        if self.slots:
+            self.gradients = {
+                k: buffer_of(slot.window(), "a gradient") for k, slot in sorted(self.slots.items())
+            }
+
+    def derived(self, make: Callable[..., T], *options: Hashable) -> T:
+        """`make(self, *options)`, kept for as long as the same things have derivatives."""
+        model, edition = self.model, sum([tree.edition for tree in self.launch.trees])
+        if model.edition != edition:
+            model.derived, model.edition = {}, edition
+        key = make, options, *[(operand, bool(buffer.strides)) for operand, buffer in self.gradients.items()]
+        if key not in model.derived:
             with deep_recursion:
-                self.model.derived[key] = make(self)
-        return self.model.derived[key]
+                model.derived[key] = make(self, *options)
+        return model.derived[key]  # type: ignore[no-any-return]
 
     def blank(self, suffix: str) -> Program:
         return sibling(self.model.program, self.owners, suffix)
@@ -209,18 +245,20 @@ class Compiled:
     """A program made from a kernel's. It takes the kernel's words, then gradients, then `specials`."""
 
     def __init__(self, bound: Bound, program: Program, body: Body, is_primal: bool) -> None:
-        self.takes_gradients = bool(set(map(id, program.owners)) & set(map(id, bound.gradients.values())))
+        self.takes_gradients = len(program.operands) > len(bound.model.program.operands) and any(
+            about[0] == "array" for about in program.operands[len(bound.model.program.operands) :]
+        )
         emitter = Emitter(program, is_replay=not is_primal)
         emitter.run(body)
         program.result = program.result if is_primal else None
         self.specials = list(emitter.specials)
         call = Call()
         call.words, call.buffers = self._passed(bound, dict.fromkeys(self.specials, 0))
-        call.formats = bound.model.formats + ["q"] * (len(call.words) - len(bound.call.words))
+        call.formats = bound.model.formats + ["q"] * (len(call.words) - len(bound.words))
         self.launch = Launch(program, call, bound.launch.backend, False)
 
     def _passed(self, bound: Bound, specials: Mapping[Any, int]) -> tuple[list[Any], list[Buffer]]:
-        words, buffers = list(bound.call.words), list(bound.call.buffers)
+        words, buffers = list(bound.words), list(bound.buffers)
         for buffer in bound.gradients.values() if self.takes_gradients else ():
             buffer.position = len(words)
             words += buffer.words()

@@ -10,6 +10,7 @@ import numpy as np
 from sparsefield.ad.calls import Bound
 from sparsefield.ad.history import History
 from sparsefield.ad.recorder import Recorder
+from sparsefield.ad.rules import READS, Call
 from sparsefield.ad.transform.activity import GradientError
 from sparsefield.dtypes import f64
 from sparsefield.fields.field import Field, StructField
@@ -33,19 +34,22 @@ class Checker(Recorder):
         self.starts: dict[Any, tuple[Any, Callable[[], None]]] = {}
         self.reruns = History()
 
-    def run(self, bound: Bound) -> Any:
+    def run(self, bound: Bound, is_followed: bool, cleared: Sequence[int]) -> Any:
         for part in [footprint.at(bound) for footprint in bound.model.writes]:
             if part.is_sparse or bound.model.is_random:
                 self._refuse()
             if part.key not in self.starts:
                 self.starts[part.key] = part, self.reruns.copy_of(part)
         self.calls.append(bound)
-        return super().run(bound)
+        return super().run(bound, is_followed, cleared)
 
-    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+    def _refuse(self) -> None:
         raise GradientError("grad_check takes only kernels that draw no random numbers and write dense cells")
 
-    operation = python_writes = python_writes_array = _refuse
+    def apply(self, rule: str, call: Call) -> Any:
+        if rule not in READS:
+            self._refuse()
+        return super().apply(rule, call)
 
     def _loss_at(self, field: Field, values: np.ndarray) -> float:
         for _, put_back in reversed(self.starts.values()):
@@ -60,7 +64,7 @@ class Checker(Recorder):
             direction = np.random.default_rng(position).standard_normal(start.shape)
             slope, present = float((field.grad.to_numpy() * direction).sum()), field.to_numpy()
             for part, _ in self.starts.values():
-                self.reruns.remember_present(part)
+                self.reruns.remember_present(part, part.view())
             try:
                 ends = [
                     [self._loss_at(field, start + h * direction) for h in (step, -step)] for step in _STEPS

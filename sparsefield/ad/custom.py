@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from sparsefield.fields import derivatives
+from sparsefield.ad.traced import constant
+from sparsefield.fields.component import components_of
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
 from sparsefield.runtime import recording
 from sparsefield.values.labels import labelled
 from sparsefield.values.parameters import tree_operand
+from sparsefield.values.scalar import tracing
 
 
 def _nothing(*arguments: Any, **keywords: Any) -> None:
@@ -60,14 +62,20 @@ def no_grad(func: Callable[..., Any]) -> Any:
     return _wrapped(func, _nothing)
 
 
-def stop_grad(x: Any) -> None:
-    """In a kernel: reads of a field, or of the fields under a node, in this block have no derivative."""
+def stop_grad(x: Any) -> Any:
+    """In a kernel: reads of a field, or of the fields under a node, in this block have no derivative.
+
+    In Python it gives a number, a vector or a NumPy array that was read on a tape back as a constant.
+    """
+    if not tracing():
+        return constant(x)
     if isinstance(x, Field):
         components = x.components
     elif isinstance(x, SNode):
-        held = [component for component in derivatives.components_of(x.tree) if component]
+        held = [component for component in components_of(x.tree) if component]
         components = [component for component in held if x.level in component.node.level.path]
     else:
         raise TypeError(f"stop_grad takes a field or a node, not {type(x).__name__}")
     places = [(tree_operand(c.resolve()[0])[0], c.node.declaration.number) for c in components]
     labelled(0, "stop", *places)
+    return None

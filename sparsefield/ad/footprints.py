@@ -1,96 +1,144 @@
-"""The parts of fields and arrays that a launch may touch, as far as its arguments tell.
+"""The parts of fields and arrays that a launch may touch, as far as can be told before it runs.
 
-Along each axis that is one index, such as the `t` of `x[t, i]`, or all of them.
+Along each axis that is an interval with a step, such as the `t * n` to `t * n + n` of `x[t * n + i]`. Its
+ends are polynomials of the launch's words, and of the cells that the kernel reads at such indices and leaves
+alone.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from sparsefield.ad.transform.accesses import Access, locator
-from sparsefield.fields.views import flat_view, tiled_view
-from sparsefield.routines.layout import layout_of
-from sparsefield.tracing.buffers import Buffer
-from sparsefield.tracing.program import Program
+from sparsefield.ad.parts import Extent, Part
+from sparsefield.ad.transform.accesses import Access, Accesses, locator
+from sparsefield.ad.transform.graph import Value
+from sparsefield.ad.transform.indices import Sum
+from sparsefield.analysis.intervals import Box, strongest
+from sparsefield.analysis.polynomials import Atom, Polynomial
+from sparsefield.routines.layout import Layout, layout_of
 
-Points = tuple[int | None, ...]
-_OPERATORS: dict[str, Any] = {"min": min, "max": max, "and": operator.and_}
-
-
-def evaluated(form: Iterable[tuple[Any, int]], word: Callable[[int], int]) -> int:
-    total = 0
-    for term, factor in form:
-        if term is not None and term[0] == "word":
-            factor *= word(term[1])
-        elif term is not None:
-            code, dtype, *operands = term
-            a, b = (evaluated(operand, word) for operand in operands)
-            is_defined = b or code not in ("floordiv", "mod")
-            factor *= (
-                dtype.convert((_OPERATORS.get(code) or getattr(operator, code))(a, b)) if is_defined else 0
-            )
-        total += factor
-    return total
+_OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "and": operator.and_}
+# Boxes that lie no further apart than this become one.
+_NEAR = 2
 
 
-class Part(NamedTuple):
-    """Some cells of an array, or of places that lie side by side in a tree. `points` count from 0."""
+class Launched(Protocol):
+    owners: list[Any]
+    # The value of each atom that has been asked for.
+    steady: dict[Atom, int]
 
-    owner: Any
-    places: tuple[int, ...]
-    points: Points
+    def word(self, number: int) -> int: ...
+
+
+def _evaluated(value: Value, launch: Launched) -> int:
+    if value.constant is not None or value.number >= 0:
+        return int(launch.word(value.number) if value.constant is None else value.constant)
+    if (code := value.node.code) == "load":
+        return _loaded(value, launch)
+    operands = [_evaluated(arg, launch) for arg in value.node.args]
+    if code in ("cast", "bounded") or (code in ("floordiv", "mod") and not operands[1]):
+        return int(value.dtype.convert(operands[0])) if code in ("cast", "bounded") else 0
+    return int(value.dtype.convert((_OPERATORS.get(code) or getattr(operator, code))(*operands)))
+
+
+def _loaded(value: Value, launch: Launched) -> int:
+    cell = value.node.args[0].node
+    tree = launch.owners[cell.attribute[0]]
+    place, offset = tree.layout.places[value.node.attribute[0]], cell.attribute[2] or [0] * len(cell.args)
+    at = [_evaluated(arg, launch) - start for arg, start in zip(cell.args, offset, strict=True)]
+    if not all(0 <= index < extent for index, extent in zip(at, place.level.shape, strict=True)):
+        return 0
+    return int(tree.memory.load(place.dtype, tree.address + place.level.offset_in_block(at) + place.offset))
+
+
+class _Reach(NamedTuple):
+    """Along one axis, provided that the floors hold."""
+
+    low: Polynomial
+    high: Polynomial
+    step: Polynomial
+    floors: tuple[Polynomial, ...]
 
     @property
-    def is_array(self) -> bool:
-        return isinstance(self.owner, Buffer)
+    def form(self) -> Hashable:
+        """Equal for those that can be joined."""
+        is_dense = not self.step.terms and self.step.shift == 1
+        return (
+            self.low.family,
+            self.high.family,
+            is_dense or (self.step.family, self.step.shift, self.low.shift),
+        )
 
-    @property
-    def is_sparse(self) -> bool:
-        return not self.is_array and not self.owner.layout.places[self.places[0]].level.anchor.is_root
+    def is_near(self, other: _Reach) -> bool:
+        is_wide = self.low.family != self.high.family
+        if is_wide:
+            return abs(self.low.shift - other.low.shift) <= 2 * _NEAR
+        return self.low.shift <= other.high.shift + _NEAR and other.low.shift <= self.high.shift + _NEAR
 
-    @property
-    def storage(self) -> Any:
-        owner = self.owner
-        return (owner.address, owner.shape, owner.strides, owner.dtype) if self.is_array else owner.serial
-
-    @property
-    def key(self) -> Any:
-        return self.storage, self.places, self.points
-
-    def within(self, whole: Any) -> Any:
-        """This part of an array that has the owner's shape."""
-        slices = [slice(None) if at is None else slice(max(at, 0), max(at + 1, 0)) for at in self.points]
-        return whole[(*slices, ...)]
-
-    def view(self) -> Any:
-        """An array over at least these cells."""
-        if self.is_array:
-            return self.within(self.owner.source)
-        tree = self.owner.ready()
-        first = tree.layout.places[self.places[0]]
-        entries = ((len(self.places), first.dtype.size),)
-        whole = flat_view(tree, first, entries)
-        return tiled_view(tree, first, entries) if whole is None else self.within(whole)
+    def joined(self, other: _Reach) -> _Reach:
+        low, high = min(self.low, other.low, key=_shift), max(self.high, other.high, key=_shift)
+        return _Reach(low, high, self.step, tuple(strongest(self.floors + other.floors)))
 
 
-class Footprint(NamedTuple):
-    """A `Part`, before the arguments are known."""
-
-    operand: int
-    places: tuple[int, ...]
-    forms: tuple[Any, ...]
-    offset: tuple[int, ...]
-
-    def at(self, bound: Any) -> Part:
-        pairs = zip(self.forms, self.offset, strict=True)
-        points = [None if form is None else evaluated(form, bound.word) - start for form, start in pairs]
-        return Part(bound.owners[self.operand], self.places, tuple(points))
+_shift = operator.attrgetter("shift")
+_Reaches = tuple[_Reach | None, ...]
 
 
-def side_by_side(layout: Any, places: Iterable[int]) -> list[tuple[int, ...]]:
+def _reach(index: Sum, start: int, box: Box) -> _Reach | None:
+    polynomial, needs = index.polynomial - start, list(index.floors)
+    low, high = box.least(polynomial, needs), box.greatest(polynomial, needs)
+    if low is None or high is None or (floors := box.settle(needs)) is None:
+        return None
+    moving = set(polynomial.atoms) & box.motion.keys()
+    step = polynomial.along(*moving)[0] if len(moving) == 1 else Polynomial(1)
+    return _Reach(low, high, Polynomial(1) if moving & set(step.atoms) else step, tuple(floors))
+
+
+def _between(low: int, high: int, step: int) -> range:
+    return (
+        range(low, high + 1, abs(step) or 1) if 0 <= low <= high else range(0, max(high + 1, 0) * (low < 0))
+    )
+
+
+class Footprint:
+    """A `Part`, before the arguments are known. It `is_bounded` if something limits each of its axes."""
+
+    def __init__(self, operand: int, places: tuple[int, ...], reaches: _Reaches) -> None:
+        self.operand, self.places, self.is_bounded = operand, places, None not in reaches
+        self.atoms: list[Any] = []
+        # A tape asks for these at every launch, so they become one Python expression.
+        axes = "".join(f"{'None' if reach is None else self._spelled(reach)}, " for reach in reaches)
+        names = ", ".join(f"a{position}" for position in range(len(self.atoms)))
+        self._extent: Callable[..., Extent] = eval(f"lambda {names}: ({axes})", {"between": _between})
+        self._fixed = None if self.atoms else self._extent()
+
+    def _spelled(self, reach: _Reach) -> str:
+        found = f"between({', '.join(map(self._sum, reach[:3]))})"
+        tests = " and ".join(f"{self._sum(floor)} >= 0" for floor in reach.floors)
+        return f"({found} if {tests} else None)" if tests else found
+
+    def _sum(self, polynomial: Polynomial) -> str:
+        self.atoms += [atom for atom in dict.fromkeys(polynomial.atoms) if atom not in self.atoms]
+        terms = [
+            [factor, *(f"a{self.atoms.index(a)}" for a in atoms)]
+            for atoms, factor in polynomial.terms.items()
+        ]
+        return " + ".join([*("*".join(map(str, term)) for term in terms), str(polynomial.shift)])
+
+    def at(self, launch: Launched) -> Part:
+        if self._fixed is not None:
+            return Part(launch.owners[self.operand], self.places, self._fixed)
+        steady = launch.steady
+        for atom in self.atoms:
+            if atom not in steady:
+                steady[atom] = _evaluated(atom.value, launch)
+        return Part(launch.owners[self.operand], self.places, self._extent(*map(steady.get, self.atoms)))
+
+
+def side_by_side(layout: Layout, places: Iterable[int]) -> list[tuple[int, ...]]:
     runs: list[list[int]] = []
     for number in sorted(places):
         place = layout.places[number]
@@ -101,48 +149,37 @@ def side_by_side(layout: Any, places: Iterable[int]) -> list[tuple[int, ...]]:
     return [tuple(run) for run in runs]
 
 
-def footprints(program: Program, accesses: Iterable[Access]) -> list[Footprint]:
-    places: dict[Any, set[int]] = defaultdict(set)
+def _joined(boxes: Iterable[_Reaches]) -> list[_Reaches]:
+    """Fewer boxes, which cover these and little else."""
+    found: dict[Hashable, list[_Reaches]] = defaultdict(list)
+    for box in sorted(boxes, key=lambda box: [reach.low.shift if reach else 0 for reach in box]):
+        alike = found[tuple([reach and reach.form for reach in box])]
+        if alike and all(a is None or b is None or a.is_near(b) for a, b in zip(alike[-1], box, strict=True)):
+            alike[-1] = tuple([a and b and a.joined(b) for a, b in zip(alike[-1], box, strict=True)])
+        else:
+            alike.append(box)
+    return [box for alike in found.values() for box in alike]
+
+
+def footprints(among: Accesses, accesses: Sequence[Access]) -> list[Footprint]:
+    cells: dict[tuple[int, int], dict[Hashable, Access]] = defaultdict(dict)
     for access in accesses:
-        cell = locator(access.node)[0]
-        points = access.points if cell.code == "cell" else access.points[: len(cell.args)]
-        forms = tuple(None if form is None else frozenset(form.items()) for form in points)
-        offset = (*(cell.attribute[2] if cell.code == "cell" else ()), *[0] * len(forms))[: len(forms)]
-        places[access.operand, forms, offset].add(access.place)
-    found = []
-    for (operand, forms, offset), numbers in places.items():
-        kind, signature, *_ = program.operands[operand]
-        for run in side_by_side(layout_of(signature), numbers) if kind == "tree" else [(0,)]:
-            found.append(Footprint(operand, run, forms, offset))
+        cells[access.operand, access.place].setdefault(access.index, access)
+    places: dict[Hashable, list[int]] = defaultdict(list)
+    for (operand, place), own in cells.items():
+        cell = locator(next(iter(own.values())).node)[0]
+        places[operand, cell.code == "cell" and cell.attribute[2], frozenset(own)].append(place)
+    found, box = [], Box(among.indices.motion, trusts_types=False)
+    for (operand, *_), numbers in places.items():  # type: ignore[misc]
+        kind, signature, *_ = among.program.operands[operand]
+        runs = side_by_side(layout_of(signature), numbers) if kind == "tree" else [(0,)]
+        boxes = [_reaches(access, box) for access in cells[operand, numbers[0]].values()]
+        found += [Footprint(operand, run, reaches) for reaches in _joined(boxes) for run in runs]
     return found
 
 
-class Marks:
-    """A set of parts, which says quickly whether another part meets any of them."""
-
-    def __init__(self) -> None:
-        self.points: dict[Any, dict[tuple[bool, ...], set[Points]]] = {}
-
-    def add(self, part: Part) -> None:
-        pattern, storage = tuple([at is None for at in part.points]), part.storage
-        for place in part.places:
-            self.points.setdefault((storage, place), {}).setdefault(pattern, set()).add(part.points)
-
-    def meets(self, part: Part) -> bool:
-        storage, points = part.storage, part.points
-        for place in part.places:
-            for pattern, marked in self.points.get((storage, place), {}).items():
-                if len(pattern) != len(points):
-                    return True
-                if all(is_whole or at is not None for at, is_whole in zip(points, pattern, strict=True)):
-                    if (
-                        tuple([None if whole else at for at, whole in zip(points, pattern, strict=True)])
-                        in marked
-                    ):
-                        return True
-                elif any(
-                    all(a is None or b is None or a == b for a, b in zip(points, other, strict=True))
-                    for other in marked
-                ):
-                    return True
-        return False
+def _reaches(access: Access, box: Box) -> _Reaches:
+    cell = locator(access.node)[0]
+    sums = access.sums if cell.code == "cell" else access.sums[: len(cell.args)]
+    offset = [*(cell.attribute[2] if cell.code == "cell" else ()), *[0] * len(sums)]
+    return tuple([_reach(index, start, box) for index, start in zip(sums, offset, strict=False)])

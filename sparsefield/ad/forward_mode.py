@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
+from sparsefield.ad.adjoints import replacing
+from sparsefield.ad.assemblies import assembly_of
+from sparsefield.ad.books import Mode
 from sparsefield.ad.calls import Bound, Compiled
+from sparsefield.ad.cells import active_slot
 from sparsefield.ad.clearing import clear
-from sparsefield.ad.footprints import Marks
-from sparsefield.ad.recorder import Listener, listening, parts_of
-from sparsefield.ad.tape import require_no_listener
+from sparsefield.ad.listener import Listener, listening, require_no_listener
+from sparsefield.ad.parts import Marks, Part
+from sparsefield.ad.pools import Pool
+from sparsefield.ad.revival import require_partners_inside
+from sparsefield.ad.slots import Slot, Term, fitted
 from sparsefield.ad.transform.activity import Activity, GradientError
 from sparsefield.ad.transform.partners import Partners
 from sparsefield.ad.transform.tangent import with_tangents
-from sparsefield.fields import derivatives
-from sparsefield.fields.field import Field, StructField, field_of
-from sparsefield.runtime import recording
+from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.tree import Tree
 
 
-def _tangent(bound: Bound) -> Compiled | None:
+def _tangent(bound: Bound, only_cuts: bool) -> Compiled | None:
     program = bound.blank(".dual")
-    partners = Partners(program, "dual", {})
+    partners = Partners(program, "dual", bound.gradients, replacing(bound) if only_cuts else None)
     activity = Activity(bound.model.program, partners.exists)
     if not activity.partnered:
         return None
@@ -30,34 +36,64 @@ def _tangent(bound: Bound) -> Compiled | None:
 
 
 class _Carrier(Listener):
+    """`written` has the fields' cells whose derivatives it has set."""
+
+    kind = "dual"
+
     def __init__(self) -> None:
         super().__init__()
         self.written = Marks()
 
-    def run(self, bound: Bound) -> Any:
-        compiled = bound.derived(_tangent) if self.is_recording else None
-        if compiled is None:
+    def link(self, slot: Slot, terms: Sequence[Term], adds: bool = False) -> None:
+        changes = [fitted(push(source.get()), slot.shape) for source, push, _ in terms if source]
+        if not adds:
+            slot.clear()
+        for change in changes:
+            slot.add(change)
+
+    def before_writing(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            self.written.add(part)
+
+    def before_deactivating(self, tree: Tree) -> bool:
+        require_partners_inside(tree, "dual")
+        return False
+
+    def run(self, bound: Bound, is_followed: bool, cleared: Sequence[int]) -> Any:
+        for operand in cleared:
+            self.before_deactivating(bound.owners[operand].ready())
+        if not is_followed or self.local.mode is Mode.HIDDEN or not (compiled := self._tangent(bound)):
             return bound.run()
-        for footprint in bound.model.writes:
-            self.written.add(footprint.at(bound))
-        return compiled.run(bound, {})
+        self.before_writing([footprint.at(bound) for footprint in bound.model.writes])
+        pools = {name: Pool() for name in compiled.specials}
+        result = compiled.run(bound, {name: pool.address for name, pool in pools.items()})
+        for (_, operand), pool in pools.items():
+            _, rows, columns, words = pool.rows(4).T
+            assembly_of(self, bound.builder(operand)).triplets.append(
+                (rows, columns, _Known(words.view(np.float64)))
+            )
+        return result
+
+    def _tangent(self, bound: Bound) -> Compiled | None:
+        try:
+            return bound.derived(_tangent, not self.is_following)
+        except GradientError:
+            if self.is_following:
+                raise
+            self.refuse_overwritten(bound)
+            return None
 
     def custom(self, function: Any, backwards: Any) -> Any:
         """A replaced gradient says nothing of forward mode, so such a function is differentiated as it is."""
         return function() if backwards else super().custom(function, backwards)
 
-    def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
-        for part in parts_of(components, index) if is_certain and self.is_recording else ():
-            partner = derivatives.partner_at(part.owner, part.places[0], "dual")
-            if partner and self.written.meets(part):
-                field = field_of(partner.dtype, [partner])
-                with listening(None):
-                    field.fill(0) if index is None else field.__setitem__(index, 0)
 
-    def operation(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        if self.is_recording and name in ("solve", "krylov", "sparse_cg"):
-            raise GradientError("forward mode does not pass through a solve; use sf.ad.Tape")
-        return function(*arguments, **keywords)
+class _Known(Slot):
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.shape = values, values.shape
+
+    def get(self) -> np.ndarray:
+        return self.values
 
 
 class FwdMode:
@@ -70,9 +106,12 @@ class FwdMode:
     def __init__(self, loss: Any, param: Field, seed: Any = None, clear_gradients: bool = True) -> None:
         self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
 
+    def _losses(self) -> Sequence[Any]:
+        return self.loss if isinstance(self.loss, list | tuple) else [self.loss]
+
     def _seed(self) -> np.ndarray:
         param = self.param
-        for field in [*(self.loss if isinstance(self.loss, list | tuple) else [self.loss]), param]:
+        for field in [*self._losses(), param]:
             if not isinstance(field, Field) or field.dual is None:
                 raise TypeError(f"FwdMode takes fields of floats as loss and param, not {field!r}")
             field.dual.components[0].placed()
@@ -95,11 +134,17 @@ class FwdMode:
         else:
             cells = self.param.to_sparse()[0]
             self.param.dual.from_sparse(cells, seed[tuple((cells - self.param.offset).T)])
-        self._carrier = recording.recorder = _Carrier()
+        self._carrier, self._open = _Carrier(), ExitStack()
+        self._open.enter_context(listening(self._carrier))
         return self
 
-    def __exit__(self, *error: object) -> None:
-        """The seed is cleared, unless kernels have put their own derivatives in its place."""
-        recording.recorder = None
-        if not any(self._carrier.written.meets(part) for part in parts_of(self.param.components, None)):
+    def __exit__(self, kind: Any, *error: object) -> None:
+        """The seed is cleared, unless something has put its own derivatives in its place."""
+        self._open.close()
+        if not self._carrier.written.meets_any(map(Part.of, self.param.components)):
             self.param.dual.fill(0)
+        if kind is None and self._carrier.taken:
+            for field in self._losses():
+                duals = [active_slot(part, "dual").get() for part in field.components if part.dtype.is_float]
+                if any(np.isnan(dual).any() for dual in duals):
+                    raise GradientError(self._carrier.taken[0])

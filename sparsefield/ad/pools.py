@@ -57,18 +57,13 @@ class Pool:
             self.memory.store(i64, self.address + records.PARTS + records.NEXT, self._start)
 
     def rows(self, width: int) -> np.ndarray:
-        """The records that serial code has pushed, if each has `width` words with its link."""
-        part = self.address + records.PARTS
-        end = self.memory.load(i64, part + records.NEXT)
+        """The records that have been pushed, if each has `width` words with its link. Thread by thread."""
         if self.memory.on_device:
+            end = self.memory.load(i64, self.address + records.PARTS + records.NEXT)
             words = self.memory.download(self.header[64 : 64 + (end - self._start) // 8])
             return words.reshape(-1, width)  # type: ignore[no-any-return]
-        chunks, full = (
-            _chain(host.load(i64, part + records.FIRST)),
-            (records.CHUNK - 8) // (8 * width) * 8 * width,
-        )
-        sizes = [end - chunk - 8 if chunk == chunks[-1] else full for chunk in chunks]
-        content = b"".join(
-            ctypes.string_at(chunk + 8, size) for chunk, size in zip(chunks, sizes, strict=True)
-        )
-        return np.frombuffer(content, np.int64).reshape(-1, width)
+        full, pieces = (records.CHUNK - 8) // (8 * width) * 8 * width, []
+        for part in range(self.address + records.PARTS, self.address + self.header.nbytes, records.PART):
+            chunks, end = _chain(host.load(i64, part + records.FIRST)), host.load(i64, part + records.NEXT)
+            pieces += [ctypes.string_at(at + 8, end - at - 8 if at == chunks[-1] else full) for at in chunks]
+        return np.frombuffer(b"".join(pieces), np.int64).reshape(-1, width)

@@ -1,144 +1,168 @@
-"""What hears of kernels, of writes from Python and of linear algebra, and keeps the steps to undo them."""
+"""Reverse mode's side of a tape: the steps that undo what has run, and running them."""
 
 from __future__ import annotations
 
 import functools
-import operator
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from importlib import import_module
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparsefield.ad.adjoints import DEACTIVATED, TapedAdjoint
-from sparsefield.ad.calls import Bound, gradient_of
-from sparsefield.ad.fleeting import Fleeting
-from sparsefield.ad.footprints import Marks, Part
-from sparsefield.ad.history import History
+from sparsefield.ad.books import Mode
+from sparsefield.ad.calls import Bound
+from sparsefield.ad.history import History, Overwritten
+from sparsefield.ad.ledger import ArraySlot, Block
+from sparsefield.ad.listener import Listener, listening
+from sparsefield.ad.parts import Marks, Part
 from sparsefield.ad.pools import Pool
-from sparsefield.ad.transform.activity import GradientError, line_of
-from sparsefield.fields import derivatives
-from sparsefield.fields.field import field_of
-from sparsefield.frontend.access import flat_index
-from sparsefield.frontend.storage import Bundle
-from sparsefield.runtime import recording
-from sparsefield.runtime.kernel import Kernel
+from sparsefield.ad.revival import Revival
+from sparsefield.ad.slots import Dropped, Slot, Term, fitted, floats_in, is_zero
+from sparsefield.ad.transform.activity import GradientError
+from sparsefield.fields.tree import Tree
 from sparsefield.tracing.buffers import buffer_of
 from sparsefield.tracing.program import LAUNCH
 
 
-class Listener:
-    """Runs what it hears of as it is. Other threads' calls always go so."""
-
-    def __init__(self) -> None:
-        self.thread = threading.get_ident()
-        self.is_recording = True
-
-    def call(self, kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> Any:
-        if threading.get_ident() != self.thread:
-            return kernel.launch(arguments, keywords)
-        return self.run(Bound(kernel, arguments, keywords))
-
-    def run(self, bound: Bound) -> Any:
-        return bound.run()
-
-    def operation(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        return function(*arguments, **keywords)
-
-    def custom(self, function: Callable[[], Any], backwards: Callable[[], Any] | None) -> Any:
-        """Run a function whose derivative is `backwards`, or that has none."""
-        with self.paused():
-            return function()
-
-    def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
-        pass
-
-    def python_writes_array(self, array: Any, index: tuple[int, ...]) -> None:
-        pass
-
-    def python_deactivates(self, tree: Any) -> None:
-        pass
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        was_recording, self.is_recording = self.is_recording, False
-        try:
-            yield
-        finally:
-            self.is_recording = was_recording
+def _undo(slot: Slot, terms: Sequence[Term], adds: bool) -> None:
+    sources = [(term.source, term.pull) for term in terms if term.source]
+    sources = [
+        (source, pull) for source, pull in sources if not (isinstance(source, Dropped) and source.is_told)
+    ]
+    change = slot.get() if sources else None
+    if not adds:
+        slot.clear()
+    if change is not None and not is_zero(change):
+        for source, pull in sources:
+            source.add(fitted(pull(change), source.shape))
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
-    outer, recording.recorder = recording.recorder, listener
-    try:
-        yield
-    finally:
-        recording.recorder = outer
+def _undo_in(placing: Any, terms: Sequence[Term], adds: bool, block: Block) -> None:
+    if block.own or block.private is not None:
+        _undo(ArraySlot(block, placing), terms, adds)
 
 
-def parts_of(components: Sequence[Any], index: Any) -> Iterator[Part]:
-    for component in components:
-        tree, _ = component.resolve()
-        at = [None] * len(component.offset)
-        if index is not None:
-            at = list(map(operator.sub, map(operator.index, flat_index(index)), component.offset))
-        yield Part(tree, (component.node.declaration.number,), tuple(at))
+def _if_alive(reference: weakref.ref[Block], position: int) -> None:
+    if (block := reference()) is not None:
+        block.steps[position](block)
 
 
 class Recorder(Listener):
-    """`gradients` has those of matrices' entries, and `assemblies` where each builder's will be found."""
+    """With `sets_aside`, what an array's own gradient held before the array is written is no seed."""
+
+    sets_aside = False
 
     def __init__(self, within: Recorder | None = None) -> None:
-        super().__init__()
+        super().__init__(within)
         self.history: History = History(within.history if within else None)
-        self.written = Marks()
-        # The sparse trees that hold gradients, and those that checkpointed steps will read again.
-        self.trees: set[int] = set()
-        self.frozen: set[int] = set()
-        self.gradients: dict[int, tuple[Any, Any]] = dict(within.gradients) if within else {}
-        self.fleeting = Fleeting()
-        self.solvers: dict[Any, Any] = dict(within.solvers) if within else {}
-        self.assemblies: dict[int, list[Any]] = {}
+        self.revival: Revival = within.revival if within else Revival()
+        # The arrays whose gradient the user has, each with what has been set aside of that.
+        self.owned: dict[Block, Any] = within.owned if within else {}
+        self._used: Marks = within._used if within else Marks()
+        # The launches whose parts have yet to be marked as used. Few tapes ever ask.
+        self._unmarked: list[Bound] = within._unmarked if within else []
 
     @functools.cached_property
     def _log(self) -> Pool:
         return Pool()
 
-    def before_running(self, bound: Bound) -> list[Part]:
-        for operand, site in bound.model.deactivates:
-            if bound.owners[operand].serial in self.trees | self.frozen:
-                raise GradientError(DEACTIVATED + line_of(bound.model.program, site))
-        writes = [footprint.at(bound) for footprint in bound.model.writes]
-        for part in writes:
+    def link(self, slot: Slot, terms: Sequence[Term], adds: bool = False) -> None:
+        if not isinstance(slot, ArraySlot):
+            self.history.steps.append(functools.partial(_undo, slot, terms, adds))
+            return
+        # What Python only prints or plots is dropped with its steps, which are weakly held for that.
+        block = slot.block
+        self.history.steps.append(functools.partial(_if_alive, weakref.ref(block), len(block.steps)))
+        block.steps.append(functools.partial(_undo_in, slot.placing, terms, adds))
+
+    def computing(self, block: Block) -> None:
+        super().computing(block)
+        self.set_aside(block)
+
+    def set_aside(self, block: Block) -> None:
+        if block.own is not None and block not in self.owned:
+            self.owned[block] = None
+            if self.sets_aside:
+                self.owned[block] = (gradient := block.derivative()).copy()
+                gradient[...] = 0
+
+    def before_writing(self, parts: Sequence[Part]) -> None:
+        for part in parts:
             self._before_write(part)
-        return writes
 
-    def _before_write(self, part: Part) -> None:
-        if self.frozen and part.is_sparse and part.owner.serial in self.frozen:
-            raise GradientError(
-                "checkpointed steps have read this sparse field, so the tape cannot change it"
-            )
-        self.history.before_write(part)
+    def prepare_write(self, thing: Any) -> None:
+        super().prepare_write(thing)
+        if self.parts(thing)[0].is_array and (slot := self.ledger.find(thing)):
+            self.set_aside(slot.block)
 
-    def run(self, bound: Bound) -> Any:
-        writes = self.before_running(bound)
-        if not self.is_recording:
-            return bound.run()
-        self.fleeting.require_usable(bound.arguments, None)
-        self.follow_matrices(bound.arguments)
-        bound.find_gradients(self.gradients)
-        adjoint = bound.derived(TapedAdjoint)
-        for part in writes:
-            self.written.add(part)
-        return bound.run() if adjoint.compiled is None else self._record(bound, adjoint)
+    def _before_write(self, part: Part) -> Overwritten | None:
+        if not part.is_array and part.owner.serial not in self.revival.starts and part.is_sparse:
+            self.revival.before_change(part.owner.ready())
+        return self.history.before_write(part)
 
-    def follow_matrices(self, arguments: Sequence[Any]) -> None:
-        for given in arguments:
-            if isinstance(given, Bundle):
-                import_module("sparsefield.ad.linear").follow_argument(self, given)
+    def has_used(self, parts: Sequence[Part]) -> bool:
+        while self._unmarked:
+            bound = self._unmarked.pop()
+            for footprint in bound.model.touches:
+                self._used.add(footprint.at(bound))
+        return self._used.meets_any(parts)
+
+    def note_use(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            self._used.add(part)
+
+    def before_deactivating(self, tree: Tree) -> bool:
+        """Whether that has to be undone: the tape has used gradients that are about to go."""
+        self.revival.before_change(tree)
+        whole = Part(tree, tuple(range(len(tree.layout.places))))
+        if not self.revival.has_gradients(tree) or not self.has_used([whole]):
+            return False
+        if self.local.mode is Mode.HIDDEN:
+            raise GradientError(f"{DEACTIVATED}; deactivate outside the grad_replaced function")
+        self.revival.add(tree)
+        return True
+
+    def deactivated(self, again: Callable[[], object]) -> None:
+        self.history.steps.append(again)  # type: ignore[arg-type]
+
+    def run(self, bound: Bound, is_followed: bool, cleared: Sequence[int]) -> Any:
+        is_undone = [self.before_deactivating(bound.owners[operand].ready()) for operand in cleared]
+        adjoint = self._adjoint(bound, any(is_undone)) if is_followed else None
+        for operand in adjoint.trees.intersection(cleared) if adjoint else ():
+            self.revival.add(bound.owners[operand].ready())
+        for operand, slot in bound.slots.items():
+            if (operand, 0) in bound.model.flows.writes:
+                self.set_aside(slot.block)
+        loose = []
+        for footprint in adjoint.late if adjoint else bound.model.writes:
+            if (saved := self._before_write(footprint.at(bound))) and not footprint.is_bounded:
+                loose.append(saved)
+        result = self._record(bound, adjoint) if adjoint else bound.run()
+        for saved in loose:
+            saved.shrink()
+        return result
+
+    def _adjoint(self, bound: Bound, is_undone: bool) -> TapedAdjoint | None:
+        mode, model = self.local.mode, bound.model
+        if mode is Mode.RECORDING:
+            if not (model.flows.reads or model.flows.writes or is_undone):
+                return None
+            adjoint: TapedAdjoint | None = bound.derived(TapedAdjoint, False)
+        elif mode is Mode.CONSTANT and (
+            is_undone or self.has_used([each.at(bound) for each in model.writes])
+        ):
+            adjoint = self._cutting(bound)
+        else:
+            return None
+        return adjoint if adjoint and adjoint.compiled else None
+
+    def _cutting(self, bound: Bound) -> TapedAdjoint | None:
+        try:
+            return bound.derived(TapedAdjoint, True)
+        except GradientError:
+            self.refuse_overwritten(bound)
+            return None
 
     def _record(self, bound: Bound, adjoint: TapedAdjoint) -> Any:
         specials: dict[Any, Any] = {}
@@ -147,52 +171,61 @@ class Recorder(Listener):
             log = self._log
             root = buffer_of(log.memory.zeros(1, np.int64), "a log")
             specials.update(log=log.address, root=root.address)
+        early = [Overwritten(self.history, footprint.at(bound)) for footprint in adjoint.early]
+        reads = [footprint.at(bound) for footprint in adjoint.reads]
+        for footprint in bound.model.touches if bound.model.reads_indices else ():
+            footprint.at(bound)
         result = adjoint.primal.run(bound, specials) if adjoint.primal else bound.run()
         specials["launch"] = int((adjoint.primal or bound).launch.frame[LAUNCH])
-        operands = bound.model.program.operands
-        matrices = {
-            name: self.assemblies.setdefault(bound.word(operands[name[1]][1]), [0])
-            for name in adjoint.specials
-            if isinstance(name, tuple)
+        named = [name for name in adjoint.specials if type(name) is tuple]
+        assemblies = {
+            name: self.assemblies.get(id(bound.builder(name[1]))) for name in named if name[0] == "matrix"
         }
 
         def undo(kept: Any = (log, root)) -> None:
-            adjoint.run(bound, specials | {name: assembly[0] for name, assembly in matrices.items()})
+            for name in named:
+                if name in assemblies:
+                    found = assemblies[name]
+                    specials[name] = found.address if found and found.round == self.ledger.round else 0
+                else:
+                    specials[name] = int(bound.owners[name[1]].serial in self.revival.trees)
+            bound.find_gradients()
+            adjoint.run(bound, specials)
 
-        self.history.steps.append(undo)
-        self.history.after_reading([footprint.at(bound) for footprint in adjoint.reads])
-        self.trees.update(bound.owners[operand].serial for operand in adjoint.trees)
+        self.history.steps += undo, *early
+        self.history.after_reading(reads)
+        self._unmarked.append(bound)
         return result
-
-    def operation(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        if not self.is_recording or threading.get_ident() != self.thread:
-            return function(*arguments, **keywords)
-        self.fleeting.require_usable([*arguments[name == "factorize" :], *keywords.values()], None)
-        self.fleeting.discard(arguments[: name == "factorize"])
-        return import_module("sparsefield.ad.linear").record(self, name, function, arguments, keywords)
 
     def custom(self, function: Callable[[], Any], backwards: Callable[[], Any] | None) -> Any:
         result = super().custom(function, backwards)
-        if backwards and self.is_recording:
+        if backwards and self.is_following:
             self.history.steps.append(backwards)
         return result
 
-    def python_writes(self, components: Sequence[Any], index: Any, is_certain: bool) -> None:
-        """What a recorded kernel had written there has no further effect, so its gradient starts at zero."""
-        for part in parts_of(components, index):
-            self._before_write(part)
-            partner = derivatives.partner_at(part.owner, part.places[0], "grad")
-            if partner and is_certain and self.is_recording and self.written.meets(part):
-                field = field_of(partner.dtype, [partner])
-                forget = field.fill if index is None else functools.partial(field.__setitem__, index)
-                self.history.steps.append(functools.partial(forget, 0))
+    def unwind(self, is_last: bool = True) -> None:
+        # A block may be held only by a later step, which is dropped when it has run.
+        blocks = list(self.ledger.every)
+        self.history.unwind(is_last)
+        blocks.clear()
 
-    def python_writes_array(self, array: Any, index: tuple[int, ...]) -> None:
-        buffer = buffer_of(array, "the array")
-        part, gradient = Part(buffer, (0,), index), gradient_of(buffer, self.gradients)
-        if gradient is not None and self.is_recording and self.written.meets(part):
-            self.history.steps.append(functools.partial(part.within(gradient).fill, 0))
+    def go_back(self, is_last: bool = True) -> None:
+        """Run the steps, and leave all values as they are now."""
+        with listening(None):
+            try:
+                for tree in self.revival.trees.values():
+                    self.history.remember_present_cells(tree)
+                self.unwind(is_last)
+                if not self.is_strict:
+                    self.revival.require_none_lost(self.history.remember_present_cells)
+            finally:
+                self.history.return_to_present()
+                self.return_set_aside()
 
-    def python_deactivates(self, tree: Any) -> None:
-        if tree.serial in self.trees | self.frozen:
-            raise GradientError(DEACTIVATED)
+    def return_set_aside(self) -> None:
+        while self.owned:
+            block, aside = self.owned.popitem()
+            for own, part in (
+                zip(floats_in(block.derivative()), floats_in(aside), strict=True) if aside is not None else ()
+            ):
+                own += part

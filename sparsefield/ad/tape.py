@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from sparsefield.ad import checking
+from sparsefield.ad.cells import OneScalar
 from sparsefield.ad.clearing import clear_all_gradients
-from sparsefield.ad.recorder import Recorder, listening
+from sparsefield.ad.ledger import ArraySlot
+from sparsefield.ad.listener import listening, require_no_listener
+from sparsefield.ad.recorder import Recorder
+from sparsefield.ad.slots import fitted
 from sparsefield.fields.field import Field, ScalarField
 from sparsefield.fields.ndarray import Ndarray
-from sparsefield.runtime import recording
-
-
-def require_no_listener(name: str) -> None:
-    if recording.recorder is not None:
-        raise RuntimeError(f"a {name} cannot be opened while a Tape or a FwdMode is; close that one first")
 
 
 def _require_loss(loss: Any) -> None:
@@ -64,6 +63,7 @@ class Tape:
     ) -> None:
         self.loss, self.clear_gradients, self.grad_check = loss, clear_gradients, grad_check
         self._recorder: Recorder | None = None
+        self._open = ExitStack()
 
     def __enter__(self) -> Tape:
         require_no_listener("Tape")
@@ -73,13 +73,17 @@ class Tape:
         if self.clear_gradients:
             clear_all_gradients()
         checked = self.grad_check
-        recording.recorder = self._recorder = checking.Checker(self.loss, checked) if checked else Recorder()
+        self._recorder = checking.Checker(self.loss, checked) if checked else Recorder()
+        self._recorder.sets_aside = self.loss is not None
+        self._open.enter_context(listening(self._recorder))
         return self
 
     def __exit__(self, kind: Any, *error: object) -> None:
-        recording.recorder = None
+        self._open.close()
         if kind is None and self._recorder is not None:
             self.grad()
+        elif self._recorder is not None:
+            self._recorder.return_set_aside()
         self._recorder = None
 
     def insert(self, func: Any, args: Sequence[Any]) -> None:
@@ -93,15 +97,14 @@ class Tape:
         recorder, self._recorder = self._recorder, None
         if recorder is None:
             raise RuntimeError("a tape's gradients are found once, at the end of its `with` block")
-        recording.recorder = None
-        if self.loss is not None:
-            if self.loss.grad is None:
-                self.loss.grad = self.loss.new_zeros(self.loss.shape)
-            _fill(self.loss.grad, 1)
-        with listening(None):
-            try:
-                recorder.history.unwind()
-            finally:
-                recorder.history.return_to_present()
+        self._open.close()
+        if (loss := self.loss) is not None:
+            slot = recorder.source(OneScalar(loss.components[0], ()) if isinstance(loss, Field) else loss)
+            assert slot is not None
+            slot.clear()
+            slot.add(fitted(1.0, slot.shape))
+            if isinstance(slot, ArraySlot):
+                recorder.owned.pop(slot.block, None)
+        recorder.go_back()
         if isinstance(recorder, checking.Checker):
             recorder.check()

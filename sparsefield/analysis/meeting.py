@@ -197,3 +197,8 @@ def never_meet(
             return None
         condition += [(floor,) for floor in floors]
     return condition
+
+
+def may_meet(first: Cell, second: Cell, box: Box) -> bool:
+    """Whether two accesses may reach one cell, in any two iterations."""
+    return len(partition([first, second], box)) == 1 and _lie_apart(first, second, box, False) is None

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from sparsefield.fields import bulk, bulk_kernels, numbering, one_cell, sparsity
-from sparsefield.fields.field import Field, StructField
-from sparsefield.fields.nodes import SNode
+from sparsefield.fields.protocols import FieldLike, NodeLike, members
+from sparsefield.fields.recorded import recorded
+from sparsefield.fields.references import LevelCells
 from sparsefield.fields.tree import Tree
 from sparsefield.routines.kinds import KINDS
 from sparsefield.routines.level import Level
@@ -33,21 +34,29 @@ def positions(tree: Tree, level: Level) -> np.ndarray:
     return numbering.in_order(found)
 
 
-def gather(field: Field, wanted: np.ndarray) -> Any:
-    if isinstance(field, StructField):
-        return {name: gather(field.get_member_field(name), wanted) for name in field.keys}
+@recorded("gather")
+def gather(field: FieldLike, wanted: np.ndarray) -> Any:
+    if own := members(field):
+        return {name: gather(member, wanted) for name, member in own.items()}
     values = np.empty((len(wanted), len(field.components)), field.dtype.dtype)
     bulk_kernels.gather(field, wanted, values)
     return values.reshape(len(wanted), *bulk.element_shape(field))
 
 
-def positions_in(field: Field) -> np.ndarray:
+@recorded("scatter")
+def scatter(whole: FieldLike, given: np.ndarray, values: Any, rows: np.ndarray | None = None) -> None:
+    """`values` has an element for each position. Those in `rows`, which name distinct cells, are written."""
+    for field, table in bulk.tables(whole, values, (len(given),)):
+        bulk_kernels.scatter(field, *((given, table) if rows is None else (given[rows], table[rows])))
+
+
+def positions_in(field: FieldLike) -> np.ndarray:
     """Of the cells in which any of a field's scalars is active."""
     each = [positions(part.snode.tree, part.snode.level) for part in bulk.parts(field)]
     return each[0] if len(each) == 1 else numbering.distinct(np.concatenate(each))[0]
 
 
-def to_sparse(field: Field) -> tuple[np.ndarray, Any]:
+def to_sparse(field: FieldLike) -> tuple[np.ndarray, Any]:
     with launching:
         found = positions_in(field)
         values = gather(field, found)
@@ -56,7 +65,7 @@ def to_sparse(field: Field) -> tuple[np.ndarray, Any]:
     return indices, values
 
 
-def _positions_of(field: Field, given: Any) -> np.ndarray:
+def positions_at(field: FieldLike, given: Any) -> np.ndarray:
     indices, ndim = np.asarray(given), len(field.shape)
     if indices.ndim == 1 and (ndim == 1 or not len(indices)):
         indices = indices.reshape(len(indices), ndim)
@@ -70,17 +79,14 @@ def _positions_of(field: Field, given: Any) -> np.ndarray:
     return numbering.positions_of(indices.astype(np.int64) - field._offset, field.shape)
 
 
-def from_sparse(whole: Field, indices: Any, values: Any) -> None:
+def from_sparse(whole: FieldLike, indices: Any, values: Any) -> None:
     bulk.parts(whole)
-    given = _positions_of(whole, indices)
-    tables = bulk.tables(whole, values, (len(given),))
+    given = positions_at(whole, indices)
     # The last of several values for one cell wins, whichever thread is faster.
-    distinct, from_end = numbering.distinct(given[::-1])
-    for field, table in tables:
-        bulk_kernels.scatter(field, distinct, table[len(given) - 1 - from_end])
+    scatter(whole, given, values, len(given) - 1 - numbering.distinct(given[::-1])[1])
 
 
-def lengths(field: Field) -> np.ndarray:
+def lengths(field: FieldLike) -> np.ndarray:
     level = field.snode.level
     if not level.kind.is_list:
         raise TypeError("only a field under a dynamic node has lengths")
@@ -91,7 +97,7 @@ def lengths(field: Field) -> np.ndarray:
     return result
 
 
-def deactivate_under(node: SNode) -> None:
+def deactivate_under(node: NodeLike) -> None:
     kind = node.declaration.kind
     if kind != "root" and not (node.tree.address or node.tree.is_destroyed or tracing()):
         return
@@ -100,7 +106,12 @@ def deactivate_under(node: SNode) -> None:
     if kind not in KINDS or not KINDS[kind].is_sparse:
         for child in node._children():
             deactivate_under(child)
-    elif KINDS[kind].is_list and not node.level.parent.shape:
-        sparsity.deactivate(node, ())
     else:
-        bulk_kernels.clear(node.tree, node.level.number)
+        deactivate_level(node.tree, node.level)
+
+
+def deactivate_level(tree: Tree, level: Level) -> None:
+    if level.kind.is_list and not level.parent.shape:
+        sparsity.deactivate(LevelCells(tree, level.number), ())
+    else:
+        bulk_kernels.clear(tree, level.number)

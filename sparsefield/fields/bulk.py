@@ -9,12 +9,11 @@ import numpy as np
 
 from sparsefield.fields import bulk_kernels
 from sparsefield.fields.elements import converted_to_fill
-from sparsefield.fields.field import Field, StructField
 from sparsefield.fields.narrowing import require_all_fit
-from sparsefield.fields.recorded import before_writing
+from sparsefield.fields.protocols import FieldLike, members
+from sparsefield.fields.recorded import recorded
 from sparsefield.fields.views import packed_view
 from sparsefield.routines.layout import BYTE_LIMIT
-from sparsefield.runtime import recording
 from sparsefield.runtime.backend import launching
 from sparsefield.values.scalar import tracing
 from sparsefield.values.types import conform
@@ -23,35 +22,40 @@ from sparsefield.values.types import conform
 _KERNEL_FROM, _WORTH_A_COMPILE = 1 << 13, 1 << 24
 
 
-def element_shape(field: Field) -> tuple[int, ...]:
+def element_shape(field: FieldLike) -> tuple[int, ...]:
     return getattr(field.element_type, "shape", ())
 
 
-def parts(field: Field) -> list[Field]:
+def parts(field: FieldLike) -> list[FieldLike]:
     """The field as fields that each lie in one node: itself, or else its scalars.
 
     It raises for a destroyed field, which a kernel would report as a failure to compile.
     """
     for component in field.components:
         component.resolve()
-    return [field] if len({component.home for component in field.components}) == 1 else field._scalars
+    return [field] if len({component.home for component in field.components}) == 1 else list(field._scalars)
 
 
-def is_dense(field: Field) -> bool:
+def is_dense(field: FieldLike) -> bool:
     return all(component.resolve()[1].level.anchor.is_root for component in field.components)
 
 
-def _members(field: StructField, given: Any) -> list[tuple[Field, Any]]:
+def by_member(field: FieldLike, given: Any) -> list[tuple[FieldLike, Any]]:
+    """The field as fields of numbers, vectors or matrices, each with its part of some data."""
+    if not (own := members(field)):
+        return [(field, given)]
     names = given.dtype.names if isinstance(given, np.ndarray) else given
-    if not hasattr(names, "__iter__") or set(names) != set(field.keys):
-        raise ValueError(f"a struct field takes a dict with an array for each of {field.keys}")
-    return [(field.get_member_field(name), given[name]) for name in field.keys]
+    if not hasattr(names, "__iter__") or set(names) != set(own):
+        raise ValueError(f"a struct field takes a dict with an array for each of {list(own)}")
+    return [pair for name, member in own.items() for pair in by_member(member, given[name])]
 
 
-def tables(field: Field, given: Any, leading: tuple[int, ...]) -> list[tuple[Field, np.ndarray]]:
+def tables(field: FieldLike, given: Any, leading: tuple[int, ...]) -> list[tuple[FieldLike, np.ndarray]]:
     """The arrays to write, with an element's scalars along the last axis. Raises before any is written."""
-    if isinstance(field, StructField):
-        return [pair for member, array in _members(field, given) for pair in tables(member, array, leading)]
+    return [(member, _table(member, array, leading)) for member, array in by_member(field, given)]
+
+
+def _table(field: FieldLike, given: Any, leading: tuple[int, ...]) -> np.ndarray:
     array, element = np.asarray(given), element_shape(field)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a field takes an array of real numbers, not of {array.dtype}")
@@ -63,12 +67,12 @@ def tables(field: Field, given: Any, leading: tuple[int, ...]) -> list[tuple[Fie
         raise ValueError(f"expected an array of shape {leading + element}, not {array.shape}")
     require_all_fit(array, field.dtype.dtype)
     array = array.reshape(*leading, len(field.components))
-    return [(field, np.require(array, field.dtype.dtype, ["C", "A"]))]
+    return np.require(array, field.dtype.dtype, ["C", "A"])
 
 
-def _is_due_a_kernel(field: Field, view: np.ndarray | None, is_alike: bool = True) -> bool:
+def _is_due_a_kernel(field: FieldLike, view: np.ndarray | None, is_alike: bool = True) -> bool:
     """NumPy is slow on cells that lie apart. A dense field gets a kernel once that has cost a compile."""
-    if (view is not None and view.flags.c_contiguous and is_alike) or recording.recorder is not None:
+    if view is not None and view.flags.c_contiguous and is_alike:
         return False
     count = prod(field.shape) * len(field.components)
     if count < _KERNEL_FROM or field.snode.tree.memory.on_device:
@@ -77,14 +81,14 @@ def _is_due_a_kernel(field: Field, view: np.ndarray | None, is_alike: bool = Tru
     return field._moved_slowly > _WORTH_A_COMPILE and is_dense(field)
 
 
-def fill(field: Field, value: Any) -> None:
+@recorded("fill")
+def fill(field: FieldLike, value: Any) -> None:
     scalars = (
         conform(value, field.element_type) if tracing() else converted_to_fill(value, field.element_type)
     )
     if not tracing():
         whole, is_alike = packed_view(field.components), len(set(map(repr, scalars))) == 1
         if (whole is not None or is_dense(field)) and not _is_due_a_kernel(field, whole, is_alike):
-            before_writing(field.components)
             is_one = whole is not None and is_alike
             views = [whole] if is_one else [packed_view([component]) for component in field.components]
             with launching:
@@ -97,17 +101,18 @@ def fill(field: Field, value: Any) -> None:
         bulk_kernels.fill(part, tuple(next(remaining) for _ in part.components))
 
 
-def _goes_by_scalars(field: Field) -> bool:
+def _goes_by_scalars(field: FieldLike) -> bool:
     return len(parts(field)) > 1 or is_dense(field)
 
 
-def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
+@recorded("to_numpy")
+def to_numpy(field: FieldLike, dtype: Any = None, keep_dims: bool = False) -> Any:
     if prod(field.shape) > BYTE_LIMIT:
         raise MemoryError(
             f"the shape {field.shape} is too large for one array; to_sparse gives the active cells"
         )
-    if isinstance(field, StructField):
-        return {name: to_numpy(field.get_member_field(name), dtype, keep_dims) for name in field.keys}
+    if own := members(field):
+        return {name: to_numpy(member, dtype, keep_dims) for name, member in own.items()}
     is_due = _is_due_a_kernel(field, view := packed_view(field.components))
     if view is not None and not is_due:
         with launching:
@@ -123,13 +128,13 @@ def to_numpy(field: Field, dtype: Any = None, keep_dims: bool = False) -> Any:
     return array.reshape(field.shape + element).astype(array.dtype if dtype is None else dtype, copy=False)
 
 
-def from_numpy(whole: Field, given: Any) -> None:
+@recorded("from_numpy")
+def from_numpy(whole: FieldLike, given: Any) -> None:
     for field, array in tables(whole, given, whole.shape):
         view = packed_view(field.components)
         if _is_due_a_kernel(field, view) and (view is None or not np.may_share_memory(array, view)):
             bulk_kernels.from_whole_array(field, array)
         elif view is not None:
-            before_writing(field.components)
             with launching:
                 field.snode.tree.memory.upload(view, array.reshape(view.shape))
         elif _goes_by_scalars(field):

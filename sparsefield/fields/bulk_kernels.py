@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import BY_NAME, i64
 from sparsefield.fields import sparsity
-from sparsefield.fields.nodes import node_at
+from sparsefield.fields.references import LevelCells
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import grouped, ndrange, static, template
 from sparsefield.runtime.kernel import jit
 from sparsefield.values.functions import atomic_add
 from sparsefield.values.positions import ravel, unravel
+from sparsefield.values.scalar import bit_cast
 from sparsefield.values.types import leaves, rebuild
 
 Constant: Any = template
@@ -104,21 +105,21 @@ def from_whole_array(field: Any, array: Any) -> None:
 @jit
 def count(tree: Constant, number: Constant) -> Count:
     total = i64(0)
-    for _ in grouped(node_at(tree, number)):
+    for _ in grouped(LevelCells(tree, number)):
         total += 1
     return total
 
 
 @jit
 def list_positions(tree: Constant, number: Constant, positions: Any) -> None:
-    node, total = static(node_at(tree, number)), i64(0)
+    node, total = static(LevelCells(tree, number)), i64(0)
     for at in grouped(node):
         _note(positions, atomic_add(total, 1), at, node.shape)
 
 
 @jit
 def activate(tree: Constant, number: Constant, positions: Any) -> None:
-    node = static(node_at(tree, number))
+    node = static(LevelCells(tree, number))
     for row in range(positions.shape[0]):
         sparsity.activate(node, _listed(positions, row, node.shape))
 
@@ -135,6 +136,33 @@ def scatter(field: Any, positions: Any, values: Any) -> None:
         _assign(_cell(field, _listed(positions, row, field.shape)), _entries(field, values, [row]))
 
 
+def _to_words(cells: list[Any]) -> list[Any]:
+    return [bit_cast(cell.read(), BY_NAME[f"u{cell.dtype.bits}"]) for cell in cells]
+
+
+def _from_words(cells: list[Any], words: list[Any]) -> None:
+    for cell, word in zip(cells, words, strict=True):
+        cell.store(bit_cast(BY_NAME[f"u{cell.dtype.bits}"](word), cell.dtype))
+
+
+def _row(words: Any, row: Any, node: LevelCells) -> list[Any]:
+    return [words[row, column] for column in range(len(node.level.places))]
+
+
+@jit
+def gather_words(tree: Constant, number: Constant, positions: Any, words: Any) -> None:
+    node = static(LevelCells(tree, number))
+    for row in range(positions.shape[0]):
+        _assign(_row(words, row, node), _to_words(node.scalars(_listed(positions, row, node.shape))))
+
+
+@jit
+def scatter_words(tree: Constant, number: Constant, positions: Any, words: Any) -> None:
+    node = static(LevelCells(tree, number))
+    for row in range(positions.shape[0]):
+        _from_words(node.scalars(_listed(positions, row, node.shape)), _row(words, row, node))
+
+
 @jit
 def lengths(field: Any, array: Any) -> None:
     for at in grouped(field.snode.parent(2)):
@@ -143,6 +171,6 @@ def lengths(field: Any, array: Any) -> None:
 
 @jit
 def clear(tree: Constant, number: Constant) -> None:
-    node = static(node_at(tree, number))
+    node = static(LevelCells(tree, number))
     for at in grouped(node.parent() if node.level.kind.is_list else node):
         sparsity.deactivate(node, at)

@@ -8,9 +8,10 @@ import numpy as np
 
 from sparsefield.fields import active, bulk, bulk_kernels
 from sparsefield.fields.elements import require_same_form
-from sparsefield.fields.field import Field
 from sparsefield.fields.narrowing import may_overflow, require_all_fit
-from sparsefield.fields.recorded import before_deactivating
+from sparsefield.fields.protocols import FieldLike, is_field
+from sparsefield.fields.recorded import recorded
+from sparsefield.fields.tree import Tree
 from sparsefield.frontend.markers import parallel
 from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
@@ -25,29 +26,35 @@ def _cut_lists(level: Level, tree: int, ends: Any) -> None:
 _CUT = {arch: Routine(_cut_lists, arch=arch) for arch in ("cpu", "cuda")}
 
 
-def _shorten(target: Field, source: Field) -> None:
+@recorded("deactivate")
+def _cut(tree: Tree, level: Level, ends: np.ndarray) -> None:
+    with launching:
+        tree.listed.clear()
+        tree.note_deactivation()
+        tree.needs_attention = True
+        _CUT[tree.settings.arch](level, tree.address, ends)
+
+
+def _shorten(target: FieldLike, source: FieldLike) -> None:
     """End each of the target's lists where the source's ends. A tape hears only of a change."""
     tree, level = target.snode.tree, target.snode.level
     ends = np.empty((0, len(level.shape)), np.int64)
-    if count := bulk_kernels.find_surplus.launch((target, source, ends), {}):
-        ends = np.empty((count, len(level.shape)), np.int64)
-        before_deactivating(tree)
-        with launching:
-            count = bulk_kernels.find_surplus.launch((target, source, ends), {})
-            tree.listed.clear()
-            tree.needs_attention = True
-            _CUT[tree.settings.arch](level, tree.address, ends[:count])
+    with launching:
+        if count := bulk_kernels.find_surplus.launch((target, source, ends), {}):
+            ends = np.empty((count, len(level.shape)), np.int64)
+            bulk_kernels.find_surplus.launch((target, source, ends), {})
+            _cut(tree, level, ends)
 
 
-def _require_fit(target: Field, source: Field) -> None:
+def _require_fit(target: FieldLike, source: FieldLike) -> None:
     for narrow, wide in zip(target._scalars, source._scalars, strict=True):
         if may_overflow(wide.dtype.dtype, narrow.dtype.dtype):
             values = bulk.to_numpy(wide) if bulk.is_dense(wide) else active.to_sparse(wide)[1]
             require_all_fit(values, narrow.dtype.dtype)
 
 
-def copy(target: Field, source: Field) -> None:
-    if not isinstance(source, Field):
+def copy(target: FieldLike, source: FieldLike) -> None:
+    if not is_field(source):
         raise TypeError(f"copy_from takes a field, not {type(source).__name__}")
     if source.shape != target.shape:
         raise ValueError(

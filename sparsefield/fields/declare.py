@@ -6,10 +6,11 @@ import enum
 from typing import Any
 
 from sparsefield.errors import ArgumentTypeError, UsageValueError
+from sparsefield.fields import reducers
 from sparsefield.fields.elements import checked_element_type
-from sparsefield.fields.field import Component, Field, field_of
+from sparsefield.fields.field import field_of, unplaced
 from sparsefield.fields.nodes import Axis, SNode, integers, root
-from sparsefield.values.types import CompoundType, MatrixType, leaf_dtypes
+from sparsefield.values.types import CompoundType
 
 
 class Layout(enum.Enum):
@@ -47,9 +48,7 @@ def field(
     `needs_grad` and `needs_dual` give cells to its `grad` and its `dual`.
     """
     element_type = checked_element_type(dtype)
-    if not leaf_dtypes(element_type):
-        raise TypeError(f"{element_type!r} has no members, so a field of it would hold nothing")
-    made = field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)
+    made = unplaced(element_type, name)
     wanted = ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual)
     if wanted and not any(component.dtype.is_float for component in made.components):
         raise ArgumentTypeError(
@@ -70,17 +69,5 @@ def field(
     return made
 
 
-def like(model: Field, dtype: Any = None) -> Field:
-    element_type = model.element_type if dtype is None else checked_element_type(dtype)
-    if isinstance(model.element_type, MatrixType) and not hasattr(element_type, "field"):
-        element_type = MatrixType(model.element_type.shape, element_type)
-    made, node = field(element_type), root
-    above: Any = model.snode
-    for level in reversed([above.parent(n).declaration for n in range(1, len(above.level.path))]):
-        along, sizes = [Axis(axis) for axis, _ in level.split], [size for _, size in level.split]
-        node = getattr(node, level.kind)(along, sizes, *[level.chunk][: level.is_list])
-    node.place(made, offset=model._offset)
-    return made  # type: ignore[no-any-return]
-
-
 CompoundType.make_field = field
+reducers.register()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sparsefield.dtypes import i64
+from sparsefield.fields.protocols import NodeLike
+from sparsefield.fields.tree import Declaration
 from sparsefield.routines.offsets import CAPACITY, COUNT, PEAK, RESIDENT
 from sparsefield.runtime.backend import launching
-
-if TYPE_CHECKING:
-    from sparsefield.fields.nodes import SNode
-    from sparsefield.fields.tree import Declaration
 
 
 class Stats(NamedTuple):
@@ -27,7 +25,7 @@ class Stats(NamedTuple):
     spare_bytes: int
 
 
-def stats(node: SNode) -> Stats:
+def stats(node: NodeLike) -> Stats:
     from sparsefield.fields.active import count
 
     if node.declaration.kind == "root":
@@ -57,7 +55,7 @@ def _label(declaration: Declaration) -> str:
     return f"{declaration.kind}({letters}, {sizes})" if letters else f"{declaration.kind}()"
 
 
-def path_to(node: SNode) -> str:
+def path_to(node: NodeLike) -> str:
     """The nodes from the root down to this one, on one line."""
     above = node.parent()
     return "root" if above is None else f"{path_to(above)}.{_label(node.declaration)}"
@@ -76,7 +74,7 @@ def _lines(declarations: list[Declaration], depth: int) -> list[str]:
     return lines
 
 
-def outline(node: SNode) -> str:
+def outline(node: NodeLike) -> str:
     """The path to a node, then everything under it, indented."""
     notes = [f"shape {node.shape}"] if node.parent() else []
     notes += ["destroyed"] if node.parent() and node.tree.is_destroyed else []

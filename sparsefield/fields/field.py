@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from sparsefield import door
-from sparsefield.dtypes import DataType
-from sparsefield.fields import derivatives, one_cell, references
-from sparsefield.fields.elements import converted, element_in
-from sparsefield.fields.nodes import SNode
-from sparsefield.fields.recorded import before_writing
-from sparsefield.fields.tree import Tree
+from sparsefield.fields import one_cell, references
+from sparsefield.fields.component import Component
+from sparsefield.fields.elements import checked_element_type, converted, element_in
+from sparsefield.fields.nodes import SNode, twin_of
+from sparsefield.fields.recorded import recorded
 from sparsefield.frontend import access
 from sparsefield.frontend.storage import Cells, FieldStorage
 from sparsefield.frontend.variables import overwrite
-from sparsefield.routines.level import Place
 from sparsefield.runtime import recording
 from sparsefield.tracing.program import require_python, state
 from sparsefield.values.entries import PLAIN
@@ -32,58 +30,17 @@ _MOST_CELLS_PRINTED = 1 << 24
 _NEVER_MEMBERS = {"shape", "dtype", "snode", "keys", "components", "element_type", "get_member_field"}
 
 
-class Component:
-    """One scalar of a field's element, and where it has been placed."""
-
-    def __init__(self, dtype: DataType, name: str) -> None:
-        self.dtype, self.name = dtype, name
-        self.node: Any = None
-        self.offset: tuple[int, ...] = ()
-        # The kinds of derivative that were asked for, those that exist, and which kind this is itself.
-        self.wanted: tuple[str, ...] = ()
-        self.partners: dict[str, Component] = {}
-        self.kind, self.is_provisional = "", False
-
-    def placed(self) -> SNode:
-        if self.node is None and self.kind:
-            raise RuntimeError(
-                f"this field's {self.kind} has no cells; declare the field with needs_{self.kind}=True, "
-                f"or call sf.root.lazy_{self.kind}() before the field is used"
-            )
-        if self.node is None:
-            raise RuntimeError("this field has no cells yet; give it a shape, or place it under a node")
-        return self.node
-
-    def resolve(self) -> tuple[Tree, Place]:
-        tree = self.placed().tree.ready()
-        return tree, tree.layout.places[self.node.declaration.number]
-
-    @property
-    def home(self) -> Any:
-        """Equal for components that one lookup finds."""
-        return self.node and (self.node.parent().declaration, self.offset)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from sparsefield.fields.pickling import reduce_component
-
-        return reduce_component(self)
-
-
 class _Cell(one_cell.Cell):
-    """One element, whose changes a tape hears of."""
+    """One element, as a tape hears of it."""
 
     __slots__ = ()
-
-    def write(self, start: int, scalars: Any) -> None:
-        if recording.recorder is not None:
-            before_writing(self.components[start : start + len(scalars)], self.index)
-        super().write(start, scalars)
+    read = recorded("read_cell")(one_cell.Cell.read)
+    write = recorded("write_cell")(one_cell.Cell.write)
 
 
 class Field(FieldStorage):
     """Made by `field`, `Vector.field`, `Matrix.field` or `Struct.field`."""
 
-    # The scalars that NumPy has copied or filled one small run at a time. See `bulk`.
     _moved_slowly = 0
 
     def __init__(self, element_type: Any, components: list[Component], name: str = "") -> None:
@@ -92,7 +49,7 @@ class Field(FieldStorage):
     @property
     def snode(self) -> SNode:
         """The node that stands for the field in its tree."""
-        return self.components[0].placed()
+        return self.components[0].placed()  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -136,7 +93,7 @@ class Field(FieldStorage):
     def _derivative(self, kind: str) -> Field | None:
         if not any(component.dtype.is_float for component in self.components):
             return None
-        partners = [derivatives.partner(component, kind) for component in self.components]
+        partners = [component.partner(kind) for component in self.components]
         return field_of(self.element_type, partners, self._name and f"{self._name}.{kind}")
 
     @property
@@ -209,12 +166,14 @@ class Field(FieldStorage):
         require_python("from_numpy")
         _module("bulk").from_numpy(self, array)
 
+    @recorded("to_torch")
     def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
         """`to_numpy`, as a PyTorch tensor on `device`."""
         require_python("to_torch")
         return _module("tensors").to_torch(Field.to_numpy(self, keep_dims=keep_dims), device)
 
     @also_named(arr="tensor", array_dict="tensor")
+    @recorded("from_torch")
     def from_torch(self, tensor: Any) -> None:
         """`from_numpy`, of a PyTorch tensor on any device."""
         require_python("from_torch")
@@ -237,30 +196,27 @@ class Field(FieldStorage):
 
     def like(self, dtype: Any = None) -> Any:
         """A new field with nothing written, under nodes of the same kinds and sizes."""
-        from sparsefield.fields.declare import like
-
-        return like(self, dtype)
+        element_type = self.element_type if dtype is None else checked_element_type(dtype)
+        if isinstance(self.element_type, MatrixType) and not hasattr(element_type, "field"):
+            element_type = MatrixType(self.element_type.shape, element_type)
+        made = unplaced(element_type)
+        twin_of(self.snode).place(made, offset=self._offset)
+        return made
 
     @property
     def _numba_type_(self) -> Any:
-        before_writing(self.components, is_certain=False)
         return door.compiler().numba_type(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """The field's own memory where its layout allows, and otherwise a read-only copy."""
         require_python("numpy.asarray of a field")
-        before_writing(self.components, is_certain=False)
         return _module("sharing").as_array(self, dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        before_writing(self.components, is_certain=False)
         return _module("sharing").to_dlpack(self, options)
 
     def __dlpack_device__(self) -> Any:
         return _module("sharing").dlpack_device(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _module("pickling").reduce_field(self)
 
     def __copy__(self) -> Field:
         return field_of(self.element_type, self.components, self._name)
@@ -283,13 +239,13 @@ class Field(FieldStorage):
 
 @cache
 def _module(name: str) -> Any:
-    """A sibling module that is loaded when first needed."""
+    """A module from below that is loaded when first needed."""
     return import_module(f"sparsefield.fields.{name}")
 
 
 class ScalarField(Field):
     def __getitem__(self, key: Any) -> Any:
-        if state.program is None:
+        if state.program is None and recording.recorder is None:
             try:
                 view, at = one_cell.window(self.components[0], () if key is None else key)
                 return view[at]
@@ -361,3 +317,9 @@ class StructField(Field):
 def field_of(element_type: Any, components: list[Component], name: str = "") -> Field:
     kinds: dict[type, type[Field]] = {MatrixType: MatrixField, StructType: StructField}
     return kinds.get(type(element_type), ScalarField)(element_type, components, name)
+
+
+def unplaced(element_type: Any, name: str = "") -> Field:
+    if not leaf_dtypes(element_type):
+        raise TypeError(f"{element_type!r} has no members, so a field of it would hold nothing")
+    return field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)

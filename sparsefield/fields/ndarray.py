@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from sparsefield import door
 from sparsefield.errors import ArgumentTypeError, ArgumentValueError
-from sparsefield.fields import derivatives, one_cell
+from sparsefield.fields import one_cell
 from sparsefield.fields.elements import (
     checked_element_type,
     converted,
@@ -20,7 +21,8 @@ from sparsefield.fields.elements import (
 )
 from sparsefield.fields.narrowing import require_all_fit
 from sparsefield.fields.nodes import integers
-from sparsefield.fields.recorded import before_writing_array, recorded
+from sparsefield.fields.recorded import recorded
+from sparsefield.fields.views import root_of
 from sparsefield.frontend import arrays
 from sparsefield.frontend.access import flat_index
 from sparsefield.frontend.storage import ArrayOwner
@@ -28,7 +30,6 @@ from sparsefield.frontend.variables import overwrite
 from sparsefield.routines.layout import BYTE_LIMIT
 from sparsefield.runtime.backend import memory_for
 from sparsefield.settings import current
-from sparsefield.tracing.buffers import buffer_of
 from sparsefield.tracing.program import require_python
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import tracing
@@ -58,17 +59,16 @@ class _Item:
         at = one_cell.checked(flat_index(key), owner.shape, name="the array")
         self.owner, self.at, self.view = owner, tuple(at), owner.array[(*at, ...)]
 
+    @recorded("read_item")
     def read(self, start: int, stop: int | None) -> list[Any]:
         return _flatten(self.owner._memory.download(self.view).tolist())[start:stop]
 
+    @recorded("write_item")
     def write(self, start: int, scalars: Sequence[Any]) -> None:
-        whole = self.read(0, None)
-        whole[start : start + len(scalars)] = scalars
-        self.set(self.owner._element(whole))
-
-    def set(self, element: np.ndarray) -> None:
-        before_writing_array(self.owner.array, self.at)
-        self.owner._memory.upload(self.view, element)
+        if len(scalars) < len(leaf_dtypes(self.owner.element_type)):
+            whole = self.read(0, None)
+            scalars = [*whole[:start], *scalars, *whole[start + len(scalars) :]]
+        self.owner._memory.upload(self.view, self.owner._element(list(scalars)))
 
 
 def _flatten(item: Any) -> list[Any]:
@@ -82,6 +82,8 @@ class Ndarray(ArrayOwner):
 
     # The array that reverse mode adds this one's gradient to, if it was made with `needs_grad`.
     grad: Ndarray | None = None
+    # Those that have one, by the identity of their `array`, to which every view of it leads.
+    with_grad: ClassVar[weakref.WeakValueDictionary[int, Ndarray]] = weakref.WeakValueDictionary()
 
     def __init__(self, element_type: Any, shape: Any) -> None:
         self.element_type: Any = checked_element_type(element_type)
@@ -102,7 +104,7 @@ class Ndarray(ArrayOwner):
                 f"an array of {self.element_type} has no derivative; needs_grad is for floats"
             )
         self.grad = ndarray(self.element_type, self.shape)
-        derivatives.arrays[buffer_of(self.array, "the array").address] = self
+        Ndarray.with_grad[id(root_of(self.array))] = self
 
     @property
     def dtype(self) -> Any:
@@ -128,12 +130,13 @@ class Ndarray(ArrayOwner):
         if tracing():
             overwrite(self[key], value)
         else:
-            _Item(self, key).set(self._element(converted(value, self.element_type)))
+            _Item(self, key).write(0, converted(value, self.element_type))
 
     def _element(self, scalars: list[Any]) -> np.ndarray:
         return np.array(_nested(rebuild(self.element_type, scalars)), self.array.dtype)
 
     @also_named(val="value")
+    @recorded("fill_array")
     def fill(self, value: Any) -> None:
         """Set every element."""
         require_python("fill of an ndarray")
@@ -141,15 +144,16 @@ class Ndarray(ArrayOwner):
         if element.dtype.fields:
             self.from_numpy(np.broadcast_to(element, self.shape))
         else:
-            before_writing_array(self.array)
             self.array[...] = self._memory.xp.asarray(element)
 
+    @recorded("read_array")
     def to_numpy(self) -> np.ndarray:
         """A copy on the host."""
         require_python("to_numpy")
         return self._memory.download(self.array)  # type: ignore[no-any-return]
 
     @also_named(arr="array")
+    @recorded("write_array")
     def from_numpy(self, array: Any) -> None:
         """Copy in an array of the shape that `to_numpy` gives, converting its type."""
         require_python("from_numpy")
@@ -160,10 +164,9 @@ class Ndarray(ArrayOwner):
         if array.shape != self.array.shape:
             raise ValueError(f"expected an array of shape {self.array.shape}, not {array.shape}")
         require_all_fit(array, self.array.dtype)
-        before_writing_array(self.array)
         self._memory.upload(self.array, array)
 
-    @recorded("copy_array")
+    @recorded("write_array")
     def copy_from(self, other: Ndarray) -> None:
         """Copy the values of another `ndarray` of the same shape."""
         require_python("copy_from")
@@ -175,6 +178,7 @@ class Ndarray(ArrayOwner):
             require_all_fit(other.to_numpy() if other.array.dtype.names else other.array, self.array.dtype)
         self.array[...] = other.array.reshape(self.array.shape)
 
+    @recorded("share_array")
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         require_python("numpy.asarray of an ndarray")
         if copy is False and self._memory.on_device:
@@ -185,11 +189,7 @@ class Ndarray(ArrayOwner):
         array.flags.writeable = bool(copy) or array.dtype != self.array.dtype
         return array
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from sparsefield.fields.pickling import reduce_ndarray
-
-        return reduce_ndarray(self)
-
+    @recorded("share_array")
     def __dlpack__(self, **options: Any) -> Any:
         self._memory.join()
         return self.array.__dlpack__(**options)

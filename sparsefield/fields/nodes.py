@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sparsefield import door
 from sparsefield.errors import ArgumentTypeError, NotOffered, UsageValueError
 from sparsefield.fields import derivatives
+from sparsefield.fields.component import Component
+from sparsefield.fields.protocols import is_field
 from sparsefield.fields.tree import Declaration, Tree
 from sparsefield.frontend.storage import Cells, Walkable
 from sparsefield.routines.kinds import KINDS
@@ -152,10 +154,8 @@ class SNode(Walkable):
 
     def place(self, *fields: Any, offset: Any = None) -> SNode:
         """Put fields in each cell, side by side. `offset` is the index of their first cell."""
-        from sparsefield.fields.field import Field
-
         flat = [item for given in fields for item in (given if isinstance(given, list | tuple) else [given])]
-        if not all(isinstance(item, Field) for item in flat):
+        if not all(is_field(item) for item in flat):
             raise TypeError("place takes fields that were declared without a shape")
         components = [component for field in flat for component in field.components]
         for component in components:
@@ -176,11 +176,10 @@ class SNode(Walkable):
             derivatives.place_partners(holder, [c for c in components if kind in c.wanted], kind)
         return self
 
-    def _hold(self, component: Any, offset: tuple[int, ...]) -> None:
+    def _hold(self, component: Component, offset: tuple[int, ...]) -> None:
         declaration = Declaration("place")
         declaration.dtype, declaration.name = component.dtype, component.name
-        component.node, component.offset = self._adopt(declaration), offset
-        derivatives.note_placed(component)
+        component.settle(self._adopt(declaration), offset)
 
     def lazy_grad(self) -> None:
         """Give cells to the `grad` of every float field that has been placed under this node."""
@@ -217,11 +216,6 @@ class SNode(Walkable):
             raise NotOffered(f"{name}: sparsefield does not offer {_NOT_OFFERED[name]}")
         return object.__getattribute__(self, name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from sparsefield.fields.pickling import reduce_node
-
-        return reduce_node(self)
-
     @property
     def _numba_type_(self) -> Any:
         return door.compiler().numba_type(self)
@@ -238,10 +232,14 @@ class _Internals(NamedTuple):
     node: SNode
 
     def has_adjoint(self) -> bool:
-        return derivatives.has_partner(self.node.declaration, "grad")
+        return self._has("grad")
 
     def has_dual(self) -> bool:
-        return derivatives.has_partner(self.node.declaration, "dual")
+        return self._has("dual")
+
+    def _has(self, kind: str) -> bool:
+        holder = self.node.declaration.holder
+        return bool(holder and (component := holder()) and component.placed_partner(kind))
 
 
 def _declaring(kind: Kind) -> Callable[..., SNode]:
@@ -278,11 +276,14 @@ class Root(SNode):
 root = Root()
 
 
-def node_at(tree: Tree, number: int) -> SNode:
-    """The node of a laid-out tree that has this level number."""
-    node = SNode(root, tree, tree.top)
-    for level in tree.layout.levels[number].path[2:]:
-        node = next(c for c in node._children() if not c.declaration.dtype and c.level is level)
+def twin_of(place: SNode) -> SNode:
+    """The last of new nodes that have the kinds and sizes of those above a place."""
+    node: SNode = root
+    for above in reversed([place.parent(n) for n in range(1, len(place.level.path))]):
+        assert above is not None
+        like = above.declaration
+        along, sizes = [Axis(axis) for axis, _ in like.split], [size for _, size in like.split]
+        node = getattr(node, like.kind)(along, sizes, *[like.chunk][: like.is_list])
     return node
 
 

@@ -43,3 +43,11 @@ def in_order(positions: np.ndarray) -> np.ndarray:
 def distinct(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each position once, in order, and where it came first."""
     return np.unique(positions, return_index=True, axis=0 if positions.ndim > 1 else None)
+
+
+def among(positions: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each position is one of the others."""
+    if positions.ndim > 1:
+        row = f"V{8 * positions.shape[1]}"
+        positions, others = (np.ascontiguousarray(rows).view(row).ravel() for rows in (positions, others))
+    return np.isin(positions, others)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from sparsefield.dtypes import i64
+from sparsefield.fields.recorded import recorded
 from sparsefield.fields.tree import Tree
 from sparsefield.fields.undoing import Undoable
 from sparsefield.fields.views import flat_view
@@ -133,11 +134,13 @@ def activating(tree: Tree, level: Level, change: Callable[[int], Any]) -> Any:
         raise error or MemoryError
 
 
+@recorded("deactivate")
 def deactivate(tree: Tree, level: Level, at: Sequence[int]) -> None:
     """The blocks are collected before the next kernel, or when Python runs short of them."""
     with launching:
         address = tree.interpret()
         tree.listed.clear()
+        tree.note_deactivation()
         if tree.layout.pooled:
             tree.needs_attention = True
         cells.deactivate(level, address, *at)

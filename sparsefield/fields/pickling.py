@@ -9,32 +9,33 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from sparsefield.dtypes import BY_NAME
-from sparsefield.fields import active, bulk, bulk_kernels, derivatives, numbering
-from sparsefield.fields.field import Component, Field, StructField, field_of
+from sparsefield.fields import active, bulk
+from sparsefield.fields.component import Component
+from sparsefield.fields.contents import activate, active_set, sparse_levels
+from sparsefield.fields.field import Field, StructField, field_of
 from sparsefield.fields.ndarray import Ndarray, ndarray
 from sparsefield.fields.nodes import FieldsBuilder, Root, SNode, root
 from sparsefield.fields.tree import Declaration, Tree
 from sparsefield.routines.layout import layout_of
-from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
 from sparsefield.values.types import MatrixType, StructType
 
-# Only a vast tree needs the second version, so whatever the first can hold is still written in it.
-VERSION, VAST_VERSION = 1, 2
+# Only a vast tree and a derivative need the second version. Whatever the first can hold is written in it.
+VERSION, LATEST_VERSION = 1, 2
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 def load(version: int, kind: str, *content: Any) -> Any:
-    if version > VAST_VERSION:
+    if version > LATEST_VERSION:
         raise ValueError(
             f"this {kind} was pickled in format version {version}, and this sparsefield reads up to "
-            f"version {VAST_VERSION}; upgrade sparsefield"
+            f"version {LATEST_VERSION}; upgrade sparsefield"
         )
     return _LOADERS[kind](*content)
 
@@ -101,35 +102,21 @@ def _declaration_from(data: tuple[Any, ...]) -> Declaration:
     return node
 
 
-def _sparse_levels(tree: Tree) -> list[Level]:
-    return [level for level in tree.ready().layout.levels if level.kind.is_sparse]
-
-
-def _active_set(tree: Tree, level: Level) -> np.ndarray:
-    """The cells whose activation restores a level. For a list that is its last one."""
-    found = active.positions(tree, level)
-    if not level.kind.is_list:
-        return found
-    # Each list begins at index 0, just after the end of the one before.
-    return found[np.roll(numbering.coordinates_of(found, level.shape)[:, -1] == 0, -1)]
-
-
 def _is_in_use(tree: Tree) -> bool:
     return bool(tree.address or tree.is_destroyed)
 
 
 def reduce_tree(tree: Tree) -> Reduced:
     with launching:
-        sets = [_active_set(tree, level) for level in _sparse_levels(tree)] if _is_in_use(tree) else None
-    version = VAST_VERSION if layout_of(tree.top.signature()).is_vast else VERSION
+        sets = [active_set(tree, level) for level in sparse_levels(tree)] if _is_in_use(tree) else None
+    version = LATEST_VERSION if layout_of(tree.top.signature()).is_vast else VERSION
     return load, (version, "tree", _declaration_as_data(tree.top), sets)
 
 
 def _load_tree(declared: tuple[Any, ...], sets: list[np.ndarray] | None) -> Tree:
     tree = Tree(_declaration_from(declared))
     if sets is not None:
-        for level, positions in zip(_sparse_levels(tree), sets, strict=True):
-            bulk_kernels.activate(tree, level.number, np.require(positions, np.int64, ["C", "A"]))
+        activate(tree, sets)
     return tree
 
 
@@ -155,14 +142,27 @@ def _load_builder(is_finalized: bool) -> FieldsBuilder:
 
 
 def reduce_component(component: Component) -> Reduced:
-    return _call("scalar", component.dtype.name, component.name, component.node, component.offset)
+    content = "scalar", component.dtype.name, component.name, component.node, component.offset
+    partners = {kind: partner for kind, partner in component.partners.items() if partner.node}
+    if partners or component.wanted:
+        return load, (LATEST_VERSION, *content, component.wanted, partners)
+    return _call(*content)
 
 
-def _load_component(dtype: str, name: str, node: SNode | None, offset: tuple[int, ...]) -> Component:
+def _load_component(
+    dtype: str,
+    name: str,
+    node: SNode | None,
+    offset: tuple[int, ...],
+    wanted: tuple[str, ...] = (),
+    partners: Mapping[str, Component] = {},
+) -> Component:
     component = Component(BY_NAME[dtype], name)
-    component.node, component.offset = node, offset
+    component.wanted = wanted
     if node is not None:
-        derivatives.note_placed(component)
+        component.settle(node, offset)
+    for kind, partner in partners.items():
+        component.pair(kind, partner)
     return component
 
 
@@ -198,17 +198,17 @@ def _load_field(kind: Any, name: str, components: list[Component], values: list[
             bulk.from_numpy(piece, table.reshape(piece.shape + element))
         else:
             positions = active.positions(node.tree, node.level)
-            ((_, table),) = bulk.tables(piece, table.reshape(-1, *element), (len(positions),))
-            bulk_kernels.scatter(piece, positions, table)
+            active.scatter(piece, positions, table.reshape(-1, *element))
     return field
 
 
 def reduce_ndarray(array: Ndarray) -> Reduced:
-    return _call("ndarray", _type_as_data(array.element_type), array.shape, array.to_numpy())
+    content = "ndarray", _type_as_data(array.element_type), array.shape, array.to_numpy()
+    return _call(*content) if array.grad is None else (load, (LATEST_VERSION, *content, True))
 
 
-def _load_ndarray(kind: Any, shape: tuple[int, ...], values: np.ndarray) -> Ndarray:
-    array = ndarray(_type_from(kind), shape)
+def _load_ndarray(kind: Any, shape: tuple[int, ...], values: np.ndarray, needs_grad: bool = False) -> Ndarray:
+    array = ndarray(_type_from(kind), shape, needs_grad)
     array.from_numpy(values)
     return array
 

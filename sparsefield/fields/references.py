@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparsefield.dtypes import i64
+from sparsefield.fields.tree import Tree
 from sparsefield.frontend.access import Cell, index_values
+from sparsefield.frontend.storage import Cells, Walkable
 from sparsefield.routines.level import Level
 from sparsefield.tracing.program import active
 from sparsefield.values.parameters import tree_operand
@@ -38,3 +40,23 @@ def cells_of(field: Any, cells: dict[Any, Scalar], index: Sequence[Scalar] = ())
 
 def subscript(field: Any, index: list[Any]) -> Any:
     return cells_of(field, {}, index_values(index, len(field.shape), "this field"))
+
+
+class LevelCells(Walkable):
+    """A level of a tree as a kernel takes a node."""
+
+    def __init__(self, tree: Tree, number: int) -> None:
+        self.tree, self.level = tree, tree.layout.levels[number]
+        self.shape = self.level.shape
+
+    def parent(self) -> LevelCells:
+        return LevelCells(self.tree, self.level.parent.number)
+
+    def _cells(self) -> Cells:
+        return Cells(tree_operand(self.tree)[0], self.level.number, self.shape, (0,) * len(self.shape))
+
+    def scalars(self, index: list[Any]) -> list[Cell]:
+        """Each place of one cell."""
+        cell = locate(self.tree, self.level, index_values(index, len(self.shape), "this node"))
+        operand, places = tree_operand(self.tree)[0], self.tree.layout.places
+        return [Cell(cell, operand, places[k].dtype, k, places[k].offset) for k in self.level.places]

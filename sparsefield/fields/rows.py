@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.fields import active, bulk, bulk_kernels
-from sparsefield.fields.field import Field
+from sparsefield.fields import active, bulk
+from sparsefield.fields.protocols import FieldLike, is_field
 
 # Positions in rising order, or None for all that there are.
 Rows = np.ndarray | None
 
 
 def is_list(source: object) -> bool:
-    return isinstance(source, Field) and len(source.shape) == 1 and source.snode.level.kind.is_list
+    return is_field(source) and len(source.shape) == 1 and source.snode.level.kind.is_list
 
 
 def active_rows(source: object) -> Rows:
     """None for anything but a sparse field of one axis."""
-    if not isinstance(source, Field) or len(source.shape) != 1 or bulk.is_dense(source):
+    if not is_field(source) or len(source.shape) != 1 or bulk.is_dense(source):
         return None
     return active.positions_in(source)
 
@@ -28,7 +28,7 @@ def taken(rows: Rows, source: Any) -> Any:
     """Those rows of a field or an array. Anything with too few is left as it is, for the caller to judge."""
     if rows is None or not _has(rows, source):
         return source
-    if isinstance(source, Field):
+    if is_field(source):
         return active.gather(source, rows) if len(source.shape) == 1 else picked(bulk.to_numpy(source), rows)
     if hasattr(source, "to_numpy"):
         return source.to_numpy()[rows]
@@ -61,6 +61,5 @@ def to_length(leader: Any, *others: Any) -> list[Any]:
     return in_use(leader, *others) if is_list(leader) else [leader, *others]
 
 
-def put(rows: np.ndarray, field: Field, values: Any) -> None:
-    for part, table in bulk.tables(field, values, (len(rows),)):
-        bulk_kernels.scatter(part, rows, table)
+def put(rows: np.ndarray, field: FieldLike, values: Any) -> None:
+    active.scatter(field, rows, values)

@@ -7,28 +7,31 @@ from typing import Any
 import numpy as np
 
 from sparsefield.fields import bulk
-from sparsefield.fields.field import Field, StructField
+from sparsefield.fields.protocols import FieldLike, members
+from sparsefield.fields.recorded import recorded
 from sparsefield.fields.views import flat_view, lie_side_by_side
 
 _WHEN = "only a field under dense nodes that do not tile it, with each element's entries side by side"
 
 
-def _shared(field: Field) -> Any:
+@recorded("share")
+def _shared(field: FieldLike) -> Any:
     """An array over the field's memory, or None."""
     if not lie_side_by_side(field.components):
         return None
     tree, place = field.components[0].resolve()
+    tree.is_handed_out = True
     element, size = bulk.element_shape(field), place.dtype.size
     strides = (element[1] * size, size) if len(element) == 2 else (size,)
     return flat_view(tree, place, tuple(zip(element, strides, strict=False)))
 
 
-def _require_numbers(field: Field, error: type[Exception]) -> None:
-    if isinstance(field, StructField):
-        raise error(f"a struct field is not one array; take one of its members {field.keys}, or to_numpy()")
+def _require_numbers(field: FieldLike, error: type[Exception]) -> None:
+    if own := members(field):
+        raise error(f"a struct field is not one array; take one of its members {list(own)}, or to_numpy()")
 
 
-def as_array(field: Field, dtype: Any, copy: bool | None) -> np.ndarray:
+def as_array(field: FieldLike, dtype: Any, copy: bool | None) -> np.ndarray:
     """A copy that was not asked for is read-only, so that no write to it is lost unnoticed."""
     _require_numbers(field, TypeError)
     is_converted = dtype is not None and np.dtype(dtype) != field.dtype.dtype
@@ -42,7 +45,7 @@ def as_array(field: Field, dtype: Any, copy: bool | None) -> np.ndarray:
     return array
 
 
-def to_dlpack(field: Field, options: dict[str, Any]) -> Any:
+def to_dlpack(field: FieldLike, options: dict[str, Any]) -> Any:
     _require_numbers(field, BufferError)
     view = _shared(field)
     if view is None:
@@ -52,5 +55,5 @@ def to_dlpack(field: Field, options: dict[str, Any]) -> Any:
     return view.__dlpack__(**options)
 
 
-def dlpack_device(field: Field) -> Any:
+def dlpack_device(field: FieldLike) -> Any:
     return field.components[0].resolve()[0].bytes.__dlpack_device__()

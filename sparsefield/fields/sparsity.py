@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from sparsefield.dtypes import i32, i64
 from sparsefield.errors import CapacityError
 from sparsefield.fields import elements, one_cell, references
-from sparsefield.fields.field import Field
-from sparsefield.fields.nodes import SNode
-from sparsefield.fields.recorded import before_deactivating
+from sparsefield.fields.protocols import FieldLike, NodeLike, is_field
+from sparsefield.fields.recorded import recorded
 from sparsefield.frontend import access, raw
+from sparsefield.frontend.storage import Walkable
 from sparsefield.frontend.variables import overwrite, snapshot
 from sparsefield.routines import cells
 from sparsefield.routines.level import Level
@@ -24,13 +24,13 @@ from sparsefield.values.scalar import effect, emit, resolve, tracing, typed
 from sparsefield.values.types import conform, leaves
 
 
-def _node(given: Any) -> SNode:
-    if not isinstance(given, Field | SNode):
+def _node(given: Any) -> NodeLike:
+    if not isinstance(given, Walkable):
         raise TypeError(f"expected a node or a field, not {type(given).__name__}")
-    return given.snode if isinstance(given, Field) else given
+    return given.snode if is_field(given) else cast(NodeLike, given)
 
 
-def _at(node: SNode, level: Level, index: Any, offset: tuple[int, ...] = ()) -> Any:
+def _at(node: NodeLike, level: Level, index: Any, offset: tuple[int, ...] = ()) -> Any:
     """A checked cell of `level`: a located cell in a kernel, coordinates in Python."""
     if not tracing():
         return one_cell.checked(access.flat_index(index), level.shape, offset, "the node")
@@ -39,10 +39,10 @@ def _at(node: SNode, level: Level, index: Any, offset: tuple[int, ...] = ()) -> 
 
 
 def _offset(given: Any) -> tuple[int, ...]:
-    return given._offset if isinstance(given, Field) else ()
+    return given._offset if is_field(given) else ()
 
 
-def _ask(routine: Any, node: SNode, level: Level, at: list[int]) -> int:
+def _ask(routine: Any, node: NodeLike, level: Level, at: list[int]) -> int:
     with launching:
         return int(routine(level, node.tree.interpret(), *at))
 
@@ -85,7 +85,6 @@ def deactivate(node: Any, indices: Any) -> None:
     else:
         at = _at(node, level, indices, offset)
     if not tracing():
-        before_deactivating(node.tree)
         one_cell.deactivate(node.tree, level, at)
         return
     effect("deactivate", at, attribute=level.number)
@@ -93,7 +92,7 @@ def deactivate(node: Any, indices: Any) -> None:
         active().deactivated.add(tree_operand(node.tree)[0])
 
 
-def _list_at(node: SNode, indices: Any, offset: tuple[int, ...]) -> Any:
+def _list_at(node: NodeLike, indices: Any, offset: tuple[int, ...]) -> Any:
     """The cell that holds a list. An index along the list itself, if one is given, is ignored."""
     level, index = node.level, access.flat_index(indices)
     if not level.kind.is_list:
@@ -110,7 +109,10 @@ def length(node: Any, indices: Any) -> Any:
     return _ask(cells.length, node, level, at)
 
 
-def _append(node: SNode, indices: Any, offset: tuple[int, ...], places: list[int], scalars: list[Any]) -> Any:
+@recorded("append")
+def _append(
+    node: NodeLike, indices: Any, offset: tuple[int, ...], places: list[int], scalars: list[Any]
+) -> Any:
     at, level, tree = _list_at(node, indices, offset), node.level, node.tree
     targets, start = [tree.layout.places[number] for number in places], offset[-1] if offset else 0
     if tracing():
@@ -135,7 +137,7 @@ def _append(node: SNode, indices: Any, offset: tuple[int, ...], places: list[int
 
 def append(node: Any, indices: Any, val: Any) -> Any:
     """Add an element to a list and return its index. Given a node, `val` fills its fields in order."""
-    if isinstance(node, Field):
+    if is_field(node):
         return List(node, access.flat_index(indices)).append(val)
     level = _node(node).level
     scalars: Sequence[Any] = val if isinstance(val, list | tuple) else leaves(snapshot(val))
@@ -148,7 +150,7 @@ def append(node: Any, indices: Any, val: Any) -> Any:
 class List:
     """One list of a field under a dynamic node: `x[i]`."""
 
-    def __init__(self, field: Field, index: list[Any]) -> None:
+    def __init__(self, field: FieldLike, index: list[Any]) -> None:
         self.field, self.index = field, snapshot(index)
 
     def append(self, value: Any) -> Any:

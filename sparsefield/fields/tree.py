@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from sparsefield.dtypes import DataType, i64
@@ -16,7 +17,7 @@ from sparsefield.routines.kinds import KINDS
 from sparsefield.routines.layout import Layout, layout_of
 from sparsefield.routines.level import Level
 from sparsefield.routines.pools import RECENT_BYTES, open_pool, unmap_pool
-from sparsefield.runtime.backend import launching, living, memory_for
+from sparsefield.runtime.backend import backend_for, launching, living, memory_for, next_launch
 from sparsefield.runtime.memory import host
 from sparsefield.settings import current
 from sparsefield.values.positions import align
@@ -37,6 +38,8 @@ class Declaration:
         self.name = ""
         self.children: list[Declaration] = []
         self.number = -1
+        # Of a place: the scalar of a field that lies in it.
+        self.holder: weakref.ref[Any] | None = None
 
     @property
     def is_list(self) -> bool:
@@ -46,6 +49,13 @@ class Declaration:
         if self.dtype is not None:
             return self.dtype.name
         return self.kind, self.split, self.chunk, tuple(child.signature() for child in self.children)
+
+    def places(self) -> Iterator[Declaration]:
+        """Those under it, in the order of their numbers."""
+        if self.dtype is not None:
+            yield self
+        for child in self.children:
+            yield from child.places()
 
     def assign_numbers(self, levels: Any, places: Any) -> None:
         self.number = next(levels if self.dtype is None else places)
@@ -98,6 +108,12 @@ class Tree:
         self.is_frozen = self.is_destroyed = self.is_exposed = self.needs_attention = False
         # Whether a kernel hands it to Numba, so that it may change unannounced at any launch.
         self.stays_exposed = False
+        # Whether NumPy, Numba or another library has ever been given its memory.
+        self.is_handed_out = False
+        # It grows whenever one of its scalars gets a `grad` or a `dual`, which outdates kernels' derivatives.
+        self.edition = 0
+        # The launch before which Python last deactivated some of its cells.
+        self.deactivated_at = 0
         self.views: dict[Any, Any] = {}
         # Python's writes since it last collected.
         self.changes = 0
@@ -192,6 +208,10 @@ class Tree:
             self.bytes = self.bytes if self.borrowers else None
             self.views.clear()
 
+    def note_deactivation(self) -> None:
+        if any(place.holder and (held := place.holder()) and held.kind for place in self.top.places()):
+            self.deactivated_at = next_launch(backend_for(self.settings.arch))
+
     def interpret(self) -> int:
         """Point the interpreted routines at this tree's memory, and return its address."""
         raw.using(self.ready().memory)
@@ -266,8 +286,3 @@ class Tree:
         from sparsefield.fields.upkeep import prepare_listing
 
         prepare_listing(self, self.layout.levels[number])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from sparsefield.fields.pickling import reduce_tree
-
-        return reduce_tree(self)

@@ -11,6 +11,7 @@ import numpy as np
 from sparsefield import door
 from sparsefield.dtypes import as_dtype, i64
 from sparsefield.errors import CapacityError
+from sparsefield.fields.recorded import recorded
 from sparsefield.frontend import raw
 from sparsefield.frontend.storage import Storage, TripletOwner
 from sparsefield.routines import faults, kernel_builder, triplet_buffers
@@ -198,6 +199,7 @@ class Triplets(TripletOwner):
         records = _at(start, size, self.record)
         return [records[name] for name in ("row", "col", "value")]
 
+    @recorded("clear_builder")
     def clear(self) -> None:
         """Forget the triplets and keep their memory."""
         if self.on_device:

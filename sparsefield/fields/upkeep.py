@@ -6,17 +6,18 @@ is used with over two threads, once a pool has grown large.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 from sparsefield.dtypes import i64
-from sparsefield.fields.tree import Tree
 from sparsefield.routines import collection, listing
+from sparsefield.routines.layout import Layout
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import BLOCKS
 from sparsefield.routines.pools import entry_of
 from sparsefield.runtime.backend import backend_for
 from sparsefield.runtime.memory import host
 from sparsefield.runtime.routine import Routine
+from sparsefield.settings import Settings
 
 _LARGE = 4096
 _COLLECT = {
@@ -29,6 +30,14 @@ _LIST = {
     "threads": Routine(listing.list_on_host, is_upkeep=True),
     "cuda": Routine(listing.list_in_parallel, arch="cuda", is_upkeep=True),
 }
+
+
+class Tree(Protocol):
+    """What these need of one."""
+
+    address: int
+    layout: Layout
+    settings: Settings
 
 
 def _form(tree: Tree, listed: Level | None) -> tuple[str, list[int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from sparsefield.fields.tree import Tree
@@ -58,3 +59,26 @@ def packed_view(components: Sequence[Any]) -> Any:
         entries = ((len(components), first.dtype.size),)
         tree.views[key] = tiled_view(tree, first, entries) if lie_side_by_side(components) else None
     return None if (view := tree.views[key]) is None else view.view()
+
+
+def root_of(array: Any) -> Any:
+    """The NumPy or CuPy array that a view, or a view of a view, was taken from."""
+    while hasattr(base := getattr(array, "base", None), "dtype") and hasattr(base, "base"):
+        array = base
+    return array
+
+
+def view_over(tree: Tree, places: tuple[int, ...], extent: Sequence[range | None]) -> Any:
+    """A view over at least a box of cells, in places of one type that lie side by side."""
+    if places not in tree.views:
+        first = tree.layout.places[places[0]]
+        tree.views[places] = tiled_view(tree, first, ((len(places), first.dtype.size),)), _axes(first)
+    (whole, axes), slices = tree.views[places], []
+    for along, splits in zip(extent, axes, strict=False):
+        if along is None or len(splits) == 1:
+            slices.append(slice(None) if along is None else slice(along.start, along.stop, along.step))
+        else:
+            inner = prod(size for size, _ in splits[1:])
+            slices.append(slice(along.start // inner, -(-along.stop // inner)))
+        slices += [slice(None)] * (len(splits) - 1)
+    return whole[(*slices, ...)]

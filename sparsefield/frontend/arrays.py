@@ -20,6 +20,8 @@ from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuil
 class Array(Storage):
     """`element_type` takes up the last axes of the data where it is a vector or a matrix."""
 
+    _gradient: Array | None = None
+
     def __init__(
         self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False, last: int = 0
     ) -> None:
@@ -45,6 +47,15 @@ class Array(Storage):
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(typed(extent, self.index_type) for extent in self.extents[: self.ndim])
+
+    @property
+    def grad(self) -> Array:
+        if self._gradient is None:
+            raise TypeError(
+                "this array has no `grad`; make it with needs_grad=True, and if only a func names its "
+                "`grad`, annotate the kernel's parameter with sf.types.ndarray(needs_grad=True)"
+            )
+        return self._gradient
 
     @property
     def size(self) -> Any:

@@ -142,8 +142,13 @@ class ArrayAnnotation:
             raise TypeError(f"types.ndarray() got unexpected arguments {sorted(unknown)}")
         self.dtype, self.ndim = dtype, hints.get("field_dim") if ndim is None else ndim
         self.is_constant = hints.get("needs_grad") is not None and not hints["needs_grad"]
+        self.needs_grad = bool(hints.get("needs_grad"))
         self.clamps = hints.get("boundary") == "clamp"
         self.element_dim = hints.get("element_dim") or len(hints.get("element_shape") or ())
+
+    def _for_gradient(self) -> ArrayAnnotation:
+        boundary = "clamp" if self.clamps else "unsafe"
+        return ArrayAnnotation(self.dtype, self.ndim, boundary=boundary, element_dim=self.element_dim)
 
 
 class BuilderAnnotation:

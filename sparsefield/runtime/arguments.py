@@ -198,14 +198,36 @@ class CompoundParameter(Parameter):
         return declare(rebuild(self.element_type, [call.scalar(part.dtype) for part in self.parts]))
 
 
+def gradient_of(array: Any) -> Any:
+    """As in Taichi, a tensor that requires a gradient is given one of zeros, ready to be seeded."""
+    if not hasattr(array, "is_inference"):
+        return getattr(array, "grad", None)
+    if array.requires_grad and array.is_leaf and array.grad is None:
+        array.grad = array.new_zeros(array.shape)
+    return array.grad if array.is_leaf or array.retains_grad else None
+
+
 class ArrayParameter(Parameter):
-    def __init__(self, name: str, annotation: ArrayAnnotation) -> None:
+    """An argument's `grad` is passed with it, if the kernel `names_grad` or the annotation asks for that."""
+
+    def __init__(self, name: str, annotation: ArrayAnnotation, names_grad: bool = False) -> None:
         super().__init__(name)
+        self.gradient = None
+        if names_grad or annotation.needs_grad:
+            self.gradient = ArrayParameter(f"{name}.grad", annotation._for_gradient())
         self.annotation = annotation
         self.element_type = None if annotation.dtype is None else as_element_type(annotation.dtype)
         self.element_axes = annotation.element_dim or len(getattr(self.element_type, "shape", ()))
 
     def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
+        if self.gradient is None or type(value) is np.ndarray:
+            return self._bind_array(value, call, seen)
+        if seen:
+            seen.refuse()
+        key, gradient = self._bind_array(value, call, None), gradient_of(value)
+        return key, gradient is not None and self.gradient.bind(gradient, call)
+
+    def _bind_array(self, value: Any, call: Call, seen: Seen | None) -> Any:
         element_type = None
         if type(value) is not np.ndarray:
             if isinstance(value, FieldStorage):
@@ -259,6 +281,9 @@ class ArrayParameter(Parameter):
         if self.annotation.is_constant:
             labelled(0, "stop", (array.operand, None))
         call.formats += "q" * len(buffer.words())
+        following = call.buffers[call.buffers.index(buffer) + 1 :]
+        if self.gradient and following and following[0].name == self.gradient.name:
+            array._gradient = self.gradient.trace(value, call)
         return array
 
 
@@ -349,9 +374,9 @@ class TemplateParameter(BundleParameter):
 class InferredParameter(Parameter):
     """Without an annotation the argument decides, as in Numba: a Python int is i64 and a float f64."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, names_grad: bool = False) -> None:
         super().__init__(name)
-        self.array, self.builder = ArrayParameter(name, ArrayAnnotation()), BuilderParameter(name)
+        self.array, self.builder = ArrayParameter(name, ArrayAnnotation(), names_grad), BuilderParameter(name)
         self.template = TemplateParameter(name)
         self.scalars: dict[type, Parameter] = {
             np_type.type: ScalarParameter(name, t) for np_type, t in BY_NUMPY.items()
@@ -389,16 +414,18 @@ class InferredParameter(Parameter):
         return declare(rebuild(value, [self.trace(part, call).read() for part in leaves(value)]))
 
 
-def parameter_for(name: str, annotation: Any) -> Parameter:
+def parameter_for(name: str, annotation: Any, names_grad: bool = False) -> Parameter:
     if any(annotation is kind for kind in (template, ArrayAnnotation, BuilderAnnotation)):
         annotation = annotation()
     if isinstance(annotation, template):
         return TemplateParameter(name)
     if isinstance(annotation, ArrayAnnotation):
-        return ArrayParameter(name, annotation)
+        return ArrayParameter(name, annotation, names_grad)
     if isinstance(annotation, BuilderAnnotation):
         return BuilderParameter(name)
     element_type = value_type(annotation)
     if isinstance(element_type, DataType):
         return ScalarParameter(name, element_type)
-    return InferredParameter(name) if element_type is None else CompoundParameter(name, element_type)
+    return (
+        InferredParameter(name, names_grad) if element_type is None else CompoundParameter(name, element_type)
+    )

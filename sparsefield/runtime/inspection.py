@@ -47,7 +47,7 @@ class Gradient(Inspectable):
         self._kernel, self._instance = kernel, instance
 
     def __call__(self, *arguments: object, **keywords: object) -> None:
-        type(self._kernel).differentiate(self._kernel, (*self._instance, *arguments), keywords)
+        door.gradients().run_backwards(self._kernel, (*self._instance, *arguments), keywords)
 
     def _last(self) -> tuple[Program, dict[str, Any]]:
         if (launch := self._kernel._latest_gradient) is None:

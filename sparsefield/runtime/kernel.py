@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 import time
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +28,7 @@ from sparsefield.runtime.launch import Launch, settle_operands
 from sparsefield.runtime.method import Method
 from sparsefield.runtime.outline import Outline
 from sparsefield.runtime.repeats import repeats
+from sparsefield.runtime.tensors import announce_tensors
 from sparsefield.settings import Settings, current
 from sparsefield.tracing.buffers import overlap_groups
 from sparsefield.tracing.program import Program, state
@@ -64,16 +64,10 @@ def _timed(launch: Launch, call: Call) -> Any:
     return result
 
 
-def _no_gradients(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> Any:
-    raise RuntimeError("no field was declared with needs_grad=True, so there is nothing to differentiate")
-
-
 class Kernel(Inspectable):
     """Compiled at its first call with each kind of arguments. Captured numbers freeze then."""
 
     is_routine = is_upkeep = False
-    # What `grad` calls. The layer that knows gradients sets it.
-    differentiate: ClassVar[Callable[[Kernel, Any, dict[str, Any]], Any]] = _no_gradients
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
@@ -117,7 +111,8 @@ class Kernel(Inspectable):
             raise CompileError(f"a kernel cannot take *args or **kwargs; name each parameter\n{where}")
         annotations = {} if self.is_routine else self.source.annotations
         self._count = len(parameters)
-        self._parameters = [parameter_for(name, annotations.get(name)) for name in parameters]
+        names_grad = "grad" in self.source.code.co_names
+        self._parameters = [parameter_for(name, annotations.get(name), names_grad) for name in parameters]
         return self._parameters
 
     def _in_order(self, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, ...]:
@@ -258,10 +253,7 @@ class Kernel(Inspectable):
     def _launch_from_python(self, arguments: Any) -> Any:
         key, call, arguments = self._bind(arguments, {})
         launch = self._find(key, call, arguments)
-        for position, tensor in call.tensors:
-            if launch.written[position] and not tensor.is_inference():
-                # As after one of its own in-place operations, torch then refuses a stale saved tensor.
-                sys.modules["torch"].autograd.graph.increment_version(tensor)
+        announce_tensors(call, launch)
         with launching:
             if launch.program.settings.kernel_profiler:
                 return _timed(launch, call)

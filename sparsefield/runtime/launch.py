@@ -6,6 +6,7 @@ import itertools
 import struct
 import weakref
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from sparsefield.runtime.arguments import Call, word_format
 from sparsefield.tracing.buffers import Buffer, overlap_groups
 from sparsefield.tracing.context import SUBJECT_BITS
-from sparsefield.tracing.program import HEADER_WORDS, Program
+from sparsefield.tracing.program import HEADER_WORDS, Program, nested
 from sparsefield.values.types import rebuild
 
 _numbers = itertools.count(1)
@@ -42,6 +43,8 @@ class Launch:
 
     overflow: np.ndarray
     device_frame: Any
+    # What `ad` has found out about the program.
+    model: Any = None
 
     def __init__(
         self, program: Program, call: Call, backend: Any, is_upkeep: bool, followed: Sequence[object] = ()
@@ -88,6 +91,10 @@ class Launch:
         self.has_aftermath = bool(self.collected or self.unpack)
         self.calls = 0
         self.record: Any = None
+
+    @cached_property
+    def deactivates(self) -> bool:
+        return any(operation[0] == "deactivate" for operation in nested(self.program.top.operations))
 
     def overlaps_in(self, call: Call) -> tuple[tuple[int, int], ...]:
         """The pairs of an array argument and a captured thing that share storage."""

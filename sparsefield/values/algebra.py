@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import u1
+from sparsefield.dtypes import carried, u1
 from sparsefield.values.control import counting
 from sparsefield.values.locals import Local, Variable, common_type, declare_entries, holder_of, may_use_loops
 from sparsefield.values.scalar import Scalar, binary, resolve, select, tracing, typed, unary
@@ -30,7 +30,7 @@ def fold(operation: str, scalars: Iterable[Any]) -> Any:
 def divide(a: Any, b: Any) -> Any:
     """a / b. In Python as in a kernel, dividing by zero gives an infinity or NaN."""
     if not tracing() and b == 0:
-        return float(np.float64(a) / b)
+        return carried("truediv", float(np.float64(a) / float(b)), a, b)
     return binary("truediv", a, b)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import promote
+from sparsefield.dtypes import Traced, promote
 from sparsefield.errors import UsageValueError
 from sparsefield.tracing.limits import require_entries
 from sparsefield.values.scalar import Scalar, cast, dtype_of, read, tracing
@@ -73,5 +73,5 @@ def unify(scalars: list[Any]) -> list[Any]:
         dtype = functools.reduce(promote, map(dtype_of, scalars))
         return [cast(scalar, dtype) for scalar in scalars]
     if any(isinstance(scalar, float) for scalar in scalars):
-        return [float(scalar) for scalar in scalars]
+        return [scalar if isinstance(scalar, Traced) else float(scalar) for scalar in scalars]
     return scalars

@@ -192,11 +192,11 @@ class Matrix:
         return (vector(n, dtype) if is_vector else matrix(n, m, dtype)).field(*positional, **options)
 
     @staticmethod
-    def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+    def ndarray(n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
         """An `ndarray` of n x m matrices."""
         from sparsefield.values.types import matrix
 
-        return matrix(n, m, dtype).ndarray(shape)
+        return matrix(n, m, dtype).ndarray(shape, needs_grad)
 
     @property
     def n(self) -> int:
@@ -472,10 +472,10 @@ class Vector(Matrix):
         return vector(n, dtype).field(*positional, **options)
 
     @staticmethod
-    def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
+    def ndarray(n: int, dtype: Any, shape: Any, needs_grad: bool = False) -> Any:  # type: ignore[override]
         from sparsefield.values.types import vector
 
-        return vector(n, dtype).ndarray(shape)
+        return vector(n, dtype).ndarray(shape, needs_grad)
 
 
 # The slots' own setters skip the swizzle lookup in __setattr__.

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import DataType
+from sparsefield.dtypes import DataType, Traced, carried
 
 
 def alike(chosen: Any, a: Any, b: Any) -> Any:
     """One of two numbers, as a float if either is."""
+    if isinstance(chosen, Traced):
+        return chosen
     return (
         float(chosen) if isinstance(a, float | np.floating) or isinstance(b, float | np.floating) else chosen
     )
@@ -81,7 +83,7 @@ def unary(name: str, x: Any, dtype: DataType) -> Any:
     if name in ("floor", "ceil", "round", "rint", "trunc") and not dtype.is_float:
         return x
     with np.errstate(all="ignore"):
-        return float((_REAL.get(name) or in_numpy(name))(np.float64(x)))
+        return carried(name, float((_REAL.get(name) or in_numpy(name))(np.float64(x))), x)
 
 
 def binary(name: str, a: Any, b: Any, dtype: DataType) -> Any:
@@ -94,4 +96,6 @@ def binary(name: str, a: Any, b: Any, dtype: DataType) -> Any:
             raise
         with np.errstate(all="ignore"):
             return float(np.float64(a) ** b)
+    if name in ("atan2", "copysign", "hypot"):
+        return carried(name, result, a, b)
     return math.nan if isinstance(result, complex) else result

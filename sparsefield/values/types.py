@@ -35,8 +35,8 @@ class CompoundType:
             raise TypeError(f"after its shape a field takes only {', '.join(names)}")
         return CompoundType.make_field(self, shape, **dict(zip(names, positional, strict=False)), **options)
 
-    def ndarray(self, shape: Any) -> Any:
-        return CompoundType.make_ndarray(self, shape)
+    def ndarray(self, shape: Any, needs_grad: bool = False) -> Any:
+        return CompoundType.make_ndarray(self, shape, needs_grad)
 
 
 class MatrixType(CompoundType):

@@ -96,13 +96,15 @@ def test_fixed_unknowns_and_assembly_in_place(system):
     system(lambda make, b: make() @ linalg.dirichlet(make(), b, range(N)[::-1], b)[1])
 
 
-def test_what_would_lose_a_gradient_is_refused(system):
-    for lose, message in (
-        (lambda make, b: make() @ b.to_numpy(), "sf.ndarray"),
-        (lambda make, b: make().diagonal(), "no derivative"),
-    ):
-        with pytest.raises(sf.ad.GradientError, match=message):
-            system(lose)
+def test_vectors_may_be_numpy_arrays(system):
+    system(lambda make, b: make() @ (b.to_numpy() * make().diagonal()))
+
+
+def test_a_lower_triangle_may_store_zeros_above(system):
+    def solve(make, b):
+        return solved(make(0) + 0 * make(1), b, linalg.SparseSolver())
+
+    system(solve)
 
 
 def test_checkpointed_steps_may_solve(system):

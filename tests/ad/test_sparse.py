@@ -25,7 +25,7 @@ def test_the_adjoint_visits_the_cells_that_the_loop_did_and_activates_none(loss,
     assert x.grad.snode.tree is x.snode.tree
 
 
-def test_deactivating_in_between_is_an_error(loss):
+def test_deactivating_an_input_is_an_error(loss):
     x = sf.field(float)
     node = sf.root.pointer(sf.i, 4)
     node.place(x, x.grad)
@@ -44,7 +44,7 @@ def test_deactivating_in_between_is_an_error(loss):
         with pytest.raises(sf.ad.GradientError, match="deactivated"), sf.ad.Tape(loss):
             run()
             deactivate()
-        assert x[1] == 3
+        x[1] = 3
         run()
         deactivate()
         with pytest.raises(sf.ad.GradientError, match="deactivated"):
@@ -102,3 +102,42 @@ def test_a_gradient_can_be_placed_by_hand_or_late():
     assert y.grad.to_numpy().tolist() == [[0, 0]] * 3
     assert y.get_scalar_field(1).grad.components == y.grad.components[1:]
     assert sf.field(int, 2).grad is None
+
+
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked", "hash"])
+@pytest.mark.parametrize("when", ["before", "after", "in the kernel", "checkpointed"])
+def test_a_grid_that_is_cleared_at_each_step(loss, vector, slopes, kind, when):
+    x, grid = vector(0.2, 1.1, 2.3), sf.field(float, needs_grad=True)
+    blocks = getattr(sf.root, kind)(sf.i, 8)
+    blocks.dense(sf.i, 2).place(grid)
+
+    @sf.kernel
+    def transfer():
+        for p in x:
+            grid[int(x[p])] += sf.sin(x[p])
+        for i in grid:
+            grid[i] *= grid[i]
+        for p in x:
+            x[p] += 1 + grid[int(x[p])] * grid[int(x[p]) + 1]
+            loss[None] += x[p] ** 2
+        if sf.static(when == "in the kernel"):
+            for block in blocks:
+                sf.deactivate(blocks, block)
+
+    def step(t):
+        if when in ("before", "checkpointed"):
+            blocks.deactivate_all()
+        transfer()
+        if when == "after":
+            blocks.deactivate_all()
+
+    def run():
+        sf.ad.checkpointed(step, 4) if when == "checkpointed" else [step(t) for t in range(4)]
+
+    expected, cells = slopes(run, x), [part.tolist() for part in grid.to_sparse()]
+    with sf.ad.Tape(loss):
+        run()
+    assert x.grad.to_numpy() == pytest.approx(expected, rel=1e-6)
+    assert grid.to_sparse()[0].tolist() == cells[0] and grid.to_sparse()[1] == pytest.approx(
+        cells[1], abs=1e-3
+    )

@@ -1,5 +1,7 @@
 """Tapes: what they take, and overwritten cells."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -251,6 +253,7 @@ def test_grad_check_finds_a_lost_gradient(loss, vector):
             between[i] = x[i]
             loss[None] += sf.sin(x[i]) + leak * between[i]
 
+    warnings.filterwarnings("ignore", "the field `between`")
     with sf.ad.Tape(loss, grad_check=[x]):
         run(0)
     assert_allclose([loss[None], *x.to_numpy()], [np.sin([1, 2]).sum(), 1, 2])

@@ -2,7 +2,6 @@ import inspect
 
 import sparsefield as sf
 from sparsefield.runtime import recording
-from sparsefield.runtime.kernel import Kernel
 
 
 @sf.data_oriented
@@ -35,13 +34,15 @@ def test_a_recorder_sees_users_calls_alone(monkeypatch):
     counter.reset(to=3)
     counter.restart()
     assert seen == [("reset", (counter,), {"to": 3}), ("restart", (counter,), {})]
+    monkeypatch.undo()
     assert counter.total[None] == 7
 
 
 def test_grad_of_a_method_is_given_the_instance(monkeypatch):
-    monkeypatch.setattr(Kernel, "differentiate", lambda *given: given)
-    counter = Counter()
-    assert counter.reset.grad(2) == (Counter.reset, (counter, 2), {})
+    seen, counter = [], Counter()
+    monkeypatch.setattr("sparsefield.ad.alone.run_backwards", lambda *given: seen.append(given))
+    counter.reset.grad(2)
+    assert seen == [(Counter.reset, (counter, 2), {})]
 
 
 def test_a_bound_kernel_looks_like_a_method():

@@ -3,86 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 
-from sparsefield.ad.transform.graph import Body, Node, Value
+from sparsefield.ad.transform.graph import Body, Node, Value, constant, walk
+from sparsefield.ad.transform.indices import Indices, Sum
+from sparsefield.analysis import meeting
+from sparsefield.analysis.intervals import Box
+from sparsefield.analysis.polynomials import Atom
 from sparsefield.routines.layout import layout_of
 from sparsefield.routines.level import Level
 from sparsefield.tracing.program import Program
 
-# A sum of terms times integers. A term is a value, an expression of the launch's words, or None for 1.
-Form = dict[Any, int]
-_EVALUATED = frozenset("add sub mul floordiv mod min max and xor".split())
-
-
-def is_steady(term: Any) -> bool:
-    """Whether a term is known before the launch."""
-    return not isinstance(term, Value)
-
-
-def _sum(first: Form, second: Form, factor: int) -> Form:
-    summed = {term: first.get(term, 0) + factor * second.get(term, 0) for term in first | second}
-    return {term: count for term, count in summed.items() if count}
-
-
-class Forms(dict[Value, Form]):
-    """Small integer types may wrap, so they are terms. An index that wraps 32 bits is out of bounds."""
-
-    def __missing__(self, value: Value) -> Form:
-        self[value] = form = self._form(value, value.node)
-        return form
-
-    def _form(self, value: Value, node: Node | None) -> Form:
-        if value.dtype.is_float or (value.dtype.bits < 32 and value.constant is None):
-            return {value: 1}
-        if value.constant is not None:
-            return _sum({}, {None: 1}, value.constant)
-        if value.number >= 0:
-            return {("word", value.number): 1}
-        if node is None or node.code not in _EVALUATED | {"cast", "bounded"}:
-            return {value: 1}
-        parts = [self[arg] for arg in node.args]
-        if len(parts) == 1:
-            return (
-                parts[0] if node.args[0].dtype.is_signed and not node.args[0].dtype.is_float else {value: 1}
-            )
-        if node.code in ("add", "sub") and value.dtype.is_signed:
-            return _sum(parts[0], parts[1], 1 if node.code == "add" else -1)
-        for factor, other in (parts, parts[::-1]) if node.code == "mul" and value.dtype.is_signed else ():
-            if set(factor) <= {None} and abs(factor.get(None, 0)) < 1 << 16:
-                return _sum({}, other, factor.get(None, 0))
-        if all(is_steady(term) for part in parts for term in part):
-            return {(node.code, value.dtype, *[frozenset(part.items()) for part in parts]): 1}
-        return {value: 1}
-
-
-@dataclass(frozen=True)
-class Access:
-    """`place` is a tree's place or a record's member. `loops` are those round it, outermost first."""
-
-    node: Node
-    operand: int
-    place: int
-    index: list[Form]
-    loops: tuple[Node, ...]
-
-    @property
-    def is_write(self) -> bool:
-        return self.node.code != "load"
-
-    @property
-    def points(self) -> list[Form | None]:
-        """The index along each axis where it is known before the launch."""
-        return [form if all(map(is_steady, form)) else None for form in self.index]
-
-    @property
-    def is_own(self) -> bool:
-        """Whether no two iterations of a parallel loop come to the same cell through it."""
-        varying = [[term for term in form if not is_steady(term)] for form in self.index]
-        index = self.loops[0].bodies[0].index if self.loops and self.loops[0].attribute.is_parallel else []
-        return all([coordinate] in varying for coordinate in index)
+# Beyond this many pairs of cells in one place, those that are not plainly apart are taken to meet.
+_MOST_PAIRS = 4096
 
 
 def level_of(program: Program, operand: int, level: int) -> Level:
@@ -95,52 +29,151 @@ def locator(node: Node) -> tuple[Node, tuple[int, ...]]:
     return (cell.args[0].node, cell.attribute) if cell.code == "entry" else (cell, ())
 
 
+class Access:
+    """`place` is a tree's place or a record's member. `loops` are those round it, outermost first."""
+
+    def __init__(
+        self, among: Accesses, node: Node, place: int, index: list[Value], loops: tuple[Node, ...]
+    ) -> None:
+        self.among, self.node, self.place, self.values, self.loops = among, node, place, index, loops
+        self.operand: int = locator(node)[0].attribute[0]
+        self.is_write = node.code != "load"
+
+    @cached_property
+    def sums(self) -> list[Sum]:
+        return [self.among.indices[value] for value in self.values]
+
+    @cached_property
+    def cell(self) -> meeting.Cell:
+        return tuple([part.modular for part in self.sums])
+
+    @cached_property
+    def index(self) -> Hashable:
+        """Equal for accesses that name the same cell in one iteration."""
+        return tuple([part.key for part in self.sums])
+
+    @property
+    def is_own(self) -> bool:
+        """Whether no two iterations of a parallel loop come to the same cell through it."""
+        return not (self.loops and self.loops[0].attribute.is_parallel) or self.among.is_own(self)
+
+
 class Accesses:
     def __init__(self, program: Program, body: Body) -> None:
-        self.program, self.forms = program, Forms()
+        self.program, self.groups = program, program.groups or range(len(program.operands))
+        limits = {number: about[1] for _, number, _, about, _ in program.prologue.operations if about[1]}
+        self.indices, self._loops = Indices(self._is_constant, limits), list[Node]()
         self.all = list(self._find(body, ()))
         self.of = {access.node.origin: access for access in self.all}
-        self.groups = program.groups or range(len(program.operands))
         self._writes: dict[int, list[Access]] = defaultdict(list)
         for access in self.all:
             if access.is_write:
                 self._writes[self.groups[access.operand]].append(access)
+        self._counters = {loop: self._count(loop) for loop in self._loops}
+        self._outermost = {
+            value: loop
+            for loop in self._outer_loops(body)
+            for node in [loop, *walk(loop.bodies[0])]
+            for value in (node.results if node is not loop else []) + _bound_in(node)
+        }
+        self._known: dict[Hashable, bool] = {}
+        self._labels: dict[tuple[int, int], tuple[dict[Hashable, int], bool]] = {}
+
+    def _outer_loops(self, body: Body) -> Iterator[Node]:
+        for node in body.nodes:
+            if node.code == "loop":
+                yield node
+            else:
+                yield from (loop for inner in node.bodies for loop in self._outer_loops(inner))
 
     def _find(self, body: Body, loops: tuple[Node, ...]) -> Iterator[Access]:
         for node in body.nodes:
+            self._loops += [node] * (node.code == "loop")
             for inner in node.bodies:
                 yield from self._find(inner, (*loops, node) if node.code == "loop" else loops)
             if node.code in ("load", "store", "atomic"):
                 cell, entry = locator(node)
-                index = [self.forms[arg] for arg in cell.args] + [_sum({}, {None: 1}, k) for k in entry]
-                yield Access(node, cell.attribute[0], node.attribute[0], index, loops)
+                yield Access(self, node, node.attribute[0], [*cell.args, *map(constant, entry)], loops)
             elif node.code == "append":
-                cell = node.args[0].node
-                index = [self.forms[value] for value in cell.args + node.results]
-                yield from (Access(node, cell.attribute[0], k, index, loops) for k in node.attribute[1])
+                index = node.args[0].node.args + node.results
+                yield from (Access(self, node, place, index, loops) for place in node.attribute[1])
+
+    def _count(self, loop: Node) -> list[Atom]:
+        """Give the indices of a loop their ranges."""
+        kind, bounds = loop.attribute.kind, loop.args
+        if kind == "cells":
+            shape = level_of(self.program, *loop.attribute.details[:2]).shape
+            bounds = [constant(end) for extent in shape for end in (0, extent)]
+        elif kind == "for" and self.indices[bounds[2]].low <= 0:
+            return []
+        ends = [self.indices[bound] for bound in bounds]
+        return [self.indices.counter(x, *ends[2 * k : 2 * k + 2]) for k, x in enumerate(loop.bodies[0].index)]
+
+    def _is_constant(self, load: Node) -> bool:
+        access = self.of[load.origin]
+        if load.args[0].node.code != "cell" or self.is_sparse(access):
+            return False
+        return not any(_may_share(access, write) for write in self._writes[self.groups[access.operand]])
 
     def is_sparse(self, access: Access) -> bool:
         kind, signature, *_ = self.program.operands[access.operand]
         return kind == "tree" and not layout_of(signature).places[access.place].level.anchor.is_root
 
+    def _box(self, loop: Node | None = None) -> Box:
+        """Of what moves in one outermost loop, or in any."""
+        motion = self.indices.motion.items()
+        homes = [(atom, way, self._outermost.get(atom.value)) for atom, way in motion]  # type: ignore[attr-defined]
+        return Box({atom: way for atom, way, home in homes if home and loop in (home, None)}, True)
+
+    def is_own(self, access: Access) -> bool:
+        """A loop whose index wraps has left the field on the way, so that is not allowed for."""
+        if (key := (access.loops[0], access.index)) not in self._known:
+            cell = tuple([meeting.Index(index.polynomial) for index in access.cell])
+            counters, box = self._counters[access.loops[0]], self._box(access.loops[0])
+            self._known[key] = bool(cell) and meeting.never_meet([cell], [], counters, box, False) == []
+            self._known[key] |= not counters
+        return self._known[key]
+
+    def _sets(self, operand: int, place: int) -> tuple[dict[Hashable, int], bool]:
+        """A label for each index into a place, and whether those with one label are worth comparing."""
+        if (operand, place) not in self._labels:
+            own = [access for access in self.all if (access.operand, access.place) == (operand, place)]
+            cells = {access.index: access.cell for access in own}
+            indices, sets = list(cells), meeting.partition(list(cells.values()), self._box())
+            labels = {indices[member]: label for label, members in enumerate(sets) for member in members}
+            pairs = len({access.index for access in own if access.is_write}) * len(cells)
+            self._labels[operand, place] = labels, pairs <= _MOST_PAIRS
+        return self._labels[operand, place]
+
     def _may_meet(self, first: Access, second: Access) -> bool:
         if first.operand != second.operand:
             return self.groups[first.operand] == self.groups[second.operand]
-        pairs = zip(first.points, second.points, strict=False)
-        return first.place == second.place and not any(
-            a is not None and b is not None and set(_sum(a, b, -1)) == {None} for a, b in pairs
-        )
+        if first.place != second.place or first.index == second.index:
+            return first.place == second.place
+        labels, is_compared = self._sets(first.operand, first.place)
+        if labels[first.index] != labels[second.index] or not is_compared:
+            return labels[first.index] == labels[second.index]
+        if (key := (first.index, second.index)) not in self._known:
+            self._known[key] = meeting.may_meet(first.cell, second.cell, self._box())
+        return self._known[key]
+
+    def _writes_beside(self, read: Access, is_later: bool) -> Iterator[Access]:
+        for write in self._writes[self.groups[read.operand]]:
+            if _may_share(read, write):
+                shared = [loop for loop in write.loops if loop in read.loops]
+                is_same = bool(shared) and (write.operand, write.index) == (read.operand, read.index)
+                is_once = not shared or (is_same and shared[-1].attribute.is_parallel and write.is_own)
+                is_elsewhen = is_once and (write.node.origin < read.node.origin) == is_later
+                if not is_elsewhen and self._may_meet(read, write):
+                    yield write
 
     def later_writes(self, read: Access) -> list[Access]:
         """The writes that may change a cell after it has been read."""
-        found = []
-        for write in self._writes[self.groups[read.operand]]:
-            shared = [loop for loop in write.loops if loop in read.loops]
-            is_same = (write.operand, write.index) == (read.operand, read.index) and write.is_own
-            is_once = not shared or (is_same and all(loop.attribute.is_parallel for loop in shared))
-            if not (write.node.origin < read.node.origin and is_once) and self._may_meet(read, write):
-                found.append(write)
-        return found
+        return list(self._writes_beside(read, is_later=True))
+
+    def is_untouched(self, read: Access) -> bool:
+        """Whether a read gives what its cell held before the launch."""
+        return not any(self._writes_beside(read, is_later=False))
 
     def is_contended(self, access: Access) -> bool:
         """Whether another iteration of its parallel loop may touch the same cell."""
@@ -151,3 +184,12 @@ class Accesses:
             (other.operand, other.index) != (access.operand, access.index) and self._may_meet(access, other)
             for other in rivals
         )
+
+
+def _may_share(first: Access, second: Access) -> bool:
+    """Of two accesses to one group of operands."""
+    return first.operand != second.operand or first.place == second.place
+
+
+def _bound_in(node: Node) -> list[Value]:
+    return [value for body in node.bodies for value in body.index + body.carried]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from sparsefield.ad.transform import records
@@ -31,7 +32,7 @@ def special(name: Any) -> Value:
     return make("special", i64, attribute=name)
 
 
-def in_pool(routine: Any, pool: str, *arguments: Value) -> Value:
+def in_pool(routine: Any, pool: Hashable, *arguments: Value) -> Value:
     """Call a routine that works on the pool `stack` or `log`."""
     where = [special(name) for name in (pool, "context", "site", "worker")]
     return make("routine", i64, *where, *arguments, attribute=routine)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 from sparsefield.ad.transform.accesses import Access, level_of, locator
+from sparsefield.ad.transform.copying import special
 from sparsefield.ad.transform.graph import Body, Node, Value, add, apply, cast, into, make
 from sparsefield.dtypes import DataType, i32, i64
-from sparsefield.fields import derivatives
+from sparsefield.fields.component import components_of
 from sparsefield.frontend.arrays import Array
 from sparsefield.tracing.buffers import Buffer
 from sparsefield.tracing.program import Program, writing
@@ -24,6 +26,8 @@ class Partner(NamedTuple):
     dtype: DataType
     value: Value
     original: Value | None
+    # Whether the tape has made room for the gradients of cells that are no longer active.
+    is_revived: Value | None = None
 
     def load(self) -> Value:
         return make("load", self.dtype, self.cell, attribute=self.where)
@@ -43,24 +47,45 @@ class Partner(NamedTuple):
             yield
             return
         is_active = apply("ne", make("is_active", i32, self.original), 0)
+        is_active = is_active if self.is_revived is None else apply("or", self.is_revived, is_active)
         with into(add("if", [is_active], bodies=[Body(), Body()]).bodies[0]):
             yield
 
 
 class Partners:
-    """Adds their operands to `program`. `arrays` has the partner of each array operand that has one."""
+    """Adds their operands to `program`. `arrays` has the partner of each array operand that has one.
 
-    def __init__(self, program: Program, kind: str, arrays: dict[int, Buffer]) -> None:
+    With `only`, just the accesses of those origins have any. A tape may undo deactivations in the operands
+    that it `revives`.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        kind: str,
+        arrays: dict[int, Buffer],
+        only: Container[int] | None = None,
+        revives: bool = False,
+    ) -> None:
         self.program, self.kind, self.arrays = program, kind, {}
-        self.owners = list(program.owners)
+        self.owners, self.only, self.revives = list(program.owners), only, revives
+        self._held = cache(lambda operand: components_of(self.owners[operand]))
         with writing(program):
             for operand, buffer in arrays.items():
                 self.arrays[operand] = Array(buffer, _record_type(buffer), is_captured=False).operand
 
     def component(self, operand: int, place: int) -> Any:
-        return derivatives.partner_at(self.owners[operand], place, self.kind)
+        return (held := self._held(operand)[place]) and held.placed_partner(self.kind)
+
+    def is_revived(self, operand: int) -> Value | None:
+        """A word of the launch says so. None if the tree has no derivative, or there is no tape."""
+        if self.revives and any(self.component(operand, k) for k in range(len(self._held(operand)))):
+            return apply("ne", special(("revived", operand)), 0)
+        return None
 
     def exists(self, access: Access) -> bool:
+        if self.only is not None and access.node.origin not in self.only:
+            return False
         if self.program.operands[access.operand][0] == "tree":
             return self.component(access.operand, access.place) is not None
         node = access.node
@@ -68,6 +93,8 @@ class Partners:
 
     def of(self, node: Node, copy: Callable[[Value], Value]) -> Iterator[Partner]:
         """One for each scalar with a derivative that an access touches."""
+        if self.only is not None and node.origin not in self.only:
+            return
         cell, entry = locator(node)
         index, value = [copy(arg) for arg in cell.args], (node.args[1:] or node.results)[0]
         if node.code == "append":
@@ -97,7 +124,11 @@ class Partners:
         elif not level_of(self.program, operand, level).anchor.is_root:
             original = make("cell", i64, *index, attribute=(operand, level, offset, subject, ()))
         found = make("cell", i64, *index, attribute=(own, place.level.number, offset, subject, ()))
-        yield Partner(found, (component.node.declaration.number, place.offset), place.dtype, value, original)
+        where, is_revived = (
+            (component.node.declaration.number, place.offset),
+            original and self.is_revived(operand),
+        )
+        yield Partner(found, where, place.dtype, value, original, is_revived)
 
 
 def _record_type(buffer: Buffer) -> Any:

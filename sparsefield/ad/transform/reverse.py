@@ -294,6 +294,12 @@ class _InCells(Reverse):
             if given[0]:
                 partner.update("add", given[0].clean())
 
+    def _undo_deactivate(self, node: Node, given: Given, terms: Terms) -> None:
+        """What the cells held before has no further effect, and deactivating them again says so."""
+        if is_revived := self.partners.is_revived(node.args[0].node.attribute[0]):
+            with into(add("if", [is_revived], bodies=[Body(), Body()]).bodies[0]):
+                add("deactivate", [self.copy(node.args[0])], node.attribute)
+
     def _undo_triplet(self, node: Node, given: Given, terms: Terms) -> None:
         value, row, column = node.args
         matrix, at = special(("matrix", node.attribute)), (self.copy(row), self.copy(column))

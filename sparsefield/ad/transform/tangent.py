@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sparsefield.ad.transform import factorizations, rules
-from sparsefield.ad.transform.activity import Activity, Carrier, Flow, GradientError, line_of
-from sparsefield.ad.transform.copying import Copier
+from sparsefield.ad.transform import factorizations, records, rules
+from sparsefield.ad.transform.activity import Activity, Carrier, Flow
+from sparsefield.ad.transform.copying import Copier, in_pool, to_word
 from sparsefield.ad.transform.graph import (
     LOCATORS,
     Array,
@@ -185,8 +185,8 @@ class _InCells(Tangents):
             for partner in self.partners.of(node, self):
                 self._access(node, partner, self.directions[0])
         elif node.code == "triplet" and node.args[0] in self.activity.active:
-            where = line_of(self.activity.program, node.site)
-            raise GradientError(f"forward mode does not pass through a matrix builder; use sf.ad.Tape{where}")
+            words = self(node.args[1]), self(node.args[2]), to_word(self.directions[0].change(node.args[0]))
+            in_pool(records.push, ("triplets", node.attribute), constant(0), *words)
 
     def _access(self, node: Node, partner: Partner, direction: Direction) -> None:
         if node.code == "load":

@@ -1,0 +1,116 @@
+"""Boxes of cells in fields and arrays, and sets of those."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+from sparsefield.fields.component import Component
+from sparsefield.fields.views import view_over
+from sparsefield.tracing.buffers import Buffer, buffer_of
+
+# The cells along each of the first axes, counted from 0. None, or no entry, stands for all of them.
+Extent = tuple[range | None, ...]
+
+
+class Part(NamedTuple):
+    """Some cells of an array, or of places that lie side by side in a tree."""
+
+    owner: Any
+    places: tuple[int, ...] = (0,)
+    extent: Extent = ()
+
+    @staticmethod
+    def of(component: Component, extent: Extent = ()) -> Part:
+        return Part(component.resolve()[0], (component.node.declaration.number,), extent)
+
+    @property
+    def is_array(self) -> bool:
+        return type(self.owner) is Buffer
+
+    @property
+    def is_sparse(self) -> bool:
+        return not self.is_array and not self.owner.layout.places[self.places[0]].level.anchor.is_root
+
+    @property
+    def may_change_unseen(self) -> bool:
+        return self.is_array or bool(self.owner.is_handed_out)
+
+    @property
+    def storage(self) -> Hashable:
+        owner = self.owner
+        return (
+            (owner.address, owner.shape, owner.strides, owner.dtype) if self.is_array else int(owner.serial)
+        )
+
+    @property
+    def key(self) -> Hashable:
+        return self.storage, self.places, self.extent
+
+    def within(self, whole: Any) -> Any:
+        """This part of an array that has the owner's shape."""
+        slices = [slice(None) if at is None else slice(at.start, at.stop, at.step) for at in self.extent]
+        return whole[(*slices, ...)]
+
+    def view(self) -> Any:
+        """An array over at least these cells."""
+        if self.is_array:
+            return self.within(self.owner.source)
+        return view_over(self.owner.ready(), self.places, self.extent)
+
+
+class _Intervals:
+    """Disjoint ones in rising order, which have no step."""
+
+    def __init__(self) -> None:
+        self.starts: list[int] = []
+        self.stops: list[int] = []
+
+    def add(self, start: int, stop: int) -> None:
+        first, last = bisect_left(self.stops, start), bisect_right(self.starts, stop)
+        if first < last:
+            start, stop = min(start, self.starts[first]), max(stop, self.stops[last - 1])
+        self.starts[first:last], self.stops[first:last] = (start,), (stop,)
+
+    def meets(self, along: range) -> bool:
+        return bisect_right(self.stops, along.start) < bisect_left(self.starts, along.stop)
+
+
+class Marks:
+    """A set of parts. It keeps only their shadows on each axis, so a part may seem to meet it."""
+
+    def __init__(self) -> None:
+        self._shadows: dict[int, dict[tuple[int, ...], dict[int, _Intervals]]] = {}
+
+    @staticmethod
+    def _flat(part: Part) -> tuple[int, Extent]:
+        """Arrays may be views of one another, so all lie on one axis of addresses."""
+        if part.is_array:
+            return -1, (range(*buffer_of(part.view(), "an array").span),)
+        return part.owner.serial, part.extent
+
+    def add(self, part: Part) -> None:
+        storage, extent = self._flat(part)
+        runs, places = self._shadows.setdefault(storage, {}), part.places if storage >= 0 else (0,)
+        if places not in runs:
+            runs[places] = {axis: _Intervals() for axis in range(len(extent))}
+        for axis, shadow in list(runs[places].items()):
+            if axis < len(extent) and (along := extent[axis]) is not None:
+                shadow.add(along.start, along.stop)
+            else:
+                del runs[places][axis]
+
+    def meets(self, part: Part) -> bool:
+        storage, extent = self._flat(part)
+        for places, shadows in self._shadows.get(storage, {}).items():
+            if storage < 0 or (places[0] <= part.places[-1] and part.places[0] <= places[-1]):
+                for axis, along in enumerate(extent):
+                    if along is not None and axis in shadows and not shadows[axis].meets(along):
+                        break
+                else:
+                    return True
+        return False
+
+    def meets_any(self, parts: Iterable[Part]) -> bool:
+        return any(map(self.meets, parts))
