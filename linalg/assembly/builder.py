@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsefield.fields.recorded import recorded
 from sparsefield.fields.triplets import Triplets
-from sparsefield.linalg.assembly import device_compress
+from sparsefield.linalg.assembly import device_compress, runs
 from sparsefield.linalg.assembly.reassembly import Assembler
 from sparsefield.linalg.csr.storage import array_module, checked_shape, float_type, move
 from sparsefield.linalg.matrix import SparseMatrix, check_storage_format
@@ -19,6 +19,7 @@ from sparsefield.runtime.backend import launching
 
 class SparseMatrixBuilder(Triplets):
     """Collects `A[i, j] += v`, `A[i, j] -= v` and `A.add_block(i, j, matrix)` from kernels.
+    With two vectors of indices, `add_block(rows, cols, H)` adds `H[a, b]` at `(rows[a], cols[b])`.
 
     `max_num_triplets` is a hint on the CPU, where the builder grows, and a limit on CUDA. `dtype` is
     `default_fp` unless given.
@@ -84,7 +85,8 @@ class SparseMatrixBuilder(Triplets):
             parts = [move(part, on_device=False) for part in self.device_triplets()]
             return tuple(part[parts[0] >= 0] for part in parts)
         size = self.record.itemsize
-        content = b"".join(ctypes.string_at(address, count * size) for address, count in self.runs().tolist())
+        whole = runs.whole(self._run_table(), self.record)
+        content = b"".join(ctypes.string_at(address, count * size) for address, count in whole.runs.tolist())
         records = np.frombuffer(content, self.record)
         return records["row"], records["col"], records["value"]
 

@@ -12,12 +12,14 @@ from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.captured import How, Step
 from sparsefield.frontend.captures import Reader, recording
 from sparsefield.frontend.func import func, hot
+from sparsefield.frontend.markers import loop_config
 from sparsefield.frontend.storage import MatrixOwner, Sequenced, Storage
 from sparsefield.routines.csr_search import search
+from sparsefield.routines.kernel_builder import block_indices, is_listed
 from sparsefield.tracing.buffers import buffer_of
 from sparsefield.tracing.program import active, writing
 from sparsefield.values.control import when
-from sparsefield.values.matrix import as_matrix
+from sparsefield.values.matrix import Matrix
 from sparsefield.values.parameters import next_word
 from sparsefield.values.scalar import Reference, Scalar, effect, inside, read, select, typed
 
@@ -50,6 +52,16 @@ def _fill(data: Any, value: Any) -> None:
         data[place] = value
 
 
+@func
+def _add_element(matrix: Any, rows: Any, columns: Any, block: Any) -> None:
+    """In loops, since an element's searches would take long to compile one by one."""
+    loop_config(serialize=True)
+    for b in range(columns.n):
+        offset = i64(-1)
+        for a in range(rows.n):
+            offset = matrix._add_near(rows[a], columns[b], offset, block[a, b])
+
+
 class KernelMatrix(Storage):
     def __init__(self, indptr: Any, indices: Any, data: Any, columns: Any) -> None:
         self.indptr, self.indices, self.data, self.dtype = indptr, indices, data, data.dtype
@@ -67,16 +79,27 @@ class KernelMatrix(Storage):
         return Entry(self, *index_values(flat_index(key), 2, "a sparse matrix"))
 
     def add_block(self, row: Any, column: Any, block: Any) -> None:
-        """Add a small matrix whose first entry goes to `[row, column]`.
+        """Add a small matrix. `row` is that of its first entry, or a vector of its rows; `column` likewise.
 
-        One search finds the whole block, wherever its rows have the same columns.
+        Each entry is first looked for below the one above. So one search finds a whole block, wherever its
+        rows have the same columns.
         """
-        block, (row, column) = as_matrix(block), index_values([read(row), read(column)], 2, "a sparse matrix")
-        corner = Entry(self, row, column)
-        offset = corner.place - self.indptr[select(corner.place >= 0, row, 0)]
-        for position, value in enumerate(list(block.entries)):
-            i, j = divmod(position, block.m)
-            (Entry(self, row + i, column + j, offset + j) if position else corner).atomic("add", value)
+        block, rows, columns = block_indices(row, column, block)
+        if is_listed(row) or is_listed(column):
+            _add_element(
+                self, Matrix(rows), Matrix(columns), Matrix.of(list(block.entries), (block.n, block.m))
+            )
+            return
+        offset = self._add_near(rows[0], columns[0], None, block.entries[0])
+        for position, value in list(enumerate(block.entries))[1:]:
+            a, b = divmod(position, block.m)
+            self._add_near(rows[a], columns[b], offset + b, value)
+
+    def _add_near(self, row: Any, column: Any, offset: Any, value: Any) -> Scalar:
+        """Returns how far into its row the entry lies."""
+        entry = Entry(self, *index_values([read(row), read(column)], 2, "a sparse matrix"), offset)
+        entry.atomic("add", read(value))
+        return entry.place - self.indptr[select(entry.place >= 0, entry.index[0], 0)]
 
     def row(self, row: Any) -> Row:
         """For `for j, v in A.row(i)`: the columns and values of a row's stored entries."""

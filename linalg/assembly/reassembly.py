@@ -1,157 +1,138 @@
-"""Building without a sort, when the triplets have the same keys, in the same order, as the last time.
+"""Choosing how to build on the CPU: by a plan that an earlier build left, by a new plan, or by sorting.
 
-The second such build finds each triplet's place in the last pattern, and later ones add straight into those
-places. Every key is compared, here or as it was appended. Each entry is summed by one thread in the
-triplets' order, so the bits are those that sorting gives.
+All three give the same bits. Blocks always go through a plan, since that sorts one key for each. Single
+triplets get one once their pattern has come often enough, since finding their places costs about a sort.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from sparsefield.dtypes import i32, i64
-from sparsefield.fields.triplets import COUNT, KEY_AT, KEY_STEP, VALUE_AT, VALUE_STEP, Triplets
-from sparsefield.frontend import raw
-from sparsefield.frontend.func import func
-from sparsefield.linalg.assembly import compress
-from sparsefield.linalg.csr.chunks import chunk_count
+from sparsefield.fields.triplets import COLUMNS, COUNT, KEY_AT, KEY_STEP, ROWS, SITE, Triplets
+from sparsefield.linalg.assembly import compress, runs
+from sparsefield.linalg.assembly.plan import Plan, share_found
+from sparsefield.linalg.assembly.repeats import NEW, Matcher
+from sparsefield.linalg.assembly.summing import Summer
 from sparsefield.linalg.csr.storage import Csr
-from sparsefield.routines.csr_search import search
-from sparsefield.runtime.routine import parallel, routine
+from sparsefield.routines.triplet_buffers import NO_SITE
 
 FEWEST_TRIPLETS = 4096  # fewer are sorted in less time than it takes to call a routine twice
-SPAN = 256  # triplets that a thread takes or skips together
-LONGEST_PAUSE = 16
+SINGLE = 1, 1
+# The share of a plan's keys that may be new, for single triplets and for blocks, whose sort is cheaper.
+MOST_NEW, MOST_NEW_BLOCKS = 1 / 6, 1 / 16
+DOMINANT = 3 / 4  # the share of the triplets, or of a sample of their keys, that decides
+# Builds like the one before that earn a plan. That grows each time a plan is given up before it has paid.
+PATIENCE, MOST_PATIENCE, PAID_AFTER = 2, 64, 4
+SETTLED = 8  # builds with the same difference from the plan, after which the difference joins it
 
 
-class Plan(NamedTuple):
-    keys: np.ndarray
-    places: np.ndarray  # of each triplet's entry in the matrix
-    reaches: np.ndarray  # the lowest and the highest place in each span
+class _Reuse:
+    """A plan, and how it has served."""
+
+    def __init__(self, plan: Plan, triplets: Triplets) -> None:
+        self.plan, self.match, self.add_up = (
+            plan,
+            Matcher(plan),
+            Summer(plan, triplets.shape, triplets.record),
+        )
+        self.builds = self._alike = 0
+        self._last = np.empty(0, np.int32)
+
+    def build(self, table: np.ndarray, triplets: Triplets) -> Csr | None:
+        """None if the runs have strayed too far from the plan, or have settled beside it."""
+        plan, total = self.plan, int(runs.sizes(table).sum())
+        is_planned = _has_shape(table, plan.block)
+        count = int(table[is_planned, COUNT].sum())
+        if count * plan.block[0] * plan.block[1] < DOMINANT * total or count < DOMINANT * len(plan.keys):
+            return None
+        found = self.match(table, int(count * (MOST_NEW if plan.block == SINGLE else MOST_NEW_BLOCKS)))
+        if found is None or self._alike == SETTLED:
+            return None
+        (pieces, firsts), csr = found, self.add_up(*found)
+        is_repeat = firsts != NEW
+        differs = not count == len(plan.keys) == pieces[is_repeat, COUNT].sum()
+        self._alike = self._alike + 1 if differs and np.array_equal(csr.indptr, self._last) else 0
+        self.builds, self._last = self.builds + 1, csr.indptr
+        is_guide = is_repeat & (pieces[:, SITE] != NO_SITE)
+        if plan.block == SINGLE and (pieces[is_guide, KEY_STEP] != runs.ECHO_STEP).any():
+            triplets._expect(plan.keys, pieces[is_guide], firsts[is_guide])
+        return csr
 
 
 class Assembler:
-    """What a builder keeps between builds. The matrices share their index arrays with it."""
+    """What a builder keeps between builds. The matrices may share their index arrays with it."""
 
     def __init__(self) -> None:
         self._scratch = compress.Scratch()
-        self._indptr = self._indices = np.empty(0, np.int32)
-        self._count = 0
-        self._plan: Plan | None = None
-        # A pattern that keeps changing is tested less and less often.
-        self._pause = self._paused = 0
+        self._reuse: _Reuse | None = None
+        self._sorted: Csr | None = None  # the last pattern that was found by sorting triplets
+        self._alike, self._patience = 0, PATIENCE
 
     def build(self, triplets: Triplets) -> Csr:
         """The matrix of the triplets, which are then cleared."""
-        table, had_plan = triplets.run_table(), self._plan is not None
-        count = int(table[:, COUNT].sum())
-        data = self._repeat(table, triplets.dtype.dtype) if count == self._count >= FEWEST_TRIPLETS else None
-        if data is None:
-            self._plan, self._count = None, 0
-            csr = compress.compress(triplets.runs(table), triplets.shape, triplets.record, self._scratch)
-            self._indptr, self._indices, self._count, data = csr.indptr, csr.indices, count, csr.data
+        table, reuse = triplets._run_table(), self._reuse
+        if runs.sizes(table).sum() < FEWEST_TRIPLETS:
+            csr = self._sort(table, triplets)
+        else:
+            csr = (reuse and reuse.build(table, triplets)) or self._afresh(table, triplets)
         triplets.clear()
-        if self._plan is None:
-            if had_plan:
-                triplets.expect(np.empty(0, np.int64), table[:0])
-        elif not had_plan or (table[:, KEY_STEP] != 8).any():
-            triplets.expect(self._plan.keys, table)
-        return Csr(triplets.shape, self._indptr, self._indices, data)
+        return csr
 
-    def _repeat(self, table: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
-        """The values, if the pattern is the last one."""
-        if self._paused:
-            self._paused -= 1
-            return None
-        starts = np.append(0, np.cumsum(table[:, COUNT]))
-        plan, chunks = self._plan or self._new_plan(table, starts), chunk_count(self._count)
-        data = np.empty(len(self._indices) if plan else 0, dtype)
-        if plan is None or _add_up(table, starts, *plan, data, np.zeros(chunks, np.int64)):
-            self._paused, self._pause = self._pause, min(2 * self._pause + 1, LONGEST_PAUSE)
-            return None
-        self._plan, self._pause = plan, 0
-        self._scratch.give_up()
-        return data
+    def _sort(self, table: np.ndarray, triplets: Triplets) -> Csr:
+        whole = runs.whole(table, triplets.record)
+        return compress.compress(whole.runs, triplets.shape, triplets.record, self._scratch)
 
-    def _new_plan(self, table: np.ndarray, starts: np.ndarray) -> Plan | None:
-        count = self._count
-        plan = Plan(
-            np.empty(count, np.int64), np.empty(count, np.int32), np.empty((-(-count // SPAN), 2), np.int32)
-        )
-        is_used, missing = np.zeros(len(self._indices), np.uint8), np.zeros(1, np.int64)
-        _locate(table, starts, self._indptr, self._indices, *plan, is_used, missing, chunk_count(count))
-        return plan if not missing[0] and is_used.all() else None
+    def _afresh(self, table: np.ndarray, triplets: Triplets) -> Csr:
+        if (old := self._reuse) is not None and old.plan.block == SINGLE:
+            has_paid = old.builds >= PAID_AFTER
+            self._patience = PATIENCE if has_paid else min(2 * self._patience + 2, MOST_PATIENCE)
+            self._alike = self._patience * has_paid
+        self._reuse, block = None, _dominant(table)
+        is_planned = _has_shape(table, block)
+        if block != SINGLE:
+            corners = table[is_planned][:, [KEY_AT, COUNT]].copy()
+            pattern = compress.compress(corners, triplets.shape, triplets.record, self._scratch)
+            return self._start(Plan(table[is_planned], block, pattern), table, triplets)
+        if not is_planned.all():
+            triplets._want_no_blocks()
+        last = self._sorted
+        is_alike = last is not None and is_planned.all() and share_found(table, last) >= DOMINANT
+        self._alike = self._alike + 1 if is_alike else 0
+        is_due = self._alike >= self._patience
+        if is_due and last is not None and (plan := Plan(table, SINGLE, last)).is_exact:
+            return self._start(plan, table, triplets)
+        csr = self._sort(table, triplets)
+        self._sorted = csr._replace(data=csr.data[:0].copy())
+        if is_due:
+            self._keep(Plan(table, SINGLE, csr), table, triplets)
+        elif old is not None:
+            triplets._expect(np.empty(0, np.int64), table[:0], table[:0, COUNT])
+        return csr
 
+    def _start(self, plan: Plan, table: np.ndarray, triplets: Triplets) -> Csr:
+        reuse, firsts = self._keep(plan, table, triplets)
+        return reuse.add_up(table, firsts)
 
-@routine
-def _locate(
-    table: Any, starts: Any, indptr: Any, indices: Any, keys: Any, places: Any, reaches: Any,
-    is_used: Any, missing: Any, chunks: int,
-) -> None:  # fmt: skip
-    spans = i64(reaches.shape[0])
-    for t in parallel(chunks):
-        run = 0
-        for span in range(spans * t // chunks, spans * (t + 1) // chunks):
-            if raw.load(i64, raw.address(missing), "monotonic") != 0:
-                break
-            lowest, highest = i64(len(indices)), 0
-            for k in range(span * SPAN, min((span + 1) * SPAN, i64(len(keys)))):
-                while starts[run + 1] <= k:
-                    run += 1
-                key = raw.load(i64, table[run, KEY_AT] + (k - starts[run]) * table[run, KEY_STEP])
-                place = search(None, indptr.data, indices.data, i64(i32(key)), key >> 32)
-                keys[k], places[k] = key, place
-                lowest, highest = min(lowest, place), max(highest, place)
-                is_used[max(place, 0)] = 1
-            reaches[span, 0], reaches[span, 1] = lowest, highest
-            if lowest < 0:
-                raw.store(i64, raw.address(missing), 1, "monotonic")
+    def _keep(self, plan: Plan, table: np.ndarray, triplets: Triplets) -> tuple[_Reuse, np.ndarray]:
+        """Also returns where in the plan each run begins."""
+        is_planned = _has_shape(table, plan.block)
+        firsts = np.where(is_planned, runs.starts_of(table[:, COUNT] * is_planned)[:-1], NEW)
+        is_guide = (table[:, SITE] != NO_SITE) & (plan.block == SINGLE)
+        triplets._expect(plan.keys, table[is_guide], firsts[is_guide])
+        if plan.block == SINGLE:
+            self._scratch.give_up()
+        self._reuse = _Reuse(plan, triplets)
+        return self._reuse, firsts
 
 
-@func
-def _differences(table: Any, keys: Any, run: Any, origin: Any, begin: Any, end: Any) -> Any:
-    """Not 0 if any of the triplets `begin:end` of a run that starts at `origin` has a new key."""
-    found = 0
-    step = table[run, KEY_STEP]
-    base = table[run, KEY_AT] - origin * step
-    if base != keys.data or step != 8:
-        for k in range(begin, end):
-            found |= raw.load(i64, base + k * step) ^ keys[k]
-    return found
+def _has_shape(table: np.ndarray, block: tuple[int, int]) -> np.ndarray:
+    return (table[:, ROWS] == block[0]) & (table[:, COLUMNS] == block[1])
 
 
-@routine
-def _add_up(table: Any, starts: Any, keys: Any, places: Any, reaches: Any, data: Any, changed: Any) -> int:
-    """Each thread sums a range of the entries. Returns whether any key has changed."""
-    chunks = i64(len(changed))
-    for t in parallel(chunks):
-        low, high = len(data) * i64(t) // chunks, len(data) * i64(t + 1) // chunks
-        cleared, found = low, 0
-        for run in range(table.shape[0]):
-            begin, step = starts[run], table[run, VALUE_STEP]
-            base = table[run, VALUE_AT] - begin * step
-            while begin < starts[run + 1] and found == 0:
-                end = min((begin // SPAN + 1) * SPAN, starts[run + 1])
-                lowest, highest = i64(reaches[begin // SPAN, 0]), i64(reaches[begin // SPAN, 1])
-                if lowest < high and highest >= low:
-                    # Adding to -0 changes no value, not even -0.
-                    for p in range(cleared, min(highest + 1, high)):
-                        data[p] = -0.0
-                    cleared = max(cleared, min(highest + 1, high))
-                    if lowest >= low:
-                        found = _differences(table, keys, run, starts[run], begin, end)
-                    if lowest >= low and highest < high:
-                        for k in range(begin, end):
-                            data[places[k]] += raw.load(data.dtype, base + k * step)
-                    else:
-                        for k in range(begin, end):
-                            if low <= places[k] and places[k] < high:
-                                data[places[k]] += raw.load(data.dtype, base + k * step)
-                begin = end
-        changed[t] = found
-    total = 0
-    for t in range(chunks):
-        total |= changed[t]
-    return total
+def _dominant(table: np.ndarray) -> tuple[int, int]:
+    """The shape of block that holds most of the triplets, or else SINGLE."""
+    sizes = runs.sizes(table)
+    for block in set(map(tuple, table[sizes != table[:, COUNT]][:, [ROWS, COLUMNS]].tolist())):
+        if sizes[_has_shape(table, block)].sum() >= DOMINANT * sizes.sum():
+            return block
+    return SINGLE

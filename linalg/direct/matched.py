@@ -36,7 +36,7 @@ class Matcher:
         columns, *logs = largest_product(matrix)
         if not self._is_symmetric and (columns == NONE).any():
             raise np.linalg.LinAlgError(
-                f"the matrix is singular, whatever its values: row {(columns == NONE).argmax()} depends on the others"
+                f"the matrix's pattern is singular: row {(columns == NONE).argmax()} depends on the others"
             )
         powers = np.rint([(logs[0] + logs[1]) / 2] * 2 if self._is_symmetric else logs)
         scales = np.exp2(powers.clip(-WIDEST_SCALE, WIDEST_SCALE)).astype(matrix.dtype)

@@ -7,6 +7,7 @@ gives an increment, and only an increment can be written, which appends it.
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,7 @@ from sparsefield.routines import triplet_buffers
 from sparsefield.routines.kernel_builder import Builder
 from sparsefield.tracing.program import active
 from sparsefield.values.control import when
+from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import typed
 
 
@@ -62,19 +64,28 @@ class _Lent(Builder):
         return self.lane
 
 
-def _push(code: Accesses, view: View, row: Value, column: Value, value: Value) -> None:
+def _lend(code: Accesses, view: View, values: list[Value], use: Callable[..., None]) -> None:
+    """Expand `use(builder, *values)`, which is written in the kernel language."""
     dtype: DataType = dtype_of(view.kind.scalar)  # type: ignore[assignment]
     address, subject = view.words[0], code.subject(view, 0, "being built")
     entering = triplet_buffers.enter_by_thread, None
     lane = code.once(address, lambda: code.emit("call", i64, address, attribute=entering))
 
-    def write(i: Any, j: Any, amount: Any, lane: Any, *words: Any) -> None:
+    def write(*given: Any) -> None:
         for _ in range(subject):
             active().subject()
+        lane, *words = given[len(values) :]
         with when(lane != 0):
-            _Lent(dtype, lane, *words).add(typed(i, i64), typed(j, i64), amount)
+            use(_Lent(dtype, lane, *words), *given[: len(values)])
 
-    code.out += expand(write, [row, column, code.cast(value, dtype), lane, *view.words], code.site, False)
+    code.out += expand(write, [*values, lane, *view.words], code.site, False)
+
+
+def _push(code: Accesses, view: View, row: Value, column: Value, value: Value) -> None:
+    def add(builder: Builder, i: Any, j: Any, amount: Any) -> None:
+        builder.add(typed(i, i64), typed(j, i64), amount)
+
+    _lend(code, view, [row, column, code.cast(value, dtype_of(view.kind.scalar))], add)  # type: ignore[arg-type]
 
 
 def _require_pair(index: Any) -> None:
@@ -133,26 +144,68 @@ def _block_width(block: Any) -> int:
     return widths.pop()
 
 
+def _listed(index: Any, count: int | None) -> None:
+    """Refuse anything but an integer, a tuple of `count` of them, or a 1-D array of them."""
+    is_array = isinstance(index, types.Array) and index.ndim == 1
+    if not all(
+        isinstance(kind, types.Integer) for kind in ([index.dtype] if is_array else leaf_types(index))
+    ):
+        raise TypingError(f"add_block takes an integer, or a tuple or 1-D array of them, not {index}")
+    if isinstance(index, types.BaseTuple) and len(leaf_types(index)) != count:
+        raise TypingError(f"a tuple of indices needs a tuple of rows to match, and {index} has none")
+
+
+def _add_tuple(code: Accesses, view: View, i: Any, j: Any, entries: Any, width: int) -> None:
+    rows, columns, values = code.index(i), code.index(j), flat(entries)
+
+    def add(builder: Builder, *given: Any) -> None:
+        row, column = given[: len(rows)], given[len(rows) : -len(values)]
+        block = Matrix.of(list(given[-len(values) :]), (len(values) // width, width))
+        builder.add_block(
+            row if type(i) is tuple else row[0], column if type(j) is tuple else column[0], block
+        )
+
+    dtype: DataType = dtype_of(view.kind.scalar)  # type: ignore[assignment]
+    _lend(code, view, [*rows, *columns, *[code.cast(value, dtype) for value in values]], add)
+
+
+def _fits(code: Accesses, view: View, given: Any, count: Value) -> Value:
+    """Whether there is an index for each of a block's rows or columns. If not, the shorter is at fault."""
+    length = given.shape[0] if isinstance(given, ArrayView) else count
+    ok, shorter = code.test("eq", length, count), code.number("min", length, count)
+    code.emit("check", None, ok, shorter, shorter, attribute=("entry", code.subject(view, 0, "being built")))
+    return ok
+
+
+def _index_at(code: Accesses, given: Any, position: Value) -> Value:
+    if isinstance(given, ArrayView):
+        return code.index(code.item(given, position))[0]
+    return code.number("add", code.index(given)[0], position)
+
+
 @method("add_block", BuilderType)
 def _add_block(matrix: BuilderType, row: Any, column: Any, block: Any) -> Planned:
-    _require_pair(types.Tuple([row, column]))
     is_array = isinstance(block, types.Array) and block.ndim == 2
     if is_array:
         require_number(block.dtype)
     width = 0 if is_array else _block_width(block)
+    _listed(row, None if is_array else len(block))
+    _listed(column, None if is_array else width)
+    if not is_array and any(isinstance(index, types.Array) for index in (row, column)):
+        raise TypingError("with an array of indices, the block must be a 2-D array too")
 
     def add(code: Accesses, view: View, i: Any, j: Any, entries: Any) -> None:
-        top, left = code.index((i, j))
-
-        def push(down: Value, across: Value, value: Value) -> None:
-            _push(code, view, code.number("add", top, down), code.number("add", left, across), value)
-
-        if isinstance(entries, ArrayView):
-            with code.counting(constant(0), entries.shape[0]) as down:
-                with code.counting(constant(0), entries.shape[1]) as across:
-                    push(down, across, code.item(entries, down, across))
-        else:
-            for position, value in enumerate(flat(entries)):
-                push(constant(position // width), constant(position % width), value)
+        if not isinstance(entries, ArrayView):
+            return _add_tuple(code, view, i, j, entries, width)
+        fits = code.both(_fits(code, view, i, entries.shape[0]), _fits(code, view, j, entries.shape[1]))
+        with code.when(fits), code.counting(constant(0), entries.shape[0]) as down:
+            with code.counting(constant(0), entries.shape[1]) as across:
+                _push(
+                    code,
+                    view,
+                    _index_at(code, i, down),
+                    _index_at(code, j, across),
+                    code.item(entries, down, across),
+                )
 
     return types.none, add

@@ -20,18 +20,18 @@ from sparsefield.runtime.memory import host, words_at
 from sparsefield.settings import current
 from sparsefield.tracing.buffers import in_cupy
 
-_TRIPLETS, _RUNS, _SEQUENCE = (
-    triplet_buffers.TRIPLETS // 8,
-    triplet_buffers.RUNS // 8,
-    triplet_buffers.SEQUENCE // 8,
-)
-# The columns of `run_table`. A run's keys are (row, column) pairs of 32 bits each.
-KEY_AT, KEY_STEP, VALUE_AT, VALUE_STEP, COUNT, SEQUENCE, ITERATION, SITE = range(8)
+_BUFFERS = [
+    offset // 8 for offset in (triplet_buffers.TRIPLETS, triplet_buffers.RUNS, triplet_buffers.BLOCKS)
+]
+_SEQUENCE = triplet_buffers.SEQUENCE // 8
+# The columns of `_run_table`. A run has COUNT keys, each a row and a column of 32 bits, and for each the
+# values of a block of ROWS x COLUMNS.
+KEY_AT, KEY_STEP, VALUE_AT, VALUE_STEP, COUNT, ROWS, COLUMNS, SEQUENCE, ITERATION, SITE = range(10)
 MOST_GUIDES = 16
 
 
 def _free(table: np.ndarray) -> None:
-    starts = table[:, [_TRIPLETS, _RUNS]]
+    starts = table[:, _BUFFERS]
     for start in starts[starts != 0].tolist():
         host.extern("free", start)
 
@@ -65,7 +65,7 @@ class Triplets(TripletOwner):
                 self._header[triplet_buffers.LANES :].view(np.int64).reshape(triplet_buffers.LANE_COUNT, -1)
             )
             self._keys = self._guides = np.empty(0, np.int64)
-            self._spelled_out = np.empty(0, self.record)
+            self._outdated: list[np.ndarray] = []
             host.store(i64, self.address + triplet_buffers.SIZE, self.dtype.size)
             weakref.finalize(self, _free, self._lanes).atexit = False
 
@@ -90,49 +90,45 @@ class Triplets(TripletOwner):
         if (error := self.take_fault()) is not None:
             raise error
 
-    def run_table(self) -> np.ndarray:
+    def _run_table(self) -> np.ndarray:
         """A row for each run of triplets, in iteration order."""
         self.raise_fault()
-        found = [np.empty((0, 5), np.int64)]
-        ends = [np.empty(0, np.int64)]
-        for start, filled, _, first, last in self._lanes[self._lanes[:, _SEQUENCE] != 0, :5].tolist():
-            runs = np.frombuffer(ctypes.string_at(first, last - first), np.int64).reshape(-1, 5).copy()
-            runs[:, 2] += start
+        words = triplet_buffers.RUN // 8
+        found, ends = [np.empty((0, words), np.int64)], [np.empty(0, np.int64)]
+        for start, filled, _, first, last, _, blocks in self._lanes[
+            self._lanes[:, _SEQUENCE] != 0, :7
+        ].tolist():
+            runs = np.frombuffer(ctypes.string_at(first, last - first), np.int64).reshape(-1, words).copy()
+            runs += 0, 0, start, 0, 0, 0, blocks
             found.append(runs)
             ends += [runs[1:, 2], np.array([filled])]
-        sequence, iteration, address, echoed, site = np.concatenate(found).T
-        is_plain = echoed == 0
+        sequence, iteration, address, echoed, site, shape, values = np.concatenate(found).T
+        is_plain, rows, columns = echoed == 0, (shape >> 32) + 1, (shape & 0xFFFFFFFF) + 1
         step = self.dtype.size + 8 * is_plain
-        keys = np.where(is_plain, address, echoed), np.where(is_plain, step, 8)
+        keys = np.where(is_plain, (address, step), (echoed, np.full_like(step, 8)))
+        values = np.where(shape, (values, rows * columns * self.dtype.size), (address + 8 * is_plain, step))
         count = (np.concatenate(ends) - address) // step
-        table = np.array([*keys, address + 8 * is_plain, step, count, sequence, iteration, site]).T
+        table = np.array([*keys, *values, count, rows, columns, sequence, iteration, site]).T
         order = np.lexsort((iteration, sequence))
         return np.ascontiguousarray(table[order[count[order] > 0]])
 
-    def runs(self, table: np.ndarray | None = None) -> np.ndarray:
-        """The address and count of each stretch of whole records, in iteration order."""
-        table = self.run_table() if table is None else table
-        runs, echoes = table[:, [KEY_AT, COUNT]].copy(), np.flatnonzero(table[:, KEY_STEP] == 8)
-        if len(echoes):
-            self._spelled_out = records = np.empty(runs[echoes, 1].sum(), self.record)
-            for run in echoes.tolist():
-                key_at, _, value_at, size, count = table[run, :5].tolist()
-                keys = _at(key_at, 8 * count, np.int32)
-                records["row"][:count], records["col"][:count] = keys[::2], keys[1::2]
-                records["value"][:count] = _at(value_at, size * count, self.dtype.dtype)
-                runs[run, 0], records = records.ctypes.data, records[count:]
-        return runs
+    def _want_no_blocks(self) -> None:
+        """Let later fills append their blocks as single triplets."""
+        host.store(i64, self.address + triplet_buffers.WANTS_TRIPLETS, 1)
 
-    def expect(self, keys: np.ndarray, table: np.ndarray) -> None:
-        """Let later fills echo `keys`, which came in the runs of `table`. The builder must be empty."""
-        starts = keys.ctypes.data + 8 * (np.cumsum(table[:, COUNT]) - table[:, COUNT])
-        _, firsts, lengths = np.unique(table[:, SEQUENCE], return_index=True, return_counts=True)
-        guides = []
-        for first, last in zip(firsts[:MOST_GUIDES], firsts + lengths - 1, strict=False):
+    def _expect(self, keys: np.ndarray, table: np.ndarray, firsts: np.ndarray) -> None:
+        """Let later fills echo `keys`. The runs of `table` each began an iteration, at `keys[firsts]`."""
+        starts, guides = keys.ctypes.data + 8 * firsts, []
+        _, begins, lengths = np.unique(table[:, SEQUENCE], return_index=True, return_counts=True)
+        # Of two launches of one kernel, the larger gets the guide.
+        sizes = np.add.reduceat(table[:, COUNT], begins) if len(table) else lengths
+        for loop in np.argsort(-sizes)[:MOST_GUIDES]:
+            first, last = begins[loop], begins[loop] + lengths[loop] - 1
             (site, begin), end = table[first, [SITE, ITERATION]], table[last, ITERATION]
             stride = (starts[last] - starts[first]) // 8 // max(1, end - begin) * 8
-            if site != triplet_buffers.NO_SITE and len(keys):
-                guides.append((site, starts[first] - begin * stride, stride))
+            guides.append((site, starts[first] - begin * stride, stride))
+        # Runs that are not yet cleared may point into the keys before these.
+        self._outdated.append(self._keys)
         self._keys, self._guides = keys, np.array(guides, np.int64)
         for offset, array in ((triplet_buffers.KEYS, keys), (triplet_buffers.GUIDES, self._guides)):
             host.store(i64, self.address + offset, array.ctypes.data)
@@ -205,10 +201,10 @@ class Triplets(TripletOwner):
         if self.on_device:
             self._memory.zero(self.address + triplet_buffers.TAKEN, 8)
             return
-        self._spelled_out = np.empty(0, self.record)
+        self._outdated.clear()
         for lane in np.flatnonzero(self._lanes[:, _SEQUENCE]).tolist():
             words = self._lanes[lane]
-            words[_TRIPLETS + 1], words[_RUNS + 1], words[_SEQUENCE:] = words[_TRIPLETS], words[_RUNS], 0
+            words[1:_SEQUENCE:3], words[_SEQUENCE:] = words[:_SEQUENCE:3], 0
 
     @property
     def _numba_type_(self) -> Any:

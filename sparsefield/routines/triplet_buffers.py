@@ -5,7 +5,7 @@ iteration, so that sorting the runs restores iteration order whichever threads r
 
 A builder may remember the (row, column) keys of its last matrix. A run then guesses where among those it
 begins, and for as long as its keys agree it is an *echo*, which stores only values. A wrong guess costs
-nothing but the saving: the first key that differs opens a plain run.
+nothing but the saving: the first key that differs opens a plain run. `triplet_blocks` has a third kind.
 """
 
 from __future__ import annotations
@@ -26,14 +26,18 @@ TAKEN, LIMIT, ROWS, COLUMNS, VALUES, NUMBA_SEQUENCE, LANES = 256, 264, 272, 280,
 # is a site, the address of the first key of its loop's iteration 0, and the bytes of keys in an iteration.
 KEYS, KEYS_END, GUIDES, GUIDES_END = 304, 312, 320, 328
 SIZE = 336  # of a value
+WANTS_TRIPLETS = 352  # not 0 if blocks are to be appended as single triplets
 GUIDE = 24
-# Byte offsets in a lane. Its triplets and its runs are each a (start, next, end) of addresses.
-TRIPLETS, RUNS, SEQUENCE, ITERATION, OWNER, LANE = 0, 24, 48, 56, 64, 128
+# Byte offsets in a lane. Its triplets, runs and blocks' values are each a (start, next, end) of addresses.
+TRIPLETS, RUNS, BLOCKS, SEQUENCE, ITERATION, OWNER, LANE = 0, 24, 48, 72, 80, 88, 128
 START, NEXT, END = 0, 8, 16
 # In an echo, values may go to addresses below ECHO_END, and ECHO_SHIFT leads from one to its key.
-ECHO_END, ECHO_SHIFT = 72, 80
-# A run is its sequence number, iteration, start in the buffer, first key if it is an echo, and site.
-RUN = 40
+ECHO_END, ECHO_SHIFT = 96, 104
+# The `shape_code` of the open run if it has blocks; and whether one has had, since iterations last jumped.
+SHAPE, HAS_HAD_BLOCKS = 112, 120
+# A run is its sequence number, iteration, start in the buffer, first key if it is an echo, site if it begins
+# that iteration, and if it has blocks their `shape_code` and the start of their values.
+RUN_START, RUN_KEY, RUN_SITE, RUN_SHAPE, RUN_BLOCKS, RUN = 16, 24, 32, 40, 48, 56
 NO_SITE = -1
 # The first lanes belong to the pool's threads, and the rest to whichever threads Numba runs.
 WORKER_LANES, LANE_COUNT = 512, 1024
@@ -46,6 +50,10 @@ class Width(NamedTuple):
 
 
 WIDTHS = {size: Width(size) for size in (4, 8)}
+
+
+def shape_code(rows: int, columns: int) -> int:
+    return (rows - 1) << 32 | columns - 1
 
 
 @cold
@@ -81,14 +89,26 @@ def _new_run(_: None, lane: int, context: int, site: int, sequence: int, iterati
     """A plain run's record, or 0 if memory has run out."""
     filled = raw.load(i64, lane + TRIPLETS + NEXT) - raw.load(i64, lane + TRIPLETS + START)
     run = raw.load(i64, lane + RUNS + NEXT) - RUN
-    if run < raw.load(i64, lane + RUNS + START) or raw.load(i64, run + 16) != filled:
+    begins = NO_SITE
+    if run < raw.load(i64, lane + RUNS + START) or raw.load(i64, run + RUN_START) != filled:
         run = take(lane + RUNS, context, site, RUN)
+    else:
+        begins = raw.load(i64, run + RUN_SITE)
     if run != 0:
-        for position, word in static(enumerate((sequence, iteration, filled, 0, site))):
+        for position, word in static(enumerate((sequence, iteration, filled, 0, begins, 0, 0))):
             raw.store(i64, run + 8 * position, word)
         raw.store(i64, lane + SEQUENCE, sequence)
         raw.store(i64, lane + ECHO_END, 0)
+        raw.store(i64, lane + SHAPE, 0)
     return run
+
+
+@cold
+def continue_run(_: None, lane: int, context: int, site: int) -> int:
+    """`_new_run`, in the middle of an iteration."""
+    return _new_run(
+        None, lane, context, site, raw.load(i64, lane + SEQUENCE), raw.load(i64, lane + ITERATION)
+    )
 
 
 @cold
@@ -96,6 +116,9 @@ def _open_run(
     _: None, builder: int, lane: int, context: int, site: int, sequence: int, iteration: int
 ) -> int:
     run = _new_run(None, lane, context, site, sequence, iteration)
+    if run != 0:
+        raw.store(i64, run + RUN_SITE, site)
+        raw.store(i64, lane + HAS_HAD_BLOCKS, 0)
     guide = raw.load(i64, builder + GUIDES)
     while guide < raw.load(i64, builder + GUIDES_END) and raw.load(i64, guide) != site:
         guide += GUIDE
@@ -107,7 +130,7 @@ def _open_run(
         address = raw.load(i64, lane + TRIPLETS + NEXT)
         room = (raw.load(i64, lane + TRIPLETS + END) - address) // 8
         if raw.load(i64, builder + KEYS) <= key and key < raw.load(i64, builder + KEYS_END) and room > 0:
-            raw.store(i64, run + 24, key)
+            raw.store(i64, run + RUN_KEY, key)
             raw.store(i64, lane + ECHO_SHIFT, key - address * (8 // size))
             raw.store(
                 i64,
@@ -148,9 +171,9 @@ def enter_by_thread(_: None, builder: int) -> int:
 
 @cold
 def _make_way(_: None, lane: int, context: int, site: int, size: int) -> int:
-    """End any echo, and make room for a whole triplet. Returns where it goes, or 0."""
+    """End any echo or blocks, and make room for a whole triplet. Returns where it goes, or 0."""
     if raw.load(i64, lane + ECHO_END) != 0:
-        _new_run(None, lane, context, site, raw.load(i64, lane + SEQUENCE), raw.load(i64, lane + ITERATION))
+        continue_run(None, lane, context, site)
     address = 0
     if raw.load(i64, lane + ECHO_END) == 0:
         address = take(lane + TRIPLETS, context, site, size)

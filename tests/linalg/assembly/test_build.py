@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sparsefield as sf
+from sparsefield.fields.triplets import COUNT, KEY_AT
 from sparsefield.linalg.assembly import row_runs
 
 LARGEST = 2**31 - 1
@@ -87,7 +88,9 @@ def test_triplets_that_come_a_row_at_a_time_are_summed_in_order(init, threads, d
     builder = sf.linalg.SparseMatrixBuilder(803, 900, dtype=dtype)
     for part in np.array_split(np.arange(len(rows)), 7):
         builder.add_triplets(rows[part], cols[part], values[part])
-    found = row_runs.find(builder.runs(), len(rows), builder.record.itemsize, threads)
+    found = row_runs.find(
+        builder._run_table()[:, [KEY_AT, COUNT]].copy(), len(rows), builder.record.itemsize, threads
+    )
     assert (found is None) == bool(scattered_tail)
     np.testing.assert_array_equal(builder.build().to_numpy(), expected)
 

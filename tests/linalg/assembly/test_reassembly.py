@@ -37,7 +37,7 @@ class Mesh:
             for _ in range(launches):
                 fill(builder, self.nodes, values, self.counts)
                 builder.add_triplets(np.array(extra, int), np.array(extra, int), 1.5)
-        self.echoed = (self.builder.run_table()[:, KEY_STEP] == 8).any()
+        self.echoed = (self.builder._run_table()[:, KEY_STEP] == 8).any()
         matrix = self.builder.build()
         for ours, sorted_ in zip(matrix._csr[1:], fresh.build()._csr[1:], strict=True):
             assert ours.tobytes() == sorted_.tobytes()
@@ -56,7 +56,7 @@ def sorts(monkeypatch):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", ["regular", "ragged", "shuffled", "twice", "from Python too"])
-def test_only_the_first_build_sorts(init, rng, sorts, threads, dtype, form):
+def test_only_the_first_two_builds_sort(init, rng, sorts, threads, dtype, form):
     init(cpu_max_num_threads=threads)
     mesh = Mesh(rng, dtype)
     if form == "ragged":
@@ -65,7 +65,7 @@ def test_only_the_first_build_sorts(init, rng, sorts, threads, dtype, form):
         rng.shuffle(mesh.nodes)
     for _ in range(5):
         mesh.step(1 + (form == "twice"), [3, 800] if form == "from Python too" else ())
-    assert sorts(mesh) == 1 and (mesh.echoed or threads > 1)
+    assert sorts(mesh) == 2 and (mesh.echoed or threads > 1)
 
 
 @pytest.mark.cpu_only
@@ -87,7 +87,26 @@ def test_a_pattern_that_changes_at_any_time(init, rng, dtype):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("change", ["changed", "inserted", "moved"])
+def test_what_repeats_is_not_sorted_again(init, rng, sorts, change):
+    init(cpu_max_num_threads=3)
+    mesh = Mesh(rng)
+    for _ in range(3):
+        mesh.step()
+    for _ in range(6):
+        some = rng.integers(0, ELEMENTS, 30)
+        if change == "changed":
+            mesh.nodes[some] = rng.integers(0, N, (30, 4))
+        elif change == "inserted":
+            mesh.counts[some] = rng.integers(0, 5, 30)
+        else:
+            mesh.nodes = np.roll(mesh.nodes, some[0], axis=0)
+        mesh.step(extra=some % N)
+    assert sorts(mesh) == 2
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("steps", [2, 4])
 def test_an_entry_that_is_no_longer_added_to_leaves_the_pattern(rng, steps):
     mesh = Mesh(rng)
     mesh.nodes[0, 1] = N // 2
@@ -115,7 +134,7 @@ def test_an_index_outside_the_matrix_is_no_remembered_key(init, rng, index_type,
     init(cpu_max_num_threads=1)
     mesh = Mesh(rng)
     mesh.nodes = mesh.nodes.astype(index_type)
-    for _ in range(3):
+    for _ in range(4):
         mesh.step()
     mesh.nodes[77, 2] += step
     with pytest.raises(IndexError, match="outside the matrix"):
