@@ -20,12 +20,15 @@ from sparsefield.numba_ext.codegen.cpu import optimised
 from sparsefield.numba_ext.codegen.module import Text, type_of
 from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
 from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.routines import faults
 from sparsefield.routines.device_limits import BLOCK, MOST_WORDS, STRIDE_SHIFT, WARP
-from sparsefield.tracing.program import LAUNCH
+from sparsefield.tracing.program import LAUNCH, SITE_BASE
 
 # The oldest architecture that schedules a warp's threads independently and that CUDA 13 still supports.
 # The driver compiles the PTX for whichever device it has.
 ARCHITECTURE = "sm_75"
+# Lines of LLVM in one kernel. The eight activations of a 3-D scatter fit.
+_MOST_INLINED = 16_000
 _SHARED = "ptr addrspace(3)"
 _ORDERED_UPDATE = re.compile(
     r'^.* atomicrmw .* (syncscope\("device"\)) (acquire|release|acq_rel|seq_cst)\b.*$', re.M
@@ -87,6 +90,28 @@ def _barrier(text: Text) -> None:
     text.call("llvm.nvvm.barrier0", "void")
 
 
+def _without_calls(text: str) -> str:
+    """Inline the runtime's cold routines too, if that leaves the module small.
+
+    `ptxas` gives a kernel with any call in its module about twice the registers for what is live across
+    calls, those in its own divisions included.
+    """
+    bodies = dict(re.findall(r"^define [^@]*(@[\w.]+)(.*?)^\}", text, re.M | re.S))
+
+    @cache
+    def lines(name: str) -> int:
+        callees = re.findall(r" call [^@\n]*(@[\w.]+)", bodies[name])
+        return bodies[name].count("\n") + sum(lines(callee) for callee in callees if callee in bodies)
+
+    is_small = all(lines(name) <= _MOST_INLINED for name in bodies)
+    return text.replace(f"nounwind {faults.record.manner}", "nounwind alwaysinline") if is_small else text
+
+
+class _DeviceLowering(TaskLowering):
+    def site(self, subject: int) -> str:
+        return str(self.target.sum_in_place(self, self.word(SITE_BASE), subject))
+
+
 class PtxTarget:
     arch, pointer, scope = "cuda", "ptr addrspace(1)", 'syncscope("device")'
     keeping_registers = ""
@@ -110,6 +135,10 @@ class PtxTarget:
         bits = value if dtype.bits == 64 else text.put(f"trunc i64 {value} to i{dtype.bits}")
         return text.put(f"bitcast i{dtype.bits} {bits} to {type_of(dtype)}")
 
+    def sum_in_place(self, text: Text, word: str, number: int) -> str:
+        """LLVM would hoist a plain sum out of its loop, into two registers for each check."""
+        return text.put(f'call i64 asm sideeffect "add.s64 $0, $1, {number};", "=l,l"(i64 {word})')
+
     def thread(self, text: Text) -> tuple[str, str]:
         """This thread's number in the grid, and how many threads the grid has."""
         width = _register(text, "ntid.x")
@@ -122,7 +151,7 @@ class PtxTarget:
         text.finish(f"ptx_kernel void @{name}(ptr %frame, {self.words} %words) nounwind")
 
     def entry_point(self, plan: Plan, name: str, body: list[Statement]) -> None:
-        text = TaskLowering(plan, name)
+        text = _DeviceLowering(plan, name)
         if body[0].code == "parallel":
             (begin, end), (thread, threads) = map(text.use, body[0].args[:2]), self.thread(text)
             text.share = {
@@ -160,6 +189,22 @@ class PtxTarget:
 
     def pause(self, text: Text, statement: Statement) -> None:
         text.call("llvm.nvvm.nanosleep", "void", ("i32", "100"))
+
+    def in_warp(self, text: TaskLowering, statement: Statement, lanes: str = "", *given: str) -> str:
+        """See `routines.warps`."""
+        match statement.word:
+            case "arrived":
+                return text.call("llvm.nvvm.activemask", "i32")
+            case "lane":
+                return text.call("llvm.nvvm.read.ptx.sreg.laneid", "i32")
+            case "alike":
+                return text.call("llvm.nvvm.match.any.sync.i64", "i32", ("i32", lanes), ("i64", given[0]))
+            case "any":
+                return text.call("llvm.nvvm.vote.any.sync", "i1", ("i32", lanes), ("i1", given[0]))
+            case "shuffle":
+                return _shuffle(text, "idx", lanes, statement.result.dtype, given[1], given[0])
+        text.call("llvm.nvvm.bar.warp.sync", "void", ("i32", lanes))
+        return lanes
 
     def claim(self, text: TaskLowering, statement: Statement, address: str) -> str:
         """The lowest of the lanes that claim from one counter adds for them all.
@@ -210,7 +255,8 @@ class PtxTarget:
         return str(text.put(f"select i1 {is_first}, {kind} {total}, {kind} {neutral}"))
 
     def optimise(self, text: str, is_routine: bool = True) -> llvm.ModuleRef:
-        return optimised(_ORDERED_UPDATE.sub(_fenced, text), _machine(), is_routine, _link_libdevice)
+        text = _without_calls(_ORDERED_UPDATE.sub(_fenced, text))
+        return optimised(text, _machine(), is_routine, _link_libdevice)
 
     def assembly(self, module: llvm.ModuleRef) -> str:
         return str(_machine().emit_assembly(module))

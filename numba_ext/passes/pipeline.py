@@ -14,6 +14,7 @@ from sparsefield.numba_ext.passes.blocks.lookups import share_lookups
 from sparsefield.numba_ext.passes.blocks.stencil import resolve_stencils
 from sparsefield.numba_ext.passes.device.claims import merge_claims
 from sparsefield.numba_ext.passes.device.snapshots import share_snapshots
+from sparsefield.numba_ext.passes.device.warp_sums import combine_warp_sums
 from sparsefield.numba_ext.passes.final.interrupts import poll_for_interrupts
 from sparsefield.numba_ext.passes.final.prefetch import prefetch
 from sparsefield.numba_ext.passes.final.sums import loosen_running_sums
@@ -94,6 +95,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("scatter", place_private_sums),
     ("lanes", list_candidates),
     ("lanes", load_cells_whole),
+    ("scatter", combine_warp_sums),
     ("prefetch", prefetch),
     ("lanes", assign_lanes),
     (None, poll_for_interrupts),

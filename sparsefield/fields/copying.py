@@ -12,13 +12,22 @@ from sparsefield.fields.narrowing import may_overflow, require_all_fit
 from sparsefield.fields.protocols import FieldLike, is_field
 from sparsefield.fields.recorded import recorded
 from sparsefield.fields.tree import Tree
-from sparsefield.frontend.markers import parallel
+from sparsefield.frontend import raw
+from sparsefield.frontend.markers import parallel, static
 from sparsefield.routines.level import Level
 from sparsefield.runtime.backend import launching
 from sparsefield.runtime.routine import Routine
 
+_WIPERS = 1 << 16
+
 
 def _cut_lists(level: Level, tree: int, ends: Any) -> None:
+    """On the device a team of threads wipes each list. One that is emptied loses its chunks instead."""
+    team = min(level.count, _WIPERS // ends.shape[0] + 1) if static(raw.on_device()) else 1
+    for index in parallel(ends.shape[0] * team):
+        *above, first = [ends[index // team, axis] for axis in range(len(level.shape))]
+        if first != 0:
+            level.kind.wipe_from(level, tree, [*above, first + index % team], team)
     for row in parallel(ends.shape[0]):
         level.kind.cut(level, tree, [ends[row, axis] for axis in range(len(level.shape))])
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from sparsefield.dtypes import i64
-from sparsefield.routines import collection, listing
+from sparsefield.routines import collection, device_collection, device_listing, listing
 from sparsefield.routines.layout import Layout
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import BLOCKS
@@ -23,12 +23,12 @@ _LARGE = 4096
 _COLLECT = {
     "cpu": Routine(collection.collect_serially, is_upkeep=True),
     "threads": Routine(collection.collect_on_host, is_upkeep=True),
-    "cuda": Routine(collection.collect_in_parallel, arch="cuda", is_upkeep=True),
+    "cuda": Routine(device_collection.collect_in_parallel, arch="cuda", is_upkeep=True),
 }
 _LIST = {
     "cpu": Routine(listing.list_serially, is_upkeep=True),
     "threads": Routine(listing.list_on_host, is_upkeep=True),
-    "cuda": Routine(listing.list_in_parallel, arch="cuda", is_upkeep=True),
+    "cuda": Routine(device_listing.list_in_parallel, arch="cuda", is_upkeep=True),
 }
 
 

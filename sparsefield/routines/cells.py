@@ -14,6 +14,7 @@ from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func, hot
 from sparsefield.frontend.markers import static
+from sparsefield.routines import warps
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import DIRTY, KEY, POOL, SLOT, STAMP
 from sparsefield.routines.pools import has_run_out, id_in, is_set, record_of
@@ -117,6 +118,8 @@ def append(level: Level, tree: int, context: int, site: int, is_alone: int, *abo
     if is_alone:
         index = raw.load(i64, header)
         raw.store(i64, header, index + 1)
+    elif static(warps.exist()):
+        index = raw.claim_in_warp(header)
     else:
         index = raw.fetch("add", i64, header, 1)
     # The stored length may pass the capacity; `length` clamps it.

@@ -31,7 +31,7 @@ from sparsefield.routines.offsets import (
     STRIPE_BYTES,
     STRIPES,
 )
-from sparsefield.routines.pools import address_of, id_at, is_striped, record_of, used
+from sparsefield.routines.pools import id_at, is_striped, record_of, used
 
 # How many blocks one thread looks at together.
 _SHARE = 1024
@@ -42,18 +42,18 @@ _MANY = 1 << 50
 
 
 @func
-def _release(level: Level, tree: int, chunk: int, block: int) -> None:
-    """Clear a dead block's id from the block that held it, which leaves tables of ids all zero."""
-    pool = tree + level.pool + chunk * POOL
-    record = record_of(pool, block)
+def release(level: Level, tree: int, chunk: int, block: int) -> Any:
+    """Clear a dead block's id from the block that held it, which leaves tables of ids all zero.
+
+    Gives whether the block was in use until now.
+    """
+    record = record_of(tree + level.pool + chunk * POOL, block)
     slot = raw.load(i64, record + SLOT)
     if slot != 0:
         if raw.load(i32, slot) == block:
             raw.store(i32, slot, 0)
         raw.store(i64, record + SLOT, 0)
-        if static(raw.on_device() and (not level.holds_only_ids or len(level.pools) > 1)):
-            size = level.block_sizes[chunk]
-            raw.zero(address_of(pool, size, block), size)
+    return slot != 0
 
 
 @func
@@ -63,7 +63,7 @@ def _sweep(level: Level, tree: int, chunk: int, share: int) -> None:
         block = id_at(pool, place)
         raw.store(i64, record_of(pool, place) + SPARE, block)
         if not level.kind.survives(level, tree, chunk, block):
-            _release(level, tree, chunk, block)
+            release(level, tree, chunk, block)
             dead += 1
     if dead != 0:
         raw.fetch("add", i64, pool + DEAD, dead)
@@ -141,29 +141,3 @@ def collect_serially(root: Level, tree: int) -> None:
 
 def collect_on_host(root: Level, tree: int) -> None:
     _collect(root, tree, parallel)
-
-
-def collect_in_parallel(root: Level, tree: int) -> None:
-    """On the device, where live ids are put from the front and free ones from the back, in any order."""
-    is_dirty = raw.load(i64, tree + DIRTY) != 0
-    for level in static(root.layout.pooled):
-        most = 0
-        if is_dirty:
-            for chunk in range(len(level.pools)):
-                each = tree + level.pool + chunk * POOL
-                raw.store(i64, each + PEAK, max(raw.load(i64, each + PEAK), used(each)))
-                for word in static((COUNT, DEAD, FAILED)):
-                    raw.store(i64, each + word, 0)
-                most = max(most, raw.load(i64, each + PEAK))
-        raw.store(i64, tree + DIRTY, 0)
-        for pools in static(level.kind.collection_rounds(level)):
-            for index in parallel(most):
-                for chunk in range(pools.start, pools.stop):
-                    pool, place = tree + level.pool + chunk * POOL, 0
-                    if index < raw.load(i64, pool + PEAK):
-                        if level.kind.survives(level, tree, chunk, index + 1):
-                            place = raw.claim_in_warp(pool + COUNT) + 1
-                        else:
-                            _release(level, tree, chunk, index + 1)
-                            place = raw.load(i64, pool + PEAK) - raw.claim_in_warp(pool + DEAD)
-                        raw.store(i64, record_of(pool, place) + SPARE, index + 1)

@@ -7,7 +7,7 @@ kernel needs only for a while is borrowed, and waits in the account's lists for 
 
 from __future__ import annotations
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 
@@ -21,17 +21,22 @@ ALIGNMENT = 128
 _LABEL = 16
 
 
+def _account(tree: int) -> int:
+    """Read at each use. A kernel that may activate needs its own registers and all that `carve` holds."""
+    return raw.load(i64, tree + ACCOUNT, "monotonic")  # type: ignore[no-any-return]
+
+
 @cold
 def carve(_: None, tree: int, size: int, spare: int) -> int:
     """Zeroed memory that lives as long as the tree, with `spare` bytes left free after it. Or 0."""
-    account, rounded = raw.load(i64, tree + ACCOUNT), (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
-    table = raw.load(i64, account + RANGES)
-    free, last = table + 16, table + 16 * raw.load(i64, table)
-    while free <= last:
+    rounded, number = (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT, i32(1)
+    while number <= raw.load(i64, raw.load(i64, _account(tree) + RANGES)):
+        free = raw.load(i64, _account(tree) + RANGES) + 16 * number
         start = raw.load(i64, free, "monotonic")
         if start + rounded + spare > raw.load(i64, free + 8):
-            free += 16
+            number += i32(1)
         elif raw.swap_if(i64, free, start, start + rounded) == start:
+            account = _account(tree)
             line = raw.fetch("add", i64, account + LOGGED, 1)
             if line < raw.load(i64, account + LOG_ROOM):
                 raw.store(i64, account + LOG + 16 * line, start)

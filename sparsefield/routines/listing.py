@@ -18,7 +18,7 @@ from sparsefield.routines import device_heap, keys
 from sparsefield.routines.cells import container_in, is_live
 from sparsefield.routines.kinds.base import put_item
 from sparsefield.routines.level import Level
-from sparsefield.routines.offsets import ITEM, ITEMS, KEY, ROOM, SEEN, STAMP
+from sparsefield.routines.offsets import ITEM, ITEMS, KEY, SEEN, STAMP
 from sparsefield.routines.pools import has_run_out, id_at, record_of, run_out, used
 from sparsefield.routines.sorting import DIGIT, TALLY, counts_to_starts, move_items, share_of, tally_digits
 from sparsefield.tracing.context import THREADS
@@ -37,15 +37,14 @@ def _parts(level: Level) -> int:
 
 
 @func
-def _expand(level: Level, tree: int, block_key: int, part: int, items: int, count: int) -> int:
-    """Add the items of one list or mask word after `count` others, or only count them if `items` is 0."""
+def part_at(level: Level, tree: int, block_key: int, part: int) -> Any:
+    """For one list or mask word of a block: its container, the key of the cell above, and its part there."""
     pointer, parent = static(level.enclosure, level.parent)
     words = static(level.kind.parts(level))
     corner = parent.first_in(pointer, keys.cell_of(pointer, tree, block_key))
     steps = unravel(part // words, parent.ratios(pointer))
     above = [start + step for start, step in zip(corner, steps, strict=True)]
-    container, key = container_in(level, tree, above), keys.key_of(parent, tree, above)
-    return level.kind.list_part(level, container, key, part % words, items, count)
+    return container_in(level, tree, above), keys.key_of(parent, tree, above), part % words
 
 
 @func
@@ -67,7 +66,7 @@ def _free(memory: Any) -> None:
         raw.extern("free", memory)
 
 
-def _block_key(pointer: Level, tree: Any, block: Any) -> Any:
+def key_of_block(pointer: Level, tree: Any, block: Any) -> Any:
     return block if pointer.layout.is_vast else raw.load(i64, record_of(tree + pointer.pool, block) + KEY)
 
 
@@ -82,7 +81,7 @@ def _gather(pointer: Level, tree: int, begin: int, end: int, items: int, dead: i
     for index in range(begin, end):
         block, key = id_at(pool, index + 1), _dead_key(pointer)
         if is_live(pointer, tree, 0, block):
-            key = _block_key(pointer, tree, block)
+            key = key_of_block(pointer, tree, block)
         else:
             count += 1
         put_item(items, index, key, block)
@@ -155,7 +154,8 @@ def _expand_share(level: Level, tree: int, blocks: int, part: int, parts: int, i
     for index in range(begin // _parts(level), (end + _parts(level) - 1) // _parts(level)):
         key, first = raw.load(i64, blocks + ITEM * (index + 1)), index * _parts(level)
         for inner in range(max(begin - first, 0), min(end - first, _parts(level))):
-            count = _expand(level, tree, key, inner, items, count)
+            container, above, word = part_at(level, tree, key, inner)
+            count = level.kind.list_part(level, container, above, word, items, count)
     return count
 
 
@@ -189,7 +189,7 @@ def snapshot(level: Level, tree: int, context: int, site: int) -> int:
 
 
 @func
-def _is_stale(level: Level, tree: int) -> Any:
+def is_stale(level: Level, tree: int) -> Any:
     """Only blocks coming and going move the stamp, so other listings are never known to be current."""
     seen, stamp = raw.load(i64, tree + level.listing + SEEN), raw.load(i64, tree + STAMP) + 1 & ~1
     raw.store(i64, tree + STAMP, stamp)
@@ -198,7 +198,7 @@ def _is_stale(level: Level, tree: int) -> Any:
 
 
 def list_serially(level: Level, tree: int, context: int, site: int) -> None:
-    if _is_stale(level, tree):
+    if is_stale(level, tree):
         raw.extern("free", raw.load(i64, tree + level.listing + ITEMS))
         raw.store(i64, tree + level.listing + ITEMS, snapshot(level, tree, context, site))
 
@@ -211,59 +211,9 @@ def sources_each(level: Level) -> int:
 def list_on_host(level: Level, tree: int, context: int, site: int) -> None:
     """The same listing, made by all the threads."""
     threads = 0
-    if _is_stale(level, tree):
+    if is_stale(level, tree):
         raw.extern("free", raw.load(i64, tree + level.listing + ITEMS))
         threads = raw.load(i64, context + THREADS)
     items = _list(level, tree, context, site, threads, parallel)
     if threads != 0:
         raw.store(i64, tree + level.listing + ITEMS, items)
-
-
-@func
-def _source(level: Level, tree: int, source: int, items: int, start: int) -> int:
-    """`_expand` for one part of one block of the pool, or nothing if that block is dead."""
-    pointer = static(level.enclosure)
-    if static(pointer.is_root):
-        return _expand(level, tree, 0, source, items, start)
-    block = id_at(
-        tree + pointer.pool, source + 1 if static(level is pointer) else source // _parts(level) + 1
-    )
-    count = start
-    if is_live(pointer, tree, 0, block):
-        key = _block_key(pointer, tree, block)
-        if static(level is pointer):
-            put_item(items, start, key, block)
-            count += 1
-        else:
-            count = _expand(level, tree, key, source % _parts(level), items, start)
-    return count
-
-
-def list_in_parallel(level: Level, tree: int, context: int, site: int) -> None:
-    """On the device: count, make room, fill. The order is arbitrary."""
-    pointer, listing = static(level.enclosure), tree + level.listing
-    sources = 1 if static(pointer.is_root) else used(tree + pointer.pool)
-    sources *= 1 if static(level is pointer) else _parts(level)
-    is_stale = _is_stale(level, tree)
-    needed = sources
-    if static(level is not pointer):
-        raw.store(i64, listing + SEEN, 0)
-        for source in parallel(sources):
-            found = _source(level, tree, source, 0, 0)
-            if found != 0:
-                raw.fetch("add", i64, listing + SEEN, found)
-        needed = raw.load(i64, listing + SEEN)
-    if needed + 1 > raw.load(i64, listing + ROOM):
-        room = 2 * (needed + 1)
-        memory = device_heap.carve(None, tree, ITEM * room, 0)
-        raw.store(i64, listing + ITEMS, memory)
-        raw.store(i64, listing + ROOM, room if memory != 0 else 0)
-        if memory == 0:
-            run_out(context, site, ITEM * room)
-    items = raw.load(i64, listing + ITEMS)
-    if is_stale and items != 0:
-        raw.store(i64, items, 0)
-    for source in parallel(sources if is_stale and items != 0 else 0):
-        found = _source(level, tree, source, 0, 0)
-        if found != 0:
-            _source(level, tree, source, items, raw.fetch("add", i64, items, found))

@@ -19,7 +19,7 @@ STRIPE, STRIPE_BYTES = 64, 16384
 # Byte offsets in a block's record: where its id is stored, its coordinates, and one entry of the pool's ids.
 SLOT, KEY, SPARE, RECORD = 0, 8, 16, 24
 # Byte offsets in a level's listing of active cells.
-ITEMS, ROOM, SEEN, LISTING = 0, 8, 16, 64
+ITEMS, ROOM, SEEN, LONGEST, LISTING = 0, 8, 16, 24, 64
 
 # Readable bytes on either side of a tree's own cells, which vector loads may stray into.
 MARGIN = 4096

@@ -15,7 +15,7 @@ from sparsefield.dtypes import i32, i64, u32
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import static
-from sparsefield.routines import device_heap, faults
+from sparsefield.routines import device_heap, faults, warps
 from sparsefield.routines.offsets import (
     BLOCKS,
     CAPACITY,
@@ -118,10 +118,12 @@ def _reserve(tree: int, size: int, is_filled: int) -> int:
 
 @func
 def _grow(tree: int, pool: int, size: int, is_filled: int) -> None:
-    first = raw.load(i64, pool + CAPACITY, "acquire") + 1
-    start, records = 0, _records_start(first, size)
+    first, start = raw.load(i64, pool + CAPACITY, "acquire") + 1, 0
     if first < ID_LIMIT:
-        start = _reserve(tree, records + first * RECORD, is_filled)
+        start = _reserve(tree, _records_start(first, size) + first * RECORD, is_filled)
+    # Read again, so that it holds none of a device's registers meanwhile.
+    first = raw.load(i64, pool + CAPACITY, "acquire") + 1
+    records = _records_start(first, size)
     if start == 0:
         raw.store(i64, tree + DIRTY, 1)
         raw.store(i64, pool + FAILED, records + first * RECORD, "release")
@@ -234,7 +236,25 @@ def fill_slot(
     """The address of the block in `slot`, which is given one if it is empty. 0 if memory has run out.
 
     A new block starts with the words `stamp`, which are there before any other thread can see the block.
+    In a warp, one lane for each slot goes first, and the others then find it filled.
     """
+    address = 0
+    if static(warps.exist()):
+        lanes = warps.arrived()
+        is_first = warps.lowest(warps.alike(lanes, slot)) == warps.lane()
+        for turn in range(2):
+            if is_first == (turn == 0):
+                address = _fill_slot(tree, context, site, slot, key, pool, size, holds_data, stamp)
+            warps.meet(lanes)
+    else:
+        address = _fill_slot(tree, context, site, slot, key, pool, size, holds_data, stamp)
+    return address
+
+
+@func
+def _fill_slot(
+    tree: int, context: int, site: int, slot: int, key: int, pool: int, size: int, holds_data: int, stamp: Any
+) -> int:
     block = i64(raw.load(i32, slot, "acquire"))
     while block <= 0:
         if block == 0 and raw.swap_if(i32, slot, 0, BUSY) == 0:

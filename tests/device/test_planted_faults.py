@@ -19,7 +19,7 @@ FAULTS = {
     "a claim is read from lane 0": (self_tests.assembly, r"(shfl\.sync\.idx\S+\s+\S+ \S+) \S+", r"\1 0,"),
     "a float add is not atomic": (
         self_tests.scattered_sums,
-        r"atom\S*\.add\.f32\s+(%\w+), (\[.*\]), (\w+);",
+        r"atom\S*\.add\.f32\s+(%\w+), (\[.*\]), (\S+);",
         r"ld.global.f32 \1, \2; add.f32 \1, \1, \3; st.global.f32 \2, \1;",
     ),
     "a slot is claimed without a swap": (

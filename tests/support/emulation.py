@@ -37,6 +37,9 @@ class EmulatedTarget(PtxTarget):
     def thread(self, text):
         return "%thread", "%threads"
 
+    def sum_in_place(self, text, word, number):
+        return text.put(f"add i64 {word}, {number}")
+
     def close(self, text, name):
         text.entry.insert(0, f"%words = load {self.words}, ptr %passed")
         text.finish(f"void @{name}(ptr %frame, ptr %passed, i64 %thread, i64 %threads)")
@@ -46,6 +49,10 @@ class EmulatedTarget(PtxTarget):
         first = memory.update(text, "add", i64, place, str(statement.attribute or 1))
         return text.put(f"or i64 {first}, {bool(statement.attribute) << STRIDE_SHIFT}")
 
+    def in_warp(self, text, statement, *given):
+        """Each thread is a warp."""
+        return {"arrived": "1", "lane": "0", "alike": "1"}.get(statement.word) or given[-1]
+
     def across_block(self, text, statement, value, neutral):
         return value
 
@@ -53,7 +60,7 @@ class EmulatedTarget(PtxTarget):
 class EmulatedDriver:
     xp, multiprocessors, total_memory, number = np, 1, 8 << 30, 0
     # It has one device and one stream, which is never captured.
-    made_current, captured = nullcontext, []
+    made_current, captured, graph_of = nullcontext, [], staticmethod(lambda launches: None)
     is_current = is_steady = staticmethod(lambda: True)
     join = join_to_read = refuse_capture = synchronize = staticmethod(lambda *_: False)
     address_of, view, zero = staticmethod(address_of), host.view, host.zero

@@ -1,5 +1,6 @@
 """NVIDIA's assembler, which needs no device."""
 
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -13,3 +14,12 @@ def assert_assembles(ptx, folder, architecture="sm_90"):
     command = [PTXAS, f"-arch={architecture}", "k.ptx", "-o", "k.cubin"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def registers_and_spills(ptx, folder):
+    """The most registers of any kernel for `sm_90`, and the bytes that are spilled."""
+    (folder / "k.ptx").write_text(ptx)
+    command = [PTXAS, "-v", "-arch=sm_90", "k.ptx", "-o", "k.cubin"]
+    report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+    registers, spills = (re.findall(rf"(\d+) {unit}", report) for unit in ("registers", "bytes spill"))
+    return max(map(int, registers)), sum(map(int, spills))

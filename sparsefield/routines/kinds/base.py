@@ -87,8 +87,12 @@ class Kind:
         """Make an active cell inactive, or empty the list in the parent's cell `at`."""
         raise NotImplementedError
 
+    def wipe_from(self, level: Level, tree: Any, at: Any, step: Any) -> None:
+        """Zero the cell `at` of a list, and every `step`th after it."""
+        raise NotImplementedError
+
     def cut(self, level: Level, tree: Any, at: Any) -> None:
-        """End a list just before its active cell `at`."""
+        """End a list just before its active cell `at`, from which on it has been wiped."""
         raise NotImplementedError
 
     # Blocks, for a holder.
@@ -127,9 +131,18 @@ class Kind:
         """Into how many parts a container is cut for `list_part`."""
         return 1
 
-    def list_part(self, level: Level, container: Any, above: Any, part: Any, items: Any, count: Any) -> Any:
-        """Put the items of one part after `count` others, and give the new count. `above` is a key."""
+    def list_part(
+        self, level: Level, container: Any, above: Any, part: Any, items: Any, count: Any, window: Any = None
+    ) -> Any:
+        """Put the items of one part after `count` others, and give the new count. `above` is a key.
+
+        Of a list it takes only the elements between the two ends of a `window`, if there is one.
+        """
         raise NotImplementedError
+
+    def measure_part(self, level: Level, container: Any, part: Any) -> tuple[Any, Any]:
+        """At least as many items as a part has, and the length of a list."""
+        return self.list_part(level, container, 0, part, 0, 0), 0
 
     def item_width(self, level: Level) -> int:
         """How many of a device's threads share an item. 0 where an item is one cell."""

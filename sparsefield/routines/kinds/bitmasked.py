@@ -60,7 +60,9 @@ class Bitmasked(Kind):
         raw.fetch("and", i64, container + position // 64 * 8, ~i64(1 << position % 64))
 
     @func
-    def list_part(self, level: Level, container: int, above: int, part: int, items: int, count: int) -> int:
+    def list_part(
+        self, level: Level, container: int, above: int, part: int, items: int, count: int, window: Any = None
+    ) -> int:
         bits = raw.load(i64, container + part * 8)
         if bits != 0:
             put_item(items, count, above * self.parts(level) + part, bits)

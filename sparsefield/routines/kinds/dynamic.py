@@ -13,16 +13,16 @@ from typing import Any
 from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
+from sparsefield.frontend.markers import static
 from sparsefield.routines import cells, keys
 from sparsefield.routines.cells import container_in, open_container, unlinked
+from sparsefield.routines.device_limits import RUN, WARP
 from sparsefield.routines.kinds.base import Enter, Kind, put_item
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import FAILED, POOL, RECORD
 from sparsefield.routines.pools import address_of, fill_slot, has_run_out, is_set
 from sparsefield.values.control import counting
-from sparsefield.values.scalar import binary, bounded
-
-_WARP = 32
+from sparsefield.values.scalar import binary, bounded, select
 
 
 def _chunks(level: Level) -> int:
@@ -43,7 +43,7 @@ def _chunk_bytes(level: Level, chunk: Any) -> Any:
 
 def _longest_run() -> int:
     """The most elements in one item: a thread's share on the host, a warp's on the device."""
-    return 256 if raw.on_device() else 4096
+    return RUN if raw.on_device() else 4096
 
 
 class Dynamic(Kind):
@@ -68,8 +68,8 @@ class Dynamic(Kind):
         return prod(level.parent.shape)
 
     def most_items(self, level: Level, limit: int) -> int:
-        runs = limit // (level.block_sizes[0] + RECORD) + limit // (256 * level.cell_size)
-        return min(self.most_blocks(level) * (_chunks(level) + level.count // 256), runs)
+        runs = limit // (level.block_sizes[0] + RECORD) + limit // (RUN * level.cell_size)
+        return min(self.most_blocks(level) * (_chunks(level) + level.count // RUN + 1), runs)
 
     def block_coordinates(self, inner: Level, at: Sequence[Any]) -> list[Any]:
         return [*at[:-1], _chunk_of(inner, at[-1])]
@@ -124,35 +124,47 @@ class Dynamic(Kind):
             raw.zero(header, level.size)
 
     @func
+    def wipe_from(self, level: Level, tree: int, at: Any, step: int) -> None:
+        for index in range(at[-1], cells.length(level, tree, *at[:-1]), step):
+            if (cell := cells.for_reading(level, tree, [*at[:-1], index])) != 0:
+                raw.zero(cell, level.cell_size)
+
+    @func
     def cut(self, level: Level, tree: int, at: Any) -> None:
-        header = container_in(level, tree, at[:-1])
         if at[-1] == 0:
             self.clear(level, tree, at[:-1])
         else:
-            for index in range(at[-1], cells.length(level, tree, *at[:-1])):
-                if (cell := cells.for_reading(level, tree, [*at[:-1], index])) != 0:
-                    raw.zero(cell, level.cell_size)
-            raw.store(i64, header, at[-1])
+            raw.store(i64, container_in(level, tree, at[:-1]), at[-1])
 
     @func
-    def list_part(self, level: Level, container: int, above: int, part: int, items: int, count: int) -> int:
+    def list_part(
+        self, level: Level, container: int, above: int, part: int, items: int, count: int, window: Any = None
+    ) -> int:
         begin, length = 0, min(raw.load(i64, container), level.count)
+        if static(window is not None):
+            begin, length = window[0], min(length, window[1])
         while begin < length:
-            end = min(length, begin + _longest_run(), _chunk_start(level, _chunk_of(level, begin) + 1))
+            end = min(
+                length, (begin | _longest_run() - 1) + 1, _chunk_start(level, _chunk_of(level, begin) + 1)
+            )
             put_item(items, count, above * level.count + begin, end - begin)
             count += 1
             begin = end
         return count
 
+    def measure_part(self, level: Level, container: Any, part: Any) -> tuple[Any, Any]:
+        length = binary("min", raw.load(i64, container), level.count)
+        return select(length == 0, 0, length // _longest_run() + _chunk_of(level, length) + 1), length
+
     def item_width(self, level: Level) -> int:
-        return _WARP
+        return WARP
 
     def walk_item(
         self, level: Level, tree: Any, enter: Enter, key: Any, extra: Any, thread: Any
     ) -> tuple[list[Any], list[Any]]:
         *above, first = self.cell_in_item(level, tree, key, extra)
         end = bounded(first + extra, 0, level.count)
-        index = enter(counting(first, end) if thread is None else counting(first + thread, end, _WARP))
+        index = enter(counting(first, end) if thread is None else counting(first + thread, end, WARP))
         return [*above, index], [first]
 
     def start_of_item(self, extra: Any) -> Any:

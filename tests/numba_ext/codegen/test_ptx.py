@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from ptxas import PTXAS, assert_assembles
+from ptxas import PTXAS, assert_assembles, registers_and_spills
 
 import sparsefield as sf
 from sparsefield.frontend import raw
-from sparsefield.routines import collection, listing
+from sparsefield.routines import device_collection, device_listing
 from sparsefield.runtime.routine import Routine
 
 pytestmark = pytest.mark.cpu_only
@@ -62,9 +62,11 @@ def representative_kernels():
     yield structure.inspect_ptx(5)
     yield mathematics.inspect_ptx(np.ones(4, np.float32), builder)
     root = blocks.level.layout.levels[0]
-    yield Routine(collection.collect_in_parallel, arch="cuda").inspect_ptx(root, 0)
+    yield Routine(device_collection.collect_in_parallel, arch="cuda").inspect_ptx(root, 0)
     for field in (grid, cells, members):
-        yield Routine(listing.list_in_parallel, arch="cuda").inspect_ptx(field.snode.level.anchor, 0, 0, 0)
+        yield Routine(device_listing.list_in_parallel, arch="cuda").inspect_ptx(
+            field.snode.level.anchor, 0, 0, 0
+        )
 
 
 @pytest.mark.skipif(PTXAS is None, reason="ptxas comes with the dev extra on Linux")
@@ -76,7 +78,9 @@ def test_ptxas_accepts_a_representative_set(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [sf.f32, sf.f64])
-def test_float_adds_are_native(dtype):
+def test_float_adds_are_native(init, dtype):
+    """Recording a fault takes a swap too."""
+    init(out_of_bounds="zero")
     x, target = sf.field(dtype, 16), sf.field(sf.i32, 1000)
 
     @sf.jit
@@ -174,3 +178,28 @@ def test_without_fast_math_ptxas_may_fuse_nothing(init):
         r"\b(?:add|sub|mul|fma)[.\w]*\.f32", difference.inspect_ptx(np.ones(4, np.float32))
     )
     assert set(operations) == {"mul.rn.f32", "sub.rn.f32"}
+
+
+@pytest.mark.skipif(not PTXAS, reason="needs ptxas")
+def test_a_sparse_scatter_takes_few_registers(tmp_path):
+    x, v, C = (
+        sf.Vector.field(2, float, 999),
+        sf.Vector.field(2, float, 999),
+        sf.Matrix.field(2, 2, float, 999),
+    )
+    mass, momentum = sf.field(float), sf.Vector.field(2, float)
+    sf.root.pointer(sf.ij, 16).dense(sf.ij, 8).place(mass, momentum)
+
+    @sf.jit
+    def scatter():
+        for p in x:
+            corner = int(x[p] - 0.5)
+            t = x[p] - corner
+            w = [0.5 * (1.5 - t) ** 2, 0.75 - (t - 1) ** 2, 0.5 * (t - 0.5) ** 2]
+            for d in sf.static(sf.grouped(sf.ndrange(3, 3))):
+                weight = w[d[0]].x * w[d[1]].y
+                mass[corner + d] += weight
+                momentum[corner + d] += weight * (v[p] + C[p] @ (d - t))
+
+    registers, spills = registers_and_spills(scatter.inspect_ptx(), tmp_path)
+    assert registers <= 72 and not spills

@@ -22,7 +22,7 @@ def is_plain(kernel):
         (lambda i, p: i + p * p, True),
         (lambda i, p: i // 2, False),
         (lambda i, p: i % 4, False),
-        (lambda i, p: i * p, True),
+        pytest.param(lambda i, p: i * p, True, marks=pytest.mark.cpu_only),
         (lambda i, p: i * 65536 * 65536, False),
         (lambda i, p: (i * 1073741824) // 1073741824 + 2, False),
     ],

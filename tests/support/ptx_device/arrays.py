@@ -5,7 +5,7 @@ Each call that computes counts as one launch, which for a sort or a scan is fewe
 """
 
 import operator
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +22,7 @@ _WAITING = {"nonzero", "flatnonzero", "unique", "bincount", "argwhere", "repeat"
 _SORTS = {"sort", "argsort", "lexsort", "unique"}
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()
 _DLPACK_CUDA = 2
+_PLAIN = "shape", "strides", "dtype"
 
 
 class MemoryPointer:
@@ -79,7 +80,8 @@ def computed(name, function, arguments, keywords, accepts_host=False):
     if is_in_place and device.recorded is not None:
         device.submit(partial(computed, name, function, arguments, keywords, accepts_host))
         return keywords.get("out", to_device(getattr(function, "__self__", None)))
-    result = compute()
+    with np.errstate(all="ignore"):
+        result = compute()
     is_view = not is_in_place and isinstance(result, np.ndarray) and _allocation_of(result) is not None
     array = to_device(result, is_unset=name.startswith("empty"))
     if is_view or name.startswith("empty"):
@@ -105,7 +107,9 @@ class ndarray:
                 shape, dtype, memptr.mem.bytes, memptr.ptr - memptr.mem.ptr, strides, order
             )
 
-    @property
+    shape, strides, dtype = (cached_property(operator.attrgetter(f"values.{name}")) for name in _PLAIN)
+
+    @cached_property
     def data(self):
         allocation = _allocation_of(self.values)
         return MemoryPointer(allocation, self.values.ctypes.data - allocation.ptr)

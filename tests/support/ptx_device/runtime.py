@@ -91,7 +91,6 @@ def streamWaitEvent(stream, event):
 Stream.null = Stream(null=True)
 
 
-@checked("cupy.cuda.get_current_stream")
 def get_current_stream():
     return (Stream.null, *device.current.streams)[-1]
 
