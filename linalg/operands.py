@@ -12,6 +12,7 @@ from sparsefield.fields.field import Field, MatrixField
 from sparsefield.fields.ndarray import Ndarray, ndarray
 from sparsefield.fields.rows import in_use, is_list
 from sparsefield.linalg.csr.storage import array_module, move
+from sparsefield.runtime.backend import hand_back
 from sparsefield.tracing.buffers import in_cupy
 
 
@@ -59,6 +60,7 @@ def as_operand(given: Any, rows: int, dtype: np.dtype, on_device: bool, name: st
 
 def shaped_like(given: Any, result: Any) -> Any:
     """`result` in the kind of container that `given` came in. A field's answer is a NumPy array."""
+    hand_back(given)
     if isinstance(given, Ndarray):
         wrapped = ndarray(as_dtype(result.dtype), result.shape)
         wrapped.array[...] = move(result, not isinstance(wrapped.array, np.ndarray))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cupy
@@ -14,7 +16,7 @@ from sparsefield.frontend.markers import parallel
 from sparsefield.linalg.csr.device_search import row_of
 from sparsefield.linalg.csr.storage import Csr, check_entry_count, empty
 from sparsefield.runtime.backend import backend_for
-from sparsefield.runtime.device_routine import add_to, device_routine
+from sparsefield.runtime.device_routine import Bound, add_to, device_routine
 
 # The most entries that one thread sums. A matrix with longer rows that is used often goes to cuSPARSE.
 _SHARE = 128
@@ -76,7 +78,7 @@ class Multiplier:
         a, self._products = self._a, self._products + 1
         is_captured = backend_for("cuda").driver.join()
         if self._has_short_rows is None and self._products > _OFTEN and not is_captured:
-            self._has_short_rows = int(cupy.diff(a.indptr).max()) <= _SHARE
+            self._measure_rows()
         if x.ndim == 1 and (self._has_short_rows is not False or is_captured) and out is not x:
             out = cupy.empty(a.shape[0], x.dtype) if out is None else out
             _row_heads(a.indptr, a.indices, a.data, x, out)
@@ -88,6 +90,15 @@ class Multiplier:
             return y
         out[...] = y
         return out
+
+    def bound(self, x: Any, out: Any) -> Callable[[], object]:
+        """A product of one vector into another, to be made many times."""
+        if self._has_short_rows is None:
+            self._measure_rows()
+        return Bound(_row_heads, *self._a[1:], x, out) if self._has_short_rows else partial(self, x, out)
+
+    def _measure_rows(self) -> None:
+        self._has_short_rows = int(cupy.diff(self._a.indptr).max()) <= _SHARE
 
     def _by_library(self, x: Any) -> Any:
         a = self._a

@@ -24,6 +24,11 @@ class Plan(NamedTuple):
     is_fixed: bool = True
 
 
+def applied(operator: Operator, x: Vector, out: Vector) -> Launch:
+    """A product. An operator may offer it with its arguments bound."""
+    return operator.bound(x, out) if hasattr(operator, "bound") else partial(operator, x, out)
+
+
 class Workspace:
     """What a method is given. `records` has `state`, `now`, and two more records for its sums."""
 
@@ -41,7 +46,7 @@ class Workspace:
         """
         if self.M is None or self._z is None or self.inverse is not steps.APART:
             return vector if self._z is None else self._z, []
-        launches: list[Launch] = [partial(self.M, vector, self._z)]
+        launches: list[Launch] = [applied(self.M, vector, self._z)]
         if record is not None:
             launches.append(self.space.launch(dot, vector, self._z, into=record[PRODUCT:]))
         return self._z, launches
@@ -57,7 +62,7 @@ def conjugate_gradients(work: Workspace) -> Plan:
     iteration: list[Launch] = [
         *preconditioning,
         launch(steps.cg_turn, p, z, state, now, pq),
-        partial(work.A, p, q),
+        applied(work.A, p, q),
         launch(steps.cg_curvature, p, q, state, now, into=pq),
         launch(steps.cg_advance, x, r, p, q, work.inverse, state, pq, into=now),
     ]
@@ -71,11 +76,11 @@ def stabilised_biconjugate_gradients(work: Workspace) -> Plan:
     iteration: list[Launch] = [
         launch(steps.bicgstab_turn, p, r, v, shadow, work.inverse, state, now, sv, tr),
         *of_p,
-        partial(work.A, first, v),
+        applied(work.A, first, v),
         launch(steps.bicgstab_project, shadow, v, state, now, into=sv),
         launch(steps.bicgstab_half, x, r, first, v, work.inverse, state, sv),
         *of_r,
-        partial(work.A, second, t),
+        applied(work.A, second, t),
         launch(steps.square_and_dot, t, r, into=tr),
         launch(steps.bicgstab_advance, x, r, second, t, shadow, state, tr, into=now),
     ]
@@ -96,7 +101,7 @@ def minimum_residual(work: Workspace) -> Plan:
         launch(steps.minres_start, v, z, sums, now),
     ]
     iteration: list[Launch] = [
-        partial(work.A, v, after),
+        applied(work.A, v, after),
         launch(steps.minres_project, after, older, v, state, now, sums, into=alpha),
         launch(steps.minres_extend, after, r, older, work.inverse, state, alpha, into=sums[PRODUCT:]),
         *preconditioning,

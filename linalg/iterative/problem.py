@@ -12,6 +12,7 @@ import numpy as np
 from sparsefield.linalg.csr.storage import Vector, move
 from sparsefield.linalg.iterative import krylov, steps
 from sparsefield.linalg.iterative.space import Launch, Operator, Space
+from sparsefield.runtime.graphs import as_graph
 
 ITERATIONS_A_WAIT = 16
 # A residual whose norm is further than this from 1 is rescaled, so that no square overflows or underflows.
@@ -97,9 +98,13 @@ def _iterate(
     """The steps stop by themselves, so the answer and the count do not depend on how often we look."""
     for launch in plan.start:
         launch()
-    taken = 0
+    taken, graph = 0, None
     while True:
-        for launch in plan.iteration * min(between_looks, limit - taken):
+        count = min(between_looks, limit - taken)
+        # A solve that ends in its first round would not repay a graph.
+        if taken == count == ITERATIONS_A_WAIT:
+            graph = as_graph(plan.iteration * count)
+        for launch in [graph] if graph and count == between_looks else plan.iteration * count:
             launch()
         taken, square = look()
         if callback is not None:

@@ -20,7 +20,7 @@ from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
 from sparsefield.linalg.csr.chunks import chunk_count
 from sparsefield.linalg.csr.storage import Vector, array_module, move
-from sparsefield.runtime.device_routine import add_to, device_routine
+from sparsefield.runtime.device_routine import Bound, add_to, device_routine
 from sparsefield.runtime.routine import Routine, parallel, routine
 
 BLOCK = 2048  # sums are taken by blocks, so that the thread count does not change their bits
@@ -93,7 +93,7 @@ class Space:
         """A step with its arguments. One that `is_scalar` runs as a single share."""
         size = 1 if is_scalar else self.size
         if self.on_device:
-            return partial(step.on_device, size, into, arguments)
+            return Bound(step.on_device, size, into, arguments)
         return partial(step.on_host, size, into, arguments, self._parts, chunk_count(size))
 
     def norm(self, vector: Vector) -> float:

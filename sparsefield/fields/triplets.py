@@ -15,7 +15,7 @@ from sparsefield.fields.recorded import recorded
 from sparsefield.frontend import raw
 from sparsefield.frontend.storage import Storage, TripletOwner
 from sparsefield.routines import faults, kernel_builder, triplet_buffers
-from sparsefield.runtime.backend import backend_for, launching, memory_for, next_launch
+from sparsefield.runtime.backend import backend_for, hand_back, launching, memory_for, next_launch
 from sparsefield.runtime.memory import host, words_at
 from sparsefield.settings import current
 from sparsefield.tracing.buffers import in_cupy
@@ -171,6 +171,7 @@ class Triplets(TripletOwner):
         with launching:
             for target, array in zip(self._room(len(given[0])), given, strict=True):
                 target[...] = array
+        hand_back(rows, cols, values)
 
     def _room(self, count: int) -> list[Any]:
         if self.on_device:

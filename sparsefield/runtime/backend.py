@@ -19,6 +19,7 @@ from sparsefield.frontend.entry import deep_recursion
 from sparsefield.routines import faults
 from sparsefield.runtime.memory import host
 from sparsefield.settings import Settings, current
+from sparsefield.tracing.buffers import is_cupy_array
 from sparsefield.tracing.context import SUBJECT_BITS
 from sparsefield.tracing.program import Program
 
@@ -177,6 +178,13 @@ def join(on_device: bool) -> None:
     """Before work on arrays that may be on the device: put CuPy's current stream behind our kernels."""
     if on_device and "cuda" in backends:
         backends["cuda"].memory.join()
+
+
+def hand_back(*arrays: object) -> None:
+    """After work on arrays: put the stream of each that is another library's, on the device, behind it."""
+    for array in arrays if "cuda" in backends else ():
+        if not is_cupy_array(array) and hasattr(array, "__cuda_array_interface__"):
+            backends["cuda"].driver.hand_back(array)
 
 
 def memory_for(settings: Settings) -> Any:

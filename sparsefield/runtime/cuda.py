@@ -147,16 +147,18 @@ class CudaBackend(Backend):
     def prepare(self, launch: Any) -> None:
         """Results and shared values use a frame on the device, and so do more words than fit by value."""
         launch.device_frame = self.memory.zeros(len(launch.frame), np.int64)
+        launch.overflow = launch.frame[MOST_WORDS : launch.program.words]
+        launch.functions = [function for _, function in launch.stages]
+        stages = [stage for stage, _ in launch.stages]
+        launch.stages = list(zip(stages, self.bound(launch, launch.frame), strict=True))
+
+    def bound(self, launch: Launch, frame: np.ndarray) -> list[Any]:
+        """For each stage that runs code, what launches it with the words that `frame` has then."""
         count = min(launch.program.words, MOST_WORDS)
-        by_value = launch.frame[:count].view(np.dtype([("words", np.int64, (count,))]))
-        launch.overflow = launch.frame[count : launch.program.words]
-        launch.stages = [
-            (
-                stage,
-                function
-                and self.driver.bound(function, *self._grid(*stage[3:6]), launch.device_frame, by_value),
-            )
-            for stage, function in launch.stages
+        words = frame[:count].view(np.dtype([("words", np.int64, (count,))]))
+        return [
+            function and self.driver.bound(function, *self._grid(*stage[3:6]), launch.device_frame, words)
+            for (stage, _), function in zip(launch.stages, launch.functions, strict=True)
         ]
 
     def is_steady(self) -> bool:

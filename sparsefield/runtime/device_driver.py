@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -108,6 +108,9 @@ class Driver:
     def hand_back(self, lender: object) -> None:
         """Keep another library from using or freeing its array before our kernels have finished with it."""
         stream, theirs = self._current_stream(), _stream_of(lender, self.number)
+        if self.join():
+            # Whoever launches the graph orders it.
+            return
         if theirs is None:
             stream.synchronize()
         elif theirs != (stream.ptr or _LEGACY):
@@ -173,6 +176,20 @@ class Driver:
         module = self.xp.cuda.function.Module()
         module.load(code + b"\0")
         return {name: module.get_function(name) for name in names}
+
+    def graph_of(self, launches: Iterable[Callable[[], None]]) -> Callable[[], None] | None:
+        """What replays these on the current stream. None if they cannot be captured."""
+        try:
+            with self.xp.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                try:
+                    for launch in launches:
+                        launch()
+                finally:
+                    graph = stream.end_capture()
+        except RuntimeError:
+            return None
+        return graph.launch  # type: ignore[no-any-return]
 
     def bound(
         self, function: Any, blocks: int, threads: int, frame: Any, words: np.ndarray

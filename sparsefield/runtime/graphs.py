@@ -1,15 +1,16 @@
-"""Launches that a user captures in a CUDA graph, and that then run again without the runtime's knowledge."""
+"""CUDA graphs: our own, and a user's, whose launches run again without the runtime's knowledge."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.runtime import recording
-from sparsefield.runtime.device_routine import device_routine
+from sparsefield.runtime.backend import backend_for, launching
+from sparsefield.runtime.device_routine import Bound, device_routine
 from sparsefield.runtime.launch import Launch
 from sparsefield.runtime.repeats import repeats
 from sparsefield.tracing.context import REPLAYS
@@ -20,6 +21,22 @@ if TYPE_CHECKING:
 
 # Random numbers go by 44 bits of a launch's number. This is odd, and 2**44 over the golden ratio.
 _STRIDE = 0x9E3779B97F5
+
+
+def as_graph(calls: Sequence[object]) -> Callable[[], None] | None:
+    """One launch in place of these calls, unless one may do more than launch, or capture fails."""
+    bound = [call for call in calls if isinstance(call, Bound)]
+    if not bound or len(bound) < len(calls):
+        return None
+    driver = backend_for("cuda").driver
+    graph = driver.graph_of([launch for call in bound for launch in call.launches])
+
+    def replay() -> None:
+        with launching:
+            driver.join()
+            graph()
+
+    return replay if graph else None
 
 
 @device_routine

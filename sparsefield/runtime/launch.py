@@ -45,6 +45,7 @@ class Launch:
     device_frame: Any
     # What `ad` has found out about the program.
     model: Any = None
+    functions: list[Any]
 
     def __init__(
         self, program: Program, call: Call, backend: Any, is_upkeep: bool, followed: Sequence[object] = ()

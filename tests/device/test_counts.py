@@ -180,3 +180,31 @@ def test_dense_sums_and_sorts_stay_on_the_device(device):
     assert done["waits"] == 0
     assert particles.mass.to_numpy().tolist() == order.tolist()
     assert (keys[10], keys[11], counts[10], counts[11], array.get()[10]) == (-36, 0, 22, 2, 11)
+
+
+@pytest.mark.parametrize("can_capture", [True, False])
+@pytest.mark.parametrize("method", ["cg", "bicgstab", "minres"])
+def test_iterations_are_replayed_as_a_graph_or_else_launched(device, monkeypatch, method, can_capture):
+    import cupy
+
+    def refuse(stream):
+        stream.recorded = None
+        raise RuntimeError("cudaErrorStreamCaptureInvalidated")
+
+    if not can_capture:
+        monkeypatch.setattr(cupy.cuda.Stream, "end_capture", refuse)
+    A = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(60, 60))
+    with device.counting() as done:
+        result = getattr(sf.linalg, method)(sf.linalg.SparseMatrix.from_scipy(A), np.arange(60.0), M="jacobi")
+    assert (bool(done["graphs"]), done["queries"]) == (can_capture, 0)
+    np.testing.assert_allclose(A @ result.x, np.arange(60), atol=1e-5)
+
+
+def test_the_test_of_symmetry_agrees_with_the_hosts(device):
+    from sparsefield.linalg.direct.device_direct import _is_symmetric
+
+    whole = np.array([[4.0, 1, 0], [1, 4, 2], [0, 2, 4]])
+    cases = [(whole, True), (np.tril(whole), True), (whole + np.triu(whole, 1) * 1e-7, True)]
+    cases += [(np.triu(whole), False), (whole + np.eye(3, k=-2), False), (whole + np.eye(3, k=1) / 99, False)]
+    for dense, expected in cases:
+        assert _is_symmetric(sf.linalg.SparseMatrix.from_scipy(sp.csr_array(dense))._csr) == expected

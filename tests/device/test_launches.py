@@ -136,7 +136,9 @@ def test_all_work_follows_what_went_to_another_stream(cupy, device):
 
 
 @pytest.mark.ptx_only
-def test_a_tensor_is_ordered_before_the_kernel_and_after_it(cupy, device, monkeypatch):
+@pytest.mark.parametrize("is_product", [False, True])
+def test_a_tensor_is_ordered_before_our_work_and_after_it(cupy, device, monkeypatch, is_product):
+    use = sf.linalg.SparseMatrix(4).matvec if is_product else lambda tensor: add(tensor, 1)
     ours, theirs = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
     cuda = SimpleNamespace(current_stream=lambda _: SimpleNamespace(cuda_stream=theirs.ptr))
     tensor = Tensor(cupy.zeros(4, "f4"))
@@ -145,7 +147,7 @@ def test_a_tensor_is_ordered_before_the_kernel_and_after_it(cupy, device, monkey
         with ours:
             sf.sync()
             with device.counting() as done:
-                add(tensor, 1)
+                use(tensor)
                 with theirs:
                     tensor.array += 1
         assert (tensor.consumers[-1], done["waits"], done["unordered"]) == (ours.ptr, waits, 0)
