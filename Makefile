@@ -5,7 +5,7 @@ SCALE ?= 1
 ARGS ?=
 # Names the result files, so that a run of a few cases does not replace those of a full run.
 TAG ?= all
-# The major version of CUDA that `make bench-gpu` installs CuPy for.
+# The major version of CUDA that `make test-gpu` and `make bench-gpu` install CuPy for.
 CUDA ?= 13
 # What `make vdb` installs OpenVDB with: micromamba, mamba or conda.
 CONDA ?= micromamba
@@ -15,13 +15,17 @@ RESULTS := .benchmarks
 PEERS := taichi==1.7.4 quadrants warp-lang
 BENCH := .venv-bench/bin/python -m pytest -rs --scale=$(SCALE) --benchmark-columns=median,min,max,rounds
 
-.PHONY: demo test lint oldest petsc vdb bench bench-gpu bench-report
+.PHONY: demo test test-gpu lint oldest petsc vdb bench bench-gpu bench-report
 
 demo: .venv/.plot
 	.venv/bin/python examples/surface.py
 
 test: .venv/.dev
 	.venv/bin/python -m pytest -n auto $(ARGS)
+
+# A worker whose kernel hangs or strays is replaced, so only that test fails.
+test-gpu: .venv/.dev .venv/.cuda$(CUDA)
+	.venv/bin/python -m pytest --arch=cuda -n 12 $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -78,7 +82,7 @@ touch $@
 endef
 
 # Each stamp records that an environment holds the project with the extra of that name.
-.venv/.plot .venv/.dev: .venv/pyvenv.cfg pyproject.toml
+.venv/.plot .venv/.dev .venv/.cuda$(CUDA): .venv/pyvenv.cfg pyproject.toml
 	$(install)
 
 .venv-bench/.bench .venv-bench/.cuda$(CUDA): .venv-bench/pyvenv.cfg pyproject.toml

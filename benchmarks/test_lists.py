@@ -32,9 +32,13 @@ def test_dense_copy(program, measure, scale):
 
 @pytest.mark.libraries(*COMPILERS)
 def test_append(program, measure, scale):
+    time_append(program, measure, scale)
+
+
+def time_append(program, measure, scale, place=np.asarray):
     points, side = ITEMS * scale, round(128 * math.sqrt(scale))
     cell = np.random.default_rng(0).integers(0, side, (points, 2), dtype=np.int32)
-    sort, output = program("lists").prepare_bins(cell, side, CAPACITY)
+    sort, output = program("lists").prepare_bins(place(cell), side, CAPACITY)
     measure("lists: append", sort, size=f"{points:,} points, {side}² lists")
 
     lists = output()

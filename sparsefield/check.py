@@ -1,17 +1,21 @@
 """`python -m sparsefield --check`: self-tests on this machine's GPU, and a report to paste into a bug.
 
-Each line is begun before its test runs, so the report also shows where a hang or a crash was.
+The tests run in a process of their own, which is replaced after a failure: CUDA keeps an illegal address for
+the life of a process, and only its end stops a kernel that hangs.
 """
 
 from __future__ import annotations
 
+import multiprocessing
 import statistics
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -24,6 +28,7 @@ from sparsefield.runtime.backend import backend_for
 # Triplets, and the matrix's shape. A case is left out unless the device has this many bytes for each triplet.
 BUILDS = ((90_000, (10_000, 256)), (50_000_000, (2_000_000, 2_000_000)))
 _BYTES_EACH, _ROUNDS = 160, 5
+PATIENCE = 180  # seconds for one test
 
 
 def _say(label: str, text: str = "", end: str = "\n") -> None:
@@ -82,17 +87,64 @@ def _time_build(count: int, shape: tuple[int, int]) -> str:
     return f"{first:.3g} ms, {again:.3g} ms on a repeated pattern; CuPy {peer:.3g} ms"
 
 
-def _attempt(label: str, arch: Any, action: Callable[[], Any], failures: dict[str, str]) -> None:
-    _say(label, end="")
-    start = time.perf_counter()
+def _steps(has_gpu: bool) -> list[tuple[str, Callable[[], Any]]]:
+    tests = self_tests.ANYWHERE + self_tests.ON_A_DEVICE * has_gpu
+    steps: list[tuple[str, Any]] = [(test.__name__.replace("_", " "), test) for test in tests]
+    builds = [(f"build of {count:,}", partial(_time_build, count, shape)) for count, shape in BUILDS]
+    return [("gpu", _describe_device), *steps, *builds] if has_gpu else steps
+
+
+def _serve(pipe: Connection, has_gpu: bool | None, first: int) -> None:
+    """Send whether each step from `first` on passed, with a text. Or, for None, whether there is a GPU."""
     try:
-        sf.init(arch=arch, enable_fallback=False, offline_cache=False)
-        outcome = action()
-        sf.sync()
-    except Exception:
-        failures[label] = traceback.format_exc()
-        outcome = "FAILED"
-    print(outcome or f"ok, {time.perf_counter() - start:.1f} s", flush=True)
+        if has_gpu is None:
+            backend_for("cuda")
+            return pipe.send((True, ""))
+        for _, action in _steps(has_gpu)[first:]:
+            start = time.perf_counter()
+            sf.init(arch=sf.cuda if has_gpu else sf.cpu, enable_fallback=False, offline_cache=False)
+            outcome = action()
+            sf.sync()
+            pipe.send((True, outcome or f"ok, {time.perf_counter() - start:.1f} s"))
+    except Exception as error:
+        pipe.send((False, str(error) if has_gpu is None else traceback.format_exc()))
+
+
+class _Worker:
+    def __init__(self, has_gpu: bool | None, first: int = 0) -> None:
+        # This process never touches the device, so it may fork.
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self._pipe, theirs = context.Pipe(duplex=False)
+        self._process = context.Process(target=_serve, args=(theirs, has_gpu, first), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def outcome(self) -> tuple[bool, str]:
+        if not self._pipe.poll(PATIENCE):
+            return False, f"it had not ended after {PATIENCE} s"
+        with suppress(EOFError):
+            return self._pipe.recv()  # type: ignore[no-any-return]
+        self._process.join()
+        return False, f"its process died with status {self._process.exitcode}"
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+def _failures(has_gpu: bool) -> dict[str, str]:
+    failures, worker = {}, _Worker(has_gpu)
+    for number, (label, _) in enumerate(_steps(has_gpu)):
+        _say(label, end="")
+        has_passed, text = worker.outcome()
+        print(text if has_passed else "FAILED", flush=True)
+        if not has_passed:
+            failures[label] = text
+            worker.end()
+            worker = _Worker(has_gpu, number + 1)
+    worker.end()
+    return failures
 
 
 def main() -> int:
@@ -100,20 +152,13 @@ def main() -> int:
     packages = ", ".join(f"{name} {version(name)}" for name in ("numba", "llvmlite", "numpy", "scipy"))
     _say(f"sparsefield {sf.__version__}", f"Python {sys.version.split()[0]}, {packages}")
     _say("cpu", ", ".join(host_features()[:2]))
-    steps: list[tuple[str, Any]] = [(test.__name__, test) for test in self_tests.ANYWHERE]
-    try:
-        backend_for("cuda")
-    except RuntimeError as error:
-        arch, place = sf.cpu, "the CPU; no GPU was tested"
-        _say("gpu", f"none: {error}")
-    else:
-        arch, place = sf.cuda, "the GPU"
-        steps = [("gpu", _describe_device), *steps, *((t.__name__, t) for t in self_tests.ON_A_DEVICE)]
-        steps += [(f"build of {count:,}", partial(_time_build, count, shape)) for count, shape in BUILDS]
-    failures: dict[str, str] = {}
-    for label, action in steps:
-        _attempt(label.replace("_", " "), arch, action, failures)
+    has_gpu, reason = (probe := _Worker(None)).outcome()
+    probe.end()
+    if not has_gpu:
+        _say("gpu", f"none: {reason}")
+    failures, count = _failures(has_gpu), len(_steps(has_gpu))
     for label, details in failures.items():
         print(f"\n--- {label} ---\n{details.rstrip()}")
-    print(f"\n{len(steps) - len(failures)} of {len(steps)} passed on {place}")
+    place = "the GPU" if has_gpu else "the CPU; no GPU was tested"
+    print(f"\n{count - len(failures)} of {count} passed on {place}")
     return int(bool(failures))

@@ -252,6 +252,72 @@ def cupy_arrays_and_streams():
         assert_equal(array.sum().item(), COUNT * (COUNT - 1))
 
 
+def sorts_and_sums():
+    keys, values = sf.field(sf.f32, COUNT), sf.ndarray(sf.i32, COUNT)
+    numbers = _random().integers(0, 99, COUNT).astype(np.float32)
+    numbers[::100] = np.nan
+    keys.from_numpy(numbers)
+    values.from_numpy(np.arange(COUNT))
+    sf.algorithms.parallel_sort(keys, values)
+    sf.algorithms.PrefixSumExecutor(COUNT).run(values)
+    assert_array_equal(values.to_numpy(), np.argsort(numbers, kind="stable").cumsum())
+
+
+def repeated_launches_and_a_graph():
+    import cupy
+
+    x, sums = sf.field(sf.i32), cupy.zeros(64, np.int32)
+    blocks = sf.root.pointer(sf.i, 8)
+    blocks.dense(sf.i, 128).place(x)
+
+    @sf.jit
+    def add(out, amount):
+        for i in out:
+            out[i] += amount
+
+    @sf.jit
+    def count(out):
+        x[5] = 1
+        for i in x:
+            out[i % 64] += 1
+
+    # So many that the later ones are made by native code.
+    for _ in range(1100):
+        add(sums, np.int32(1))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for is_captured in (False, True):
+            if is_captured:
+                stream.begin_capture()
+            count(sums)
+            blocks.deactivate_all()
+        graph = stream.end_capture()
+        x[999] = 1
+        graph.launch()
+        graph.launch()
+    sf.sync()
+    assert_array_equal(sums.get(), 1100 + 2 + 4 + 2)
+
+
+def torch_tensors():
+    try:
+        import torch
+    except ImportError:
+        return "left out: no PyTorch"
+    if not torch.cuda.is_available():
+        return "left out: this PyTorch has no CUDA"
+
+    @sf.jit
+    def shift(a, b):
+        sf.loop_config(serialize=True)
+        for i in a:
+            b[i] = a[i] + 1
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.full((COUNT,), 7, dtype=torch.int32, device="cuda")
+        shift(tensor[:-1], tensor[1:])
+        assert_equal(tensor[-1].item(), 6 + COUNT)
+
+
 ANYWHERE = [
     math_functions,
     decompositions,
@@ -265,8 +331,9 @@ ANYWHERE = [
     faults_and_print,
     many_arguments,
     assembly,
+    sorts_and_sums,
     matrix_arithmetic,
     iterative_solvers,
     direct_solvers,
 ]
-ON_A_DEVICE = [cupy_arrays_and_streams]
+ON_A_DEVICE = [cupy_arrays_and_streams, repeated_launches_and_a_graph, torch_tensors]
