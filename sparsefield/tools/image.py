@@ -66,7 +66,7 @@ def _decoded(path: str) -> np.ndarray:
     """The file's first picture, as rows."""
     oiio = library("OpenImageIO", "gui")
     options = oiio.ImageSpec()
-    options["oiio:UnassociatedAlpha"] = 1
+    options["oiio:UnassociatedAlpha"], options["bmp:monochrome_detect"] = 1, 0
     if (file := oiio.ImageInput.open(path, options)) is None:
         raise OSError(f"cannot read {path} as an image: {oiio.geterror()}")
     with contextlib.closing(file):
@@ -78,6 +78,9 @@ def _decoded(path: str) -> np.ndarray:
     image = oiio.ImageBuf(pixels)
     image.orientation = spec.get("Orientation", 1)
     rows = oiio.ImageBufAlgo.reorient(image, nthreads=1).get_pixels(spec.format)
+    if file.format_name() == "bmp" and not rows[..., 3:].any():
+        # Windows fills a 32-bit pixel's unused byte with zero.
+        rows[..., 3:] = 255
     if rows.dtype.kind != "f":
         return (rows.clip(0) >> 8 * rows.itemsize - 8).astype(np.uint8)
     level = np.fmin(np.fmax(rows.astype(np.float32), 0), 1)

@@ -126,6 +126,11 @@ def test_grey_and_alpha_stay_so(tmp_path, suffix):
     assert Image.open(path).convert("RGBA").getpixel((0, 0)) == (200, 200, 200, 90)
 
 
+def test_a_bitmaps_unused_byte_is_no_alpha(tmp_path):
+    Image.new("RGBA", (2, 2), (1, 2, 3, 0)).save(tmp_path / "a.bmp")
+    assert sf.tools.imread(tmp_path / "a.bmp")[0, 0].tolist() == [1, 2, 3, 255]
+
+
 def test_sixteen_bits_of_grey_and_alpha(tmp_path):
     header, row = struct.pack(">IIBBBBB", 1, 1, 16, 4, 0, 0, 0), zlib.compress(bytes([0, 200, 7, 90, 255]))
     chunks = b"IHDR" + header, b"IDAT" + row, b"IEND"
