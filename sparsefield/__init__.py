@@ -1,6 +1,7 @@
 """Sparse fields, parallel kernels and sparse solvers for Numba, on the CPU and CUDA."""
 
 import os as _os
+import typing as _typing
 from types import SimpleNamespace as _Namespace
 from typing import Any as _Any
 
@@ -114,6 +115,20 @@ from sparsefield.values.functions import (
 from sparsefield.values.matrix import Matrix, Vector
 from sparsefield.values.struct import Struct, dataclass
 
+if _typing.TYPE_CHECKING:
+    from sparsefield import ad, algorithms, lang, linalg, math, sparse, tools, ui
+    from sparsefield import numba_ext as numba_ext
+    from sparsefield import plot as plot
+    from sparsefield._logging import is_logging_effective, set_logging_level
+    from sparsefield.ad import stop_grad
+    from sparsefield.fields.addresses import get_addr
+    from sparsefield.gui import GUI, hex_to_rgb, rgb_to_hex
+    from sparsefield.lang.impl import Options as _Options
+    from sparsefield.lang.misc import extension, is_extension_supported
+    from sparsefield.numba_ext.lifting.dispatcher import njit as njit
+
+    cfg: _Options
+
 __version__ = "0.1.0"
 
 kernel = jit
@@ -193,14 +208,17 @@ _NOT_OFFERED = {
 }
 
 
-def __getattr__(name: str) -> _Any:
-    if name in _LAZY:
-        return _import_module(f"sparsefield.{name}")
-    if name in _LAZY_MEMBERS:
-        return getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
-    if name == "cfg":
-        return _import_module("sparsefield.lang.impl").current_cfg()
-    return _stand_in(__name__, name, _NOT_OFFERED)
+# A type checker would take every misspelt name for one of these.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _Any:
+        if name in _LAZY:
+            return _import_module(f"sparsefield.{name}")
+        if name in _LAZY_MEMBERS:
+            return getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
+        if name == "cfg":
+            return _import_module("sparsefield.lang.impl").current_cfg()
+        return _stand_in(__name__, name, _NOT_OFFERED)
 
 
 def __dir__() -> list[str]:

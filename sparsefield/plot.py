@@ -12,6 +12,7 @@ from sparsefield.fields.recorded import recorded
 
 try:
     from matplotlib import pyplot, ticker
+    from matplotlib.axes import Axes
 except ImportError as error:
     raise ImportError("sf.plot needs Matplotlib; install sparsefield's `plot` extra") from error
 
@@ -70,7 +71,7 @@ def _draw_image(
     return ax.imshow(means.T, **{"origin": "lower", "extent": extent, "aspect": aspect, **options})
 
 
-def field(x: Field, *, cut: dict[int, int] | None = None, ax: Any = None, **options: Any) -> Any:
+def field(x: Field, *, cut: dict[int, int] | None = None, ax: Any = None, **options: Any) -> Axes:
     """Draw a field's active cells: one axis as a line, two as an image. Returns the Matplotlib axes.
 
     Vectors and matrices are drawn by their norm. `cut={2: 10}` holds axis 2 at index 10; axes beyond
@@ -108,7 +109,7 @@ def _whole_ticks(*axes: Any) -> None:
 
 
 @recorded("show")
-def spy(A: Any, *, ax: Any = None, **options: Any) -> Any:
+def spy(A: Any, *, ax: Any = None, **options: Any) -> Axes:
     """Draw where a `SparseMatrix` or a SciPy matrix stores entries. Returns the Matplotlib axes.
 
     A pixel of a large matrix is darker the more entries it covers. `options` go to `imshow`.

@@ -1,10 +1,10 @@
 """Types for annotations, fields and arrays: `sf.types`."""
 
 import sys as _sys
+import typing as _typing
 from typing import Any as _Any
 
 from sparsefield.dtypes import DataType as _DataType
-from sparsefield.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from sparsefield.errors import stand_in as _stand_in
 from sparsefield.frontend.argument_packs import argpack
 from sparsefield.frontend.markers import ArrayAnnotation as ndarray
@@ -15,8 +15,20 @@ from sparsefield.values.types import MatrixType as _MatrixType
 from sparsefield.values.types import as_element_type as _as_element_type
 from sparsefield.values.types import matrix, struct, vector
 
-int8, int16, int32, int64, float16, float32, float64 = i8, i16, i32, i64, f16, f32, f64
-uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+if _typing.TYPE_CHECKING:
+    # To a type checker each is the Python type of its values, so that it can annotate a kernel's parameter.
+    from builtins import (  # isort: skip
+        bool as u1, bool as uint1,
+        float as f16, float as f32, float as f64, float as float16, float as float32, float as float64,
+        int as i8, int as i16, int as i32, int as i64, int as int8, int as int16, int as int32, int as int64,
+        int as u8, int as u16, int as u32, int as u64,
+        int as uint8, int as uint16, int as uint32, int as uint64,
+    )  # fmt: skip
+else:
+    from sparsefield.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+
+    int8, int16, int32, int64, float16, float32, float64 = i8, i16, i32, i64, f16, f32, f64
+    uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 
 __all__ = [
     "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8",
@@ -56,5 +68,8 @@ def is_tensor(dtype: _Any) -> bool:
     return isinstance(_as_element_type(dtype), _MatrixType)
 
 
-def __getattr__(name: str) -> _Any:
-    return _sys.modules[__name__] if name in _SUBMODULES else _stand_in(__name__, name, _NOT_OFFERED)
+# A type checker would take every misspelt name for one of these.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _Any:
+        return _sys.modules[__name__] if name in _SUBMODULES else _stand_in(__name__, name, _NOT_OFFERED)

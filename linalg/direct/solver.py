@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from sparsefield.errors import ArgumentValueError
 from sparsefield.fields.recorded import recorded
+from sparsefield.linalg.answers import InKind, OnHost
 from sparsefield.linalg.csr.storage import Csr, float_type
 from sparsefield.linalg.matrix import as_csr
 from sparsefield.linalg.operands import as_operand, shaped_like
@@ -58,6 +59,10 @@ class SparseSolver:
         """Whether the latest factorization succeeded."""
         return self._operand is not None
 
+    @overload
+    def solve(self, b: OnHost) -> np.ndarray: ...
+    @overload
+    def solve(self, b: InKind) -> InKind: ...
     @recorded("solve")
     def solve(self, b: Any) -> Any:
         """The x of A x = b, with one solution for each column of a 2-D b.

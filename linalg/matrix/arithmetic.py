@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
 from sparsefield.fields.recorded import recorded
+from sparsefield.linalg.answers import InKind, OnHost
 from sparsefield.linalg.csr import host_algebra
 from sparsefield.linalg.csr.storage import float_type, move
 from sparsefield.linalg.matrix.base import StoredMatrix, algebra, as_csr, is_sparse
@@ -120,6 +121,10 @@ class Arithmetic(StoredMatrix):
     def __abs__(self) -> Self:
         return self._with_values(abs(self._csr.data))
 
+    @overload
+    def __matmul__(self, other: OnHost) -> np.ndarray: ...
+    @overload
+    def __matmul__(self, other: InKind) -> InKind: ...
     @recorded("matmul")
     def __matmul__(self, other: Any) -> Any:
         """The product with a matrix, a vector or a 2-D array, which is converted to this matrix's dtype."""

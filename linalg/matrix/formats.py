@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from sparsefield.linalg.csr import matrix_market, storage
 from sparsefield.linalg.csr.storage import device_is_current
 from sparsefield.linalg.matrix.base import StoredMatrix, algebra
 
+if TYPE_CHECKING:
+    import scipy.sparse
+
 
 class Formats(StoredMatrix):
     @recorded("export")
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> scipy.sparse.csr_array:
         """A `scipy.sparse.csr_array`. On the CPU it shares this matrix's memory."""
         csr = self._csr
         if not csr.on_device:
@@ -23,37 +26,37 @@ class Formats(StoredMatrix):
         return self._csr.to_scipy()
 
     @recorded("export")
-    def tocsr(self, copy: bool = False) -> Any:
+    def tocsr(self, copy: bool = False) -> scipy.sparse.csr_array:
         """`to_scipy()`, under SciPy's name."""
         return self._csr.to_scipy().copy() if copy else self.to_scipy()
 
     @recorded("export")
-    def tocsc(self, copy: bool = False) -> Any:
+    def tocsc(self, copy: bool = False) -> scipy.sparse.csc_array:
         """A new `scipy.sparse.csc_array`."""
         return self._csr.to_scipy().tocsc()
 
     @recorded("export")
-    def tocoo(self, copy: bool = False) -> Any:
+    def tocoo(self, copy: bool = False) -> scipy.sparse.coo_array:
         """A new `scipy.sparse.coo_array`."""
         return self._csr.to_scipy().tocoo(copy=True)
 
     @recorded("export")
-    def tolil(self, copy: bool = False) -> Any:
+    def tolil(self, copy: bool = False) -> scipy.sparse.lil_array:
         """A new `scipy.sparse.lil_array`."""
         return self._csr.to_scipy().tolil()
 
     @recorded("export")
-    def todok(self, copy: bool = False) -> Any:
+    def todok(self, copy: bool = False) -> scipy.sparse.dok_array:
         """A new `scipy.sparse.dok_array`."""
         return self._csr.to_scipy().todok()
 
     @recorded("export")
-    def todia(self, copy: bool = False) -> Any:
+    def todia(self, copy: bool = False) -> scipy.sparse.dia_array:
         """A new `scipy.sparse.dia_array`."""
         return self._csr.to_scipy().todia()
 
     @recorded("export")
-    def tobsr(self, blocksize: tuple[int, int] | None = None, copy: bool = False) -> Any:
+    def tobsr(self, blocksize: tuple[int, int] | None = None, copy: bool = False) -> scipy.sparse.bsr_array:
         """A new `scipy.sparse.bsr_array`."""
         return self._csr.to_scipy().tobsr(blocksize, copy=True)
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import sparsefield as sf
-from sparsefield.dtypes import DataType
+from sparsefield.dtypes import DataType, f32, f64
 from sparsefield.runtime import prebuilt
 
 # Past the sizes at which dense solvers and serial forms give way.
@@ -119,8 +119,8 @@ def _linalg(dtype: DataType) -> None:
 
 
 REHEARSALS: dict[str, Callable[[], None]] = {
-    "f64": partial(_linalg, sf.f64),
-    "f32": partial(_linalg, sf.f32),
+    "f64": partial(_linalg, f64),
+    "f32": partial(_linalg, f32),
     "others": _drawing_and_launches,
 }
 

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, overload
 
+import numpy as np
+
+from sparsefield.dtypes import DataType
 from sparsefield.errors import ArgumentTypeError, UsageValueError
 from sparsefield.fields import reducers
 from sparsefield.fields.elements import checked_element_type
-from sparsefield.fields.field import field_of, unplaced
+from sparsefield.fields.field import Field, MatrixField, ScalarField, StructField, field_of, unplaced
 from sparsefield.fields.nodes import Axis, SNode, integers, root
-from sparsefield.values.types import CompoundType
+from sparsefield.values.types import CompoundType, MatrixType, StructType
+
+# A type checker sees a `dataclass` as the class that it was made from, which is any other `type`.
+ScalarKind = DataType | type[int] | type[float] | type[np.generic] | np.dtype | str
 
 
 class Layout(enum.Enum):
@@ -32,6 +38,24 @@ def _dense(shape: tuple[int, ...], order: str | None) -> SNode:
     return node
 
 
+@overload
+def field(
+    dtype: MatrixType,
+    shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None,
+) -> MatrixField: ...  # fmt: skip
+@overload
+def field(  # type: ignore[overload-overlap]
+    dtype: ScalarKind,
+    shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None,
+) -> ScalarField: ...  # fmt: skip
+@overload
+def field(
+    dtype: StructType | type,
+    shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None,
+) -> StructField: ...  # fmt: skip
 def field(
     dtype: Any,
     shape: Any = None,
@@ -41,7 +65,7 @@ def field(
     needs_grad: bool = False,
     needs_dual: bool = False,
     layout: Layout | None = None,
-) -> Any:
+) -> Field:
     """A field of `dtype`. With a shape it is dense; without one, place it under a node.
 
     `order` lists the axes from outermost to innermost in memory, and `offset` is the first index.

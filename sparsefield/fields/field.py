@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from importlib import import_module
 from math import prod
-from typing import Any
+from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 
 from sparsefield import door
+from sparsefield.dtypes import DataType
 from sparsefield.fields import one_cell, references
 from sparsefield.fields.component import Component
 from sparsefield.fields.elements import checked_element_type, converted, element_in
@@ -25,6 +26,8 @@ from sparsefield.values.entries import PLAIN
 from sparsefield.values.spelling import also_named
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
 
+# What a field's values are on the host: an array, or for structs a dict of them.
+Values = TypeVar("Values")
 _MOST_CELLS_PRINTED = 1 << 24
 # What a struct field cannot do without. A member of such a name is reached by `get_member_field`.
 _NEVER_MEMBERS = {"shape", "dtype", "snode", "keys", "components", "element_type", "get_member_field"}
@@ -38,7 +41,7 @@ class _Cell(one_cell.Cell):
     write = recorded("write_cell")(one_cell.Cell.write)
 
 
-class Field(FieldStorage):
+class Field(FieldStorage, Generic[Values]):
     """Made by `field`, `Vector.field`, `Matrix.field` or `Struct.field`."""
 
     _moved_slowly = 0
@@ -72,7 +75,7 @@ class Field(FieldStorage):
         return str(vars(self)["name"])
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> DataType:
         """The scalar type of its entries."""
         return self.components[0].dtype
 
@@ -81,16 +84,16 @@ class Field(FieldStorage):
         return self.snode.parent(n)
 
     @cached_property
-    def grad(self) -> Any:
+    def grad(self) -> Self:
         """The field that reverse mode adds this one's gradient to. None for a field of integers."""
         return self._derivative("grad")
 
     @cached_property
-    def dual(self) -> Any:
+    def dual(self) -> Self:
         """The field that holds this one's derivative in forward mode. None for a field of integers."""
         return self._derivative("dual")
 
-    def _derivative(self, kind: str) -> Field | None:
+    def _derivative(self, kind: str) -> Any:
         if not any(component.dtype.is_float for component in self.components):
             return None
         partners = [component.partner(kind) for component in self.components]
@@ -153,7 +156,7 @@ class Field(FieldStorage):
         require_python("copy_from")
         _module("copying").copy(self, other)
 
-    def to_numpy(self, dtype: Any = None, *, keep_dims: bool = False) -> Any:
+    def to_numpy(self, dtype: Any = None, *, keep_dims: bool = False) -> Values:
         """A copy of the whole field, with zeros in inactive cells. A dict of arrays for structs."""
         if isinstance(dtype, bool):
             dtype, keep_dims = None, dtype
@@ -179,7 +182,7 @@ class Field(FieldStorage):
         require_python("from_torch")
         Field.from_numpy(self, _module("tensors").from_torch(tensor))
 
-    def to_sparse(self) -> tuple[np.ndarray, Any]:
+    def to_sparse(self) -> tuple[np.ndarray, Values]:
         """The active cells: an `(n, ndim)` array of indices in sorted order, and their values."""
         require_python("to_sparse")
         return _module("active").to_sparse(self)
@@ -194,7 +197,11 @@ class Field(FieldStorage):
         require_python("lengths")
         return _module("active").lengths(self)
 
-    def like(self, dtype: Any = None) -> Any:
+    @overload
+    def like(self, dtype: None = None) -> Self: ...
+    @overload
+    def like(self, dtype: object) -> Field: ...
+    def like(self, dtype: Any = None) -> Field:
         """A new field with nothing written, under nodes of the same kinds and sizes."""
         element_type = self.element_type if dtype is None else checked_element_type(dtype)
         if isinstance(self.element_type, MatrixType) and not hasattr(element_type, "field"):
@@ -243,7 +250,7 @@ def _module(name: str) -> Any:
     return import_module(f"sparsefield.fields.{name}")
 
 
-class ScalarField(Field):
+class ScalarField(Field[np.ndarray]):
     def __getitem__(self, key: Any) -> Any:
         if state.program is None and recording.recorder is None:
             try:
@@ -264,7 +271,7 @@ class ScalarField(Field):
         super().__setitem__(key, value)
 
 
-class MatrixField(Field):
+class MatrixField(Field[np.ndarray]):
     @property
     def n(self) -> int:
         """The rows of an element."""
@@ -280,7 +287,7 @@ class MatrixField(Field):
         """1 for vectors and 2 for matrices."""
         return int(self.element_type.ndim)
 
-    def get_scalar_field(self, *index: int) -> Field:
+    def get_scalar_field(self, *index: int) -> Field[np.ndarray]:
         """One entry of each element, as a field that shares its cells."""
         row, column = (*index, 0)[:2]
         if len(index) > 2 or not (0 <= row < self.n and 0 <= column < self.m):
@@ -288,7 +295,7 @@ class MatrixField(Field):
         return self._scalars[row * self.m + column]
 
 
-class StructField(Field):
+class StructField(Field[dict[str, Any]]):
     """Each member is a field too: `particles.mass`. It hides a method of the same name."""
 
     def __init__(self, element_type: StructType, components: list[Component], name: str = "") -> None:

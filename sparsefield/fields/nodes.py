@@ -211,10 +211,20 @@ class SNode(Walkable):
     def _cells(self) -> Cells:
         return Cells(tree_operand(self.tree)[0], self.level.number, self.shape, (0,) * len(self.shape))
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _NOT_OFFERED:
-            raise NotOffered(f"{name}: sparsefield does not offer {_NOT_OFFERED[name]}")
-        return object.__getattribute__(self, name)
+    if TYPE_CHECKING:
+        # `_declaring` makes these.
+        def dense(self, axes: Sequence[Axis], dimensions: int | Sequence[int]) -> SNode: ...
+        def pointer(self, axes: Sequence[Axis], dimensions: int | Sequence[int]) -> SNode: ...
+        def bitmasked(self, axes: Sequence[Axis], dimensions: int | Sequence[int]) -> SNode: ...
+        def hash(self, axes: Sequence[Axis], dimensions: int | Sequence[int]) -> SNode: ...
+
+    # A type checker would take every misspelt name for one of these.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _NOT_OFFERED:
+                raise NotOffered(f"{name}: sparsefield does not offer {_NOT_OFFERED[name]}")
+            return object.__getattribute__(self, name)
 
     @property
     def _numba_type_(self) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from sparsefield.dtypes import i32
 from sparsefield.errors import UsageTypeError
@@ -13,6 +13,8 @@ from sparsefield.tracing.program import active, state
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import Scalar, read, typed
 from sparsefield.values.spelling import also_named
+
+T = TypeVar("T")
 
 
 def _known(value: Any) -> Any:
@@ -23,6 +25,10 @@ def _known(value: Any) -> Any:
     return value
 
 
+@overload
+def static(value: T) -> T: ...
+@overload
+def static(value: Any, second: Any, /, *more: Any) -> tuple[Any, ...]: ...
 def static(value: Any, *more: Any) -> Any:
     """Evaluate at compile time: choose a branch, unroll a loop, or name a constant or a field."""
     return tuple(map(_known, (value, *more))) if more else _known(value)
@@ -61,7 +67,7 @@ class ndrange:
             count *= len(axis)
         return count
 
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
+    def __iter__(self) -> Iterator[Any]:
         return itertools.product(*self._ranges())
 
     def grouped(self) -> grouped:

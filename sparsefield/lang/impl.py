@@ -15,7 +15,7 @@ __all__ = ["current_cfg", "field", "grouped", "ndarray", "root", "static"]
 _OUR_NAMES = {"cpu_max_num_threads": "threads", "offline_cache_file_path": "cache_path"}
 
 
-class _Options:
+class Options:
     def __getattr__(self, name: str) -> Any:
         return getattr(current(), _OUR_NAMES.get(name, name))
 
@@ -34,6 +34,6 @@ class _Options:
         return repr(current())
 
 
-def current_cfg() -> Any:
+def current_cfg() -> Options:
     """The options that `init` set: `arch`, `default_fp`, `cpu_max_num_threads` and the rest. Read-only."""
-    return _Options()
+    return Options()

@@ -8,7 +8,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from sparsefield.settings import Settings, current
 from sparsefield.tracing.buffers import overlap_groups
 from sparsefield.tracing.program import Program, state
 
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+R = TypeVar("R")
 kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
 
 
@@ -64,12 +67,12 @@ def _timed(launch: Launch, call: Call) -> Any:
     return result
 
 
-class Kernel(Inspectable):
+class Kernel(Inspectable, Generic[P, R]):
     """Compiled at its first call with each kind of arguments. Captured numbers freeze then."""
 
     is_routine = is_upkeep = False
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[P, R]) -> None:
         self.source = Source(function)
         functools.update_wrapper(self, function)
         self.forget()
@@ -86,6 +89,12 @@ class Kernel(Inspectable):
         self.shortcuts: dict[int, Any] = {}
         self.mask = 0
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Kernel[Concatenate[Any, Rest], R], instance: object, owner: type | None = None
+    ) -> Kernel[Rest, R]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
@@ -216,7 +225,7 @@ class Kernel(Inspectable):
         for launch in self._launches():
             launch.calls = 0
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
         if state.program is not None:
             return inline(self.source, arguments, keywords)
         if recording.recorder is not None and not self.is_routine:
@@ -288,11 +297,11 @@ class _Backwards(Kernel):
         return self._forwards.grad(*arguments, **keywords)
 
 
-def jit(function: Callable[..., Any]) -> Kernel:
+def jit(function: Callable[P, R]) -> Kernel[P, R]:
     """Compile a function as a kernel. Each outermost `for` loop in it runs in parallel."""
     return Kernel(function)
 
 
-def data_oriented(cls: type) -> type:
+def data_oriented(cls: type[R]) -> type[R]:
     """Mark a class whose methods are kernels and funcs. `self` is known at compile time."""
     return cls

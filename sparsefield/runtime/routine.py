@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from sparsefield.frontend.entry import routine_settings
 from sparsefield.frontend.markers import parallel
@@ -16,7 +16,7 @@ from sparsefield.tracing.program import HEADER_WORDS
 __all__ = ["Routine", "parallel", "routine"]
 
 
-class Routine(Kernel):
+class Routine(Kernel[..., Any]):
     """An upkeep routine runs inside another kernel's launch, and leaves any fault for that one to raise.
 
     One that is not hot is compiled as quickly as possible.
@@ -37,6 +37,10 @@ class Routine(Kernel):
         self.is_upkeep = is_upkeep
         if arch == "cpu":
             kernels.discard(self)
+
+    if TYPE_CHECKING:
+        # A routine is never a method.
+        def __get__(self, instance: object, owner: type | None = None) -> Self: ...  # type: ignore[override]
 
     def settings(self) -> Settings:
         return self._settings

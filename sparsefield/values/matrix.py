@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from sparsefield.values import algebra, indexing
 from sparsefield.values.entries import PLAIN, SCALARS, as_scalar, flatten, unify
 from sparsefield.values.indexing import Shape, describe
 from sparsefield.values.scalar import Scalar, assign, binary, cast, read, resolve, select, tracing, unary
+
+if TYPE_CHECKING:
+    from sparsefield.fields.field import MatrixField
+    from sparsefield.fields.ndarray import Ndarray
 
 OPERANDS = (*SCALARS, list, tuple, np.ndarray)
 
@@ -58,7 +62,7 @@ def _checked(shape: Shape) -> Shape:
     return shape
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Matrix]:
     function = algebra.divide if name == "truediv" else functools.partial(binary, name)
 
     # On Python's own numbers these are all that `binary` would come to.
@@ -77,7 +81,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _operators(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _operators(name: str) -> tuple[Callable[[Any, Any], Matrix], Callable[[Any, Any], Matrix]]:
     return _operator(name), _operator(name, reflected=True)
 
 
@@ -184,7 +188,7 @@ class Matrix:
         return Matrix.of([c, -s, s, c], (2, 2))
 
     @staticmethod
-    def field(n: int, m: int, dtype: Any, *positional: Any, **options: Any) -> Any:
+    def field(n: int, m: int, dtype: Any, *positional: Any, **options: Any) -> MatrixField:
         """A field of n x m matrices. The other arguments are those of `sparsefield.field`."""
         from sparsefield.values.types import matrix, vector
 
@@ -192,7 +196,7 @@ class Matrix:
         return (vector(n, dtype) if is_vector else matrix(n, m, dtype)).field(*positional, **options)
 
     @staticmethod
-    def ndarray(n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
+    def ndarray(n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
         """An `ndarray` of n x m matrices."""
         from sparsefield.values.types import matrix
 
@@ -465,14 +469,14 @@ class Vector(Matrix):
     __slots__ = ()
 
     @staticmethod
-    def field(n: int, dtype: Any, *positional: Any, **options: Any) -> Any:  # type: ignore[override]
+    def field(n: int, dtype: Any, *positional: Any, **options: Any) -> MatrixField:  # type: ignore[override]
         """A field of n-vectors. The other arguments are those of `sparsefield.field`."""
         from sparsefield.values.types import vector
 
         return vector(n, dtype).field(*positional, **options)
 
     @staticmethod
-    def ndarray(n: int, dtype: Any, shape: Any, needs_grad: bool = False) -> Any:  # type: ignore[override]
+    def ndarray(n: int, dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:  # type: ignore[override]
         from sparsefield.values.types import vector
 
         return vector(n, dtype).ndarray(shape, needs_grad)

@@ -13,6 +13,7 @@ from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import assign, tracing
 
 if TYPE_CHECKING:
+    from sparsefield.fields.field import StructField
     from sparsefield.values.types import StructType
 
 
@@ -44,7 +45,7 @@ class Struct:
         return value
 
     @staticmethod
-    def field(members: Any, methods: Any = None, shape: Any = None, **options: Any) -> Any:
+    def field(members: Any, methods: Any = None, shape: Any = None, **options: Any) -> StructField:
         """A field of structs, from a dict of member types. The options are those of `sparsefield.field`."""
         from sparsefield.values.types import StructType
 

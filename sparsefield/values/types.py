@@ -6,7 +6,7 @@ import math
 from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -17,29 +17,37 @@ from sparsefield.values.matrix import Matrix, broadcast, shape_of
 from sparsefield.values.scalar import SCALARS, cast, resolve
 from sparsefield.values.struct import Struct, check_member_names
 
+if TYPE_CHECKING:
+    from sparsefield.fields.field import MatrixField, StructField  # noqa: F401
+    from sparsefield.fields.ndarray import Ndarray
+
+
+# The kind of field that a type makes.
+Made = TypeVar("Made")
+
 
 class unsigned:
     """Stands for the unsigned type that is as wide as `default_ip`."""
 
 
-class CompoundType:
+class CompoundType(Generic[Made]):
     """What matrix and struct types share: each can be the element of a field or an array."""
 
     # Set by `fields`, the layer above.
     make_field: ClassVar[Callable[..., Any]]
     make_ndarray: ClassVar[Callable[..., Any]]
 
-    def field(self, shape: Any = None, *positional: Any, **options: Any) -> Any:
+    def field(self, shape: Any = None, *positional: Any, **options: Any) -> Made:
         names = ("order", "name", "offset", "needs_grad", "needs_dual", "layout")
         if len(positional) > len(names):
             raise TypeError(f"after its shape a field takes only {', '.join(names)}")
         return CompoundType.make_field(self, shape, **dict(zip(names, positional, strict=False)), **options)
 
-    def ndarray(self, shape: Any, needs_grad: bool = False) -> Any:
+    def ndarray(self, shape: Any, needs_grad: bool = False) -> Ndarray:
         return CompoundType.make_ndarray(self, shape, needs_grad)
 
 
-class MatrixType(CompoundType):
+class MatrixType(CompoundType["MatrixField"]):
     """The type of a vector or matrix. Call it with one scalar, or with pieces that fill it in row order."""
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
@@ -105,7 +113,7 @@ class _Members(UserDict[str, Any]):
         self.data[name] = _declared(given)
 
 
-class StructType(CompoundType):
+class StructType(CompoundType["StructField"]):
     """The type of a struct. Call it with members in order or by name; those left out are zero."""
 
     def __init__(
