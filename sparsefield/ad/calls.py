@@ -19,6 +19,7 @@ from sparsefield.ad.transform.emission import Emitter, sibling
 from sparsefield.ad.transform.graph import Body
 from sparsefield.ad.transform.reading import Reader, traced_walk
 from sparsefield.ad.transform.rules import RULES, STEPS
+from sparsefield.ad.transform.subprograms import can_stay
 from sparsefield.analysis.polynomials import Atom
 from sparsefield.dtypes import BY_NAME
 from sparsefield.frontend.arrays import Array
@@ -37,18 +38,18 @@ from sparsefield.values.scalar import typed
 _READABLE = (STEPS | set(RULES)) | set(
     "cell element entry load store atomic length is_active append deactivate collect touch get set declare "
     "get_at set_at update_at if block for while leave check result group box cells coordinate worker call "
-    "indirect".split()
+    "indirect invoke".split()
 )
 _LARGEST_INDEXED = 32
 T = TypeVar("T")
 
 
 def _is_plain(program: Program) -> bool:
-    """Whether tracing has kept no func as a function, and made no loop of a matrix product."""
+    """Whether tracing has kept only differentiable funcs as functions, and made no loop of a product."""
     return all(
         code in _READABLE and not (code == "get_at" and program.variables[attribute[0]][1] > _LARGEST_INDEXED)
         for code, _, _, attribute, _ in traced_walk(program.top.operations)
-    )
+    ) and all(can_stay(thing) for thing in program.statics)
 
 
 def _inlined(kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> Program:

@@ -208,3 +208,24 @@ def test_a_gradient_explains_itself(loss, vector):
     with sf.ad.Tape(loss):
         model.run()
     assert "run.grad" in model.run.grad.explain() and "loop is parallel" in model.run.grad.explain()
+
+
+def test_a_large_func_that_is_called_often_has_one_derivative(loss, vector, slopes):
+    x, reading = vector(*np.linspace(0.1, 0.9, 8)), vector(np.nan, 1)
+
+    @sf.func
+    def step(v, w, risky, count):
+        for i in sf.static(range(24)):
+            v = v * w / (1 + v * v) + 0.1 * i
+        return v + (risky if count == 1 else 0.0), count + 1, risky * v
+
+    @sf.kernel
+    def run():
+        for p in range(2):
+            v = x[p]
+            for k in sf.static(range(8)):
+                v, count, product = step(v, x[k], x[7] * reading[p], p)
+                loss[None] += product if count == 2 else v
+
+    assert_allclose(both_ways(run, loss, x), slopes(run, x), atol=1e-6)
+    assert ("invoke" in run.grad.inspect_ir()) == ("invoke" in run.inspect_ir())

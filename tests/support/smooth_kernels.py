@@ -102,7 +102,9 @@ class Writer:
 
     def vector(self, scope):
         entries = ", ".join(self.value(scope, 0) for _ in range(3))
-        self.put(scope, f"{(name := self.name('w'))} = sf.Vector([{entries}])")
+        # A long one stays in memory.
+        padding = ", 0.5" * self.random.choice([0, 15])
+        self.put(scope, f"{(name := self.name('w'))} = sf.Vector([{entries}{padding}])")
         scope["vectors"].append(name)
 
     def assign(self, scope):
@@ -145,9 +147,17 @@ class Writer:
         self.put(scope, "    " + self.random.choice(scope["jumps"]))
 
     def loop(self, scope):
-        counter, kind = self.name("k"), self.random.choice(["range", "range", "while", "box", "cells"])
+        counter, kind = (
+            self.name("k"),
+            self.random.choice(["range", "range", "while", "box", "cells", "static"]),
+        )
         if kind == "cells" and scope["roles"]["s"] not in ("read", "any"):
             kind = "range"
+        if kind == "static":
+            self.put(scope, f"for {counter} in sf.static(range(10)):")
+            inner = scope | {"depth": scope["depth"] + 1, "counters": [*scope["counters"], counter]}
+            self.assign(inner | {"locals": list(scope["locals"])})
+            return self.jump(inner | {"jumps": ["break"]})
         if kind == "while":
             self.put(scope, f"{counter} = 0")
             self.put(scope, f"while {counter} < {self.index(scope)}:")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sparsefield.ad.transform import rules
@@ -14,7 +14,7 @@ from sparsefield.ad.transform.reading import Reader
 from sparsefield.tracing.operations import OPAQUE, PURE
 from sparsefield.tracing.program import Program
 
-_UNKNOWN = OPAQUE | PURE - rules.STEPS - set(rules.RULES)
+_UNKNOWN = OPAQUE | PURE - rules.STEPS - set(rules.RULES) - {"invoke"}
 
 
 class GradientError(RuntimeError):
@@ -27,16 +27,17 @@ def line_of(program: Program, site: int) -> str:
     return f'\n  File "{filename}", line {line}, in kernel {program.name}\n    {source}'
 
 
-# The entries of an array count as one.
-Carrier = Value | Array
+# The entries of an array count as one, and so do the results of a node that has several.
+Carrier = Value | Array | Node
 
 
 def _steps(node: Node) -> Iterator[tuple[Carrier, Carrier]]:
     yield from [(source, target) for source, target in passages(node) if source.dtype.is_float]
     yield from [(source, node.results[0]) for source in rules.sources(node)]
-    if node.code == "factors":
-        yield from [(source, node.results[0]) for source in node.args[: -len(node.results)] + node.results]
-        yield from [(node.results[0], target) for target in node.results]
+    if node.code in ("factors", "invoke"):
+        given = node.args[: -len(node.results)] if node.code == "factors" else node.args
+        yield from [(source, node) for source in given if source.dtype.is_float]
+        yield from [(node, target) for target in node.results if target.dtype.is_float]
     elif isinstance(array := node.attribute, Array) and array.entry.is_float:
         yield from [(source, array) for source in node.args if source.dtype.is_float]
         yield from [(array, target) for target in node.results if target.dtype.is_float]
@@ -52,6 +53,9 @@ class Flow:
             for source, target in _steps(node):
                 self.forwards[source].append(target)
                 self.backwards[target].append(source)
+
+    def between(self, starts: Iterable[Carrier], ends: Iterable[Carrier]) -> set[Carrier]:
+        return reach(starts, self.forwards) & reach(ends, self.backwards)
 
 
 class Activity:

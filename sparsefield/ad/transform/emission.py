@@ -104,6 +104,9 @@ class Emitter:
                 return [labels.labelled(select(args[0] == 0, 0, args[0] * args[1]), "steep", about=args)]
             case "factors":
                 return labels.factors(node.attribute[0], node.attribute[1], args)
+            case "invoke":
+                function, results = self.program.static(node.attribute), enumerate(node.results)
+                return [emit("invoke", x.dtype, *args, attribute=(function, k)) for k, x in results]
             case "cast":
                 return [typed(args[0], _plain(node.results[0]))]
             case "select" if args[0].value is not None:

@@ -74,7 +74,13 @@ def trace(entries: Sequence[Scalar], call: Callable[[list[Scalar]], Scalar]) -> 
     return Trace(region.operations, inputs, result)
 
 
-class _InDouble(Reader):
+class _FuncReader(Reader):
+    """Loops are going to be written out, so that most choices among an element's unknowns vanish."""
+
+    most_choices = 36
+
+
+class _InDouble(_FuncReader):
     """Reads all arithmetic on floats as that on f64."""
 
     def named(self, name: str) -> DataType:
@@ -91,7 +97,7 @@ class _InDouble(Reader):
         return value and cast(value, self.dtype(result))
 
 
-def _read(traced: Trace, kind: type[Reader] = Reader) -> tuple[Body, list[Value]]:
+def _read(traced: Trace, kind: type[Reader] = _FuncReader) -> tuple[Body, list[Value]]:
     reader = kind(active(), (), traced.operations)
     body = reader.read()
     body.yields = [reader.value(traced.result.id)]
@@ -158,9 +164,7 @@ def _triangle(body: Body, inputs: list[Value]) -> list[Scalar]:
 
 def _spectra(body: Body, inputs: list[Value]) -> set[Node]:
     varied = reach(inputs, Flow(body).forwards)
-    return {
-        node for node in walk(body) if len(factorizations.spectrum(node)) > 1 and node.results[0] in varied
-    }
+    return {node for node in walk(body) if len(factorizations.spectrum(node)) > 1 and node in varied}
 
 
 def hessian(traced: Trace) -> list[Scalar]:

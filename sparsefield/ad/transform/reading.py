@@ -36,8 +36,6 @@ from sparsefield.tracing.program import nested as traced_walk
 
 USES = ("get", "set", "declare", "get_at", "set_at", "update_at")
 _LEFT, _KEPT, _PICKED = "left", "kept", ("picked", 0)
-# Up to this many entries, a run-time index into a variable is a choice among them.
-_MOST_CHOICES = 32
 
 
 class _Candidate(NamedTuple):
@@ -61,11 +59,11 @@ def _frozen(value: Value) -> Value:
     return make("frozen", value.dtype, value) if value.dtype.is_float else value
 
 
-def _arrays(program: Program, operations: Sequence[Traced]) -> set[int]:
+def _arrays(program: Program, operations: Sequence[Traced], most_choices: int) -> set[int]:
     """The variables that stay in memory. One that iterations add to is a set of sums instead."""
     users: dict[str, set[int]] = {code: set() for code in USES}
     for code, _, _, attribute, _ in operations:
-        if code in users and program.variables[attribute[0]][1] > _MOST_CHOICES:
+        if code in users and program.variables[attribute[0]][1] > most_choices:
             users[code].add(attribute[0])
     return (users["get_at"] | users["set_at"]) & users["declare"] - users["update_at"]
 
@@ -78,6 +76,9 @@ class Reader:
     shared variable than add to it. `serialised` has the sites of those, and `racing` of those among them
     whose iterations look at the variable.
     """
+
+    # Up to this many entries, a run-time index into a variable is a choice among them.
+    most_choices = 16
 
     def __init__(
         self, program: Program, serial: Collection[int], operations: Sequence[Traced] | None = None
@@ -95,12 +96,13 @@ class Reader:
         self.used = {number for operation in everything for number in operation[2]}
         self.arrays = {
             n: Array(self.named(program.variables[n][0]), program.variables[n][1])
-            for n in _arrays(program, everything)
+            for n in _arrays(program, everything, self.most_choices)
         }
         self.state: dict[Any, Value] = {}
         self.stopped: frozenset[tuple[int, int | None]] = frozenset()
         self.coordinates: list[Value] = []
-        self.factors: list[Value] = []
+        # The results of the latest node that has several. The program takes them one by one.
+        self.several: list[Value] = []
 
     def named(self, name: str) -> DataType:
         return BY_NAME[name]
@@ -243,8 +245,14 @@ class Reader:
             return make(kind, args[0].dtype, *(about or args))
         if about:
             node = add("factors", about, (kind, details[1]))
-            self.factors = [node.give(found.dtype) for found in about[details[1] ** 2 :]]
-        return self.factors[details[0]]  # type: ignore[no-any-return]
+            self.several = [node.give(found.dtype) for found in about[details[1] ** 2 :]]
+        return self.several[details[0]]  # type: ignore[no-any-return]
+
+    def _read_invoke(self, operation: Traced, args: list[Value], attribute: tuple[int, int]) -> Value:
+        if attribute[1] == 0:
+            node = add("invoke", args, function := self.program.statics[attribute[0]])
+            self.several = [node.give(dtype) for dtype in function.results]
+        return self.several[attribute[1]]
 
     def _in_array(self, operation: Traced, args: list[Value], attribute: Any) -> Value | None:
         code, array, key = operation[0], self.arrays[attribute[0]], (attribute[0], 0)

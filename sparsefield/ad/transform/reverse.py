@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
-from sparsefield.ad.transform import arrays, factorizations, records, rules
-from sparsefield.ad.transform.activity import Activity, Carrier
+from sparsefield.ad.transform import arrays, factorizations, records, rules, subprograms
+from sparsefield.ad.transform.activity import Activity, Carrier, Flow
 from sparsefield.ad.transform.copying import Copier, from_word, in_pool, special, to_word, word_of
 from sparsefield.ad.transform.graph import (
     NO,
@@ -47,6 +47,10 @@ Given = Sequence[Term | None]
 def _parts(term: Term | None, like: Value) -> tuple[Value, Value]:
     """A term as a number and a flag, which an `if` or a loop can pass on."""
     return (term.clean(), flag_of(term.mask)) if term else (zero_like(like), NO)
+
+
+def _joined(parts: list[Value], terms: Terms) -> list[Term]:
+    return [Term(value, terms.mask(flag), True) for value, flag in zip(parts[::2], parts[1::2], strict=True)]
 
 
 class Reverse:
@@ -119,6 +123,28 @@ class Reverse:
             rule = factorizations.rule_for(node, self.copy, self.takes_limits)
             for value, change in zip(node.args, rule.backwards(seeds), strict=False):
                 self._add(terms, value, Term(change, mask))
+
+    def _undo_invoke(self, node: Node, given: Given, terms: Terms) -> None:
+        """Each term goes into the function, or comes out of it, as a number and a flag."""
+        seeded = tuple(k for k, term in enumerate(given) if term)
+        wanted = tuple(k for k, arg in enumerate(node.args) if arg in self.active)
+        if not (seeded and wanted):
+            return
+
+        def derive(body: Body, parameters: list[Value], parts: list[Value]) -> Body:
+            inputs, inner = [parameters[k] for k in wanted], Terms()
+            seeds = dict(zip(seeded, _joined(parts, inner), strict=True))
+            reverse = Reverse(body, Flow(body).between(inputs, body.yields))
+            with into(Body()) as found:
+                reverse.body(body, [seeds.get(k) for k in range(len(given))], inner)
+                found.yields = [part for x in inputs for part in _parts(inner.of.get(x), x)]
+            return found
+
+        parts = [part for k in seeded for part in _parts(given[k], node.results[k])]
+        arguments = [self.copy(arg) for arg in node.args]
+        found = subprograms.call_derivative(node.attribute, (seeded, wanted), arguments, parts, derive)
+        for k, term in zip(wanted, _joined(found, terms), strict=True):
+            terms.add(node.args[k], term)
 
     def _undo_get_at(self, node: Node, given: Given, terms: Terms) -> None:
         if given[0] and node.attribute in self.adjoints:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sparsefield.ad.transform import factorizations, records, rules
+from sparsefield.ad.transform import factorizations, records, rules, subprograms
 from sparsefield.ad.transform.activity import Activity, Carrier, Flow
 from sparsefield.ad.transform.copying import Copier, in_pool, to_word
 from sparsefield.ad.transform.graph import (
@@ -19,7 +19,6 @@ from sparsefield.ad.transform.graph import (
     constant,
     make,
     prune,
-    reach,
     select,
     walk,
     zero_like,
@@ -80,7 +79,7 @@ class Tangents(Copier):
     def node(self, node: Node) -> None:
         if node.code in rules.RULES:
             self.run.append(node)
-        elif node.code not in PURE and node.code not in LOCATORS:
+        elif node.code == "invoke" or (node.code not in PURE and node.code not in LOCATORS):
             self._catch_up()
             at_site(node.site)
         super().node(node)
@@ -88,6 +87,9 @@ class Tangents(Copier):
             self._in_array(node)
         elif node.code == "factors":
             self.factors(node)
+        elif node.code == "invoke":
+            for direction in self.all:
+                self._invoke(node, direction)
 
     def _catch_up(self) -> None:
         run, self.run, scalings = self.run, [], dict[Node, list[tuple[Value, rules.Scaling]]]()
@@ -115,8 +117,25 @@ class Tangents(Copier):
                 copy = add(node.code, args, direction.shadow(node.attribute))
                 direction.changes.update({x: copy.give(direction.blank(x).dtype) for x in node.results})
 
+    def _invoke(self, node: Node, direction: Direction) -> None:
+        moved = tuple(k for k, arg in enumerate(node.args) if arg.dtype.is_float and arg in direction.changes)
+        if node not in direction.active or not moved:
+            return
+
+        def derive(body: Body, parameters: list[Value], changes: list[Value]) -> Body:
+            inputs = [parameters[k] for k in moved]
+            inner = Direction(Flow(body).between(inputs, body.yields))
+            inner.changes.update(zip(inputs, changes, strict=True))
+            found = Tangents([inner]).whole(body)
+            found.yields = [inner.part(value) for value in body.yields if value.dtype.is_float]
+            return found
+
+        given = [self(arg) for arg in node.args], [direction.part(node.args[k]) for k in moved]
+        found = subprograms.call_derivative(node.attribute, moved, *given, derive)
+        direction.changes.update(zip([x for x in node.results if x.dtype.is_float], found, strict=True))
+
     def factors(self, node: Node) -> None:
-        wanted = [direction for direction in self.directions if node.results[0] in direction.active]
+        wanted = [direction for direction in self.directions if node in direction.active]
         if not wanted:
             return
         rule = factorizations.rule_for(node, self, takes_limits=wanted[0].residue is not None)
@@ -167,9 +186,8 @@ def with_limits(body: Body, keeps_checks: bool = False) -> Body:
     flow, factors = Flow(body), [node for node in walk(body) if node.code == "factors"]
     starts = [value for node in factors for value in factorizations.spectrum(node)]
     for node in factors:
-        for value in node.args + node.results:
-            flow.forwards[value] = [x for x in flow.forwards[value] if x is value or x not in node.results]
-    copy = _Limits([Direction(reach(starts, flow.forwards) & reach(ends, flow.backwards))]).whole(body)
+        flow.forwards[node] = []
+    copy = _Limits([Direction(flow.between(starts, ends))]).whole(body)
     prune(copy, keeps_checks)
     return copy
 
