@@ -1,6 +1,5 @@
 """From an energy to a Newton step: generated Hessians, and their projection."""
 
-import time
 import timeit
 
 import numpy as np
@@ -64,15 +63,16 @@ def test_targets(tetrahedra, precision):
     """On one thread, which is all that NumPy uses here. Run with `-s` to see the figures."""
     mesh = tetrahedra(offline_cache=False, cpu_max_num_threads=1)
 
-    def each(step):
-        return min(timeit.repeat(step, number=1, repeat=5)) / mesh.x.shape[0] * 1e9
+    def each(*steps, rounds):
+        """In turns, so that a busy machine slows all alike."""
+        times = [[timeit.timeit(step, number=1) for step in steps] for _ in range(rounds)]
+        return np.min(times, axis=0) / mesh.x.shape[0] * 1e9
 
-    by_hand, start = each(lambda: mesh.fill("by_hand")), time.perf_counter()
-    mesh.fill("derived")
-    compiling, derived = time.perf_counter() - start, each(lambda: mesh.fill("derived"))
+    mesh.fill("by_hand")
+    compiling = timeit.timeit(lambda: mesh.fill("derived"), number=1)
+    by_hand, derived = each(lambda: mesh.fill("by_hand"), lambda: mesh.fill("derived"), rounds=100)
     stack = mesh.H.to_numpy()
-    projected, by_numpy = each(mesh.project), each(lambda: np.linalg.eigh(stack))
-    print(
-        f"\n{precision}, in ns: {derived=:.0f} {by_hand=:.0f} {projected=:.0f} {by_numpy=:.0f}; {compiling=:.2f} s"
-    )
+    projected, by_numpy = each(mesh.project, lambda: np.linalg.eigh(stack), rounds=5)
+    print(f"\n{precision}: {compiling=:.2f} s; in ns, {derived=:.0f} and {by_hand=:.0f},", end=" ")
+    print(f"{projected=:.0f} and {by_numpy=:.0f}")
     assert derived < 2 * by_hand and compiling < 3 and 5 * projected < by_numpy

@@ -75,7 +75,7 @@ def gradient(f: Callable[..., object]) -> Derivative:
     """
 
     def finish(traced: energies.Trace, shape: Shape) -> Scalar | Matrix:
-        return _shaped([typed(entry, traced.inputs[0].dtype) for entry in energies.gradient(traced)], shape)
+        return _shaped(energies.gradient(traced), shape)
 
     return _derivative(f, "gradient", finish)
 

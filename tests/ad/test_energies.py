@@ -167,6 +167,26 @@ def test_a_tape_passes_through_forces_that_vanish(loss, vector):
     assert_allclose([*x.grad.to_numpy(), stiffness.grad[0]], [5 * 0.36, 5 * 0.48, 1])
 
 
+def test_a_tape_passes_through_the_stress_of_a_fibre_at_rest(loss):
+    F = sf.Matrix.field(2, 2, float, (), needs_grad=True)
+    F[None] = np.eye(2)
+
+    @sf.func
+    def energy(F):
+        _, S, V = sf.svd(F)
+        strain = V @ sf.Matrix.diag(2, sf.log(sf.Vector([S[0, 0], S[1, 1]]))) @ V.transpose()
+        return 3 * strain[0, 1] ** 2 + strain[0, 0]
+
+    @sf.kernel
+    def run():
+        loss[None] += sf.ad.gradient(energy)(F[None])[0, 1]
+
+    with sf.ad.Tape(loss):
+        run()
+    # To second order the strain is e + G'G / 2 - e e, where G is F - I and e its symmetric part.
+    assert_allclose(F.grad.to_numpy(), [[0, 1.5 - 0.5], [1.5 - 0.5, 0]], atol=1e-6)
+
+
 def test_a_kink_has_a_gradient_and_its_hessian_is_nan():
     g, H = derivatives(lambda x: x.norm() ** 2, [[0.0, 0.0]])
     assert (g == 0).all() and np.isnan(H).all()

@@ -27,7 +27,7 @@ from sparsefield.ad.transform.graph import (
 )
 from sparsefield.ad.transform.reading import USES, Reader
 from sparsefield.ad.transform.reverse import Reverse
-from sparsefield.ad.transform.tangent import Tangents, direction_in, with_limits
+from sparsefield.ad.transform.tangent import Direction, Tangents
 from sparsefield.ad.transform.terms import Term, Terms
 from sparsefield.ad.transform.unrolling import unrolled
 from sparsefield.dtypes import BY_NAME, DataType, f64
@@ -105,11 +105,11 @@ def _read(traced: Trace, kind: type[Reader] = _FuncReader) -> tuple[Body, list[V
     return body, [reader.value(scalar.id) for scalar in traced.inputs]
 
 
-def _forwards(body: Body, inputs: list[Value], takes_limits: bool) -> Body:
+def _forwards(body: Body, inputs: list[Value]) -> Body:
     """Yields the change of all that `body` yields along the first input, then along the second, and so on."""
     flow = Flow(body)
     useful = reach(body.yields, flow.backwards)
-    directions = [direction_in(body, reach([x], flow.forwards) & useful, takes_limits) for x in inputs]
+    directions = [Direction(reach([x], flow.forwards) & useful) for x in inputs]
     for x, direction in zip(inputs, directions, strict=True):
         direction.changes[x] = constant(1, x.dtype)
     with into(found := Tangents(directions).whole(body)):
@@ -117,8 +117,8 @@ def _forwards(body: Body, inputs: list[Value], takes_limits: bool) -> Body:
     return found
 
 
-def _backwards(body: Body, inputs: list[Value], active: set[Carrier], takes_limits: bool) -> Body:
-    reverse = Reverse(body, active, takes_limits)
+def _backwards(body: Body, inputs: list[Value], active: set[Carrier]) -> Body:
+    reverse = Reverse(body, active, takes_limits=False)
     with into(Body()) as found:
         reverse.copy.has_effects = True
         reverse.copy.nodes(body)
@@ -129,14 +129,14 @@ def _backwards(body: Body, inputs: list[Value], active: set[Carrier], takes_limi
     return found
 
 
-def _slopes(body: Body, inputs: list[Value], takes_limits: bool) -> Body:
+def _slopes(body: Body, inputs: list[Value]) -> Body:
     flow = Flow(body)
     varied, useful = reach(inputs, flow.forwards), reach(body.yields, flow.backwards)
     refuse_what_hides_a_derivative(active(), body, varied, useful)
-    found = _backwards(body, inputs, varied & useful, takes_limits)
+    found = _backwards(body, inputs, varied & useful)
     if arrays.trailed(found) or any(node.code in ("routine", "unknown") for node in walk(found)):
-        found = _forwards(body, inputs, takes_limits)
-    return with_limits(found, keeps_checks=True)
+        prune(found := _forwards(body, inputs), keeps_checks=True)
+    return found
 
 
 def _emit(body: Body) -> list[Scalar]:
@@ -146,37 +146,49 @@ def _emit(body: Body) -> list[Scalar]:
     return results
 
 
-def gradient(traced: Trace) -> list[Scalar]:
-    return _emit(_slopes(*_read(traced), takes_limits=True))
-
-
 def _triangle(body: Body, inputs: list[Value]) -> list[Scalar]:
     """The Hessian's upper triangle, by rows."""
-    slopes, n = _slopes(body, inputs, takes_limits=False), len(inputs)
+    slopes, n = _slopes(body, inputs), len(inputs)
     for node in walk(slopes):
         # A term that is 0 here need not be so nearby. If its slope is infinite, NaN says that.
         node.code = "mul" if node.code == "steep" else node.code
-    found = _forwards(slopes, inputs, takes_limits=False)
+    found = _forwards(slopes, inputs)
     found.yields = [found.yields[i * n + j] for i in range(n) for j in range(i, n)]
     prune(found, keeps_checks=True)
     return _emit(found)
 
 
-def _spectra(body: Body, inputs: list[Value]) -> set[Node]:
-    varied = reach(inputs, Flow(body).forwards)
-    return {node for node in walk(body) if len(factorizations.spectrum(node)) > 1 and node in varied}
+def _spectra(body: Body, inputs: list[Value], order: int) -> set[Node]:
+    """The factorizations whose gaps are divided by. First derivatives of the values alone need no gap."""
+    used, found = Flow(body).between(inputs, body.yields), set()
+    for node in walk(body):
+        if node in used and len(factorizations.spectrum(node)) > 1:
+            if order > 1 or not used.isdisjoint(factorizations.vectors(node)):
+                found.add(node)
+    return found
+
+
+def _derived(
+    traced: Trace, order: int, count: int, derive: Callable[[Body, list[Value]], list[Scalar]]
+) -> list[Scalar]:
+    body, inputs = _read(traced)
+    if _spectra(body, inputs, order):
+        body, inputs = _read(traced, _InDouble)
+        found = separation.extrapolated(
+            body, _spectra(body, inputs, order), count, lambda: derive(body, inputs)
+        )
+    else:
+        found = derive(body, inputs)
+    return [typed(entry, traced.inputs[0].dtype) for entry in found]
+
+
+def gradient(traced: Trace) -> list[Scalar]:
+    return _derived(traced, 1, len(traced.inputs), lambda body, inputs: _emit(_slopes(body, inputs)))
 
 
 def hessian(traced: Trace) -> list[Scalar]:
     """All entries, by rows."""
-    (body, inputs), n = _read(traced), len(traced.inputs)
+    n = len(traced.inputs)
     pairs = [(i, j) for i in range(n) for j in range(i, n)]
-    if _spectra(body, inputs):
-        body, inputs = _read(traced, _InDouble)
-        found = separation.extrapolated(
-            body, _spectra(body, inputs), len(pairs), lambda: _triangle(body, inputs)
-        )
-    else:
-        found = _triangle(body, inputs)
-    upper = {pair: typed(entry, traced.inputs[0].dtype) for pair, entry in zip(pairs, found, strict=True)}
+    upper = dict(zip(pairs, _derived(traced, 2, len(pairs), _triangle), strict=True))
     return [upper[min(i, j), max(i, j)] for i in range(n) for j in range(n)]

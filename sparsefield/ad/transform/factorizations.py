@@ -35,6 +35,12 @@ def spectrum(node: Node) -> list[Value]:
     return node.results[:n] if kind == "sym_eig" else node.results[n * n : 2 * n * n : n + 1]
 
 
+def vectors(node: Node) -> list[Value]:
+    """The entries of the vectors that go with `spectrum`."""
+    kind, n = node.attribute
+    return node.results[n:] if kind == "sym_eig" else node.results[: n * n] + node.results[2 * n * n :]
+
+
 def largest(values: Iterable[Value]) -> Value:
     sizes = [apply("abs", value) for value in values if value.constant != 0]
     return make("frozen", sizes[0].dtype, reduce(lambda a, b: apply("max", a, b), sizes))

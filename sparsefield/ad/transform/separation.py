@@ -1,8 +1,9 @@
-"""Second derivatives where singular values or eigenvalues meet.
+"""A func's derivatives where singular values or eigenvalues meet.
 
-The formulas divide twice by the gap, and their limit would take a Taylor series of the whole Hessian. So
+Second derivatives divide twice by the gap, and their limit would take a Taylor series of them all. A gradient
+may be differentiated again by a tape, so it cannot take the limit of `factorizations` either. Instead,
 values that are too close are moved apart, by one step and then by two, and the results are extrapolated to
-no step. In f64, rounding and extrapolation each leave an error of about 1e-8.
+no step. In f64, rounding and extrapolation leave a relative error of about 1e-7.
 """
 
 from __future__ import annotations

@@ -58,11 +58,6 @@ class Direction:
         return self.part(value) + make("limit", value.dtype, self.residue.changes[value])
 
 
-def direction_in(body: Body, active: set[Carrier], takes_limits: bool = True) -> Direction:
-    has_poles = takes_limits and any(factorizations.spectrum(node) for node in walk(body))
-    return Direction(active, Direction(active) if has_poles else None)
-
-
 class Tangents(Copier):
     """A run of arithmetic is followed in one direction after the other, which keeps few values alive."""
 
@@ -194,7 +189,8 @@ def with_limits(body: Body, keeps_checks: bool = False) -> Body:
 
 class _InCells(Tangents):
     def __init__(self, activity: Activity, partners: Partners) -> None:
-        super().__init__([direction_in(activity.body, activity.active)])
+        has_gaps = any(factorizations.spectrum(node) for node in walk(activity.body))
+        super().__init__([Direction(activity.active, Direction(activity.active) if has_gaps else None)])
         self.activity, self.partners = activity, partners
 
     def node(self, node: Node) -> None:
