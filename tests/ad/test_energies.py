@@ -151,6 +151,28 @@ def test_scalars_matrices_methods_and_derivatives_of_derivatives():
     assert g.to_list() == [[4, -3], [-2, 1]] and H.to_list() == np.diag([1, -1, -1, 1])[::-1].tolist()
 
 
+def test_the_method_of_a_struct_that_changes():
+    @sf.dataclass
+    class Material:
+        weights: sf.math.vec2
+
+        @sf.func
+        def energy(self, x):
+            total = 0
+            for i in range(2):
+                total += self.weights[i] * x[i] ** 3
+            return total
+
+    @sf.kernel
+    def run(weight: float):
+        material = Material([1, 1])
+        for _ in sf.static(range(2)):
+            material.weights[1] *= weight
+        return sf.ad.hessian(material.energy)(sf.Vector([1, 2]))
+
+    assert run(3).to_list() == [[6, 0], [0, 108]]
+
+
 def test_a_tape_passes_through_forces_that_vanish(loss, vector):
     x, stiffness = vector(0.6, 0.8), vector(5)
 

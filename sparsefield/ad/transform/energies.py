@@ -45,18 +45,32 @@ class Trace(NamedTuple):
     result: Scalar
 
 
-def _require_pure(program: Program, operations: Sequence[Traced], first_variable: int) -> None:
-    """A variable that is read before it is set belongs to the kernel, as the state of `random` does."""
-    own: set[int] = set()
+def _borrowed(program: Program, operations: Sequence[Traced], first_variable: int) -> list[int]:
+    """The kernel's variables that are read, such as the `self` of a struct's method. None may be written."""
+    own, read = set[int](), dict[int, None]()
     for code, _, _, attribute, site in nested(operations):
-        if code in ("declare", "set") and attribute[0] >= first_variable:
-            own.add(attribute[0])
-        is_triplet = code == "copy" and type(attribute) is tuple and attribute[1] == "triplet"
-        if code in _WRITES or is_triplet or (code in USES and attribute[0] not in own):
+        is_write = code in _WRITES or (
+            code == "copy" and type(attribute) is tuple and attribute[1] == "triplet"
+        )
+        if code in USES and attribute[0] not in own:
+            # The state of `random` is made on first use, and read before it is set.
+            if code in ("declare", "set") and attribute[0] >= first_variable and attribute[0] not in read:
+                own.add(attribute[0])
+            else:
+                read[attribute[0]], is_write = None, not code.startswith("get")
+        if is_write:
             raise TypeError(
                 "a func that is differentiated may read fields, but not write anything or draw random "
                 f"numbers; do that in the kernel, and pass in what the func needs{line_of(program, site)}"
             )
+    return list(read)
+
+
+def _declaration(program: Program, variable: int) -> Traced:
+    """As if the func began by declaring this variable with what it holds now."""
+    name, size = program.variables[variable]
+    entries = [emit("get", BY_NAME[name], attribute=(variable, position)).id for position in range(size)]
+    return "declare", -1, tuple(entries), (variable, 0), program.site
 
 
 def trace(entries: Sequence[Scalar], call: Callable[[list[Scalar]], Scalar]) -> Trace:
@@ -70,8 +84,8 @@ def trace(entries: Sequence[Scalar], call: Callable[[list[Scalar]], Scalar]) -> 
             result = call(inputs)
     finally:
         program.settings = settings
-    _require_pure(program, region.operations, first_variable)
-    return Trace(region.operations, inputs, result)
+    start = [_declaration(program, n) for n in _borrowed(program, region.operations, first_variable)]
+    return Trace(start + region.operations, inputs, result)
 
 
 class _FuncReader(Reader):

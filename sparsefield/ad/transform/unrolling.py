@@ -5,16 +5,18 @@ An index into a vector becomes one entry in place of a choice among all, and not
 
 from __future__ import annotations
 
+from sparsefield.ad.transform import rules
 from sparsefield.ad.transform.copying import Copier
-from sparsefield.ad.transform.graph import Body, Node, Value, cast, constant, select, walk
+from sparsefield.ad.transform.graph import LOCATORS, Body, Node, Value, cast, constant, select, walk
 from sparsefield.dtypes import u1
 from sparsefield.tracing.operations import DIVISIONS
 from sparsefield.values import numbers
 from sparsefield.values.scalar import COMPARISONS
 
 _FOLDED = COMPARISONS | DIVISIONS | {"add", "sub", "mul", "min", "max", "and", "or", "xor"}
-# Of operations on floats in a loop that is written out; and a guess at the turns of a loop inside it.
-_MOST_WORK, _MOST_TURNS, _GUESSED_TURNS = 1500, 64, 4
+# The most arithmetic in a loop that is written out, if its counter chooses entries and if it does not.
+_MOST_WORK, _MOST_PLAIN_WORK = 1500, 150
+_MOST_TURNS, _GUESSED_TURNS = 64, 4
 
 
 def _turns(bounds: list[Value]) -> range | None:
@@ -27,8 +29,19 @@ def _work(body: Body) -> int:
     for node in body.nodes:
         turns = _turns(node.args) if node.code == "loop" else range(1)
         total += (_GUESSED_TURNS if turns is None else len(turns)) * sum(map(_work, node.bodies))
-        total += node.code not in ("select", "if") and any(result.dtype.is_float for result in node.results)
+        total += node.code != "select" and bool(rules.sources(node))
     return total
+
+
+def _chooses(body: Body) -> bool:
+    """Whether the loop's counter is compared with positions, as an index into a variable is."""
+    moving = set(body.index)
+    for node in walk(body):
+        if not moving.isdisjoint(node.args) and node.code not in LOCATORS:
+            if node.code in ("eq", "get_at", "loop"):
+                return True
+            moving.update(result for result in node.results if not result.dtype.is_float)
+    return False
 
 
 def _folded(node: Node, args: list[Value]) -> Value | None:
@@ -66,9 +79,10 @@ class _Unroller(Copier):
 
     def _short(self, loop: Node, bounds: list[Value]) -> range | None:
         body, turns = loop.bodies[0], _turns(bounds)
-        if turns is None or body.stop or len(turns) > _MOST_TURNS or len(turns) * _work(body) > _MOST_WORK:
+        if turns is None or body.stop or any(node.code == "set_at" for node in walk(body)):
             return None
-        return None if any(node.code == "set_at" for node in walk(body)) else turns
+        limit = _MOST_WORK if _chooses(body) else _MOST_PLAIN_WORK
+        return turns if len(turns) <= _MOST_TURNS and len(turns) * _work(body) <= limit else None
 
     def _inline(self, body: Body) -> list[Value]:
         self.nodes(body)
