@@ -13,9 +13,11 @@ from sparsefield.ad.transform import logs
 from sparsefield.ad.transform.accesses import Access, level_of
 from sparsefield.ad.transform.activity import Activity, GradientError, line_of
 from sparsefield.ad.transform.copying import Copier
+from sparsefield.ad.transform.gathering import gather_stencils
 from sparsefield.ad.transform.graph import Body, Node, prune, walk
 from sparsefield.ad.transform.partners import Partners
 from sparsefield.ad.transform.reverse import adjoint
+from sparsefield.runtime.launch import settle_operands
 
 DEACTIVATED = (
     "cells of a sparse field are deactivated after a kernel has used them, and their gradients go with them"
@@ -55,8 +57,12 @@ class Adjoint:
             self.logged |= more
         self.trees = self._sparse_trees()
         self._exists = partners.exists
+        settle_operands(program)
+        gather_stencils(program, body)
         self.compiled = Compiled(bound, program, body, is_primal=False) if body.nodes else None
         self.specials = self.compiled.specials if self.compiled else []
+        # The words that a tape finds for it only when it runs.
+        self.awaited = [name for name in self.specials if type(name) is tuple]
         self._stack: Pool | None = None
 
     def _volatile(self, nodes: list[Node]) -> set[int]:

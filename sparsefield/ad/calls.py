@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +21,6 @@ from sparsefield.ad.transform.graph import Body
 from sparsefield.ad.transform.reading import Reader, traced_walk
 from sparsefield.ad.transform.rules import RULES, STEPS
 from sparsefield.ad.transform.subprograms import can_stay
-from sparsefield.analysis.polynomials import Atom
 from sparsefield.dtypes import BY_NAME
 from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.captures import Captures
@@ -42,6 +42,7 @@ _READABLE = (STEPS | set(RULES)) | set(
 )
 _LARGEST_INDEXED = 32
 T = TypeVar("T")
+_edition = attrgetter("edition")
 
 
 def _is_plain(program: Program) -> bool:
@@ -73,12 +74,13 @@ def _inlined(kernel: Kernel, launch: Launch, call: Call, arguments: Any) -> Prog
 
 
 def run(launch: Launch, words: list[Any], buffers: list[Buffer]) -> Any:
+    """It may change the words."""
     with launching:
         if not launch.program.settings.kernel_profiler:
-            return launch.backend.call(launch, list(words), buffers)
+            return launch.backend.call(launch, words, buffers)
         launch.backend.wait()
         start = time.perf_counter()
-        result = launch.backend.call(launch, list(words), buffers)
+        result = launch.backend.call(launch, words, buffers)
         launch.backend.wait()
         profiler.record(launch.program.name, time.perf_counter() - start)
         return result
@@ -162,6 +164,11 @@ class Model:
 class Bound:
     """A kernel with its arguments. `slots` has the derivative of each array operand that has one."""
 
+    __slots__ = (
+        "call", "arguments", "kernel", "launch", "model", "owners", "words", "buffers", "slots", "gradients",
+        "steady", "edition",
+    )  # fmt: skip
+
     def __init__(
         self, kernel: Kernel, arguments: Any, keywords: dict[str, Any], is_backwards: bool = False
     ) -> None:
@@ -178,7 +185,8 @@ class Bound:
                 self.owners[operand] = buffer
         self.slots: dict[int, ArraySlot] = {}
         self.gradients: dict[int, Buffer] = {}
-        self.steady: dict[Atom, int] = {}
+        self.steady: dict[int, int] = {}
+        self.edition = sum(map(_edition, self.launch.trees))
 
     def word(self, number: int) -> int:
         """What the launch passes for a parameter of the program."""
@@ -226,10 +234,14 @@ class Bound:
 
     def derived(self, make: Callable[..., T], *options: Hashable) -> T:
         """`make(self, *options)`, kept for as long as the same things have derivatives."""
-        model, edition = self.model, sum([tree.edition for tree in self.launch.trees])
-        if model.edition != edition:
-            model.derived, model.edition = {}, edition
-        key = make, options, *[(operand, bool(buffer.strides)) for operand, buffer in self.gradients.items()]
+        model, key = self.model, (make, options)
+        if model.edition != self.edition:
+            model.derived, model.edition = {}, self.edition
+        if self.gradients:
+            key = (
+                make,
+                (*options, *[(operand, bool(array.strides)) for operand, array in self.gradients.items()]),
+            )
         if key not in model.derived:
             with deep_recursion:
                 model.derived[key] = make(self, *options)
@@ -239,7 +251,7 @@ class Bound:
         return sibling(self.model.program, self.owners, suffix)
 
     def run(self) -> Any:
-        return run(self.launch, self.call.words, self.call.buffers)
+        return run(self.launch, list(self.call.words), self.call.buffers)
 
 
 class Compiled:
@@ -259,12 +271,13 @@ class Compiled:
         self.launch = Launch(program, call, bound.launch.backend, False)
 
     def _passed(self, bound: Bound, specials: Mapping[Any, int]) -> tuple[list[Any], list[Buffer]]:
-        words, buffers = list(bound.words), list(bound.buffers)
+        words, buffers = list(bound.words), bound.buffers
         for buffer in bound.gradients.values() if self.takes_gradients else ():
             buffer.position = len(words)
             words += buffer.words()
-            buffers.append(buffer)
-        return words + [specials[name] for name in self.specials], buffers
+            buffers = [*buffers, buffer]
+        words += map(specials.__getitem__, self.specials)
+        return words, buffers
 
     def run(self, bound: Bound, specials: Mapping[Any, int]) -> Any:
         return run(self.launch, *self._passed(bound, specials))

@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from sparsefield.ad.parts import Extent, Part
@@ -17,7 +18,7 @@ from sparsefield.ad.transform.accesses import Access, Accesses, locator
 from sparsefield.ad.transform.graph import Value
 from sparsefield.ad.transform.indices import Sum
 from sparsefield.analysis.intervals import Box, strongest
-from sparsefield.analysis.polynomials import Atom, Polynomial
+from sparsefield.analysis.polynomials import Polynomial
 from sparsefield.routines.layout import Layout, layout_of
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "and": operator.and_}
@@ -27,8 +28,8 @@ _NEAR = 2
 
 class Launched(Protocol):
     owners: list[Any]
-    # The value of each atom that has been asked for.
-    steady: dict[Atom, int]
+    # By its identity, the value of each atom that has been asked for.
+    steady: dict[int, int]
 
     def word(self, number: int) -> int: ...
 
@@ -83,6 +84,7 @@ class _Reach(NamedTuple):
         return _Reach(low, high, self.step, tuple(strongest(self.floors + other.floors)))
 
 
+_part = partial(tuple.__new__, Part)
 _shift = operator.attrgetter("shift")
 _Reaches = tuple[_Reach | None, ...]
 
@@ -131,11 +133,12 @@ class Footprint:
     def at(self, launch: Launched) -> Part:
         if self._fixed is not None:
             return Part(launch.owners[self.operand], self.places, self._fixed)
-        steady = launch.steady
+        steady, values = launch.steady, []
         for atom in self.atoms:
-            if atom not in steady:
-                steady[atom] = _evaluated(atom.value, launch)
-        return Part(launch.owners[self.operand], self.places, self._extent(*map(steady.get, self.atoms)))
+            if (value := steady.get(id(atom))) is None:
+                value = steady[id(atom)] = _evaluated(atom.value, launch)
+            values.append(value)
+        return _part((launch.owners[self.operand], self.places, self._extent(*values)))
 
 
 def side_by_side(layout: Layout, places: Iterable[int]) -> list[tuple[int, ...]]:

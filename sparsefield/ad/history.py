@@ -7,7 +7,7 @@ take the values of sparse cells from logs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from sparsefield.ad.parts import Marks, Part
@@ -69,17 +69,17 @@ class History:
         self._present_trees: dict[int, Contents] = {} if within is None else within._present_trees
 
     def before_write(self, part: Part) -> Overwritten | None:
-        if part.is_array or not self.needed.meets(part) or part.is_sparse:
+        """Of dense cells of a field."""
+        if not self.needed.meets(part):
             return None
         self.steps.append(step := Overwritten(self, part))
         return step
 
-    def after_reading(self, parts: Iterable[Part]) -> None:
-        for part in parts:
-            if part.may_change_unseen:
-                self.steps.append(self.copy_of(part))
-            else:
-                self.need(part)
+    def after_reading(self, part: Part) -> None:
+        if part.may_change_unseen:
+            self.steps.append(self.copy_of(part))
+        else:
+            self.need(part)
 
     def need(self, part: Part) -> None:
         self.needed.add(part)

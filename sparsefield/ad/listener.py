@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from sparsefield.ad import rules
@@ -32,6 +33,8 @@ from sparsefield.tracing.buffers import buffer_of
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import leaves, rebuild
+
+_is_handed_out = attrgetter("is_handed_out")
 
 
 class _Fields:
@@ -96,8 +99,8 @@ class Listener(Books):
 
     def _follow(self, bound: Bound, fields: _Fields) -> tuple[frozenset[Place], frozenset[Place]]:
         """Find what a kernel reads that has a derivative, and give one to arrays made from that."""
-        sources, fed = fields.sources, fields.fed
-        if self.is_following and (self.ledger.blocks or self.strays.reads or self.strays.exported):
+        sources, fed, is_following = fields.sources, fields.fed, self.is_following
+        if is_following and (self.ledger.blocks or self.strays.reads or self.strays.exported):
             self._follow_arguments(bound)
         if bound.model.arrays or (self.stained and fields.bare):
             for operand in bound.model.arrays:
@@ -106,15 +109,16 @@ class Listener(Books):
             more = [(operand, 0) for operand in bound.slots]
             sources |= {*more, *[place for place in fields.bare if self._stain_at(bound, place)]}
             fed = bound.model.flows.fed_by(sources)
-        if bound.slots or any([tree.is_handed_out for tree in bound.launch.trees]):
+        if bound.slots or any(map(_is_handed_out, bound.launch.trees)):
             for footprint in bound.model.touches:
                 self.look_at(footprint.at(bound), bound.slots.get(footprint.operand))
-        self.local.has_met_one |= bool(sources)
-        if self.is_following:
-            for place in fed - fields.partnered:
-                self._feed(bound, fields, place)
+        if not is_following:
+            self.local.has_met_one |= bool(sources)
+            fed = frozenset()
+        for place in fed - fields.partnered:
+            self._feed(bound, fields, place)
         bound.find_gradients()
-        return sources, fed if self.is_following else frozenset()
+        return sources, fed
 
     def _follow_arguments(self, bound: Bound) -> None:
         if any(isinstance(thing, Traced) and self.source(thing) for thing in bound.call.identities):

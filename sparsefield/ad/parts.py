@@ -68,6 +68,9 @@ class _Intervals:
         self.stops: list[int] = []
 
     def add(self, start: int, stop: int) -> None:
+        if self.starts and self.starts[-1] <= start <= self.stops[-1]:
+            self.stops[-1] = max(self.stops[-1], stop)
+            return
         first, last = bisect_left(self.stops, start), bisect_right(self.starts, stop)
         if first < last:
             start, stop = min(start, self.starts[first]), max(stop, self.stops[last - 1])
@@ -77,36 +80,40 @@ class _Intervals:
         return bisect_right(self.stops, along.start) < bisect_left(self.starts, along.stop)
 
 
+class _Memory:
+    serial = -1
+
+
+def _in_memory(part: Part) -> Part:
+    """Arrays may be views of one another, so all lie on one axis of addresses."""
+    return Part(_Memory, (0,), (range(*buffer_of(part.view(), "an array").span),))
+
+
 class Marks:
     """A set of parts. It keeps only their shadows on each axis, so a part may seem to meet it."""
 
     def __init__(self) -> None:
-        self._shadows: dict[int, dict[tuple[int, ...], dict[int, _Intervals]]] = {}
-
-    @staticmethod
-    def _flat(part: Part) -> tuple[int, Extent]:
-        """Arrays may be views of one another, so all lie on one axis of addresses."""
-        if part.is_array:
-            return -1, (range(*buffer_of(part.view(), "an array").span),)
-        return part.owner.serial, part.extent
+        self._shadows: dict[int, dict[tuple[int, ...], list[_Intervals | None]]] = {}
 
     def add(self, part: Part) -> None:
-        storage, extent = self._flat(part)
-        runs, places = self._shadows.setdefault(storage, {}), part.places if storage >= 0 else (0,)
-        if places not in runs:
-            runs[places] = {axis: _Intervals() for axis in range(len(extent))}
-        for axis, shadow in list(runs[places].items()):
-            if axis < len(extent) and (along := extent[axis]) is not None:
-                shadow.add(along.start, along.stop)
-            else:
-                del runs[places][axis]
+        owner, places, extent = _in_memory(part) if type(part[0]) is Buffer else part
+        if (runs := self._shadows.get(owner.serial)) is None:
+            runs = self._shadows[owner.serial] = {}
+        if (shadows := runs.get(places)) is None:
+            shadows = runs[places] = [_Intervals() for _ in extent]
+        for axis, shadow in enumerate(shadows):
+            if shadow is not None:
+                if axis < len(extent) and (along := extent[axis]) is not None:
+                    shadow.add(along.start, along.stop)
+                else:
+                    shadows[axis] = None
 
     def meets(self, part: Part) -> bool:
-        storage, extent = self._flat(part)
-        for places, shadows in self._shadows.get(storage, {}).items():
-            if storage < 0 or (places[0] <= part.places[-1] and part.places[0] <= places[-1]):
-                for axis, along in enumerate(extent):
-                    if along is not None and axis in shadows and not shadows[axis].meets(along):
+        owner, own, extent = _in_memory(part) if type(part[0]) is Buffer else part
+        for places, shadows in self._shadows[owner.serial].items() if owner.serial in self._shadows else ():
+            if places[0] <= own[-1] and own[0] <= places[-1]:
+                for along, shadow in zip(extent, shadows, strict=False):
+                    if along is not None and shadow is not None and not shadow.meets(along):
                         break
                 else:
                     return True

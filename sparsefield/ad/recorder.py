@@ -48,6 +48,34 @@ def _if_alive(reference: weakref.ref[Block], position: int) -> None:
         block.steps[position](block)
 
 
+class _Launched:
+    """The step that runs a kernel's adjoint."""
+
+    __slots__ = ("revived", "ledger", "bound", "adjoint", "specials", "log", "assemblies")
+
+    def __init__(self, tape: Recorder, bound: Bound, adjoint: TapedAdjoint) -> None:
+        self.revived, self.ledger, self.bound, self.adjoint = tape.revival.trees, tape.ledger, bound, adjoint
+        self.specials: dict[Any, int] = {}
+        if adjoint.logged:
+            self.log = tape._log, buffer_of(tape._log.memory.zeros(1, np.int64), "a log")
+            self.specials.update(log=self.log[0].address, root=self.log[1].address)
+        if adjoint.awaited:
+            builders = [operand for kind, operand in adjoint.awaited if kind == "matrix"]
+            self.assemblies = {k: tape.assemblies.get(id(bound.builder(k))) for k in builders}
+
+    def __call__(self) -> None:
+        for kind, operand in self.adjoint.awaited:
+            if kind == "revived":
+                self.specials[kind, operand] = int(self.bound.owners[operand].serial in self.revived)
+            else:
+                found = self.assemblies[operand]
+                self.specials[kind, operand] = (
+                    found.address if found and found.round == self.ledger.round else 0
+                )
+        self.bound.find_gradients()
+        self.adjoint.run(self.bound, self.specials)
+
+
 class Recorder(Listener):
     """With `sets_aside`, what an array's own gradient held before the array is written is no seed."""
 
@@ -97,8 +125,11 @@ class Recorder(Listener):
             self.set_aside(slot.block)
 
     def _before_write(self, part: Part) -> Overwritten | None:
-        if not part.is_array and part.owner.serial not in self.revival.starts and part.is_sparse:
+        if part.is_array:
+            return None
+        if not part.owner.layout.is_dense and part.is_sparse:
             self.revival.before_change(part.owner.ready())
+            return None
         return self.history.before_write(part)
 
     def has_used(self, parts: Sequence[Part]) -> bool:
@@ -127,10 +158,7 @@ class Recorder(Listener):
         self.history.steps.append(again)  # type: ignore[arg-type]
 
     def run(self, bound: Bound, is_followed: bool, cleared: Sequence[int]) -> Any:
-        is_undone = [self.before_deactivating(bound.owners[operand].ready()) for operand in cleared]
-        adjoint = self._adjoint(bound, any(is_undone)) if is_followed else None
-        for operand in adjoint.trees.intersection(cleared) if adjoint else ():
-            self.revival.add(bound.owners[operand].ready())
+        adjoint = self._adjoint(bound, cleared) if is_followed else None
         for operand, slot in bound.slots.items():
             if (operand, 0) in bound.model.flows.writes:
                 self.set_aside(slot.block)
@@ -143,19 +171,20 @@ class Recorder(Listener):
             saved.shrink()
         return result
 
-    def _adjoint(self, bound: Bound, is_undone: bool) -> TapedAdjoint | None:
-        mode, model = self.local.mode, bound.model
+    def _adjoint(self, bound: Bound, cleared: Sequence[int]) -> TapedAdjoint | None:
+        mode, model, adjoint = self.local.mode, bound.model, None
+        is_undone = cleared and any([self.before_deactivating(bound.owners[k].ready()) for k in cleared])
         if mode is Mode.RECORDING:
-            if not (model.flows.reads or model.flows.writes or is_undone):
-                return None
-            adjoint: TapedAdjoint | None = bound.derived(TapedAdjoint, False)
-        elif mode is Mode.CONSTANT and (
-            is_undone or self.has_used([each.at(bound) for each in model.writes])
-        ):
+            if model.flows.reads or model.flows.writes or is_undone:
+                adjoint = bound.derived(TapedAdjoint, False)
+        elif mode is Mode.CONSTANT and (is_undone or self.has_used([f.at(bound) for f in model.writes])):
             adjoint = self._cutting(bound)
-        else:
+        if adjoint is None or adjoint.compiled is None:
             return None
-        return adjoint if adjoint and adjoint.compiled else None
+        for operand in cleared:
+            if operand in adjoint.trees:
+                self.revival.add(bound.owners[operand].ready())
+        return adjoint
 
     def _cutting(self, bound: Bound) -> TapedAdjoint | None:
         try:
@@ -165,35 +194,16 @@ class Recorder(Listener):
             return None
 
     def _record(self, bound: Bound, adjoint: TapedAdjoint) -> Any:
-        specials: dict[Any, Any] = {}
-        log = root = None
-        if adjoint.logged:
-            log = self._log
-            root = buffer_of(log.memory.zeros(1, np.int64), "a log")
-            specials.update(log=log.address, root=root.address)
-        early = [Overwritten(self.history, footprint.at(bound)) for footprint in adjoint.early]
-        reads = [footprint.at(bound) for footprint in adjoint.reads]
+        history, step, early = self.history, _Launched(self, bound, adjoint), []
+        for footprint in adjoint.early:
+            early.append(Overwritten(history, footprint.at(bound)))
         for footprint in bound.model.touches if bound.model.reads_indices else ():
             footprint.at(bound)
-        result = adjoint.primal.run(bound, specials) if adjoint.primal else bound.run()
-        specials["launch"] = int((adjoint.primal or bound).launch.frame[LAUNCH])
-        named = [name for name in adjoint.specials if type(name) is tuple]
-        assemblies = {
-            name: self.assemblies.get(id(bound.builder(name[1]))) for name in named if name[0] == "matrix"
-        }
-
-        def undo(kept: Any = (log, root)) -> None:
-            for name in named:
-                if name in assemblies:
-                    found = assemblies[name]
-                    specials[name] = found.address if found and found.round == self.ledger.round else 0
-                else:
-                    specials[name] = int(bound.owners[name[1]].serial in self.revival.trees)
-            bound.find_gradients()
-            adjoint.run(bound, specials)
-
-        self.history.steps += undo, *early
-        self.history.after_reading(reads)
+        result = adjoint.primal.run(bound, step.specials) if adjoint.primal else bound.run()
+        step.specials["launch"] = (adjoint.primal or bound).launch.memory[LAUNCH]
+        history.steps += step, *early
+        for footprint in adjoint.reads:
+            history.after_reading(footprint.at(bound))
         self._unmarked.append(bound)
         return result
 

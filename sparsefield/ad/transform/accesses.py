@@ -69,7 +69,7 @@ class Accesses:
         for access in self.all:
             if access.is_write:
                 self._writes[self.groups[access.operand]].append(access)
-        self._counters = {loop: self._count(loop) for loop in self._loops}
+        self.counters = {loop: self._count(loop) for loop in self._loops}
         self._outermost = {
             value: loop
             for loop in self._outer_loops(body)
@@ -129,7 +129,7 @@ class Accesses:
         """A loop whose index wraps has left the field on the way, so that is not allowed for."""
         if (key := (access.loops[0], access.index)) not in self._known:
             cell = tuple([meeting.Index(index.polynomial) for index in access.cell])
-            counters, box = self._counters[access.loops[0]], self._box(access.loops[0])
+            counters, box = self.counters[access.loops[0]], self._box(access.loops[0])
             self._known[key] = bool(cell) and meeting.never_meet([cell], [], counters, box, False) == []
             self._known[key] |= not counters
         return self._known[key]
@@ -145,7 +145,12 @@ class Accesses:
             self._labels[operand, place] = labels, pairs <= _MOST_PAIRS
         return self._labels[operand, place]
 
-    def _may_meet(self, first: Access, second: Access) -> bool:
+    def apart(self, accesses: list[Access]) -> list[list[Access]]:
+        """Some accesses to one place, in sets that never share a cell."""
+        sets = meeting.partition([access.cell for access in accesses], self._box())
+        return [[accesses[member] for member in members] for members in sets]
+
+    def may_meet(self, first: Access, second: Access) -> bool:
         if first.operand != second.operand:
             return self.groups[first.operand] == self.groups[second.operand]
         if first.place != second.place or first.index == second.index:
@@ -164,16 +169,18 @@ class Accesses:
                 is_same = bool(shared) and (write.operand, write.index) == (read.operand, read.index)
                 is_once = not shared or (is_same and shared[-1].attribute.is_parallel and write.is_own)
                 is_elsewhen = is_once and (write.node.origin < read.node.origin) == is_later
-                if not is_elsewhen and self._may_meet(read, write):
+                if not is_elsewhen and self.may_meet(read, write):
                     yield write
 
     def later_writes(self, read: Access) -> list[Access]:
         """The writes that may change a cell after it has been read."""
         return list(self._writes_beside(read, is_later=True))
 
-    def is_untouched(self, read: Access) -> bool:
-        """Whether a read gives what its cell held before the launch."""
-        return not any(self._writes_beside(read, is_later=False))
+    def is_untouched(self, read: Access, within: Node | None = None) -> bool:
+        """Whether a read gives what its cell held before the launch, or before one outermost loop."""
+        return not any(
+            within in (None, *write.loops[:1]) for write in self._writes_beside(read, is_later=False)
+        )
 
     def is_contended(self, access: Access) -> bool:
         """Whether another iteration of its parallel loop may touch the same cell."""
@@ -181,7 +188,7 @@ class Accesses:
             return False
         rivals = [other for other in self.all if other.loops[:1] == access.loops[:1]]
         return not access.is_own or any(
-            (other.operand, other.index) != (access.operand, access.index) and self._may_meet(access, other)
+            (other.operand, other.index) != (access.operand, access.index) and self.may_meet(access, other)
             for other in rivals
         )
 
