@@ -39,7 +39,12 @@ class Flows:
                 self.writes.setdefault(place, access)
                 self._connect(node.args[1:], [place])
         for node in walk(body):
-            if node.code == "triplet":
+            # What is turned into bits may come back from any. `Activity` refuses that where it matters.
+            if node.code == "bit_cast" and node.args[0].dtype.is_float:
+                self._connect(node.args, ["bits"])
+            elif node.code == "bit_cast":
+                self._connect(["bits"], node.results)
+            elif node.code == "triplet":
                 self.builders.add((node.attribute, 0))
                 self._connect(node.args[:1], [(node.attribute, 0)])
             elif node.code == "result":

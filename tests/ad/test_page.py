@@ -1,5 +1,6 @@
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,5 +10,8 @@ import pytest
 def test_the_code_in_the_manual_runs(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "gradients.md").read_text()
     script = tmp_path / "page.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    # Blocks marked `py` need PyTorch.
+    has_torch = find_spec("torch") is not None
+    blocks = re.findall(rf"```(?:python{'|py' * has_torch})\n(.*?)```", page, re.DOTALL)
+    script.write_text("\n".join(blocks))
     assert runpy.run_path(str(script))["x"].grad[0] > 0

@@ -1,10 +1,11 @@
 """The adjoint of a stencil adds to each cell's neighbours. Have each cell collect from them instead.
 
-Then no two iterations add to one cell, so the sums need neither atomics nor private memory. The iteration that
-would have added `f(i)` to `a[i + d]` is computed again, in a loop before the original one, at `i = j - d`.
+Then no two iterations add to one cell, so the sums need neither atomics nor private memory. The iteration
+that would have added `f(i)` to `a[i + d]` is computed again, in a loop before the original one, at `i = j -
+d`.
 
-That is sound where the loop does nothing else to those cells, so that the order of the adds is free, and where
-`f` reads only what the loop has not yet written, and has no effect. Other adds stay as they are.
+That is sound where the loop does nothing else to those cells, so that the order of the adds is free, and
+where `f` reads only what the loop has not yet written, and has no effect. Other adds stay as they are.
 """
 
 from __future__ import annotations
