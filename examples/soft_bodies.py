@@ -103,11 +103,10 @@ class Scene:
             self.energy[None] += energy(x, *others)
         else:
             slope = sf.ad.gradient(energy)(x, *others)
-            H = sf.make_spd(sf.ad.hessian(energy)(x, *others))
-            for a in sf.static(range(ids.n)):
-                self.slope[ids[a]] += slope[2 * a : 2 * a + 2]
-                for b in sf.static(range(ids.n)):
-                    A.add_block(2 * ids[a], 2 * ids[b], H[2 * a : 2 * a + 2, 2 * b : 2 * b + 2])
+            for k in sf.static(range(ids.n)):
+                self.slope[ids[k]] += slope[2 * k : 2 * k + 2]
+            rows = sf.Vector([2 * i + d for i in sf.static(ids) for d in sf.static(range(2))])
+            A.add_block(rows, rows, sf.make_spd(sf.ad.hessian(energy)(x, *others)))
 
     @sf.jit
     def visit(self, step, A=None):

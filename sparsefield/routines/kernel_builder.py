@@ -97,7 +97,9 @@ class Builder(Storage):
         if iteration is None:
             return triplet_buffers.enter(None, self.address, context(), site_of(subject), 0, sequence(), 0)
         if self not in iteration.prepared:
-            with program.inside(iteration.start):
+            # Where every iteration comes here, the work before this can still run in vector lanes.
+            is_certain = program.region is iteration.start.parent and not program.may_have_left
+            with program.inside(program.gap() if is_certain else iteration.start):
                 place = iteration.worker, sequence(), iteration.position()
                 iteration.prepared[self] = triplet_buffers.enter(
                     None, self.address, context(), site_of(subject), *place

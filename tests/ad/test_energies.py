@@ -1,5 +1,9 @@
 """`sf.ad.gradient` and `sf.ad.hessian`, against differences of the same func run in Python."""
 
+import re
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -122,6 +126,13 @@ def test_energies_of_singular_values_and_rotations_at_rest(init, n, dtype):
     points = [np.eye(n).ravel() + size * noise for size in (0, 1e-7, 1e-4, 0.1)]
     points = np.array([*points, np.diag([1.5] + [1] * (n - 1)).ravel()], dtype.dtype)
     check(energy, points, model=model, tolerance=3e-3 if dtype is sf.f32 else 2e-6)
+
+
+def test_the_code_in_the_manual_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "energies.md").read_text()
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    assert runpy.run_path(str(script))["slope"][0] == -1
 
 
 def test_scalars_matrices_methods_and_derivatives_of_derivatives():
@@ -257,3 +268,23 @@ def test_what_cannot_be_differentiated_is_named(vector):
         sf.ad.hessian(writes)(1.0)
     with pytest.raises(TypeError, match="takes a func"):
         sf.ad.gradient(table)
+
+
+@pytest.mark.cpu_only
+def test_assembly_leaves_the_work_before_it_in_lanes():
+    x, builder = sf.Vector.field(4, float, 500), sf.linalg.SparseMatrixBuilder(2000, 2000, 8000)
+    x.fill([0, 0, 0.5, 0])
+    hessian = sf.ad.hessian(lambda x: ((x[0:2] - x[2:4]).norm() - 1) ** 2 / 2)
+
+    @sf.kernel
+    def assemble(A):
+        for e in x:
+            A.add_block(4 * e, 4 * e, sf.make_spd(hessian(x[e])))
+
+    assemble(builder)
+    # A compressed spring keeps only its stiffness along its length.
+    assert_allclose(
+        builder.build().to_scipy()[-4:, -4:].toarray(), np.outer(*[[1, 0, -1, 0]] * 2), atol=1e-14
+    )
+    report = assemble.explain()
+    assert "runs lane by lane from here" in report or "lanes" not in report
