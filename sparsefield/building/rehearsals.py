@@ -45,6 +45,25 @@ def _assembled(dtype: DataType, size: int = 1, drift: float = 0.0, times: int = 
     return matrix
 
 
+@sf.kernel
+def _springs(A: Any, count: int, reach: int, size: Any) -> None:
+    """A chain of blocks, of which the last few join points that are `reach` apart."""
+    for point in range(count):
+        other = (point + (reach if point > count - 32 else 1)) % count
+        block = sf.Matrix.one(float, len(size), len(size))
+        A.add_block(point * len(size), point * len(size), block)
+        A.add_block(point * len(size), other * len(size), block)
+
+
+def _changing_patterns(dtype: DataType) -> None:
+    count = _SIDE * _SIDE
+    for size in (1, 2, 3):
+        builder = sf.linalg.SparseMatrixBuilder(count * size, dtype=dtype)
+        for reach in (1, 1, 1, 2, 3):
+            _springs(builder, count, reach, (0,) * size)
+            builder.build()
+
+
 def _matrices(dtype: DataType) -> None:
     A = _assembled(dtype, times=3)
     b = np.ones(A.n, dtype)
@@ -71,11 +90,12 @@ def _matrices(dtype: DataType) -> None:
 
 
 def _factors(dtype: DataType) -> None:
-    A = _assembled(dtype)
-    for kind, matrix in [("LLT", A), ("LDLT", A), ("LU", _assembled(dtype, drift=0.3))]:
+    A, _ = sf.linalg.dirichlet(_assembled(dtype), np.ones(_SIDE**2, dtype), [0], 1.0)
+    saddle = sf.linalg.bmat([[A, A], [A, None]])
+    for kind, matrix in [("LLT", A), ("LDLT", A), ("LDLT", saddle), ("LU", _assembled(dtype, drift=0.3))]:
         solver = sf.linalg.SparseSolver(dtype, kind)
         solver.compute(matrix)
-        _ = matrix @ solver.solve(np.ones(A.n, dtype))
+        _ = matrix @ solver.solve(np.ones(matrix.n, dtype))
 
 
 def _drawing() -> None:
@@ -115,6 +135,7 @@ def _drawing_and_launches() -> None:
 
 def _linalg(dtype: DataType) -> None:
     _matrices(dtype)
+    _changing_patterns(dtype)
     _factors(dtype)
 
 
