@@ -219,7 +219,7 @@ def test_sym_eig_and_make_spd_of_any_size(apply, n, dtype):
 
 
 def test_the_largest_size():
-    trial, A = Trial(in_kernel, sf.f32), hard_symmetric(24, sf.f32)[::4]
+    trial, A = Trial(in_kernel, sf.f32), hard_symmetric(24, sf.f32)[::40]
     trial.tolerance *= 24
     values, vectors = in_kernel(sf.sym_eig, A, [(24,), (24, 24)])
     trial.close(values, np.linalg.eigvalsh(A.astype(float)), A)

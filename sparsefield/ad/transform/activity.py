@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import linecache
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from sparsefield.ad.transform import rules
+from sparsefield.ad.transform import factorizations, rules
 from sparsefield.ad.transform.accesses import Access, Accesses
 from sparsefield.ad.transform.graph import Array, Body, Node, Value, passages, reach, walk
 from sparsefield.ad.transform.reading import Reader
@@ -15,6 +16,10 @@ from sparsefield.tracing.operations import OPAQUE, PURE
 from sparsefield.tracing.program import Program
 
 _UNKNOWN = OPAQUE | PURE - rules.STEPS - set(rules.RULES) - {"invoke"}
+_STORED_FACTORS = (
+    "the vectors of a decomposition are stored, so where its values are equal, as at rest, the gradient of a "
+    "later U @ f(S) @ V.transpose() lacks its shear; form that product here, and store it instead"
+)
 
 
 class GradientError(RuntimeError):
@@ -72,6 +77,7 @@ class Activity:
         if serial := {self.reader.labels[access.loops[0]] for access in ordered}:
             self._analyse(serial)
         refuse_what_hides_a_derivative(program, self.body, self.varied, self.useful)
+        self._warn_of_stored_factors()
 
     def _analyse(self, serial: set[int]) -> None:
         self.reader = Reader(self.program, serial)
@@ -92,6 +98,14 @@ class Activity:
         self.varied = reach([node.results[0] for node in reads], flow.forwards)
         self.useful = reach(ends, flow.backwards)
         self.active = self.varied & self.useful
+
+    def _warn_of_stored_factors(self) -> None:
+        """The limit at equal values needs to see how the vectors are combined with them."""
+        stored = self.active.intersection(x for access in self.partnered for x in access.node.args[1:])
+        for node in {value.node for value in stored if isinstance(value, Value) and value.node}:
+            if not self.active.isdisjoint(factorizations.spectrum(node)):
+                if not stored.isdisjoint(factorizations.vectors(node)):
+                    warnings.warn(_STORED_FACTORS + line_of(self.program, node.site), RuntimeWarning, 2)
 
     def _needs_order(self, access: Access) -> bool:
         node = access.node

@@ -39,7 +39,7 @@ from sparsefield.ad.transform.graph import (
 from sparsefield.ad.transform.partners import Partners
 from sparsefield.ad.transform.tangent import with_limits
 from sparsefield.ad.transform.terms import Mask, Term, Terms, covers, flag_of
-from sparsefield.dtypes import i64, u1
+from sparsefield.dtypes import i32, i64, u1
 
 Given = Sequence[Term | None]
 
@@ -61,7 +61,12 @@ class Reverse:
         self.copy = Copier(has_effects=False)
         declared = [node.attribute for node in walk(whole) if node.code == "declare"]
         self.has_arrays = bool(declared)
-        self.adjoints = {array: Array(array.entry, array.length) for array in declared if array in active}
+        # For each entry: its adjoint, and how many of the terms in that count.
+        self.adjoints = {
+            array: (Array(array.entry, array.length), Array(i32, array.length))
+            for array in declared
+            if array in active
+        }
 
     def _add(self, terms: Terms, value: Value, term: Term | None) -> None:
         if term and value in self.active:
@@ -92,8 +97,8 @@ class Reverse:
     def undo(self, body: Body, seeds: Given, terms: Terms) -> Terms:
         """As `body`, of one that has just been copied."""
         for node in body.nodes:
-            if node.code == "declare" and node.attribute in self.adjoints:
-                add("zeros", [], self.adjoints[node.attribute])
+            for array in self.adjoints.get(node.attribute, ()) if node.code == "declare" else ():
+                add("zeros", [], array)
         for value, seed in zip(body.yields, seeds, strict=True):
             self._add(terms, value, seed)
         for node in reversed(body.nodes):
@@ -148,19 +153,23 @@ class Reverse:
 
     def _undo_get_at(self, node: Node, given: Given, terms: Terms) -> None:
         if given[0] and node.attribute in self.adjoints:
-            add("add_at", [*map(self.copy, node.args[1:]), given[0].clean()], self.adjoints[node.attribute])
+            parts = _parts(given[0], node.results[0])
+            for array, part in zip(self.adjoints[node.attribute], parts, strict=True):
+                add("add_at", [*map(self.copy, node.args[1:]), cast(part, array.entry)], array)
 
-    def _take(self, array: Array, position: Value, ok: Value) -> Term:
-        return Term(make("take_at", array.entry, position, ok, attribute=self.adjoints[array]))
+    def _take(self, array: Array, position: Value, ok: Value, terms: Terms) -> Term:
+        total, count = (make("take_at", a.entry, position, ok, attribute=a) for a in self.adjoints[array])
+        return Term(total, terms.mask(apply("ne", count, 0)), True)
 
     def _undo_set_at(self, node: Node, given: Given, terms: Terms) -> None:
         if node.attribute in self.adjoints:
-            self._add(terms, node.args[3], self._take(node.attribute, *map(self.copy, node.args[1:3])))
+            _, position, ok, value = node.args
+            self._add(terms, value, self._take(node.attribute, self.copy(position), self.copy(ok), terms))
 
     def _undo_declare(self, node: Node, given: Given, terms: Terms) -> None:
         for position, value in enumerate(node.args):
             if value in self.active and node.attribute in self.adjoints:
-                terms.add(value, self._take(node.attribute, constant(position), YES))
+                terms.add(value, self._take(node.attribute, constant(position), YES, terms))
 
     def _undo_if(self, node: Node, given: Given, terms: Terms) -> None:
         undone, arms = add("if", [self.copy(node.args[0])], bodies=[Body(), Body()]), []
