@@ -26,18 +26,19 @@ GROUPS = (4, 1)
 TOLD_AT = 1 << 20  # entries that a thread counts before it tells the others
 
 
-def product(a: Csr, b: Csr) -> Csr:
+def product(a: Csr, b: Csr, most: int = MAX_INDEX) -> Csr:
+    """MemoryError if it has more entries than `most`, or than memory can hold."""
     shape = a.shape[0], b.shape[1]
     if b.shape[1] > 4 * len(b.data) + 4096:
         # Most columns are empty: number the rest, so that the accumulators stay small.
         used, numbers = np.unique(b.indices, return_inverse=True)
-        c = product(a, Csr((b.shape[0], len(used)), b.indptr, numbers.astype(np.int32), b.data))
+        c = product(a, Csr((b.shape[0], len(used)), b.indptr, numbers.astype(np.int32), b.data), most)
         return Csr(shape, c.indptr, used[c.indices], c.data)
 
     chunks = chunk_count(len(a.data) * (1 + len(b.data) // max(1, b.shape[0])))
     indptr = np.zeros(shape[0] + 1, np.int32)
     seen = np.zeros((chunks, shape[1] + GAP), np.int32)
-    most = min(MAX_INDEX, physical_memory() // (4 + a.data.itemsize))
+    most = min(most, MAX_INDEX, physical_memory() // (4 + a.data.itemsize))
     if len(a.data) * min(shape[1], len(b.data)) > most and len(a.data) * int(np.diff(b.indptr).max()) > most:
         _check_size(_fewest_entries(a.indptr, a.indices, b.indptr), most)
     _count(a.indptr, a.indices, b.indptr, b.indices, indptr, seen, most, np.zeros(1, np.int64))
@@ -54,7 +55,7 @@ def _check_size(count: int, most: int) -> None:
     if count > MAX_INDEX:
         raise OverflowError(f"the product would store {count} entries or more; the limit is {MAX_INDEX}")
     if count > most:
-        raise MemoryError(f"the product would store {count} entries or more, and memory has room for {most}")
+        raise MemoryError(f"the product would store {count} entries or more, and there is room for {most}")
 
 
 @routine

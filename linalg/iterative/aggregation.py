@@ -1,137 +1,185 @@
-"""The levels of multigrid by smoothed aggregation, after Vaněk, Mandel and Brezina.
+"""Grouping unknowns that are strongly coupled, for multigrid.
 
-pyamg groups the points and fits the candidates, the columns of the near-null space, to each group. That gives
-a tentative T. Then P = (I - ω D⁻¹A) T and the coarse PᵀAP are products of ours, on all threads.
+A coupling is an entry off the diagonal with the opposite sign to it. It is *strong* for a row if it is a fair
+share of that row's largest. An unknown whose strong neighbours are all free becomes the root of a group with
+them, after Vaněk, Mandel and Brezina; there a coupling is weighed against both its rows, so that no group
+grows from a soft material into a stiff one. The others join the group to which they are most coupled.
+
+A *hub*, which is coupled to very many, is a group by itself: interpolating it would fill the coarse matrix.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from sparsefield.linalg.blas import single_threaded
-from sparsefield.linalg.csr import host_algebra, storage
-from sparsefield.linalg.csr.host_algebra import Multiplier, product
+from sparsefield.dtypes import i64
+from sparsefield.frontend.func import func
+from sparsefield.linalg.csr.chunks import chunk_count, first_row
 from sparsefield.linalg.csr.storage import Csr
-from sparsefield.linalg.direct.probes import probes
-from sparsefield.linalg.iterative.multigrid import Level
-from sparsefield.linalg.iterative.space import Operator
+from sparsefield.runtime.routine import parallel, routine
+from sparsefield.values.functions import sqrt
+from sparsefield.values.scalar import select
 
-try:
-    import pyamg
-except ImportError as error:
-    raise ImportError('multigrid needs pyamg: pip install "sparsefield[amg]"') from error
-
-COARSEST = 300  # unknowns that are solved exactly
-DAMPING = 1.5  # ω times the largest eigenvalue of D⁻¹A
-POWER_STEPS, POWER_MARGIN = 15, 1.1
-CANDIDATE_SWEEPS = 4
+# Before a row has a group: it needs none, since smoothing alone settles it; or it has yet to get one.
+ALONE, FREE = -1, -2
+DOMINANT = 5  # a diagonal so many times the rest of its row needs no group
+HUB = 10  # times the mean length of a row, and at least its square
 
 
-def is_symmetric(a: Csr) -> bool:
-    """Whether A z and Aᵀz agree up to the rounding of assembly, for a random z."""
-    matrix, z = a.to_scipy(), probes(a.shape[:1], a.data.dtype)
-    product = Multiplier(a, by_blocks=False)(z)
-    return bool(abs(product - matrix.T @ z).sum() <= 1e-4 * abs(product).sum())
+class Rows(NamedTuple):
+    diagonal: np.ndarray
+    sums: np.ndarray  # of magnitudes
+    roots: np.ndarray  # of each row's largest coupling
 
 
-def gauss_seidel_cycle(a: Csr, candidates: np.ndarray | None) -> Operator:
-    """pyamg's own cycle, for an unsymmetric matrix: a polynomial smoother needs real eigenvalues."""
-    with single_threaded:
-        cycle = pyamg.smoothed_aggregation_solver(a.to_scipy().copy(), candidates).aspreconditioner()
-
-    def solve(r: np.ndarray, out: np.ndarray) -> np.ndarray:
-        with single_threaded:
-            out[...] = cycle @ r
-        return out
-
-    return solve
+def measure_rows(a: Csr) -> Rows:
+    rows = Rows(*(np.empty(a.shape[0], a.data.dtype) for _ in range(3)))
+    _measure(*a[1:], *rows, chunk_count(len(a.data)))
+    return rows
 
 
-def hierarchy(a: Csr, candidates: np.ndarray | None) -> tuple[list[Level], Csr]:
-    """The levels, and the inverse of the matrix below the last."""
-    levels: list[Level] = []
-    with single_threaded:
-        if candidates is None:
-            candidates = np.ones((a.shape[0], 1), a.data.dtype)
-        per_point = _unknowns_of_a_point(candidates)
-        while a.shape[0] > max(COARSEST, per_point):
-            weights = _weights(a)
-            if not levels:
-                candidates = _relaxed(a, weights, candidates)
-            tentative, candidates = _tentative(a, per_point, candidates)
-            smoothing = product(a, tentative)
-            smoothing.data[:] *= np.repeat(DAMPING * weights, np.diff(smoothing.indptr))
-            prolong = host_algebra.add(tentative, smoothing, -1)
-            levels.append(Level(a, weights, prolong, host_algebra.transpose(prolong)))
-            a, per_point = product(levels[-1].restrict, product(a, prolong)), candidates.shape[1]
-        return levels, _pseudo_inverse(a, len(levels))
+def longest_row(a: Csr) -> int:
+    """That is no hub."""
+    return HUB * max(HUB, len(a.data) // max(1, a.shape[0]))
 
 
-def _unknowns_of_a_point(candidates: np.ndarray) -> int:
-    """3 or 2 if the candidates include the translations of points with so many unknowns; otherwise 1."""
-    sample = candidates[:600].astype(np.float64)
-    for count in (3, 2):
-        if len(candidates) % count == 0 and candidates.shape[1] >= count:
-            along_first = 1.0 * (np.arange(len(sample)) % count == 0)
-            if np.allclose(sample @ np.linalg.lstsq(sample, along_first)[0], along_first, atol=1e-3):
-                return count
-    return 1
+def aggregate(a: Csr, rows: Rows, threshold: float) -> tuple[np.ndarray, int]:
+    """Each unknown's group, or ALONE, and how many groups there are. Only the choice of roots is serial."""
+    rooted, groups = np.empty(a.shape[0], np.int32), np.empty(a.shape[0], np.int32)
+    count = _aggregate(a[1:], *rows, threshold, longest_row(a), rooted, groups, chunk_count(len(a.data)))
+    return groups, count
 
 
-def _weights(a: Csr) -> np.ndarray:
-    """D⁻¹ over an estimate from above of the largest eigenvalue of D⁻¹A."""
-    diagonal = host_algebra.diagonal(a)
-    inverse = 1 / np.where(diagonal == 0, np.inf, diagonal)
-    sums = Multiplier(a._replace(data=abs(a.data)), by_blocks=False)(np.ones_like(diagonal))
-    largest = max(1.0, float(abs(sums * inverse).max()))
-    # Gershgorin's bound is about right for a Laplacian's 2, and may be far too high beyond that.
-    if largest > 2.01:
-        times, root, z = Multiplier(a), np.sqrt(abs(inverse)), probes(diagonal.shape, diagonal.dtype)
-        for _ in range(POWER_STEPS):
-            z = root * times(root * (z / np.linalg.norm(z)))
-        largest = min(largest, POWER_MARGIN * float(np.linalg.norm(z)))
-    return inverse / largest
+def smoothing(a: Csr, rows: Rows, threshold: float, weights: np.ndarray, candidate: np.ndarray) -> Csr:
+    """(I - W F) C for diagonal W and C, where F is A with each row's weak entries moved to its diagonal."""
+    data = np.empty_like(a.data)
+    _smoothing(
+        *a[1:],
+        rows.diagonal,
+        rows.roots,
+        threshold,
+        longest_row(a),
+        weights,
+        candidate,
+        data,
+        chunk_count(len(data)),
+    )
+    return a._replace(data=data)
 
 
-def _relaxed(a: Csr, weights: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The candidates after a few sweeps on A x = 0, which fit them to the boundary."""
-    times = Multiplier(a, by_blocks=False)
-    for _ in range(CANDIDATE_SWEEPS):
-        candidates = candidates - weights[:, None] * times(candidates)
-    return candidates
+@routine
+def _measure(indptr: Any, indices: Any, data: Any, diagonal: Any, sums: Any, roots: Any, chunks: int) -> None:
+    for t in parallel(chunks):
+        for row in range(first_row(indptr, t, chunks), first_row(indptr, t + 1, chunks)):
+            zero = data.dtype(0)
+            own, total, least, most = zero, zero, zero, zero
+            p = i64(indptr[row])
+            while p < indptr[row + 1]:
+                is_own = indices[p] == row
+                own, other = select(is_own, data[p], own), select(is_own, zero, data[p])
+                total += abs(data[p])
+                least, most = select(other < least, other, least), select(other > most, other, most)
+                p += 1
+            diagonal[row], sums[row], roots[row] = own, total, sqrt(most if own < 0 else -least)
 
 
-def _point_graph(a: Csr, per_point: int) -> Any:
-    graph = a.to_scipy()
-    if not a.data.all():
-        graph = graph.copy()
-        graph.eliminate_zeros()
-    if per_point == 1:
-        return graph
-    blocks = graph.tobsr((per_point, per_point))
-    shape = (a.shape[0] // per_point,) * 2
-    return scipy.sparse.csr_array((np.ones(len(blocks.indices)), blocks.indices, blocks.indptr), shape=shape)
+@func
+def _sign(diagonal: Any, row: Any) -> Any:
+    """What makes a coupling of an entry."""
+    return diagonal.dtype(1 if diagonal[row] < 0 else -1)
 
 
-def _tentative(a: Csr, per_point: int, candidates: np.ndarray) -> tuple[Csr, np.ndarray]:
-    """T and the coarse candidates. Where nothing is left to group, T has no columns."""
-    groups = pyamg.aggregation.standard_aggregation(_point_graph(a, per_point))[0]
-    if not groups.nnz or (per_point >= candidates.shape[1] and groups.shape[1] == groups.shape[0]):
-        return storage.empty((a.shape[0], 0), a.data.dtype), candidates[:0]
-    dependent = 1000 * float(np.finfo(a.data.dtype).eps)
-    tentative, coarse = pyamg.aggregation.fit_candidates(groups, candidates, max(dependent, 1e-10))
-    return storage.from_scipy(tentative.tocsr(), a.data.dtype), coarse
+@func
+def _try_root(
+    a: Any, diagonal: Any, roots: Any, threshold: Any, longest: Any, rooted: Any, row: Any, group: Any
+) -> Any:
+    """Whether the row has become a root."""
+    indptr, indices, data = a
+    sign, least, strong = _sign(diagonal, row), roots.dtype(threshold) * roots[row], 0
+    for p in range(indptr[row], indptr[row + 1]):
+        j = indices[p]
+        if sign * data[p] > least * roots[j] and rooted[j] != ALONE and indptr[j + 1] - indptr[j] <= longest:
+            strong = strong + 1 if rooted[j] == FREE else -1
+            if strong < 0:
+                break
+    if strong > 0:
+        rooted[row] = group
+        for p in range(indptr[row], indptr[row + 1]):
+            if sign * data[p] > least * roots[indices[p]] and rooted[indices[p]] == FREE:
+                if indptr[indices[p] + 1] - indptr[indices[p]] <= longest:
+                    rooted[indices[p]] = group
+    return strong > 0
 
 
-def _pseudo_inverse(a: Csr, depth: int) -> Csr:
-    """Null vectors are left out. Each level of products has added to the rounding that blurs them."""
-    dense = a.to_scipy().toarray().astype(np.float64)
-    roots = np.sqrt(abs(dense.diagonal()))
-    scale = 1 / np.where(roots == 0, 1, roots)
-    values, vectors = np.linalg.eigh(dense * scale * scale[:, None])
-    is_kept = abs(values) > min(1e-3, float(np.finfo(a.data.dtype).eps) * 8 * 16**depth)
-    vectors = vectors[:, is_kept] * scale[:, None]
-    return storage.from_scipy(scipy.sparse.csr_array(vectors / values[is_kept] @ vectors.T), a.data.dtype)
+@func
+def _strongest(a: Any, diagonal: Any, groups: Any, row: Any, least: Any, is_grouped: Any) -> Any:
+    """The neighbour with the largest coupling over `least`, of those that have a group or need one; or -1."""
+    indptr, indices, data = a
+    sign, best, found = _sign(diagonal, row), data.dtype(least), i64(-1)
+    for p in range(indptr[row], indptr[row + 1]):
+        group = groups[indices[p]]
+        if sign * data[p] > best and (group >= 0 if is_grouped else group != ALONE):
+            best, found = sign * data[p], indices[p]
+    return found
+
+
+@routine
+def _aggregate(
+    a: Any,
+    diagonal: Any,
+    sums: Any,
+    roots: Any,
+    threshold: float,
+    longest: int,
+    rooted: Any,
+    groups: Any,
+    chunks: int,
+) -> int:
+    n, count = i64(len(groups)), 0
+    for t in parallel(chunks):
+        for row in range(n * t // chunks, n * (t + 1) // chunks):
+            size = abs(diagonal[row])
+            rooted[row] = select((DOMINANT * (sums[row] - size) <= size) | (roots[row] == 0), ALONE, FREE)
+    for row in range(n):
+        if rooted[row] == FREE:
+            if a[0][row + 1] - a[0][row] > longest:
+                rooted[row] = count
+                count += 1
+            else:
+                count += i64(_try_root(a, diagonal, roots, threshold, longest, rooted, row, count))
+    for t in parallel(chunks):
+        for row in range(n * t // chunks, n * (t + 1) // chunks):
+            group = rooted[row]
+            if group == FREE:
+                nearest = _strongest(a, diagonal, rooted, row, threshold * roots[row] * roots[row], True)
+                group = rooted[nearest] if nearest >= 0 else group
+            groups[row] = group
+    for row in range(n):
+        if groups[row] == FREE:
+            nearest = _strongest(a, diagonal, groups, row, 0, False)
+            if nearest >= 0 and groups[nearest] == FREE:
+                groups[nearest] = count
+                count += 1
+            groups[row] = groups[nearest] if nearest >= 0 else ALONE
+    return count
+
+
+@routine
+def _smoothing(
+    indptr: Any, indices: Any, data: Any, diagonal: Any, roots: Any, threshold: float, longest: int,
+    weights: Any, candidate: Any, out: Any, chunks: int,
+) -> None:  # fmt: skip
+    for t in parallel(chunks):
+        for row in range(first_row(indptr, t, chunks), first_row(indptr, t + 1, chunks)):
+            weight = weights[row] if indptr[row + 1] - indptr[row] <= longest else data.dtype(0)
+            sign, least = _sign(diagonal, row), data.dtype(threshold) * roots[row] * roots[row]
+            lumped, own = data.dtype(0), i64(-1)
+            for p in range(indptr[row], indptr[row + 1]):
+                is_strong = sign * data[p] > least
+                out[p] = select(is_strong, -weight * data[p] * candidate[indices[p]], data.dtype(0))
+                lumped += select(is_strong, data.dtype(0), data[p])
+                own = select(indices[p] == row, p, own)
+            if own >= 0:
+                out[own] = (1 - weight * lumped) * candidate[row]

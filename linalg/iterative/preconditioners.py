@@ -9,6 +9,7 @@ import numpy as np
 
 from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, array_module, move
+from sparsefield.linalg.csr.triangles import as_symmetric
 from sparsefield.linalg.direct.symmetry import check_symmetric
 from sparsefield.linalg.iterative.incomplete_cholesky import incomplete_cholesky
 from sparsefield.linalg.iterative.incomplete_lu import incomplete_lu
@@ -54,7 +55,7 @@ def ichol(A: Any) -> Preconditioner:
 def ilu(A: Any) -> Preconditioner:
     """Incomplete LU without fill, for any square matrix; for `gmres` and `bicgstab`."""
     a = _square(A)
-    return Preconditioner("ilu", a, named("ilu", a, positive=False))
+    return Preconditioner("ilu", a, named("ilu", a))
 
 
 @recorded("show")
@@ -70,11 +71,13 @@ def amg(A: Any, near_nullspace: Any = None) -> Preconditioner:
         if not near_nullspace.size or not np.isfinite(near_nullspace).all():
             raise ValueError("near_nullspace must have at least one column, and hold finite numbers")
         near_nullspace = near_nullspace.reshape(a.shape[0], -1)
-    return Preconditioner("amg", a, _multigrid(a.with_values(a.data.copy()), near_nullspace))
+    own = as_symmetric(a.with_values(a.data.copy()))
+    return Preconditioner("amg", a, _multigrid(own, near_nullspace, False, None))
 
 
-def named(name: str, a: Csr, positive: bool) -> Operator:
-    """`positive` says that the method needs a positive definite preconditioner, whatever the matrix."""
+def named(name: str, a: Csr, positive: bool = False, symmetric: bool = False, rtol: float = 0.0) -> Operator:
+    """For one solve to `rtol`. `positive` says that the method needs a positive definite preconditioner,
+    whatever the matrix, and `symmetric` that it takes the matrix for symmetric."""
     if name == "jacobi":
         return Jacobi(a, positive)
     if name == "ichol":
@@ -82,7 +85,7 @@ def named(name: str, a: Csr, positive: bool) -> Operator:
     if name == "ilu":
         return _from_host(a, incomplete_lu(a.moved(on_device=False)).solve)
     if name == "amg":
-        return _multigrid(a, None)
+        return _multigrid(a, None, symmetric, rtol)
     raise ValueError(f'M is "jacobi", "ichol", "ilu", "amg", a matrix, a solver or an operator, not {name!r}')
 
 
@@ -125,14 +128,13 @@ class Jacobi:
         return self._xp.multiply(self.inverse_diagonal, r, out=out)
 
 
-def _multigrid(a: Csr, candidates: np.ndarray | None) -> Operator:
-    from sparsefield.linalg.iterative import aggregation
+def _multigrid(
+    a: Csr, candidates: np.ndarray | None, is_known_symmetric: bool, rtol: float | None
+) -> Operator:
+    from sparsefield.linalg.iterative.hierarchy import hierarchy, is_symmetric
     from sparsefield.linalg.iterative.multigrid import Cycle
 
     host = a.moved(on_device=False)
-    if not np.isfinite(host.data).all():
-        row = host.row_of(int(np.isfinite(host.data).argmin()))
-        raise np.linalg.LinAlgError(f"multigrid needs finite entries, and row {row} has another")
-    if not aggregation.is_symmetric(host):
-        return _from_host(a, aggregation.gauss_seidel_cycle(host, candidates))
-    return Cycle(*aggregation.hierarchy(host, candidates), a.on_device)
+    if is_known_symmetric or is_symmetric(host):
+        return Cycle(*hierarchy(host, candidates, True, rtol), a.on_device)
+    return _from_host(a, Cycle(*hierarchy(host, candidates, False, rtol), False))

@@ -118,7 +118,9 @@ class SparseCG:
     @recorded("sparse_cg")
     def solve(self) -> tuple[Any, bool]:
         """The solution, and whether its residual is within the tolerance, or down to rounding error."""
-        problem = _array_problem(krylov.conjugate_gradients, self.matrix, self.b, self.x0, "jacobi")
+        problem = _array_problem(
+            krylov.conjugate_gradients, self.matrix, self.b, self.x0, "jacobi", self.atol
+        )
         outcome, scale = _solve_relative(problem, krylov.conjugate_gradients, self.atol, self.max_iter)
         is_solved = problem.is_solved_for_taichi(outcome, self.atol * scale, scale)
         return shaped_like(self.b, problem.x) if device_is_current() else problem.x, is_solved
@@ -150,7 +152,7 @@ def _solve(
     if isinstance(A, LinearOperator):
         problem, solution = field_problem(A, b, x0, M, in_place=False)
     else:
-        problem = _array_problem(method, A, b, x0, M)
+        problem = _array_problem(method, A, b, x0, M, rtol)
 
         def solution() -> Any:
             return shaped_like(b, problem.x if callback is None else problem.x.copy())
@@ -177,7 +179,7 @@ def _advice(norm: float, ran_out: bool) -> str:
     return "it has stopped improving: loosen rtol, or work in f64"
 
 
-def _array_problem(method: krylov.Method, A: Any, b: Any, x0: Any, M: Any) -> Problem:
+def _array_problem(method: krylov.Method, A: Any, b: Any, x0: Any, M: Any, rtol: float | None) -> Problem:
     a = _stored(A, method)
     if a is None:
         sample = plain_array(b, "b")
@@ -204,7 +206,8 @@ def _array_problem(method: krylov.Method, A: Any, b: Any, x0: Any, M: Any) -> Pr
     elif a is None:
         raise TypeError(f"M={M!r} is built from the matrix's entries, so A must be a sparse matrix")
     else:
-        inverse = preconditioners.named(M, a, positive=method is krylov.minimum_residual)
+        needs = method is krylov.minimum_residual, method in SYMMETRIC_METHODS
+        inverse = preconditioners.named(M, a, *needs, DEFAULT_RTOL[dtype] if rtol is None else rtol)
     return Problem(space, _operator(A, a, form, "A"), inverse, _vector(b, form, "b"), x)
 
 

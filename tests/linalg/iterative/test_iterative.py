@@ -20,8 +20,6 @@ def relative_residual(matrix, x, b):
 @pytest.mark.parametrize("M", [None, "jacobi", "ichol", "ilu", "amg"])
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 1e-4), (np.float64, 1e-8)])
 def test_definite_systems(systems, method, M, dtype, rtol, rng):
-    if M == "amg":
-        pytest.importorskip("pyamg")
     for matrix in (systems.poisson(20, 20), systems.elasticity(4), systems.graph(300)):
         b = rng.standard_normal(matrix.shape[0])
         result = method(sf.linalg.SparseMatrix.from_scipy(matrix, dtype), b, M=M)
@@ -49,7 +47,6 @@ def test_bicgstab_recovers_when_the_residual_is_orthogonal_to_its_shadow():
 
 
 def test_better_preconditioners_take_fewer_iterations(systems, rng):
-    pytest.importorskip("pyamg")
     matrix, b = systems.badly_scaled(systems.poisson(40, 40), 0.5), rng.random(1600)
     counts = [cg(matrix, b, M=M).iterations for M in (None, "jacobi", "ichol")]
     assert counts[0] > 2 * counts[1] > 4 * counts[2]

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.sparse as sp
 import scipy.sparse.linalg as spla
 
 import sparsefield as sf
 from sparsefield.linalg import SparseMatrix, SparseSolver, amg, bicgstab, cg, gmres, ichol, ilu, minres
+from sparsefield.linalg.iterative.hierarchy import hierarchy
+from sparsefield.linalg.matrix import as_csr
 
 
 def test_gmres_has_the_least_residual_at_every_step(systems, rng):
@@ -71,7 +74,6 @@ def factorized(A):
 
 @pytest.mark.parametrize("make", [ichol, ilu, amg, factorized])
 def test_a_kept_preconditioner_serves_us_and_scipy(systems, rng, make):
-    pytest.importorskip("pyamg")
     matrix, b = systems.poisson(30, 30), rng.random(900)
     A = SparseMatrix.from_scipy(matrix).copy()
     M, steps = make(A), []
@@ -92,13 +94,47 @@ def test_ichol_says_when_the_matrix_is_not_symmetric(systems):
 
 
 class TestMultigrid:
-    @pytest.fixture(autouse=True)
-    def needs_pyamg(self):
-        pytest.importorskip("pyamg")
-
     def test_iterations_do_not_grow_with_the_grid(self, systems, rng):
         for matrix in (systems.poisson(30, 30), systems.poisson(150, 150), -systems.poisson(20, 20, 20)):
-            assert cg(matrix, rng.random(matrix.shape[0]), M="amg").iterations <= 12
+            b = rng.random(matrix.shape[0])
+            assert cg(matrix, b, M=amg(matrix)).iterations <= 12
+            assert cg(matrix, b, M="amg", rtol=1e-4).iterations <= 12
+
+    @pytest.mark.parametrize("rtol", [1e-5, 1e-8])
+    def test_anisotropy_contrast_and_a_dense_row(self, systems, rng, rtol):
+        n = 70
+        step = sp.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(n - 1, n))
+        G = sp.vstack([sp.kron(step, sp.eye_array(n)), sp.kron(sp.eye_array(n), step)]).tocsr()
+        k = np.where(scipy.ndimage.gaussian_filter(rng.normal(size=(n, n)), 2) > 0, 1, 1e-9).ravel()
+        contrast = G.T @ sp.diags_array(2 / (abs(G) @ (1 / k))) @ G + sp.diags_array(
+            k * (np.arange(n * n) < n)
+        )
+        ties = sp.hstack([np.ones((n * n - 1, 1)), -sp.eye_array(n * n - 1)])
+        for matrix in (
+            contrast,
+            sp.kronsum(systems.poisson(n), 1e-4 * systems.poisson(n)),
+            systems.poisson(n, n) + 0.01 * ties.T @ ties,
+        ):
+            assert cg(matrix, matrix @ rng.random(n * n), M="amg", rtol=rtol).iterations <= 20
+
+    def test_no_level_is_much_denser_than_the_matrix(self, systems):
+        a = as_csr(systems.graph(8000)).moved(on_device=False)
+        assert max(len(level.a.data) for level in hierarchy(a, None, True, None)[0]) <= 2 * len(a.data)
+
+    def test_a_given_candidate_undoes_a_scaling(self, systems, rng):
+        scale = 10 ** rng.uniform(-3, 3, 1600) * rng.choice([-1, 1], 1600)
+        matrix = sp.diags_array(scale) @ systems.poisson(40, 40) @ sp.diags_array(scale)
+        assert cg(matrix, scale, M=amg(matrix, 1 / scale)).iterations <= 16
+
+    @pytest.mark.cpu_only
+    def test_the_same_bits_at_any_thread_count(self, init, systems):
+        answers = []
+        for threads in (1, 3):
+            init(cpu_max_num_threads=threads)
+            answers.append(
+                [cg(systems.poisson(130, 130), np.ones(130**2), M="amg", rtol=r).x for r in (1e-3, 1e-8)]
+            )
+        np.testing.assert_array_equal(*answers)
 
     def test_the_cycle_is_symmetric_and_definite(self, systems):
         inverse = amg(systems.graph(400)) @ np.eye(400)
@@ -120,6 +156,7 @@ class TestMultigrid:
             sp.eye_array(999),
             held,
             systems.poisson(1),
+            sp.block_diag([systems.poisson(3, 3, neumann=True) / 3] * 300),
         ):
             matrix = matrix.astype(dtype)
             assert cg(matrix, matrix @ rng.random(matrix.shape[0]).astype(dtype), M="amg").iterations <= 14
