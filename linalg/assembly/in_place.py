@@ -97,7 +97,7 @@ class KernelMatrix(Storage):
 
     def _add_near(self, row: Any, column: Any, offset: Any, value: Any) -> Scalar:
         """Returns how far into its row the entry lies."""
-        entry = Entry(self, *index_values([read(row), read(column)], 2, "a sparse matrix"), offset)
+        entry = Entry(self, read(row), read(column), offset)
         entry.atomic("add", read(value))
         return entry.place - self.indptr[select(entry.place >= 0, entry.index[0], 0)]
 

@@ -8,7 +8,7 @@ and are sorted by themselves. Each entry is summed by one thread, in the triplet
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,12 @@ from sparsefield.linalg.csr.storage import Csr, check_entry_count
 from sparsefield.routines.csr_search import search
 from sparsefield.runtime.routine import Routine, parallel, routine
 from sparsefield.values.matrix import Vector
+
+# An argument that stays known at compile time.
+if TYPE_CHECKING:
+    Constant = int
+else:
+    Constant = template
 
 
 class _Routines(NamedTuple):
@@ -96,7 +102,7 @@ def _is_used(uses: Any, place: Any) -> Any:
 
 
 @func
-def _add_block(sums: Any, place: Any, address: Any, area: template) -> None:
+def _add_block(sums: Any, place: Any, address: Any, area: Constant) -> None:
     """All is read before anything is written, so that the values can go together in vectors."""
     at = i64(place) * area
     totals = Vector(
@@ -107,7 +113,7 @@ def _add_block(sums: Any, place: Any, address: Any, area: template) -> None:
 
 
 @func
-def _clear(sums: Any, cleared: Any, stop: Any, area: template) -> Any:
+def _clear(sums: Any, cleared: Any, stop: Any, area: Constant) -> Any:
     """Blocks are cleared just before they are needed. Adding to -0 changes no value, not even -0."""
     for p in range(cleared * area, stop * area):
         sums[p] = -0.0
@@ -117,7 +123,7 @@ def _clear(sums: Any, cleared: Any, stop: Any, area: template) -> Any:
 @func
 def _add_repeats(
     address: Any, step: Any, first: Any, count: Any, places: Any, reaches: Any, sums: Any,
-    low: Any, high: Any, cleared: Any, area: template,
+    low: Any, high: Any, cleared: Any, area: Constant,
 ) -> Any:  # fmt: skip
     """Those of a piece whose places are `low:high`. Returns how far the sums are cleared."""
     begin, base, reached = i64(first), address - first * step, i64(cleared)
@@ -228,7 +234,7 @@ def _routines_for(height: int, width: int) -> _Routines:
 
 @func
 def _copy_strip(
-    corners: Any, sums: Any, p: Any, i: Any, joined: Any, at: Any, height: template, width: template
+    corners: Any, sums: Any, p: Any, i: Any, joined: Any, at: Any, height: Constant, width: Constant
 ) -> None:
     """Row i of block p."""
     for j in static(range(width)):

@@ -56,7 +56,7 @@ class SupernodalFactor:
             self._factorize()
 
     def forward(self, b: np.ndarray) -> np.ndarray:
-        return substitution.sweep(self._analysis, self._lower, b, backward=False)
+        return self._substitute.forward(self._lower, self.signs, b)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         return self._substitute(self._lower, self.signs, self._lower, b)

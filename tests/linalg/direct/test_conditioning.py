@@ -10,7 +10,7 @@ import scipy.sparse.linalg
 from scipy.linalg import LinAlgWarning
 
 from sparsefield.linalg import SparseSolver
-from sparsefield.linalg.direct import recent_patterns, schedule, vector_solve
+from sparsefield.linalg.direct import recent_patterns, schedule, substitution
 from sparsefield.linalg.ordering.matching import largest_product, pairs
 
 pytestmark = pytest.mark.filterwarnings("error::scipy.linalg.LinAlgWarning")
@@ -204,7 +204,7 @@ def test_each_equation_of_a_badly_scaled_saddle_point_holds(systems, kind, dtype
 def test_pivots_inside_panels(init, systems, monkeypatch, kind, threads, rng):
     init(cpu_max_num_threads=threads)
     monkeypatch.setattr(schedule, "ROUND_WORK", 1e6)
-    monkeypatch.setattr(vector_solve, "SHARE", 500)
+    monkeypatch.setattr(substitution, "SHARE", 500)
     hollow = sp.random_array((900, 900), density=0.01, rng=rng, data_sampler=rng.standard_normal)
     hollow = sp.triu(hollow, 1) + (sp.triu(hollow, 1).T if kind == "LDLT" else sp.tril(hollow, -1))
     hollow = hollow + sp.eye_array(900, k=450) + sp.eye_array(900, k=-450)

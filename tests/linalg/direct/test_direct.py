@@ -12,7 +12,7 @@ from scipy.linalg import LinAlgWarning
 
 import sparsefield as sf
 from sparsefield.linalg import SparseSolver
-from sparsefield.linalg.direct import schedule, supernodal, vector_solve
+from sparsefield.linalg.direct import schedule, substitution, supernodal
 
 pytestmark = pytest.mark.filterwarnings("error::scipy.linalg.LinAlgWarning")
 KINDS = ["LLT", "LDLT", "LU"]
@@ -80,7 +80,7 @@ def test_random_systems_against_dense(rng):
 def test_any_thread_count_and_length_of_round(init, systems, error, monkeypatch, threads, sign):
     init(cpu_max_num_threads=threads)
     monkeypatch.setattr(schedule, "ROUND_WORK", 1e6)
-    monkeypatch.setattr(vector_solve, "SHARE", 500)
+    monkeypatch.setattr(substitution, "SHARE", 500)
     for matrix in (sign * systems.poisson(17, 17, 17), sign * systems.graph(2500)):
         solver = computed(matrix, "LDLT")
         assert error(matrix, solver, (25,)) < 20

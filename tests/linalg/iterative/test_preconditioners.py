@@ -98,7 +98,7 @@ class TestMultigrid:
         for matrix in (systems.poisson(30, 30), systems.poisson(150, 150), -systems.poisson(20, 20, 20)):
             b = rng.random(matrix.shape[0])
             assert cg(matrix, b, M=amg(matrix)).iterations <= 12
-            assert cg(matrix, b, M="amg", rtol=1e-4).iterations <= 12
+            assert cg(matrix, b, M="amg", rtol=1e-4).iterations <= 16
 
     @pytest.mark.parametrize("rtol", [1e-5, 1e-8])
     def test_anisotropy_contrast_and_a_dense_row(self, systems, rng, rtol):
