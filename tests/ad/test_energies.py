@@ -288,3 +288,4 @@ def test_assembly_leaves_the_work_before_it_in_lanes():
     )
     report = assemble.explain()
     assert "runs lane by lane from here" in report or "lanes" not in report
+    assert "go on without waiting" not in report

@@ -5,6 +5,7 @@ Each call that computes counts as one launch, which for a sort or a scan is fewe
 """
 
 import operator
+import weakref
 from functools import cached_property, partial
 from types import SimpleNamespace
 
@@ -23,6 +24,8 @@ _SORTS = {"sort", "argsort", "lexsort", "unique"}
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()
 _DLPACK_CUDA = 2
 _PLAIN = "shape", "strides", "dtype"
+# The array that each allocation was made for. It is the `base` of the views of it.
+_owners = weakref.WeakValueDictionary()
 
 
 class MemoryPointer:
@@ -56,14 +59,15 @@ def to_device(result, is_unset=False):
     if not isinstance(result, np.ndarray | np.generic):
         return result
     array = object.__new__(ndarray)
-    if _allocation_of(result) is not None:
-        array.values = result
+    if (allocation := _allocation_of(result)) is not None:
+        array.values, array.base = result, _owners.get(id(allocation))
         return array
     if result.dtype.kind not in "biufcV":
         raise ValueError(f"Unsupported dtype {result.dtype}")
     order = "F" if result.flags.f_contiguous and not result.flags.c_contiguous else "C"
     memory = device.allocate(result.nbytes, is_zeroed=not is_unset).bytes
     array.values = np.ndarray(result.shape, result.dtype, memory, order=order)
+    _owners[id(_allocation_of(memory))] = array
     if not is_unset:
         array.values[...] = result
     return array
@@ -97,11 +101,13 @@ def computed(name, function, arguments, keywords, accepts_host=False):
 
 class ndarray:
     __array_priority__, __array_ufunc__, __hash__ = 100, None, None
+    base = None
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         signatures.check("cupy.ndarray", (shape, dtype, memptr, strides, order), {})
         if memptr is None:
             self.values = to_device(np.empty(shape, dtype, order), is_unset=True).values
+            _owners[id(_allocation_of(self.values))] = self
         else:
             self.values = np.ndarray(
                 shape, dtype, memptr.mem.bytes, memptr.ptr - memptr.mem.ptr, strides, order
