@@ -126,6 +126,7 @@ if _typing.TYPE_CHECKING:
     from sparsefield.lang.impl import Options as _Options
     from sparsefield.lang.misc import extension, is_extension_supported
     from sparsefield.numba_ext.lifting.dispatcher import njit as njit
+    from sparsefield.restarts import restore, save
 
     cfg: _Options
 
@@ -165,10 +166,11 @@ __all__ = [
     "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "lang", "length", "linalg", "log", "loop_config",
     "make_spd", "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl",
     "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func",
-    "ref", "rescale_index", "reset", "rgb_to_hex", "root", "round", "rsqrt", "select", "set_logging_level",
-    "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print",
-    "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template", "tools", "types", "u1", "u16", "u32",
-    "u64", "u8", "ui", "uint1", "uint16", "uint32", "uint64", "uint8", "vulkan", "x64", "x86_64", "zero",
+    "ref", "rescale_index", "reset", "restore", "rgb_to_hex", "root", "round", "rsqrt", "save", "select",
+    "set_logging_level", "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static", "static_assert",
+    "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template", "tools", "types", "u1",
+    "u16", "u32", "u64", "u8", "ui", "uint1", "uint16", "uint32", "uint64", "uint8", "vulkan", "x64",
+    "x86_64", "zero",
 ]  # fmt: skip
 
 _LAZY = (
@@ -196,6 +198,7 @@ _LAZY_MEMBERS = {
         "lang.misc": "extension is_extension_supported",
         "_logging": "is_logging_effective set_logging_level",
         "numba_ext": "njit",
+        "restarts": "restore save",
     }.items()
     for name in names.split()
 }

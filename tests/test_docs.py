@@ -12,7 +12,7 @@ import sparsefield as sf
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "kernels.md", "fields.md", "numba.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "kernels.md", "fields.md", "numba.md", "restarts.md"])
 def test_the_code_on_a_page_runs(page, tmp_path, arch):
     if page in ("fields.md", "numba.md") and arch != "cpu":
         pytest.skip("the page shares a field's memory with the host")

@@ -102,6 +102,10 @@ def from_whole_array(field: Any, array: Any) -> None:
         _assign(_cell(field, at), _entries(field, array, at))
 
 
+# Whether `bulk` launches these depends on what the process has done so far, and random numbers must not.
+fill.is_numbered = to_array.is_numbered = from_whole_array.is_numbered = False
+
+
 @jit
 def count(tree: Constant, number: Constant) -> Count:
     total = i64(0)

@@ -71,6 +71,8 @@ class Kernel(Inspectable, Generic[P, R]):
     """Compiled at its first call with each kind of arguments. Captured numbers freeze then."""
 
     is_routine = is_upkeep = False
+    # Whether each launch takes a number, and so moves the random stream on.
+    is_numbered = True
 
     def __init__(self, function: Callable[P, R]) -> None:
         self.source = Source(function)
@@ -180,6 +182,7 @@ class Kernel(Inspectable, Generic[P, R]):
                 warnings.warn_explicit(text, CompileWarning, *place)
                 bindings.warned.add((place, text))
         launch = Launch(program, call, backend_for(settings.arch), self.is_upkeep, followed)
+        launch.is_numbered &= self.is_numbered
         launch.record = program, launch.entry, Outline(call, arguments), captures
         for thing in () if key in table else call.identities:
             # The key holds an object's id, so it must go before that id can be used again. The callback

@@ -51,6 +51,7 @@ class Launch:
         self, program: Program, call: Call, backend: Any, is_upkeep: bool, followed: Sequence[object] = ()
     ) -> None:
         self.program, self.backend, self.is_upkeep = program, backend, is_upkeep
+        self.is_numbered = not program.is_routine
         settle_operands(program)
         self.entry, functions = backend.code_for(program)
         self.number = next(_numbers)
@@ -115,7 +116,7 @@ class Launch:
         self.pack(self.memory, 8 * HEADER_WORDS, *words)
         for word, value in self.among:
             self.memory[word] = value
-        if not self.program.is_routine:
+        if self.is_numbered:
             self.memory[1] = next(backend.launches)
         for stage, function in self.stages:
             if function is not None:

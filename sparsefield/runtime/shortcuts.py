@@ -84,7 +84,7 @@ def begin(launch: Launch, call: Call, count: int) -> Checks:
 
 def finish(checks: Checks, launch: Launch, count: int, first_steps: Sequence[Row] = ()) -> None:
     steps = [*first_steps, *_steps(checks, launch)]
-    counter = 0 if launch.program.is_routine else checks.keep(launch.backend.launches)
+    counter = checks.keep(launch.backend.launches) if launch.is_numbered else 0
     manner = codes.THROUGH_PYTHON if checks.on_device else codes.ARMING * launch.may_run_long
     head: list[Any] = [count, manner, counter, address_of(launch.frame) + 8 * LAUNCH]
     for rows in (checks.rows, steps):

@@ -120,6 +120,7 @@ class Program:
         self.notes: list[tuple[int, str]] = []
         self.warnings: list[tuple[int, str]] = []
         self.result: Any = None
+        self.has_seed = False
         self.copy_to_target: Callable[[Any], Any] = copy.copy
 
         self.site = 0

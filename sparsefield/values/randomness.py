@@ -38,6 +38,7 @@ def _state() -> Local:
 def _seed() -> Any:
     program = active()
     if "seed" not in program.prepared:
+        program.has_seed = True
         program.prepared["seed"] = next_word(u64, captured=i64.convert(program.settings.random_seed))
     return program.prepared["seed"]
 

@@ -178,6 +178,7 @@ REFUSED = {
     "Ndarray.__array__": lambda w: np.asarray(w.a).__iadd__(1) is None,
     "Ndarray.__dlpack__": lambda w: w.z.from_numpy(2 * np.from_dlpack(w.a)),
     "sf.njit": lambda w: square(w.y, w.z),
+    "sf.restore": lambda w: sf.restore("never opened", y=w.y),
     "SparseMatrix.__reduce__": lambda w: pickle.dumps(w.matrix()),
     "SparseMatrix.__rmatmul__": lambda w: np.ones(N) @ w.matrix(),
     "SparseMatrix.build_from_ndarray": lambda w: w.matrix().build_from_ndarray(np.zeros(3)),
@@ -211,6 +212,7 @@ SHOWN = {
         w.matrix().nnz,
     ),
     "SparseMatrixBuilder.print_triplets": lambda w, path: (filled(w).print_triplets(), w.builder.clear()),
+    "sf.save": lambda w, path: sf.save(path / "all.npz", y=w.y, s=w.s, l=w.l, a=w.a, A=w.matrix(), z=w.z[0]),
     "tools.write_vtk": lambda w, path: sf.tools.write_vtk(w.s, path / "s.vtu"),
     "tools.write_vtk_particles": lambda w, path: sf.tools.write_vtk_particles(w.v, path / "v.vtu", mass=w.y),
     "tools.imwrite tools.imresize": lambda w, path: sf.tools.imwrite(

@@ -94,3 +94,9 @@ def _rewrite(tape: Books, call: Call, *arguments: Any, **keywords: Any) -> Any:
 def _show(tape: Books, call: Call, *arguments: Any, **keywords: Any) -> Any:
     """One whose result is no number that a loss could depend on."""
     return call()
+
+
+@rule("refuse")
+def _refuse(tape: Books, call: Call, *arguments: Any, **keywords: Any) -> Any:
+    """One that changes more than its arguments, so that the tape could not go back past it."""
+    raise GradientError(f"{call.function.__qualname__} cannot be called on a tape; call it before{here()}")
