@@ -35,7 +35,7 @@ class Cells:
         self.space = Space(count * len(domain.components), domain.dtype.dtype, on_device)
 
     def new_field(self) -> Field:
-        field = self._domain.like()
+        field = self._domain.like(background=0)
         if self._numbers is not None:
             activate_like(field, self._domain)
         return field

@@ -70,7 +70,7 @@ def field_problem(A: Any, b: Any, x: Any, M: Any, in_place: bool) -> tuple[Probl
     _check_fields(b, b if x is None and not in_place else x)
     if in_place and x is b:
         raise ValueError("x and b must be different fields, since x is overwritten")
-    solution = x if in_place else b.like()
+    solution = x if in_place else b.like(background=0)
     if x is not None and not in_place:
         activate_like(solution, x)
     activate_like(solution, b)

@@ -211,8 +211,8 @@ class Locator(Writer):
         """A cell's block for writing, or null. Another thread may have deactivated it since it was tested."""
         block, level = self._block("lookup", cell)[0], cell.node.level
         if level.holder.kind.has_blocks:
-            zeros = self.emit("add", i64, cell.tree, constant(level.layout.zeros))
-            block = self.emit("select", i64, self.emit("eq", u1, block, zeros), constant(0), block)
+            blank = self.emit("add", i64, cell.tree, constant(level.holder.blank))
+            block = self.emit("select", i64, self.emit("eq", u1, block, blank), constant(0), block)
             block.is_nullable = True
         return block
 
@@ -245,7 +245,24 @@ class Locator(Writer):
                 is_outside = self.emit("cast", i64, self.negate(cell.pick.ok))
                 step = self.sum([(cell.pick.step, 1), (is_outside, 1 << 40)])
         where = [block, offset, guard, *cell.at]
-        return self._touch_memory(code, dtype, where, access, cell.is_sole, place, at, operator, value, step)
+        found = self._touch_memory(code, dtype, where, access, cell.is_sole, place, at, operator, value, step)
+        return self._past_end(cell, place, found) if code == "load" and isinstance(cell, TreeCell) else found
+
+    def _past_end(self, cell: TreeCell, place: int, loaded: Value) -> Value:
+        """What a read gives. A list has no blank chunk, so past its end it is given its background here."""
+        level, dtype = cell.node.level, loaded.dtype
+        if not (level.kind.is_list and level.has_background):
+            return loaded
+        layout = level.layout
+        background = constant(layout.backgrounds.get(place, 0), dtype)
+        for other in level.places if cell.pick else ():
+            if cell.pick and other > place and layout.places[other].dtype is dtype:
+                is_picked = self.emit("eq", u1, cell.pick.step, constant(other - place))
+                own = constant(layout.backgrounds.get(other, 0), dtype)
+                background = self.emit("select", dtype, is_picked, own, background)
+        is_past = self.emit("eq", u1, self.on("is_active", i64, cell, level), constant(0))
+        is_past = self._all([is_past, cell.ok, cell.pick.ok if cell.pick else TRUE])
+        return self.emit("select", dtype, is_past, background, loaded)
 
     def _touch_memory(
         self, code: str, dtype: DataType | None, args: list[Value], access: Access, is_sole: bool, place: int,

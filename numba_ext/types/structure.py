@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from numba.core import types
@@ -12,7 +13,7 @@ from sparsefield.fields import sparsity
 from sparsefield.numba_ext.ir.locating import TreeCell
 from sparsefield.numba_ext.ir.statements import Value, constant
 from sparsefield.numba_ext.types import routines
-from sparsefield.numba_ext.types.accesses import Accesses
+from sparsefield.numba_ext.types.accesses import Accesses, shaped
 from sparsefield.numba_ext.types.elements import assigned, homes, require_assignable
 from sparsefield.numba_ext.types.frame import Unsupported
 from sparsefield.numba_ext.types.handles import (
@@ -37,6 +38,12 @@ def _relative(kind: Cells, suffix: str = "") -> Planned:
     return kind, lambda code, view, *_: view._replace(kind=kind, name=view.name + suffix)
 
 
+def _backgrounds(field: FieldType) -> Iterator[Value]:
+    for part in field.parts:
+        place = field.place_of(part)
+        yield constant(place.level.layout.backgrounds.get(part.place, 0), place.dtype)
+
+
 @attributes
 def _attribute(source: Any, name: str) -> Planned | None:
     if isinstance(source, Cells) and name == "shape":
@@ -49,6 +56,8 @@ def _attribute(source: Any, name: str) -> Planned | None:
     member = source.member(name)
     if member is None and name == "offset":
         return _integers(source.node.offset)
+    if member is None and name == "background":
+        return source.element, lambda *_: shaped(source.element, _backgrounds(source))
     return member and _relative(member, "." + name)
 
 

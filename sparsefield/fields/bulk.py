@@ -40,6 +40,17 @@ def is_dense(field: FieldLike) -> bool:
     return all(component.resolve()[1].level.anchor.is_root for component in field.components)
 
 
+def backgrounds(field: FieldLike, *shape: int) -> Any:
+    """An array of this many inactive elements, or for structs a dict of them."""
+    if own := members(field):
+        return {name: backgrounds(member, *shape) for name, member in own.items()}
+    element = np.array([component.background for component in field.components], field.dtype.dtype)
+    array = np.zeros((*shape, len(element)), element.dtype)
+    if element.any():
+        array[...] = element
+    return array.reshape(shape + element_shape(field))
+
+
 def by_member(field: FieldLike, given: Any) -> list[tuple[FieldLike, Any]]:
     """The field as fields of numbers, vectors or matrices, each with its part of some data."""
     if not (own := members(field)):
@@ -120,7 +131,10 @@ def to_numpy(field: FieldLike, dtype: Any = None, keep_dims: bool = False) -> An
     elif _goes_by_scalars(field) and not is_due:
         array = np.stack([to_numpy(part) for part in field._scalars], axis=-1)
     else:
-        array = (np.empty if is_due else np.zeros)((*field.shape, len(field.components)), field.dtype.dtype)
+        shape = (*field.shape, len(field.components))
+        array = (
+            np.empty(shape, field.dtype.dtype) if is_due else backgrounds(field, *field.shape).reshape(shape)
+        )
         bulk_kernels.to_array(field, array)
     element = element_shape(field)
     if element and element[0] == len(field.components):

@@ -5,6 +5,7 @@ Positions are as `numbering` has them. Arrays of values list an element's scalar
 
 from __future__ import annotations
 
+from math import isnan
 from typing import Any
 
 from sparsefield.dtypes import BY_NAME, i64
@@ -15,7 +16,7 @@ from sparsefield.frontend.markers import grouped, ndrange, static, template
 from sparsefield.runtime.kernel import jit
 from sparsefield.values.functions import atomic_add
 from sparsefield.values.positions import ravel, unravel
-from sparsefield.values.scalar import bit_cast
+from sparsefield.values.scalar import bit_cast, typed
 from sparsefield.values.types import leaves, rebuild
 
 Constant: Any = template
@@ -47,6 +48,16 @@ def _note(positions: Any, row: Any, at: Any, shape: tuple[int, ...]) -> None:
 def _assign(targets: list[Any], values: list[Any]) -> None:
     for target, value in zip(targets, values, strict=True):
         target.store(target.dtype(value))
+
+
+def _backgrounds(field: Any) -> list[Any]:
+    return [typed(component.background, component.dtype) for component in field.components]
+
+
+def _differences(field: Any, values: list[Any]) -> list[Any]:
+    """Whether each value is other than its background. NaN is alike to NaN."""
+    triples = zip(values, _backgrounds(field), field.components, strict=True)
+    return [value == value if isnan(own.background) else value != other for value, other, own in triples]
 
 
 @func
@@ -89,10 +100,10 @@ def to_array(field: Any, array: Any) -> None:
 
 @jit
 def from_array(field: Any, array: Any) -> None:
-    _fill(field, 0)
+    _fill(field, rebuild(field.element_type, _backgrounds(field)))
     for at in grouped(ndrange(*field.shape)):
         values = _entries(field, array, at)
-        if any([value != 0 for value in values]):
+        if any(_differences(field, values)):
             _assign(_cell(field, at), values)
 
 

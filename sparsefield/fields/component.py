@@ -14,8 +14,8 @@ from sparsefield.routines.level import Place
 class Component:
     """One scalar of a field's element, and where it has been placed."""
 
-    def __init__(self, dtype: DataType, name: str) -> None:
-        self.dtype, self.name = dtype, name
+    def __init__(self, dtype: DataType, name: str, background: float = 0) -> None:
+        self.dtype, self.name, self.background = dtype, name, background
         self.node: Any = None
         self.offset: tuple[int, ...] = ()
         # The kinds of derivative that were asked for, those that exist, and which kind this is itself.

@@ -60,6 +60,21 @@ def _require_fit(target: FieldLike, source: FieldLike) -> None:
         if may_overflow(wide.dtype.dtype, narrow.dtype.dtype):
             values = bulk.to_numpy(wide) if bulk.is_dense(wide) else active.to_sparse(wide)[1]
             require_all_fit(values, narrow.dtype.dtype)
+            if not bulk.is_dense(wide):
+                require_all_fit(bulk.backgrounds(wide, 1), narrow.dtype.dtype)
+
+
+def _require_same_background(target: FieldLike, source: FieldLike) -> None:
+    """Where neither is active, nothing can make them read alike."""
+    for to, origin in zip(target._scalars, source._scalars, strict=True):
+        if not (bulk.is_dense(to) or bulk.is_dense(origin)):
+            own, other = bulk.backgrounds(to), bulk.backgrounds(origin)
+            rounded = other.astype(own.dtype) if to.dtype.is_float else other
+            if not np.array_equal(own, rounded, equal_nan=True):
+                raise ValueError(
+                    f"cannot copy a sparse field with the background {other} to one with {own}: their "
+                    "inactive cells would differ. To copy the active ones, use x.from_sparse(*y.to_sparse())"
+                )
 
 
 def copy(target: FieldLike, source: FieldLike) -> None:
@@ -72,6 +87,7 @@ def copy(target: FieldLike, source: FieldLike) -> None:
     require_same_form(source.element_type, target.element_type)
     is_whole = len(bulk.parts(target)) == len(bulk.parts(source)) == 1
     pairs = [(target, source)] if is_whole else list(zip(target._scalars, source._scalars, strict=True))
+    _require_same_background(target, source)
     _require_fit(target, source)
     for pair in pairs:
         if all(field.snode.level.kind.is_list for field in pair):

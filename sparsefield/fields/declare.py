@@ -42,19 +42,19 @@ def _dense(shape: tuple[int, ...], order: str | None) -> SNode:
 def field(
     dtype: MatrixType,
     shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
-    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None, background: Any = None,
 ) -> MatrixField: ...  # fmt: skip
 @overload
 def field(  # type: ignore[overload-overlap]
     dtype: ScalarKind,
     shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
-    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None, background: Any = None,
 ) -> ScalarField: ...  # fmt: skip
 @overload
 def field(
     dtype: StructType | type,
     shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
-    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout | None = None, background: Any = None,
 ) -> StructField: ...  # fmt: skip
 def field(
     dtype: Any,
@@ -65,14 +65,16 @@ def field(
     needs_grad: bool = False,
     needs_dual: bool = False,
     layout: Layout | None = None,
+    background: Any = None,
 ) -> Field:
     """A field of `dtype`. With a shape it is dense; without one, place it under a node.
 
     `order` lists the axes from outermost to innermost in memory, and `offset` is the first index.
-    `needs_grad` and `needs_dual` give cells to its `grad` and its `dual`.
+    `needs_grad` and `needs_dual` give cells to its `grad` and its `dual`. Inactive cells read `background`,
+    and a cell starts at it; the default is 0.
     """
     element_type = checked_element_type(dtype)
-    made = unplaced(element_type, name)
+    made = unplaced(element_type, name, background)
     wanted = ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual)
     if wanted and not any(component.dtype.is_float for component in made.components):
         raise ArgumentTypeError(

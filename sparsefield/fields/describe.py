@@ -49,7 +49,12 @@ def stats(node: NodeLike) -> Stats:
 
 def _label(declaration: Declaration) -> str:
     if declaration.dtype is not None:
-        return f"{declaration.name}: {declaration.dtype}" if declaration.name else str(declaration.dtype)
+        kind = (
+            f"{declaration.dtype} = {declaration.background:g}"
+            if declaration.background
+            else declaration.dtype
+        )
+        return f"{declaration.name}: {kind}" if declaration.name else str(kind)
     letters = "".join(chr(ord("i") + axis) for axis, _ in declaration.split)
     sizes = "x".join(str(size) for _, size in declaration.split)
     return f"{declaration.kind}({letters}, {sizes})" if letters else f"{declaration.kind}()"

@@ -52,6 +52,23 @@ def converted_to_fill(value: Any, element_type: Any) -> list[Any]:
     return list(map(DataType.convert, dtypes, scalars))
 
 
+def converted_to_background(value: Any, element_type: Any) -> list[float]:
+    """Plain numbers, of which an integer's must be whole and in its range."""
+    dtypes = leaf_dtypes(element_type)
+    try:
+        scalars = [value] * len(dtypes) if type(value) in PLAIN else conform(value, element_type)
+        numbers = [int(scalar) if isinstance(scalar, Integral) else float(scalar) for scalar in scalars]
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"the background {value!r} is no element of {element_type}: {error}") from None
+    for dtype, number in zip(dtypes, numbers, strict=True):
+        if not dtype.is_float:
+            if number % 1 != 0:
+                raise ValueError(f"the background of {dtype} must be a whole number, not {number}")
+            require_fit(int(number), dtype)
+    # Adding 0 drops the sign of a zero.
+    return [dtype.convert(number) + 0 for dtype, number in zip(dtypes, numbers, strict=True)]
+
+
 def checked_element_type(given: Any) -> ElementType:
     """`as_element_type`, for storage. It looks at no more of an absurd type than it takes to refuse it."""
     waiting, count = [(given, 0)], 0

@@ -14,7 +14,7 @@ from sparsefield import door
 from sparsefield.dtypes import DataType
 from sparsefield.fields import one_cell, references
 from sparsefield.fields.component import Component
-from sparsefield.fields.elements import checked_element_type, converted, element_in
+from sparsefield.fields.elements import checked_element_type, converted, converted_to_background, element_in
 from sparsefield.fields.nodes import SNode, twin_of
 from sparsefield.fields.recorded import recorded
 from sparsefield.frontend import access
@@ -24,7 +24,7 @@ from sparsefield.runtime import recording
 from sparsefield.tracing.program import require_python, state
 from sparsefield.values.entries import PLAIN
 from sparsefield.values.spelling import also_named
-from sparsefield.values.types import MatrixType, StructType, leaf_dtypes
+from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuild
 
 # What a field's values are on the host: an array, or for structs a dict of them.
 Values = TypeVar("Values")
@@ -78,6 +78,11 @@ class Field(FieldStorage, Generic[Values]):
     def dtype(self) -> DataType:
         """The scalar type of its entries."""
         return self.components[0].dtype
+
+    @property
+    def background(self) -> Any:
+        """The element that inactive cells read, and that a cell starts at."""
+        return rebuild(self.element_type, [c.dtype.convert(c.background) for c in self.components])
 
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels above the field; 1 is the node that it was placed in."""
@@ -157,7 +162,7 @@ class Field(FieldStorage, Generic[Values]):
         _module("copying").copy(self, other)
 
     def to_numpy(self, dtype: Any = None, *, keep_dims: bool = False) -> Values:
-        """A copy of the whole field, with zeros in inactive cells. A dict of arrays for structs."""
+        """A copy of the whole field, with the background in inactive cells. A dict of arrays for structs."""
         if isinstance(dtype, bool):
             dtype, keep_dims = None, dtype
         require_python("to_numpy")
@@ -165,7 +170,7 @@ class Field(FieldStorage, Generic[Values]):
 
     @also_named(arr="array", array_dict="array")
     def from_numpy(self, array: Any) -> None:
-        """Make the field read back as `array`. Cells with non-zero data are activated."""
+        """Make the field read back as `array`. Cells that differ from the background are activated."""
         require_python("from_numpy")
         _module("bulk").from_numpy(self, array)
 
@@ -198,15 +203,20 @@ class Field(FieldStorage, Generic[Values]):
         return _module("active").lengths(self)
 
     @overload
-    def like(self, dtype: None = None) -> Self: ...
+    def like(self, dtype: None = None, *, background: Any = None) -> Self: ...
     @overload
-    def like(self, dtype: object) -> Field: ...
-    def like(self, dtype: Any = None) -> Field:
-        """A new field with nothing written, under nodes of the same kinds and sizes."""
+    def like(self, dtype: object, *, background: Any = None) -> Field: ...
+    def like(self, dtype: Any = None, *, background: Any = None) -> Field:
+        """A new field with nothing written, under nodes of the same kinds and sizes.
+
+        Its background is this one's, unless `background` is given, or 0 if only `dtype` is.
+        """
+        if background is None and dtype is None:
+            background = Field.background.__get__(self)
         element_type = self.element_type if dtype is None else checked_element_type(dtype)
         if isinstance(self.element_type, MatrixType) and not hasattr(element_type, "field"):
             element_type = MatrixType(self.element_type.shape, element_type)
-        made = unplaced(element_type)
+        made = unplaced(element_type, background=background)
         twin_of(self.snode).place(made, offset=self._offset)
         return made
 
@@ -326,7 +336,9 @@ def field_of(element_type: Any, components: list[Component], name: str = "") -> 
     return kinds.get(type(element_type), ScalarField)(element_type, components, name)
 
 
-def unplaced(element_type: Any, name: str = "") -> Field:
+def unplaced(element_type: Any, name: str = "", background: Any = None) -> Field:
     if not leaf_dtypes(element_type):
         raise TypeError(f"{element_type!r} has no members, so a field of it would hold nothing")
-    return field_of(element_type, [Component(leaf, name) for leaf in leaf_dtypes(element_type)], name)
+    scalars = converted_to_background(0 if background is None else background, element_type)
+    pairs = zip(leaf_dtypes(element_type), scalars, strict=True)
+    return field_of(element_type, [Component(leaf, name, scalar) for leaf, scalar in pairs], name)

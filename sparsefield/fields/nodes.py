@@ -179,6 +179,7 @@ class SNode(Walkable):
     def _hold(self, component: Component, offset: tuple[int, ...]) -> None:
         declaration = Declaration("place")
         declaration.dtype, declaration.name = component.dtype, component.name
+        declaration.background = component.background
         component.settle(self._adopt(declaration), offset)
 
     def lazy_grad(self) -> None:

@@ -151,8 +151,10 @@ def _read(components: Sequence[Any], at: Sequence[int]) -> list[Any]:
     with launching:
         cell = cells.for_reading(places[0].level, tree.interpret(), at)
         return [
-            tree.memory.load(place.dtype, cell + place.offset) if cell else place.dtype.dtype.type(0).item()
-            for place in places
+            tree.memory.load(place.dtype, cell + place.offset)
+            if cell
+            else place.dtype.convert(own.background)
+            for own, place in zip(components, places, strict=True)
         ]
 
 

@@ -26,7 +26,7 @@ from sparsefield.routines.layout import layout_of
 from sparsefield.runtime.backend import launching
 from sparsefield.values.types import MatrixType, StructType
 
-# Only a vast tree and a derivative need the second version. Whatever the first can hold is written in it.
+# A vast tree, a derivative and a background need the second version. All else is written in the first.
 VERSION, LATEST_VERSION = 1, 2
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -88,7 +88,7 @@ def _type_from(data: Any) -> Any:
 
 def _declaration_as_data(node: Declaration) -> tuple[Any, ...]:
     if node.dtype is not None:
-        return "place", node.dtype.name, node.name
+        return "place", node.dtype.name, node.name, *([node.background] if node.background else [])
     return node.kind, node.split, node.chunk, [_declaration_as_data(child) for child in node.children]
 
 
@@ -96,6 +96,7 @@ def _declaration_from(data: tuple[Any, ...]) -> Declaration:
     if data[0] == "place":
         node = Declaration("place")
         node.dtype, node.name = BY_NAME[data[1]], data[2]
+        node.background = data[3] if len(data) > 3 else 0
     else:
         node = Declaration(*data[:3])
         node.children = [_declaration_from(child) for child in data[3]]
@@ -109,7 +110,8 @@ def _is_in_use(tree: Tree) -> bool:
 def reduce_tree(tree: Tree) -> Reduced:
     with launching:
         sets = [active_set(tree, level) for level in sparse_levels(tree)] if _is_in_use(tree) else None
-    version = LATEST_VERSION if layout_of(tree.top.signature()).is_vast else VERSION
+    layout = layout_of(tree.top.signature())
+    version = LATEST_VERSION if layout.is_vast or layout.backgrounds else VERSION
     return load, (version, "tree", _declaration_as_data(tree.top), sets)
 
 
@@ -144,8 +146,8 @@ def _load_builder(is_finalized: bool) -> FieldsBuilder:
 def reduce_component(component: Component) -> Reduced:
     content = "scalar", component.dtype.name, component.name, component.node, component.offset
     partners = {kind: partner for kind, partner in component.partners.items() if partner.node}
-    if partners or component.wanted:
-        return load, (LATEST_VERSION, *content, component.wanted, partners)
+    if partners or component.wanted or component.background:
+        return load, (LATEST_VERSION, *content, component.wanted, partners, component.background)
     return _call(*content)
 
 
@@ -156,8 +158,9 @@ def _load_component(
     offset: tuple[int, ...],
     wanted: tuple[str, ...] = (),
     partners: Mapping[str, Component] = {},
+    background: float = 0,
 ) -> Component:
-    component = Component(BY_NAME[dtype], name)
+    component = Component(BY_NAME[dtype], name, background)
     component.wanted = wanted
     if node is not None:
         component.settle(node, offset)

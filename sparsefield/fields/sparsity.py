@@ -70,7 +70,7 @@ def activate(node: Any, indices: Any) -> None:
 
 
 def deactivate(node: Any, indices: Any) -> None:
-    """Deactivate a cell of a pointer or bitmasked node, or empty a list. It then reads as zeros."""
+    """Deactivate a cell of a pointer or bitmasked node, or empty a list. It then reads as the background."""
     offset, node = _offset(node), _node(node)
     level = node.level
     if not level.kind.is_sparse:
@@ -154,7 +154,7 @@ class List:
         self.field, self.index = field, snapshot(index)
 
     def append(self, value: Any) -> Any:
-        """Add an element and return its index. Other fields of the list get zero there."""
+        """Add an element and return its index. Other fields of the list get their backgrounds there."""
         field, scalars = self.field, conform(value, self.field.element_type)
         level = field.snode.level
         here = [c.node.tree is field.snode.tree and c.resolve()[1].level is level for c in field.components]

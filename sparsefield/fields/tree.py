@@ -12,6 +12,7 @@ from sparsefield.dtypes import DataType, i64
 from sparsefield.fields.idling import Wait, idle_pools
 from sparsefield.frontend import raw
 from sparsefield.routines import faults, offsets
+from sparsefield.routines.backgrounds import blank_bytes, painted_views
 from sparsefield.routines.collection import PATIENCE
 from sparsefield.routines.kinds import KINDS
 from sparsefield.routines.layout import Layout, layout_of
@@ -36,6 +37,7 @@ class Declaration:
         self.kind, self.split, self.chunk = kind, split, chunk
         self.dtype: DataType | None = None
         self.name = ""
+        self.background: float = 0
         self.children: list[Declaration] = []
         self.number = -1
         # Of a place: the scalar of a field that lies in it.
@@ -47,7 +49,7 @@ class Declaration:
 
     def signature(self) -> Any:
         if self.dtype is not None:
-            return self.dtype.name
+            return f"{self.dtype.name}={self.background!r}" if self.background else self.dtype.name
         return self.kind, self.split, self.chunk, tuple(child.signature() for child in self.children)
 
     def places(self) -> Iterator[Declaration]:
@@ -191,13 +193,23 @@ class Tree:
         for level in layout.pooled:
             for pool, size in level.pools:
                 with raw.interpreting(self.memory):
-                    open_pool(address + pool, size, address + layout.zeros)
+                    open_pool(address + pool, size, address + level.blank, address + layout.zeros)
+        self._paint(address)
         if self.memory.on_device and not layout.is_dense:
             self._release = self.memory.heap.admit(self, address)
         elif not layout.is_dense:
             self._release = weakref.finalize(self, _unmap_segments, layout, address, self.bytes)
             self._release.atexit = False
         self.is_frozen, self.address = True, address
+
+    def _paint(self, address: int) -> None:
+        """Give their backgrounds to the blanks, and to the cells that lie in no block."""
+        layout = self.layout
+        for level in layout.levels:
+            if level.kind.is_sparse and level.has_background:
+                self.memory.send(address + level.blank, blank_bytes(level))
+        for background, *where in painted_views(layout.levels[0], self.start + layout.root):
+            self.memory.view(self.bytes, *where).fill(background)
 
     def destroy(self) -> None:
         with launching:

@@ -2,7 +2,7 @@
 
 They walk the tree, and leave what happens inside a container to its level's kind.
 Coordinates are a level's own, and in range. Deactivating only unlinks a block; `collection` finds
-it unreachable later. A cell that is inactive, or past its list's length, always holds zeros.
+it unreachable later. A cell that is inactive, or past its list's length, always holds its backgrounds.
 """
 
 from __future__ import annotations
@@ -33,10 +33,16 @@ def container_of(level: Level, tree: Any, at: Sequence[Any]) -> Any:
     return container_in(level, tree, level.within(level.parent, at))
 
 
+def _id_of(level: Level, tree: Any, at: Sequence[Any]) -> Any:
+    """A multiprocessor may have cached a block's zeros before another one gave it its backgrounds."""
+    ordering = "acquire" if level.has_background and raw.on_device() else ""
+    return id_in(level.kind.slot_of(level, tree, at), ordering)
+
+
 @hot
 def find(level: Level, tree: int, *at: int) -> int:
-    """A cell's block, or the zeros. A list's chunk, as if it began at element 0, or 0."""
-    block = id_in(level.kind.slot_of(level, tree, at))
+    """A cell's block, or the level's blank. A list's chunk, as if it began at element 0, or 0."""
+    block = _id_of(level, tree, at)
     address = level.kind.block_at(level, tree, at, block)
     return address if static(level.kind.has_blocks) else select(is_set(block), address, 0)
 
@@ -74,7 +80,7 @@ def restamp(tree: int) -> None:
 @hot
 def activate(level: Level, tree: int, context: int, site: int, *at: int) -> int:
     """`find`, for a block that is made if need be. 0 if memory has run out."""
-    block = id_in(level.kind.slot_of(level, tree, at))
+    block = _id_of(level, tree, at)
     if is_set(block):
         return level.kind.block_at(level, tree, at, block)
     return _fill(level, tree, context, site, *at)

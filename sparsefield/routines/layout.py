@@ -1,8 +1,8 @@
 """Where each part of a tree lies in memory. Code is generated from this, never from an instance.
 
 A tree is one mapping: a header, the pools of its levels, the
-root's cell, and a block of zeros. A level's *container* lies inside its parent's cell; each file in
-`kinds` says what it holds.
+root's cell, a block of zeros, and the blanks that `backgrounds` describes. A level's *container* lies inside
+its parent's cell; each file in `kinds` says what it holds.
 """
 
 from __future__ import annotations
@@ -47,6 +47,8 @@ class Layout:
         self.signature = signature
         self.levels: list[Level] = []
         self.places: list[Place] = []
+        # By the place's number, for those whose inactive cells do not read 0.
+        self.backgrounds: dict[int, float] = {}
         # Whether its cells are too many for `keys` to number them in order.
         self.is_vast = _most_cells(signature) >= INDEX_LIMIT
         top = Level(self, None, ("dense", (), 0, (signature,)))
@@ -62,6 +64,11 @@ class Layout:
         largest = max((max(level.block_sizes) for level in self.pooled if level.kind.has_blocks), default=0)
         self.zeros = align(self.root + top.cell_size + largest, 64)
         self.size = self.zeros + 2 * largest
+        for level in self.levels:
+            level.blank = self.zeros
+            if level.kind.is_sparse and level.has_background:
+                level.blank = align(self.size + level.cell_size, 64)
+                self.size = level.blank + 2 * level.cell_size
         if max([self.size, *(size for level in self.pooled for _, size in level.pools)]) > BYTE_LIMIT:
             raise ValueError(TOO_LARGE)
         keyed = [level for level in self.levels if level.kind.is_sparse and not level.kind.spells_cells]

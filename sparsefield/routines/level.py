@@ -25,7 +25,10 @@ class Place(NamedTuple):
 
 
 class Level:
-    """One node of a layout, built from `(kind, ((axis, size), ...), chunk, children)`."""
+    """One node of a layout, built from `(kind, ((axis, size), ...), chunk, children)`.
+
+    A child that is a place is its type's name, with its background if it has one: `"f32"` or `"f32=1.5"`.
+    """
 
     def __init__(self, layout: Layout, parent: Level | None, signature: tuple[Any, ...]) -> None:
         name, split, chunk, children = signature
@@ -42,7 +45,7 @@ class Level:
             above.get(axis, 1) * size for axis, size in zip(self.axes, self.sizes, strict=True)
         )
         self.count = prod(self.sizes)
-        self.offset = self.pool = self.listing = 0
+        self.offset = self.pool = self.listing = self.blank = 0
         self.children: list[Level] = []
         self.places: list[int] = []
         self._ratios: dict[Level, tuple[int, ...]] = {}
@@ -55,7 +58,11 @@ class Level:
         end, self.cell_alignment = 0, 1
         for child in children:
             if isinstance(child, str):
-                dtype = BY_NAME[child]
+                name, _, background = child.partition("=")
+                dtype = BY_NAME[name]
+                if background:
+                    parse = float if dtype.is_float else int
+                    self.layout.backgrounds[len(self.layout.places)] = parse(background)
                 size = alignment = dtype.size
                 self.places.append(len(self.layout.places))
                 self.layout.places.append(Place(self, dtype, align(end, size)))
@@ -104,6 +111,17 @@ class Level:
     @property
     def holds_only_ids(self) -> bool:
         return not self.places and all(child.kind.has_blocks for child in self.children)
+
+    @cached_property
+    def has_background(self) -> bool:
+        """Whether the bytes of one of its cells start as anything but zeros."""
+        inside = [child for child in self.children if not child.kind.is_holder]
+        return any(k in self.layout.backgrounds for k in self.places) or any(c.has_background for c in inside)
+
+    @property
+    def painter(self) -> Level | None:
+        """For routines that levels without a background share."""
+        return self if self.has_background else None
 
     @property
     def pools(self) -> list[tuple[int, int]]:

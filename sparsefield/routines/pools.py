@@ -15,7 +15,8 @@ from sparsefield.dtypes import i32, i64, u32
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import cold, func
 from sparsefield.frontend.markers import static
-from sparsefield.routines import device_heap, faults, warps
+from sparsefield.routines import backgrounds, device_heap, faults, warps
+from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import (
     BLOCKS,
     CAPACITY,
@@ -59,9 +60,9 @@ def _records_start(blocks: Any, size: Any) -> Any:
     return (blocks * size + 63) // 64 * 64 + 2 * _margin(size)
 
 
-def id_in(slot: Any) -> Any:
-    """The id in a slot. BUSY has a segment of its own, which like that of 0 is the block of zeros."""
-    return i64(raw.load(u32, slot))
+def id_in(slot: Any, ordering: str = "") -> Any:
+    """The id in a slot. BUSY has a segment of its own, which like that of 0 is the blank block."""
+    return i64(raw.load(u32, slot, ordering))
 
 
 def is_set(block: Any) -> Any:
@@ -72,9 +73,9 @@ def record_of(pool: Any, block: Any) -> Any:
     return raw.load(i64, pool + RECORDS + entry_of(block)) + block * RECORD
 
 
-def open_pool(pool: int, size: int, zeros: int) -> None:
+def open_pool(pool: int, size: int, blank: int, zeros: int) -> None:
     for block in (0, BUSY):
-        raw.store(i64, pool + BLOCKS + entry_of(block), zeros - block * size)
+        raw.store(i64, pool + BLOCKS + entry_of(block), blank - block * size)
     raw.store(i64, pool + RECORDS + entry_of(0), zeros)
 
 
@@ -222,7 +223,7 @@ def has_run_out(context: Any) -> Any:
 
 @cold
 def fill_slot(
-    _: None,
+    painter: Level | None,
     tree: int,
     context: int,
     site: int,
@@ -235,8 +236,9 @@ def fill_slot(
 ) -> int:
     """The address of the block in `slot`, which is given one if it is empty. 0 if memory has run out.
 
-    A new block starts with the words `stamp`, which are there before any other thread can see the block.
-    In a warp, one lane for each slot goes first, and the others then find it filled.
+    A new block starts with the words `stamp` or the backgrounds of `painter`, which are there before any
+    other thread can see the block. In a warp, one lane for each slot goes first, and the others then find it
+    filled.
     """
     address = 0
     if static(warps.exist()):
@@ -244,17 +246,18 @@ def fill_slot(
         is_first = warps.lowest(warps.alike(lanes, slot)) == warps.lane()
         for turn in range(2):
             if is_first == (turn == 0):
-                address = _fill_slot(tree, context, site, slot, key, pool, size, holds_data, stamp)
+                address = _fill_slot(painter, tree, context, site, slot, key, pool, size, holds_data, stamp)
             warps.meet(lanes)
     else:
-        address = _fill_slot(tree, context, site, slot, key, pool, size, holds_data, stamp)
+        address = _fill_slot(painter, tree, context, site, slot, key, pool, size, holds_data, stamp)
     return address
 
 
 @func
 def _fill_slot(
-    tree: int, context: int, site: int, slot: int, key: int, pool: int, size: int, holds_data: int, stamp: Any
-) -> int:
+    painter: Level | None, tree: int, context: int, site: int, slot: int, key: int, pool: int, size: int,
+    holds_data: int, stamp: Any,
+) -> int:  # fmt: skip
     block = i64(raw.load(i32, slot, "acquire"))
     while block <= 0:
         if block == 0 and raw.swap_if(i32, slot, 0, BUSY) == 0:
@@ -262,6 +265,8 @@ def _fill_slot(
             if block != 0:
                 raw.store(i64, record_of(pool, block) + SLOT, slot)
                 raw.store(i64, record_of(pool, block) + KEY, key)
+                if static(painter is not None):
+                    backgrounds.wipe(painter, tree, address_of(pool, size, block), size)
                 for position, word in static(enumerate(stamp)):
                     raw.store(i64, address_of(pool, size, block) + 8 * position, word)
             raw.store(i32, slot, block, "release")

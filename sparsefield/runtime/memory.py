@@ -47,6 +47,9 @@ class HostMemory:
     def zero(self, address: int, size: int) -> None:
         ctypes.memset(address, 0, size)
 
+    def send(self, address: int, array: np.ndarray) -> None:
+        ctypes.memmove(address, address_of(array), array.nbytes)
+
     def join(self) -> None:
         """On a device, this comes before work on its arrays. The host's kernels have finished."""
 

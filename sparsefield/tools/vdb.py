@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparsefield.fields.bulk import backgrounds
+from sparsefield.fields.field import Field
 from sparsefield.files import FileName, replacing
 from sparsefield.platform import physical_memory
-from sparsefield.tools.columns import active_cells, in_space, per_axis
+from sparsefield.tools.columns import active_cells, columns, in_space, per_axis
 
 # One of OpenVDB's, which come with no types.
 Grid: TypeAlias = Any
@@ -83,9 +85,8 @@ def _grid(
     _fill(grid, in_space(indices), single)
     outside = np.atleast_2d(np.asarray(background, float))
     if is_level_set:
-        grid.background = (
-            abs(outside.item()) or float(np.abs(single[np.isfinite(single)]).max(initial=0)) or 1.0
-        )
+        width = abs(outside.item()) if np.isfinite(outside).all() else 0
+        grid.background = width or float(np.abs(single[np.isfinite(single)]).max(initial=0)) or 1.0
         grid.gridClass = vdb.GridClass.LEVEL_SET
         grid.signedFloodFill()
     else:
@@ -118,8 +119,9 @@ def write_vdb(
             raise ValueError("spacing cannot be zero")
         # OpenVDB puts an index at the middle of its cell.
         matrix[:3, :3], matrix[3, :3] = np.diag(steps), per_axis(origin, "origin", axes, 0) + steps / 2
+        outside = columns(key, backgrounds(field, 1), 1) if isinstance(field, Field) else {}
         for name, values in data.items():
-            grids[name] = _grid(name, indices, values, _background(field), name in level_sets)
+            grids[name] = _grid(name, indices, values, outside.get(name, 0.0), name in level_sets)
             grids[name].transform = _openvdb().createLinearTransform(matrix.tolist())
     if unknown := level_sets - grids.keys():
         raise ValueError(f"level_sets names {unknown.pop()!r}, and the grids are {', '.join(grids)}")
@@ -129,10 +131,6 @@ def write_vdb(
         # OpenVDB says nothing when the disk is full.
         _read(str(draft))
     return path
-
-
-def _background(field: object) -> ArrayLike:
-    return 0.0
 
 
 def _read(path: str) -> list[Grid]:

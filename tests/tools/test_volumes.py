@@ -84,3 +84,13 @@ def test_bad_input_is_named_and_a_full_disk_loses_nothing(tmp_path):
         (tmp_path / "cut.vdb").write_bytes(good[:size])
         with pytest.raises(OSError, match="not a whole"):
             sf.tools.read_vdb(tmp_path / "cut.vdb")
+
+
+def test_a_grid_has_its_fields_background(tmp_path):
+    kind = sf.types.struct(distance=sf.f32, flow=sf.math.vec2)
+    x, far = sf.field(kind, background=(3, [1, 2])), sf.field(sf.f32, background=np.inf)
+    sf.root.bitmasked(sf.ijk, 4).place(x, far)
+    far[1, 1, 1] = 0.5
+    read = sf.tools.read_vdb(sf.tools.write_vdb({"x": x, "far": far}, tmp_path / "a", level_sets=["far"]))
+    assert [read[name].background for name in ("x.distance", "x.flow", "far")] == [3, (1, 2, 0), 0.5]
+    assert read["x.distance"].values.tolist() == [3]

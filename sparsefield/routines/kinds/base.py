@@ -28,7 +28,7 @@ class Kind:
     name: ClassVar[str]
     # Whether its cells can be inactive.
     is_sparse = False
-    # Whether each active cell is a block from a pool, and an inactive one the block of zeros.
+    # Whether each active cell is a block from a pool, and an inactive one the level's blank.
     has_blocks = False
     # Whether its cells are one list, in chunks, with a length.
     is_list = False
@@ -88,7 +88,7 @@ class Kind:
         raise NotImplementedError
 
     def wipe_from(self, level: Level, tree: Any, at: Any, step: Any) -> None:
-        """Zero the cell `at` of a list, and every `step`th after it."""
+        """Reset the cell `at` of a list, and every `step`th after it."""
         raise NotImplementedError
 
     def cut(self, level: Level, tree: Any, at: Any) -> None:

@@ -12,6 +12,7 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.variables import declare
+from sparsefield.routines.backgrounds import wipe
 from sparsefield.routines.cells import container_of
 from sparsefield.routines.keys import cell_under
 from sparsefield.routines.kinds.base import Enter, Kind, put_item
@@ -56,7 +57,7 @@ class Bitmasked(Kind):
 
     def clear(self, level: Level, tree: Any, at: Any) -> None:
         container, position = container_of(level, tree, at), level.position(at)
-        raw.zero(container + level.header + position * level.cell_size, level.cell_size)
+        wipe(level, tree, container + level.header + position * level.cell_size, level.cell_size)
         raw.fetch("and", i64, container + position // 64 * 8, ~i64(1 << position % 64))
 
     @func

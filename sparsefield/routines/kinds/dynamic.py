@@ -15,6 +15,7 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import static
 from sparsefield.routines import cells, keys
+from sparsefield.routines.backgrounds import wipe
 from sparsefield.routines.cells import container_in, open_container, unlinked
 from sparsefield.routines.device_limits import RUN, WARP
 from sparsefield.routines.kinds.base import Enter, Kind, put_item
@@ -98,7 +99,8 @@ class Dynamic(Kind):
             slot, pool = header + 8 + 4 * chunk, tree + level.pool + chunk * POOL
             address = 0
             if not (has_run_out(context) and raw.load(i64, pool + FAILED) != 0 and raw.load(i32, slot) == 0):
-                address = fill_slot(None, tree, context, site, slot, key, pool, _chunk_bytes(level, chunk), 1)
+                size = _chunk_bytes(level, chunk)
+                address = fill_slot(level.painter, tree, context, site, slot, key, pool, size, 1)
             if address == 0:
                 raw.fetch("min", i64, header, _chunk_start(level, chunk))
                 return 0
@@ -127,7 +129,7 @@ class Dynamic(Kind):
     def wipe_from(self, level: Level, tree: int, at: Any, step: int) -> None:
         for index in range(at[-1], cells.length(level, tree, *at[:-1]), step):
             if (cell := cells.for_reading(level, tree, [*at[:-1], index])) != 0:
-                raw.zero(cell, level.cell_size)
+                wipe(level, tree, cell, level.cell_size)
 
     @func
     def cut(self, level: Level, tree: int, at: Any) -> None:

@@ -1,4 +1,4 @@
-"""The container is a 32-bit block id for each cell. Id 0 is the block of zeros."""
+"""The container is a 32-bit block id for each cell. Id 0 is the blank block: zeros, or backgrounds."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Pointer(Kind):
         restamp(tree)
         key, pool = self.key_for_record(level, tree, slot, at), tree + level.pool
         holds_data = not level.holds_only_ids
-        return fill_slot(None, tree, context, site, slot, key, pool, level.cell_size, holds_data)
+        return fill_slot(level.painter, tree, context, site, slot, key, pool, level.cell_size, holds_data)
 
     def key_for_record(self, level: Level, tree: Any, slot: Any, at: Any) -> Any:
         """What `coordinates_of` takes back to `at`."""
