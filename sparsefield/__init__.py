@@ -16,6 +16,7 @@ from sparsefield.fields.declare import Layout, field
 from sparsefield.fields.field import Field, MatrixField, ScalarField, StructField
 from sparsefield.fields.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from sparsefield.fields.nodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
+from sparsefield.fields.sampling import sample
 from sparsefield.fields.sparsity import (
     activate,
     append,
@@ -166,11 +167,11 @@ __all__ = [
     "jit", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "lang", "length", "linalg", "log", "loop_config",
     "make_spd", "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl",
     "polar_decompose", "pow", "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func",
-    "ref", "rescale_index", "reset", "restore", "rgb_to_hex", "root", "round", "rsqrt", "save", "select",
-    "set_logging_level", "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static", "static_assert",
-    "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template", "tools", "types", "u1",
-    "u16", "u32", "u64", "u8", "ui", "uint1", "uint16", "uint32", "uint64", "uint8", "vulkan", "x64",
-    "x86_64", "zero",
+    "ref", "rescale_index", "reset", "restore", "rgb_to_hex", "root", "round", "rsqrt", "sample", "save",
+    "select", "set_logging_level", "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt", "static",
+    "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template",
+    "tools", "types", "u1", "u16", "u32", "u64", "u8", "ui", "uint1", "uint16", "uint32", "uint64", "uint8",
+    "vulkan", "x64", "x86_64", "zero",
 ]  # fmt: skip
 
 _LAZY = (

@@ -10,6 +10,7 @@ from sparsefield.numba_ext.types import (
     elements,
     iteration,
     kernels,
+    level_sets,
     matrices,
     ndarrays,
     passing,
@@ -17,7 +18,7 @@ from sparsefield.numba_ext.types import (
 )
 from sparsefield.runtime.kernel import Kernel
 
-__all__ = ["assembly", "elements", "iteration", "matrices", "structure", "type_of"]
+__all__ = ["assembly", "elements", "iteration", "level_sets", "matrices", "structure", "type_of"]
 
 
 def type_of(thing: Any) -> Any:

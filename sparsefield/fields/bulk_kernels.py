@@ -32,13 +32,13 @@ def _entries(field: Any, array: Any, row: Any) -> list[Any]:
     return [array[(*row, entry)] for entry in range(len(field.components))]
 
 
-def _listed(positions: Any, row: Any, shape: tuple[int, ...]) -> list[Any]:
+def listed(positions: Any, row: Any, shape: tuple[int, ...]) -> list[Any]:
     if len(positions.shape) == 1:
         return unravel(positions[row], shape)
     return [positions[row, axis] for axis in range(len(shape))]
 
 
-def _note(positions: Any, row: Any, at: Any, shape: tuple[int, ...]) -> None:
+def note(positions: Any, row: Any, at: Any, shape: tuple[int, ...]) -> None:
     if len(positions.shape) == 1:
         positions[row].store(ravel([i64(c) for c in at], shape))
     else:
@@ -88,7 +88,7 @@ def find_surplus(target: Any, source: Any, ends: Any) -> Count:
         if at[len(at) - 1] == sparsity.length(source.snode, at):
             row = atomic_add(total, 1)
             if row < ends.shape[0]:
-                _note(ends, row, at, target.shape)
+                note(ends, row, at, target.shape)
     return total
 
 
@@ -129,26 +129,26 @@ def count(tree: Constant, number: Constant) -> Count:
 def list_positions(tree: Constant, number: Constant, positions: Any) -> None:
     node, total = static(LevelCells(tree, number)), i64(0)
     for at in grouped(node):
-        _note(positions, atomic_add(total, 1), at, node.shape)
+        note(positions, atomic_add(total, 1), at, node.shape)
 
 
 @jit
 def activate(tree: Constant, number: Constant, positions: Any) -> None:
     node = static(LevelCells(tree, number))
     for row in range(positions.shape[0]):
-        sparsity.activate(node, _listed(positions, row, node.shape))
+        sparsity.activate(node, listed(positions, row, node.shape))
 
 
 @jit
 def gather(field: Any, positions: Any, values: Any) -> None:
     for row in range(positions.shape[0]):
-        _assign(_entries(field, values, [row]), _cell(field, _listed(positions, row, field.shape)))
+        _assign(_entries(field, values, [row]), _cell(field, listed(positions, row, field.shape)))
 
 
 @jit
 def scatter(field: Any, positions: Any, values: Any) -> None:
     for row in range(positions.shape[0]):
-        _assign(_cell(field, _listed(positions, row, field.shape)), _entries(field, values, [row]))
+        _assign(_cell(field, listed(positions, row, field.shape)), _entries(field, values, [row]))
 
 
 def _to_words(cells: list[Any]) -> list[Any]:
@@ -168,14 +168,14 @@ def _row(words: Any, row: Any, node: LevelCells) -> list[Any]:
 def gather_words(tree: Constant, number: Constant, positions: Any, words: Any) -> None:
     node = static(LevelCells(tree, number))
     for row in range(positions.shape[0]):
-        _assign(_row(words, row, node), _to_words(node.scalars(_listed(positions, row, node.shape))))
+        _assign(_row(words, row, node), _to_words(node.scalars(listed(positions, row, node.shape))))
 
 
 @jit
 def scatter_words(tree: Constant, number: Constant, positions: Any, words: Any) -> None:
     node = static(LevelCells(tree, number))
     for row in range(positions.shape[0]):
-        _from_words(node.scalars(_listed(positions, row, node.shape)), _row(words, row, node))
+        _from_words(node.scalars(listed(positions, row, node.shape)), _row(words, row, node))
 
 
 @jit

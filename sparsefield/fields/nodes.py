@@ -196,6 +196,12 @@ class SNode(Walkable):
 
         deactivate_under(self)
 
+    def dilate(self, n: int = 1) -> None:
+        """Activate each cell of this node that is within `n` of an active one along every axis."""
+        from sparsefield.fields.dilation import dilate
+
+        dilate(self, n)
+
     def stats(self) -> Stats:
         """How many of this node's cells are active, and the blocks and bytes in use from here down."""
         from sparsefield.fields.describe import stats

@@ -107,6 +107,8 @@ FOLLOWED = {
     "Ndarray.from_numpy": lambda w: w.b.from_numpy(w.y.to_numpy()),
     "Ndarray.to_numpy": lambda w: w.a.to_numpy(),
     "SNode.deactivate_all": lambda w: (w.measure_fields(), w.blocks.deactivate_all()),
+    "SNode.dilate": lambda w: (w.measure_fields(), w.blocks.dilate(), w.l.parent().dilate(2)),
+    "sf.sample": lambda w: (sf.sample(w.y, 1.25), sf.sample(w.s, w.y[0]), sf.sample(w.v, 0.5)),
     "sf.deactivate_all_snodes": lambda w: (w.measure_fields(), sf.deactivate_all_snodes()),
     "sf.activate": lambda w: sf.activate(w.blocks, 3),
     "sf.deactivate": lambda w: (w.measure_fields(), sf.deactivate(w.blocks, 0), w.s.__setitem__(1, w.y[0])),
@@ -191,6 +193,9 @@ REFUSED = {
     "linalg.cg": lambda w: linalg.cg(DOUBLING, w.y),
     "linalg.MatrixFreeCG": lambda w: linalg.MatrixFreeCG(DOUBLING, w.y, w.z),
     "linalg.MatrixFreeBICGSTAB": lambda w: linalg.MatrixFreeBICGSTAB(DOUBLING, w.y, w.z),
+    "tools.isosurface": lambda w: sf.tools.isosurface(
+        sf.field(float, (2, 2, 2), needs_grad=True, needs_dual=True)
+    ),
     "SparseCG.solve": lambda w: linalg.SparseCG(w.matrix(), w.a, max_iter=1).solve(),
 } | {
     f"SparseMatrix.{name}": lambda w, name=name: getattr(w.matrix(), name)()
