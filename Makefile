@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # Who `make bench` runs, each in a process of its own, and further pytest options (ARGS="-k stencil").
-LIBRARIES ?= sparsefield passes-off taichi quadrants warp numba scipy pyamg
+LIBRARIES ?= sparsefield passes-off taichi quadrants warp numba scipy pyamg skimage
 SCALE ?= 1
 ARGS ?=
 # Names the result files, so that a run of a few cases does not replace those of a full run.
@@ -12,7 +12,7 @@ CONDA ?= micromamba
 
 OLDEST_NUMBA := $(shell sed -n 's/.*"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
 RESULTS := .benchmarks
-PEERS := taichi==1.7.4 quadrants warp-lang
+PEERS := taichi==1.7.4 quadrants warp-lang scikit-image
 BENCH := .venv-bench/bin/python -m pytest -rs --scale=$(SCALE) --benchmark-columns=median,min,max,rounds
 
 .PHONY: demo test test-gpu lint oldest petsc vdb bench bench-gpu bench-report

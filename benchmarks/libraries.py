@@ -56,6 +56,7 @@ LIBRARIES = {
         Library("pyamg", "pyamg", "pyamg", "scipy"),
         Library("mumps", "MUMPS", "petsc4py", "scipy"),
         Library("scipy", "SciPy", "scipy", "scipy"),
+        Library("skimage", "scikit-image", "skimage", "skimage"),
         Library("cupy", "CuPy", "cupy", "cupy"),
     ]
 }
