@@ -54,6 +54,7 @@ b = np.arange(N, dtype=float)
 x = solver.solve(b)
 np.testing.assert_allclose(3 * x - np.roll(x, 1) - np.roll(x, -1), b, atol=1e-10)
 
+assert N < 512 or not {"scipy.linalg", "scipy.sparse"} & set(sys.modules)
 for name, module in list(sys.modules.items()):
     if name.partition(".")[0] == "sparsefield":
         assert Path(module.__file__).is_relative_to(sys.argv[1]), module

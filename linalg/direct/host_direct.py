@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsefield.linalg.csr import host_algebra
 from sparsefield.linalg.csr.storage import Csr, from_scipy
 from sparsefield.linalg.direct.dense_factor import DenseFactor
 from sparsefield.linalg.direct.dense_factor import is_dense as is_dense
@@ -19,7 +20,7 @@ from sparsefield.linalg.direct.symmetric import (
     pin_free_unknowns,
     unsolved_row,
 )
-from sparsefield.linalg.direct.symmetry import check_symmetric, mirrored
+from sparsefield.linalg.direct.symmetry import check_by_routines, check_symmetric, mirrored
 
 # Without pivoting, an entry this many times √|aᵢᵢaⱼⱼ| would make the factor's entries grow too much.
 GROWTH = 100
@@ -68,12 +69,16 @@ class HostDirect:
             raise np.linalg.LinAlgError(
                 f"the {a.data.dtype} matrix holds {a.data[at]} at row {a.row_of(at)}, column {a.indices[at]}"
             )
-        matrix = a.to_scipy()
         if self._solver_type == "LU":
-            return self._pivoting.regular(matrix), []
-        gap = check_symmetric(matrix, matrix.diagonal())
-        found = None if self._needs_pivoting(a) else self._without_pivoting(a, matrix)
-        factor, pinned = found or self._pivoting.pinned(mirrored(matrix))
+            return self._pivoting.regular(a.to_scipy()), []
+        # A dense matrix compiles nothing, and a definite sparse one imports no SciPy.
+        gap = (
+            check_symmetric(matrix := a.to_scipy(), matrix.diagonal())
+            if is_dense(a)
+            else check_by_routines(a)
+        )
+        found = None if self._needs_pivoting(a) else self._without_pivoting(a)
+        factor, pinned = found or self._pivoting.pinned(mirrored(a.to_scipy()))
         # The factor of an ill-conditioned f32 matrix is in f64, and should lose nothing to f32's rounding.
         if gap <= (0 if isinstance(factor, _Widened) and a.data.dtype == np.float32 else ROUNDED * _eps(a)):
             return factor, pinned
@@ -82,23 +87,24 @@ class HostDirect:
         from sparsefield.linalg.direct.as_given import AsGiven
         from sparsefield.linalg.direct.pivoting import Pivoting
 
+        matrix = a.to_scipy()
         by_lu = functools.partial(Pivoting(self._ordering, is_symmetric=False).regular, matrix.copy())
         return (by_lu() if pinned else AsGiven(matrix, factor, by_lu)), []
 
-    def _without_pivoting(self, a: Csr, matrix: Any) -> tuple[Any, list[int]] | None:
+    def _without_pivoting(self, a: Csr) -> tuple[Any, list[int]] | None:
         """None for an indefinite matrix that cannot do without."""
-        factor = self._signed_factor(a, matrix)
+        factor = self._signed_factor(a)
         signs = clear_signs(factor)
         if (signs == 1).all():
             return factor, []
+        matrix = a.to_scipy()
         if self._solver_type == "LDLT" and signs.all():
             return (factor, []) if unsolved_row(factor, matrix, _eps(a)) is None else None
         if self._solver_type == "LDLT" and factor.diagonal.min() < 0 < factor.diagonal.max():
             return None
         if a.data.dtype == np.float32:
             del factor
-            wide = a.astype(np.float64)
-            factor = self._signed_factor(wide, wide.to_scipy())
+            factor = self._signed_factor(a.astype(np.float64))
         try:
             return self._settle_doubts(a, matrix, factor)
         except NotDefinite:
@@ -147,10 +153,10 @@ class HostDirect:
         unpinned = functools.cache(functools.partial(_if_definite, self._ordering, a.astype(np.float64)))
         return Pinned(full, factor, pinned, unpinned), pinned.tolist()
 
-    def _signed_factor(self, a: Csr, matrix: Any) -> SignedFactor:
+    def _signed_factor(self, a: Csr) -> SignedFactor:
         if is_dense(a):
-            return DenseFactor(matrix.toarray())
-        return SupernodalFactor(a, matrix.diagonal(), self._analysis(a))
+            return DenseFactor(a.to_scipy().toarray())
+        return SupernodalFactor(a, host_algebra.diagonal(a), self._analysis(a))
 
 
 def _exceeds_diagonal(a: Csr, diagonal: np.ndarray, times: float) -> bool:
@@ -164,7 +170,7 @@ def _eps(a: Csr) -> float:
 
 
 def _if_definite(ordering: str, a: Csr) -> SignedFactor | None:
-    factor = HostDirect("LLT", ordering)._signed_factor(a, a.to_scipy())
+    factor = HostDirect("LLT", ordering)._signed_factor(a)
     return factor if abs(clear_signs(factor).sum()) == a.shape[0] else None
 
 

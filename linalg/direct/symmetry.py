@@ -6,22 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.linalg.csr import triangles
+from sparsefield.linalg.csr import host_algebra, triangles
 from sparsefield.linalg.csr.storage import Csr
 
 # Two triangles assembled in different orders, or in f32, differ by rounding, and by no more than this.
 TOLERANCE = 1e-5
+_USE_LU = 'use solver_type="LU"'
 
 
-def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = 'use solver_type="LU"') -> float:
+def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = _USE_LU) -> float:
     """Raise unless the SciPy CSR matrix is about symmetric, or a lower triangle that stands for such a one.
 
     Returns the most by which mirrored entries differ, as a share of √|aᵢᵢaⱼⱼ| or of the entry.
     """
     if triangles.stands_for_symmetric(a := _arrays(matrix)):
         return 0.0
-    image = _arrays(matrix.tocsc())
+    return _gap(a, _arrays(matrix.tocsc()), diagonal, remedy)
+
+
+def check_by_routines(a: Csr) -> float:
+    """`check_symmetric`, which leaves SciPy unimported where the two triangles have one pattern."""
+    if triangles.stands_for_symmetric(a):
+        return 0.0
+    return _gap(a, host_algebra.transpose(a), host_algebra.diagonal(a), _USE_LU)
+
+
+def _gap(a: Csr, image: Csr, diagonal: np.ndarray, remedy: str) -> float:
     if not a.same_pattern(image):
+        matrix = a.to_scipy()
         gaps = (matrix - matrix.T).tocoo()
         rows, columns, sizes = gaps.row, gaps.col, abs(gaps.data)
         entries = abs(matrix[rows, columns]) if len(rows) else sizes
@@ -34,7 +46,7 @@ def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = 'use solver
     with np.errstate(all="ignore"):
         shares = sizes / np.maximum(roots[rows] * roots[columns], entries)
     if len(differing := np.flatnonzero(shares > TOLERANCE)):
-        i, j = sorted((rows[differing[0]], columns[differing[0]]))
+        matrix, (i, j) = a.to_scipy(), sorted((rows[differing[0]], columns[differing[0]]))
         raise np.linalg.LinAlgError(
             f"the matrix is not symmetric at row {i}: A[{i}, {j}] is {matrix[i, j]!s} "
             f"but A[{j}, {i}] is {matrix[j, i]!s}; {remedy}"
