@@ -10,7 +10,7 @@ from sparsefield.dtypes import i64
 from sparsefield.linalg.csr import row_sort
 from sparsefield.linalg.csr.chunks import chunk_count, first_row, sum_before
 from sparsefield.linalg.csr.row_sort import sort_row
-from sparsefield.linalg.csr.storage import Csr
+from sparsefield.linalg.csr.storage import Csr, empty
 from sparsefield.runtime.routine import parallel, routine
 
 GAP = 32  # elements between two threads' tables, which keeps them off one cache line
@@ -21,12 +21,14 @@ def merged(a: Csr, members: Csr, groups: np.ndarray, width: int) -> Csr:
 
     Stored zeros, and columns whose group is negative, are left out.
     """
+    if not len(a.data):
+        return empty((members.shape[0], width), a.data.dtype)
     chunks, dtype = chunk_count(len(a.data)), a.data.dtype
     indptr, shares = np.zeros(members.shape[0] + 1, np.int32), np.empty((2, chunks), np.int64)
     cols, values = np.empty(len(a.data), np.int32), np.empty(len(a.data), dtype)
-    slots = np.zeros((chunks, width + GAP), np.int32)
+    seen, sums = np.zeros((chunks, width + GAP), np.int32), np.empty((chunks, width + GAP), dtype)
     _merge(
-        a[1:], members.indptr, members.indices, groups, indptr, cols, values, *shares, slots,
+        a[1:], members.indptr, members.indices, groups, indptr, cols, values, *shares, seen, sums,
         *row_sort.workspace(chunks, dtype),
     )  # fmt: skip
     parts = [
@@ -40,10 +42,10 @@ def merged(a: Csr, members: Csr, groups: np.ndarray, width: int) -> Csr:
 @routine
 def _merge(
     a: Any, starts: Any, members: Any, groups: Any, lengths: Any, cols: Any, values: Any,
-    rooms: Any, kept: Any, slots: Any, keys: Any, spare: Any,
+    rooms: Any, kept: Any, seen: Any, sums: Any, keys: Any, spare: Any,
 ) -> None:  # fmt: skip
-    """Each thread writes where it would if nothing were merged. A slot is a position in that, plus one."""
-    chunks = i64(len(rooms))
+    """Each thread writes where it would if nothing were merged."""
+    chunks, last = i64(len(rooms)), i64(len(cols)) - 1
     for t in parallel(chunks):
         room = 0
         for member in range(starts[first_row(starts, t, chunks)], starts[first_row(starts, t + 1, chunks)]):
@@ -55,16 +57,20 @@ def _merge(
         for row in range(first_row(starts, t, chunks), first_row(starts, t + 1, chunks)):
             begin = end
             for member in range(starts[row], starts[row + 1]):
-                for p in range(a[0][members[member]], a[0][members[member] + 1]):
-                    group, value = groups[a[1][p]], a[2][p]
+                start, stop = a[0][members[member]], a[0][members[member] + 1]
+                # Each group is read a step early, so that no load waits long for the address of a store.
+                coming = groups[a[1][min(start, last)]]
+                for p in range(start, stop):
+                    group, value = coming, a[2][p]
+                    coming = groups[a[1][min(p + 1, last)]]
                     if group >= 0 and value != 0:
-                        at = i64(slots[t, group]) - 1
-                        if at >= begin:
-                            values[at] += value
+                        if seen[t, group] == row + 1:
+                            sums[t, group] += value
                         else:
-                            cols[end], values[end] = group, value
+                            seen[t, group], sums[t, group], cols[end] = row + 1, value, group
                             end += 1
-                            slots[t, group] = end
+            for p in range(begin, end):
+                values[p] = sums[t, cols[p]]
             sort_row(cols, values, begin, end, keys, spare, t)
             lengths[row + 1] = end - begin
         kept[t] = end - origin
