@@ -89,7 +89,8 @@ def test_multigrid(library, sf, measure, scale, name):
 
     def solve():
         if library.name == "sparsefield":
-            return sf.linalg.cg(matrix, b, M=sf.linalg.amg(matrix, motions), rtol=1e-8).x
+            M = "amg" if motions is None else sf.linalg.amg(matrix, motions)
+            return sf.linalg.cg(matrix, b, M=M, rtol=1e-8).x
         if name == "Poisson 2D":
             return pyamg.ruge_stuben_solver(matrix).solve(b, tol=1e-8, accel="cg")
         return pyamg.smoothed_aggregation_solver(blocks, motions).solve(b, tol=1e-8, accel="cg")
@@ -123,10 +124,40 @@ def test_reassembly(library, program, measure, scale, way):
         fill(A, element, STIFFNESS)
         return A
 
-    A = rebuilt()
+    A = [rebuilt() for _ in range(3)][-1]
     step = in_place if way == "in place" else rebuilt
     A = measure(f"reassembly: {way}", step, size=f"{len(triplets[0]):,} triplets")
     np.testing.assert_allclose(A @ np.ones(nodes), 0.1 * np.bincount(element.ravel()))
+
+
+@pytest.mark.libraries("sparsefield")
+@pytest.mark.parametrize("changing", [0.01, 1])
+def test_contacts(library, measure, scale, changing):
+    """3 x 3 blocks between the four nodes of each element, of which a share are new at each step."""
+    sf, rng = library.init(default_fp="f64"), np.random.default_rng(0)
+    nodes, builder = 16_000 * scale, sf.linalg.SparseMatrixBuilder(48_000 * scale)
+    element = np.sort(rng.integers(0, nodes - 30, 5 * nodes))[:, None] + np.zeros(4, np.int64)
+
+    @sf.jit
+    def fill(A, node):
+        for e in range(node.shape[0]):
+            for a, b in sf.ndrange(4, 4):
+                A.add_block(3 * node[e, a], 3 * node[e, b], sf.Matrix.one(float, 3, 3))
+
+    def collide(share=changing):
+        count = int(share * len(element))
+        element[-count:, 1:] = element[-count:, :1] + rng.integers(0, 30, (count, 3))
+
+    def step():
+        fill(builder, element)
+        return builder.build()
+
+    collide(1)
+    size = f"{144 * len(element):,} triplets"
+    A = measure(f"reassembly: blocks, {changing:.0%} new", step, before=collide, size=size)
+    np.testing.assert_allclose(
+        A @ np.ones(3 * nodes), 12 * np.bincount(element.ravel(), None, nodes).repeat(3)
+    )
 
 
 @pytest.mark.libraries("sparsefield", "scipy")

@@ -28,7 +28,9 @@ def springs(side, mass):
     total = mass * sp.eye_array(3 * side**3)
     for step in np.array(list(np.ndindex(3, 3, 3))[14:]) - 1:
         ends = ids[tuple(slice(max(0, -d), side - max(0, d)) for d in step)].ravel()
-        stretch = sp.kron(unit[ends + step @ (side**2, side, 1)] - unit[ends], step[None] / np.linalg.norm(step))
+        stretch = sp.kron(
+            unit[ends + step @ (side**2, side, 1)] - unit[ends], step[None] / np.linalg.norm(step)
+        )
         total = total + stretch.T @ stretch
     points = np.indices(ids.shape).reshape(3, -1).T[side**2 :]
     motions = [np.broadcast_to(axis, points.shape) for axis in np.eye(3)]

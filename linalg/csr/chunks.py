@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 from sparsefield.settings import current
 
@@ -28,6 +29,14 @@ def lower_bound(values: Any, start: Any, stop: Any, wanted: Any) -> Any:
         else:
             high = middle
     return low
+
+
+@func
+def prefetch(values: Any, start: Any, stop: Any) -> None:
+    """Ask for each cache line of `values[start:stop]`."""
+    size = values.dtype.size
+    for address in range(values.data + i64(start) * size & -64, values.data + i64(stop) * size, 64):
+        raw.prefetch(address)
 
 
 @func

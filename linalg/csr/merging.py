@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from sparsefield.dtypes import i64
+from sparsefield.frontend import raw
 from sparsefield.linalg.csr import row_sort
 from sparsefield.linalg.csr.chunks import chunk_count, first_row, sum_before
 from sparsefield.linalg.csr.row_sort import sort_row
 from sparsefield.linalg.csr.storage import Csr, empty
 from sparsefield.runtime.routine import parallel, routine
 
+AHEAD = 32  # members, whose rows lie too far apart for the hardware's prefetcher
 GAP = 32  # elements between two threads' tables, which keeps them off one cache line
 
 
@@ -58,6 +60,9 @@ def _merge(
             begin = end
             for member in range(starts[row], starts[row + 1]):
                 start, stop = a[0][members[member]], a[0][members[member] + 1]
+                ahead = a[0][members[min(member + AHEAD, i64(len(members)) - 1)]]
+                raw.prefetch(a[1].data + 4 * i64(ahead))
+                raw.prefetch(a[2].data + values.dtype.size * i64(ahead))
                 # Each group is read a step early, so that no load waits long for the address of a store.
                 coming = groups[a[1][min(start, last)]]
                 for p in range(start, stop):

@@ -155,7 +155,8 @@ def _is_sound(factor: Any, a: Csr) -> bool:
     x = factor.solve(b)
     gain = abs(x).max()
     error = (abs(Multiplier(a)(x) - b) / weights).max() / gain
-    return bool((error <= STABLE * eps) & (gain * (DOUBTFUL * eps) < 1))
+    # Triangles that differ by little more than rounding show in the error times the gain.
+    return bool((error <= STABLE * eps) & (gain * cupy.maximum(error, eps) * DOUBTFUL < 1))
 
 
 class _DenseCholesky:
@@ -196,3 +197,6 @@ class _ThroughHost:
 
     def solve(self, b: Any, transposed: bool = False) -> Any:
         return cupy.asarray(self._factor.solve(b.get(), True) if transposed else self._factor.solve(b.get()))
+
+    def solve_transposed(self, b: Any) -> Any:
+        return cupy.asarray(getattr(self._factor, "solve_transposed", self._factor.solve)(b.get()))

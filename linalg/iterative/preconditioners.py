@@ -48,7 +48,7 @@ class Preconditioner:
 def ichol(A: Any) -> Preconditioner:
     """Incomplete Cholesky without fill, for a symmetric positive definite matrix."""
     a = _square(A)
-    return Preconditioner("ichol", a, _ichol(a, stacklevel=3))
+    return Preconditioner("ichol", a, _ichol(a, stacklevel=4))
 
 
 @recorded("show")

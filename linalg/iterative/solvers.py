@@ -20,6 +20,7 @@ from sparsefield.linalg.iterative import krylov, preconditioners
 from sparsefield.linalg.iterative.matrix_free import LinearOperator, field_problem
 from sparsefield.linalg.iterative.problem import Outcome, Problem
 from sparsefield.linalg.iterative.space import Launch, Operator, Space
+from sparsefield.linalg.iterative.stepper import Stepper
 from sparsefield.linalg.matrix import algebra, as_csr, is_sparse
 from sparsefield.linalg.operands import as_operand, plain_array, shaped_like
 
@@ -208,7 +209,8 @@ def _array_problem(method: krylov.Method, A: Any, b: Any, x0: Any, M: Any, rtol:
     else:
         needs = method is krylov.minimum_residual, method in SYMMETRIC_METHODS
         inverse = preconditioners.named(M, a, *needs, DEFAULT_RTOL[dtype] if rtol is None else rtol)
-    return Problem(space, _operator(A, a, form, "A"), inverse, _vector(b, form, "b"), x)
+    times = getattr(inverse, "times", None) if isinstance(M, str) else None
+    return Problem(space, times or _operator(A, a, form, "A"), inverse, _vector(b, form, "b"), x)
 
 
 def _stored(given: Any, method: krylov.Method) -> Csr | None:
@@ -235,7 +237,7 @@ def _operator(given: Any, a: Csr | None, form: tuple[int, np.dtype, bool], name:
     if a is not None:
         if a.shape != (size, size):
             raise ValueError(f"{name} has shape {a.shape}, and the system has {size} unknowns")
-        return algebra(on_device).Multiplier(a.moved(on_device).astype(dtype))
+        return (algebra(True).Multiplier if on_device else Stepper)(a.moved(on_device).astype(dtype))
     if not callable(given) and not hasattr(given, "__matmul__"):
         raise TypeError(
             f"{name} must be a matrix, a function of a vector or have @, not {type(given).__name__}"

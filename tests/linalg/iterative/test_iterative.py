@@ -7,6 +7,8 @@ import scipy.sparse.linalg
 
 import sparsefield as sf
 from sparsefield.linalg import bicgstab, cg, gmres, minres
+from sparsefield.linalg.iterative.stepper import Stepper
+from sparsefield.linalg.matrix import as_csr
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 every_method = pytest.mark.parametrize("method", [cg, bicgstab, minres])
@@ -108,6 +110,17 @@ def test_the_same_bits_at_any_thread_count(init, systems):
         init(cpu_max_num_threads=threads)
         answers.append(cg(systems.graph(60_000, shift=1), np.arange(60_000.0)).x)
     np.testing.assert_array_equal(*answers)
+
+
+@pytest.mark.cpu_only
+def test_rows_that_move_along_are_multiplied_in_slices(systems, rng):
+    kept = np.flatnonzero(rng.random(9000) > 0.02)[:8003]
+    matrix = systems.poisson(90, 100)[kept][:, kept]
+    matrix.data *= rng.random(matrix.nnz)
+    times, (x, b, weights, out) = Stepper(as_csr(matrix)), rng.random((4, len(kept)))
+    assert 0.2 < times._slices[0].mean() < 0.8
+    np.testing.assert_allclose(times(x, out), matrix @ x, atol=1e-12)
+    np.testing.assert_allclose(times.relax(x, b, out, weights), x + weights * (b - matrix @ x), atol=1e-12)
 
 
 def test_misuse(systems):
