@@ -36,7 +36,7 @@ The public names. `python docs/make_api.py` writes this page from the docstrings
 # Members that only the package's own modules use.
 INTERNAL = frozenset(
     """
-    device_triplets extend forget launch level like of ptr raise_fault runs settings take_fault
+    device_triplets extend forget launch level like of ptr raise_fault settings take_fault
     tree values_read words
     """.split()
 )
