@@ -5,7 +5,6 @@ No routine is named here, so this follows the package as it changes. A test says
 
 from __future__ import annotations
 
-import contextlib
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -84,9 +83,7 @@ def _matrices(dtype: DataType) -> None:
     ]:
         getattr(sf.linalg, method)(A, b, M=preconditioner)
     sf.linalg.SparseCG(A, b).solve()
-    # Multigrid may need an extra.
-    with contextlib.suppress(ImportError):
-        sf.linalg.cg(A, b, M="amg")
+    sf.linalg.cg(A, b, M="amg")
 
 
 def _factors(dtype: DataType) -> None:
