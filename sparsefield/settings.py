@@ -20,6 +20,7 @@ class Settings(NamedTuple):
     default_fp: DataType = f32
     default_ip: DataType = i32
     debug: bool = False
+    trap_nan: bool = False
     fast_math: bool = True
     threads: int = available_cores()
     offline_cache: bool = True

@@ -92,6 +92,8 @@ class Reader(Locator):
         self.frame: dict[int, int] = {}
         # The products that no variable has been given, and the function that each is written in.
         self.products: dict[Value, int] = {}
+        # What the checks of a subject record after their own values: under `debug`, the iteration.
+        self.trailers: dict[int, list[Value]] = {}
         self.frame_words = program.words + self.usage.results
         self.groups = program.groups or range(len(program.operands))
         self.group_sizes = Counter(self.groups)
@@ -101,6 +103,14 @@ class Reader(Locator):
             start = self.runs_of_places[group, first] if first <= last.get(group, -1) else first
             self.runs_of_places.update({(group, place): start for place in range(first, final + 1)})
             last[group] = max(last.get(group, -1), final)
+
+    def emit(self, code: str, dtype: DataType | None, *args: Value, attribute: Any = None) -> Value:
+        trailer = self.trailers.get(attribute[1], ()) if code == "check" else ()
+        return super().emit(code, dtype, *args, *trailer, attribute=attribute)
+
+    def _index(self, args: list[Value], axes: int, subject: int) -> list[Value]:
+        self.trailers[subject] = args[axes:]
+        return args[:axes]
 
     def read(self, operations: Sequence[Traced]) -> list[Statement]:
         outer, self.out = self.out, []
@@ -234,10 +244,12 @@ class Reader(Locator):
     ) -> TreeCell:
         operand, level, offset, subject, frozen = attribute
         tree, node = self._structure(operand, level, subject)
+        index = self._index(index, len(node.level.shape), subject)
         return self.tree_cell(tree, node, index, offset, frozen, self._is_sole(operand))
 
     def _element(self, dtype: None, index: list[Value], attribute: tuple[int, int, int]) -> ArrayCell:
-        operand, _, subject = attribute
+        operand, axes, subject = attribute
+        index = self._index(index, axes, subject)
         _, data, extents, strides, size, overlaps = self.program.operands[operand]
         shape, steps = [self.values[n] for n in extents], [self.values[n] for n in strides]
         group, is_checked = self.groups[operand], self.mode != "unchecked"

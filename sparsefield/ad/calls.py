@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
 from operator import attrgetter
@@ -78,12 +77,7 @@ def run(launch: Launch, words: list[Any], buffers: list[Buffer]) -> Any:
     with launching:
         if not launch.program.settings.kernel_profiler:
             return launch.backend.call(launch, words, buffers)
-        launch.backend.wait()
-        start = time.perf_counter()
-        result = launch.backend.call(launch, words, buffers)
-        launch.backend.wait()
-        profiler.record(launch.program.name, time.perf_counter() - start)
-        return result
+        return profiler.timed(launch.program.name, launch.backend.call, launch, words, buffers)
 
 
 class Model:
@@ -263,7 +257,7 @@ class Compiled:
         )
         emitter = Emitter(program, is_replay=not is_primal)
         emitter.run(body)
-        program.result = program.result if is_primal else None
+        program.result, program.is_adjoint = program.result if is_primal else None, not is_primal
         self.specials = list(emitter.specials)
         call = Call()
         call.words, call.buffers = self._passed(bound, dict.fromkeys(self.specials, 0))

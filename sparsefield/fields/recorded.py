@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from sparsefield.runtime import recording
+from sparsefield.runtime import profiler, recording
 from sparsefield.tracing.program import state
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,7 +19,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 def recorded(rule: str) -> Callable[[F], F]:
     """Let a tape make the calls of a function."""
 
-    def decorate(function: F) -> F:
+    def decorate(plain: F) -> F:
+        function = profiler.listed(plain)
+
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
             tape = recording.recorder

@@ -128,7 +128,8 @@ def call(execute: Execute, source: Source, variables: dict[str, Any], by_referen
     """What `execute` gives, through a function where that is possible and worth it."""
     program = active()
     is_shared = any(isinstance(value, list | dict) or scalars_in(value) for value in by_reference)
-    if is_shared or program.at_top or program.on_device or not may_use_loops():
+    is_trapped = program.settings.trap_nan and not source.is_library
+    if is_shared or is_trapped or program.at_top or program.on_device or not may_use_loops():
         return execute(source, variables)
     sizes, functions = program.prepared.setdefault("functions", ({}, {}))
     if sizes.get(source) and (len(program.types) >= LARGE_PROGRAM or functions):

@@ -32,13 +32,15 @@ def execute(source: Source, variables: dict[str, Any]) -> Any:
             f"funcs are inlined, and these nest over {CALL_DEPTH} deep; "
             "end the recursion with a static(...) condition, or use @sf.real_func"
         )
-    site, program.call_depth = program.site, program.call_depth + 1
+    site, callers, program.call_depth = program.site, program.callers, program.call_depth + 1
+    if program.call_depth > 1 and program.functions and not source.is_library:
+        program.callers = site, *callers
     try:
         body = Statements(source)
         body.scopes[0].update(variables)
         return body.run()
     finally:
-        program.site, program.call_depth = site, program.call_depth - 1
+        program.site, program.callers, program.call_depth = site, callers, program.call_depth - 1
 
 
 def is_by_reference(source: Source, position: int, name: str, value: Any) -> bool:

@@ -14,6 +14,7 @@ from sparsefield.frontend.markers import grouped, static
 from sparsefield.frontend.order import InOrder
 from sparsefield.frontend.results import as_declared, names_values, require_result, returned, zeros_like
 from sparsefield.frontend.source import Source
+from sparsefield.frontend.storage import Sequenced
 from sparsefield.frontend.storage import Accumulator
 from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
 from sparsefield.frontend.widening import accumulation, declare_first
@@ -326,6 +327,12 @@ class Statements(Expressions):
             self.program.naming = inner[0] if inner else node.iter
         label = self.program.new_label()
         with loops.over(source, label) as (index, is_parallel), self.scope():
+            if not (self.source.is_library or isinstance(source, Sequenced)):
+                self.program.loops[label] = (
+                    node.target,
+                    isinstance(source, grouped),
+                    tuple(i.id for i in index),
+                )
             if isinstance(source, grouped):
                 self.bind(node.target, declare(Matrix.of(index, (len(index),))) if index else ())
             elif len(getattr(node.target, "elts", [0])) != len(index):

@@ -5,10 +5,11 @@ A record is `kind, site, count, values...` in 64-bit words. A kind of 0 means th
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import DataType, i64
 from sparsefield.errors import CapacityError, KernelAssertionError, KernelIndexError
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import unobtrusive
@@ -18,9 +19,10 @@ from sparsefield.settings import current
 WORDS = 32
 VALUE_LIMIT = WORDS - 3
 KINDS = ("", *"index entry inactive division step full memory triplet assert foreign absent bound".split())
-KINDS += ("value", "depth", "frames", "locals")
+KINDS += ("value", "depth", "frames", "locals", "nan")
 _NAMED = {"assert": KernelAssertionError, "value": ValueError, "depth": RecursionError, "frames": MemoryError}
 _MODES = 'Pass out_of_bounds="zero" to init to read 0 and drop writes there, or "unchecked" to skip the test'
+_NOT_A_NUMBER = "That is what int() makes of a NaN or a huge float; init(trap_nan=True) finds the first NaN"
 
 
 @unobtrusive
@@ -44,14 +46,24 @@ def outside(name: str, index: Sequence[int], shape: Sequence[int], offset: Seque
     return f"index {list(index)} is outside {name}, of shape {tuple(shape)}{start}"
 
 
+def _advice(index: Sequence[int]) -> str:
+    is_extreme = any(abs(abs(i) - end) < 1 << 16 for i in index for end in (1 << 31, 1 << 63))
+    return _NOT_A_NUMBER if is_extreme else _MODES
+
+
+def made_nan(template: str, dtype: DataType, words: Sequence[int]) -> Exception:
+    operands = struct.unpack("2d", struct.pack("2q", *words))
+    return FloatingPointError(f"{template.format(*map(str, map(dtype.dtype.type, operands)))} makes a NaN")
+
+
 def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where: str = "") -> Exception:
     """The exception for a record. `name` is what the user calls the thing that faulted."""
     kind, values = KINDS[words[0]], words[3 : 3 + words[2]]
     error: Any = KernelIndexError if kind in ("index", "entry") and current().debug else IndexError
     if kind == "index":
-        text = f"{outside(name, *_halves(values), offset)}. {_MODES}"
+        text = f"{outside(name, *_halves(values), offset)}. {_advice(_halves(values)[0])}"
     elif kind == "entry":
-        text = f"index {values[0]} is outside a vector or matrix axis of length {values[1]}. {_MODES}"
+        text = f"index {values[0]} is outside a vector or matrix axis of length {values[1]}. {_advice(values[:1])}"
     elif kind == "triplet":
         text = outside(f"the matrix {name}", *_halves(values))
     elif kind == "absent":

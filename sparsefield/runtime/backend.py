@@ -8,7 +8,7 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import methodcaller
@@ -16,7 +16,6 @@ from typing import Any
 
 from sparsefield import door, platform
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.routines import faults
 from sparsefield.runtime.memory import host
 from sparsefield.settings import Settings, current
 from sparsefield.tracing.buffers import is_cupy_array
@@ -137,22 +136,6 @@ def subject_of(program: Program, site: int) -> Any:
 
 def name_of(subject: Any) -> str:
     return ast.unparse(subject.name) if isinstance(subject.name, ast.AST) else str(subject.name)
-
-
-def fault_in(program: Program, words: Sequence[int]) -> Exception:
-    """The exception for a fault record, with the kernel's name and the user's line."""
-    import linecache
-
-    from sparsefield.frontend.printing import render
-
-    subject = subject_of(program, words[1])
-    filename, line = program.locate(subject.site)
-    is_assert = faults.KINDS[words[0]] == "assert"
-    name = render(subject.detail, words[3:]) if is_assert else name_of(subject)
-    error = faults.exception(words, name, () if is_assert else subject.detail)
-    source = linecache.getline(filename, line).strip()
-    error.args = (f'{error}\n  File "{filename}", line {line}, in kernel {program.name}\n    {source}',)
-    return error
 
 
 def backend_for(arch: str) -> Any:

@@ -21,10 +21,11 @@ from sparsefield.frontend.printing import render
 from sparsefield.routines import faults
 from sparsefield.routines.device_limits import BLOCK, MOST_WORDS
 from sparsefield.runtime import graphs
-from sparsefield.runtime.backend import Backend, fault_in, launching, living, subject_of
+from sparsefield.runtime.backend import Backend, launching, living, subject_of
 from sparsefield.runtime.device_driver import Driver
 from sparsefield.runtime.device_heap import Heap
 from sparsefield.runtime.launch import Launch
+from sparsefield.runtime.messages import fault_in
 from sparsefield.settings import Settings
 from sparsefield.tracing import context
 from sparsefield.tracing.buffers import Buffer, overlap_groups

@@ -17,9 +17,8 @@ _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     **dict.fromkeys(("arch", "instruction_set"), (str.lower, "")),
     "default_fp": (lambda text: {"32": "f32", "64": "f64"}[text.removeprefix("f")], "32 or 64"),
     "default_ip": (lambda text: {"32": "i32", "64": "i64"}[text.removeprefix("i")], "32 or 64"),
-    **dict.fromkeys(
-        ("debug", "fast_math", "offline_cache", "advanced_optimization", "kernel_profiler"), (_flag, "0 or 1")
-    ),
+    **dict.fromkeys(("debug", "trap_nan", "kernel_profiler"), (_flag, "0 or 1")),
+    **dict.fromkeys(("fast_math", "offline_cache", "advanced_optimization"), (_flag, "0 or 1")),
     **dict.fromkeys(("cpu_max_num_threads", "random_seed"), (int, "an integer")),
     **dict.fromkeys(("device_memory_GB", "device_memory_fraction"), (float, "a number")),
     **dict.fromkeys(("offline_cache_file_path", "out_of_bounds"), (str, "")),

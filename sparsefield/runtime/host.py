@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import warnings
 import weakref
 from typing import Any
 
@@ -11,13 +12,15 @@ from sparsefield.dtypes import i64
 from sparsefield.frontend.printing import render
 from sparsefield.routines import faults
 from sparsefield.runtime import loader
-from sparsefield.runtime.backend import Backend, fault_in, living, subject_of
+from sparsefield.runtime.backend import Backend, launching, living, subject_of
 from sparsefield.runtime.interrupts import Interrupts
 from sparsefield.runtime.memory import address_of, forever, host, words_at
+from sparsefield.runtime.messages import fault_in, race_in
 from sparsefield.runtime.workers import Workers
 from sparsefield.settings import current
 from sparsefield.tracing import context
 from sparsefield.tracing.context import SUBJECT_BITS
+from sparsefield.tracing.program import Program, Subject, Touch
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -41,10 +44,24 @@ class HostBackend(Backend):
     def _print(self, line: int) -> None:
         try:
             site, count = words_at(line, 2)
-            subject = subject_of(self._by_number[site >> SUBJECT_BITS].program, site)
-            sys.stdout.write(render(subject.detail, words_at(line + 16, count)))
+            program, values = self._by_number[site >> SUBJECT_BITS].program, words_at(line + 16, count)
+            if isinstance((subject := subject_of(program, site)).detail, Touch):
+                self._warn_of_race(program, subject, values)
+            else:
+                sys.stdout.write(render(subject.detail, values))
         except BaseException as error:
             self.print_error, self.fault.value = error, faults.KINDS.index("foreign")
+
+    def _warn_of_race(self, program: Program, subject: Subject, values: tuple[int, ...]) -> None:
+        other = program.subjects[values[0]]
+        here = program.locate(subject.site)
+        if (lines := frozenset((here, program.locate(other.site)))) not in self._races:
+            self._races.add(lines)
+            warnings.warn_explicit(race_in(program, subject, other, values[1:]), RuntimeWarning, *here)
+
+    def restart(self) -> None:
+        super().restart()
+        self._races: set[frozenset[tuple[str, int]]] = set()
 
     def load(self, entry: dict[str, Any]) -> dict[str, Any]:
         names = [stage[1] for stage in entry["stages"] if stage[0] == "run"]
@@ -55,6 +72,16 @@ class HostBackend(Backend):
         self._by_number[launch.number] = launch
         if launch.may_run_long:
             self.interrupts.prepare()
+        if launch.program.settings.debug:
+            self._provide_touches()
+
+    def _provide_touches(self) -> None:
+        from sparsefield.routines import touches
+
+        with launching:
+            if not host.load(i64, self.context + context.TOUCHES):
+                self._touches, address = host.reserve(touches.SIZE, is_filled=True)
+                host.store(i64, self.context + context.TOUCHES, address)
 
     def provide(self, needs: list[str]) -> None:
         self.workers.provide(current().threads, needs)

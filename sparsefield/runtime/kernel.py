@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import time
 import warnings
 import weakref
 from collections.abc import Callable
@@ -56,15 +55,6 @@ class _Aliased(tuple[Any, ...]):
         return type(other) is _Aliased and tuple.__eq__(self, other)
 
     __hash__ = tuple.__hash__
-
-
-def _timed(launch: Launch, call: Call) -> Any:
-    launch.backend.wait()
-    start = time.perf_counter()
-    result = launch.backend.call(launch, call.words, call.buffers)
-    launch.backend.wait()
-    profiler.record(launch.program.name, time.perf_counter() - start)
-    return result
 
 
 class Kernel(Inspectable, Generic[P, R]):
@@ -156,6 +146,7 @@ class Kernel(Inspectable, Generic[P, R]):
         self, call: Call, arguments: Any, settings: Settings, captures: Captures | None = None
     ) -> Program:
         program = Program(self.source.function.__qualname__, settings, self.is_routine)
+        program.is_users = not (self.source.is_library or self.is_routine)
         program.copy_to_target = lambda array: memory_for(settings).xp.array(array, order="C")
         call.begin_tracing()
         for thing in call.identities:
@@ -171,6 +162,7 @@ class Kernel(Inspectable, Generic[P, R]):
             state.program = outer
         return program
 
+    @profiler.apart()
     def _specialise(self, key: Any, call: Call, arguments: Any) -> Binding:
         settings, table = self.settings(), self._bindings
         bindings = table.get(key) or Bindings(call.identities, self._drop_shortcuts)
@@ -268,7 +260,9 @@ class Kernel(Inspectable, Generic[P, R]):
         announce_tensors(call, launch)
         with launching:
             if launch.program.settings.kernel_profiler:
-                return _timed(launch, call)
+                return profiler.timed(
+                    launch.program.name, launch.backend.call, launch, call.words, call.buffers
+                )
             result = launch.backend.call(launch, call.words, call.buffers)
             is_plain = type(key) is tuple and not launch.overlaps and type(self)._bind is Kernel._bind
             if repeats.wants_shortcut(launch) and is_plain:

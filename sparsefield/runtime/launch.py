@@ -38,6 +38,14 @@ def settle_operands(program: Program) -> None:
             raise TypeError(f"{owner.name} is on the GPU; call sf.init(arch=sf.cuda), or pass a NumPy array")
 
 
+def _as_compiled(program: Program) -> Program:
+    if not (program.is_users and (program.settings.debug or program.settings.trap_nan)):
+        return program
+    from sparsefield.instruments import instrumented
+
+    return instrumented(program)
+
+
 class Launch:
     """The back end's `prepare` adds what it needs. On a device that binds each stage's function."""
 
@@ -53,7 +61,7 @@ class Launch:
         self.program, self.backend, self.is_upkeep = program, backend, is_upkeep
         self.is_numbered = not program.is_routine
         settle_operands(program)
-        self.entry, functions = backend.code_for(program)
+        self.entry, functions = backend.code_for(_as_compiled(program))
         self.number = next(_numbers)
         self.written = [program.owners.index(buffer) in program.written for buffer in call.buffers]
         # What is itself the key of this launch must not be kept alive by it.

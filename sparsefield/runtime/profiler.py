@@ -1,10 +1,16 @@
-"""Calls and times of each kernel, collected under `init(kernel_profiler=True)`."""
+"""Calls and times of each kernel, build and solve, collected under `init(kernel_profiler=True)`."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from sparsefield.errors import absent
+from sparsefield.runtime.backend import backend_for
 from sparsefield.settings import current
 
 __all__ = [
@@ -13,6 +19,26 @@ __all__ = [
     "print_kernel_profiler_info",
     "query_kernel_profiler_info",
 ]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_ROWS = {
+    **{name: name for name in "cg bicgstab minres gmres MatrixFreeCG MatrixFreeBICGSTAB eigsh".split()},
+    **{name: name for name in "ichol ilu amg dirichlet bmat".split()},
+    **dict.fromkeys(("SparseSolver.factorize", "SparseSolver.compute"), "factorize"),
+    **dict.fromkeys(("SparseSolver.solve", "SparseSolver.matvec", "SparseSolver.rmatvec"), "solve"),
+    **dict.fromkeys(("SparseMatrixBuilder.build", "SparseMatrix.build_from_ndarray"), "build"),
+    **dict.fromkeys(("Arithmetic.__add__", "Arithmetic.__sub__"), "add"),
+    "Arithmetic.__mul__": "multiply",
+    "Arithmetic.__matmul__": "matmul",
+    "Arithmetic.transpose": "transpose",
+    "SparseMatrixBuilder.add_triplets": "add_triplets",
+    "SparseMatrixBuilder.build_petsc": "build_petsc",
+    "SparseSolver.analyze_pattern": "analyze_pattern",
+    "SparseCG.solve": "SparseCG",
+    "Unknowns.gather": "gather",
+    "Unknowns.scatter": "scatter",
+}
 
 
 class Timing(NamedTuple):
@@ -31,26 +57,66 @@ class Timing(NamedTuple):
 _timings: dict[str, Timing] = {}
 
 
-def record(name: str, seconds: float) -> None:
-    time = 1e3 * seconds
-    old = _timings.get(name, Timing(min=time))
-    _timings[name] = Timing(old.counter + 1, old.total + time, min(old.min, time), max(old.max, time))
+class _Clock(threading.local):
+    """`inner` has the seconds, within what is being timed, that belong to other rows or to none."""
+
+    inner = 0.0
+
+
+_clock = _Clock()
+
+
+@contextmanager
+def apart(name: str = "") -> Iterator[None]:
+    """Take some time out of the row that is being timed, and give it to this one, if there is a name."""
+    outer, _clock.inner, start = _clock.inner, 0.0, time.perf_counter()
+    try:
+        yield
+    finally:
+        seconds = time.perf_counter() - start
+        own, _clock.inner = 1e3 * (seconds - _clock.inner), outer + seconds
+        if name:
+            old = _timings.get(name, Timing(min=own))
+            _timings[name] = Timing(old.counter + 1, old.total + own, min(old.min, own), max(old.max, own))
+
+
+def timed(name: str, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+    backend = backend_for(current().arch)
+    backend.wait()
+    with apart(name):
+        result = function(*arguments, **keywords)
+        backend.wait()
+    return result
+
+
+def listed(function: Callable[P, R]) -> Callable[P, R]:
+    """A function of `sf.linalg` that has a row, timed while the profiler is on. Any other as it is."""
+    if not function.__module__.startswith("sparsefield.linalg") or function.__qualname__ not in _ROWS:
+        return function
+    name = f"linalg.{_ROWS[function.__qualname__]}"
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if current().kernel_profiler:
+            return timed(name, functools.partial(function, *arguments, **keywords))
+        return function(*arguments, **keywords)
+
+    return call
 
 
 def query_kernel_profiler_info(name: str) -> Timing:
-    """The calls (`counter`) and milliseconds (`total`, `min`, `avg`, `max`) of the kernel of this name."""
-    return next(
-        (timing for known, timing in _timings.items() if name in (known, known.split(".")[-1])), Timing()
-    )
+    """The calls (`counter`) and milliseconds (`total`, `min`, `avg`, `max`) of the row of this name."""
+    found = [known for known in _timings if name in (known, known.split(".")[-1])]
+    return _timings[min(found, key=lambda known: known.startswith("linalg."))] if found else Timing()
 
 
 def get_kernel_profiler_total_time() -> float:
-    """Seconds spent in all kernels."""
+    """Seconds spent in all kernels, builds and solves."""
     return sum(timing.total for timing in _timings.values()) / 1e3
 
 
 def print_kernel_profiler_info(mode: str = "count") -> None:
-    """Print each kernel's calls and times, the most costly first. Compiling is not counted."""
+    """Print the calls and times of each kernel, build and solve, the most costly first, without compiling."""
     if not current().kernel_profiler:
         print("The kernel profiler is off; call sf.init(kernel_profiler=True).")
         return

@@ -7,6 +7,8 @@ arguments are numbers of values, and a site is a function's number and a line re
 
 from __future__ import annotations
 
+import ast
+import bisect
 import copy
 import marshal
 import threading
@@ -59,12 +61,29 @@ class Function(NamedTuple):
     first_line: int
 
 
+class LoopVariable(NamedTuple):
+    name: str
+    size: int
+    is_vector: bool
+
+
+class Touch(NamedTuple):
+    """The detail of an access that may race. It sends the other's subject, the index, and the iteration."""
+
+    verb: str
+
+
 class Subject(NamedTuple):
-    """Something that may fault. `name` is text or syntax; `detail` a field's offset or an assert's format."""
+    """Something that may fault. `name` is text or syntax; `detail` a field's offset or an assert's format.
+
+    `callers` has the sites of the calls that led to it, innermost first. Its values end with the `loops`.
+    """
 
     site: int
     name: Any
     detail: Any = ()
+    callers: tuple[int, ...] = ()
+    loops: tuple[LoopVariable, ...] = ()
 
 
 class Region:
@@ -120,7 +139,10 @@ class Program:
         self.notes: list[tuple[int, str]] = []
         self.warnings: list[tuple[int, str]] = []
         self.result: Any = None
-        self.has_seed = False
+        self.has_seed = self.is_users = self.is_adjoint = False
+        # The callers from each value's number on; and each loop's target, whether it is grouped, and indices.
+        self.calls: list[tuple[int, tuple[int, ...]]] = [(0, ())]
+        self.loops: dict[int, tuple[ast.expr, bool, tuple[int, ...]]] = {}
         self.copy_to_target: Callable[[Any], Any] = copy.copy
 
         self.site = 0
@@ -178,8 +200,21 @@ class Program:
         return self.labels
 
     def subject(self, name: Any = None, detail: Any = ()) -> int:
-        self.subjects.append(Subject(self.site, self.naming if name is None else name, detail))
+        self.subjects.append(Subject(self.site, self.naming if name is None else name, detail, self.callers))
         return len(self.subjects) - 1
+
+    @property
+    def callers(self) -> tuple[int, ...]:
+        return self.calls[-1][1]
+
+    @callers.setter
+    def callers(self, sites: tuple[int, ...]) -> None:
+        if sites != self.callers:
+            self.calls.append((len(self.types), sites))
+
+    def callers_at(self, number: int) -> tuple[int, ...]:
+        """Those of the operation that made a value."""
+        return self.calls[bisect.bisect(self.calls, number, key=lambda call: call[0]) - 1][1]
 
     def static(self, thing: Any) -> int:
         """The number of a compile-time object. Its `key` stands for it in the fingerprint."""
