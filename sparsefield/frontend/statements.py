@@ -14,8 +14,7 @@ from sparsefield.frontend.markers import grouped, static
 from sparsefield.frontend.order import InOrder
 from sparsefield.frontend.results import as_declared, names_values, require_result, returned, zeros_like
 from sparsefield.frontend.source import Source
-from sparsefield.frontend.storage import Sequenced
-from sparsefield.frontend.storage import Accumulator
+from sparsefield.frontend.storage import Accumulator, Sequenced
 from sparsefield.frontend.variables import Meeting, declare, overwrite, snapshot
 from sparsefield.frontend.widening import accumulation, declare_first
 from sparsefield.tracing.program import Region, acts

@@ -106,7 +106,7 @@ class Places:
         ]
 
     def contested(self, loop: Traced, accesses: list[Access], writes: Collection[str]) -> Iterator[Access]:
-        """The accesses that may meet one of another iteration, where one of the two has a code in `writes`."""
+        """The accesses that may meet one of another iteration, where either has a code in `writes`."""
         families = defaultdict(list)
         for access in accesses:
             families[self.family(access)].append(access)

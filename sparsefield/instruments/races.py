@@ -30,7 +30,7 @@ class _Watched(NamedTuple):
 
 
 def _reach(loop: Traced) -> tuple[dict[int, range], set[int]]:
-    """By identity: the stretch of the text that may run before and after each operation; those in a `while`."""
+    """By identity: the text that may run both before and after each operation; and those in a `while`."""
     operations, waiting = list(nested(loop[3][1])), set[int]()
     reach: dict[int, range] = {}
     for position, operation in enumerate(operations):

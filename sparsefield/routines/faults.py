@@ -63,7 +63,8 @@ def exception(words: Sequence[int], name: str, offset: Sequence[int] = (), where
     if kind == "index":
         text = f"{outside(name, *_halves(values), offset)}. {_advice(_halves(values)[0])}"
     elif kind == "entry":
-        text = f"index {values[0]} is outside a vector or matrix axis of length {values[1]}. {_advice(values[:1])}"
+        text = f"index {values[0]} is outside a vector or matrix axis of length {values[1]}. "
+        text += _advice(values[:1])
     elif kind == "triplet":
         text = outside(f"the matrix {name}", *_halves(values))
     elif kind == "absent":

@@ -1,4 +1,4 @@
-"""Telling when a loop adds infinities of both signs to one cell, whose sum may be in several threads' hands."""
+"""Telling when a loop adds infinities of both signs to one cell, whose sum several threads may hold."""
 
 from __future__ import annotations
 
