@@ -10,12 +10,13 @@ import pytest
 import sparsefield as sf
 
 DOCS = Path(__file__).parent.parent / "docs"
+ONLY_ON_THE_CPU = "fields.md", "numba.md", "debugging.md", "level_sets.md"
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "kernels.md", "fields.md", "numba.md", "restarts.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "kernels.md", "restarts.md", *ONLY_ON_THE_CPU])
 def test_the_code_on_a_page_runs(page, tmp_path, arch):
-    if page in ("fields.md", "numba.md") and arch != "cpu":
-        pytest.skip("the page shares a field's memory with the host")
+    if page in ONLY_ON_THE_CPU and arch != "cpu":
+        pytest.skip("the page is about the CPU, or too slow to emulate")
     code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
     assert "assert " in code
     script = tmp_path / "page.py"

@@ -81,7 +81,7 @@ def dilate(node: NodeLike, n: Any) -> None:
     # A tape has to see the launches.
     by_words = isinstance(anchor.kind, Bitmasked) and recording.recorder is None
     with launching:
-        for axis, step in [(axis, step) for axis, reach in each.items() for step in _steps(reach)]:
+        for axis, step in [(axis, step) for axis, reach in each.items() for step in _steps(int(reach))]:
             if by_words:
                 _spread_words(tree, anchor, axis, step)
             else:

@@ -78,7 +78,8 @@ def sample(x: Any, p: Any) -> Any:
 
     Inactive cells count as the background. Beyond the first or last cell, `p` is out of bounds.
     """
-    if not (is_field(x) or isinstance(x, Array | ArrayOwner)) or isinstance(x.element_type, StructType):
+    has_cells = is_field(x) or isinstance(x, Array | ArrayOwner)
+    if not has_cells or isinstance(x.element_type, StructType):
         raise TypeError(f"sample takes a field or an array of numbers, vectors or matrices, not {x!r}")
     point, shape = flat_index(p), tuple(x.shape)
     if len(point) != len(shape):

@@ -266,7 +266,7 @@ def _fill_slot(
                 raw.store(i64, record_of(pool, block) + SLOT, slot)
                 raw.store(i64, record_of(pool, block) + KEY, key)
                 if static(painter is not None):
-                    backgrounds.wipe(painter, tree, address_of(pool, size, block), size)
+                    backgrounds.wipe(painter, tree, address_of(pool, size, block), size)  # type: ignore[arg-type]
                 for position, word in static(enumerate(stamp)):
                     raw.store(i64, address_of(pool, size, block) + 8 * position, word)
             raw.store(i32, slot, block, "release")
