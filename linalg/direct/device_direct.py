@@ -17,6 +17,7 @@ import cupyx
 import cupyx.scipy.linalg
 import numpy as np
 
+from sparsefield.callers import warn
 from sparsefield.frontend.func import func
 from sparsefield.frontend.markers import parallel
 from sparsefield.linalg.csr.device_algebra import Multiplier
@@ -120,10 +121,9 @@ def has_cudss() -> bool:
 
 @functools.cache
 def _say_cpu_is_used() -> None:
-    warnings.warn(
+    warn(
         f"systems of more than {DENSE_SIDE} unknowns are factorized on the CPU; "
-        'to keep them on the GPU, pip install "sparsefield[cudss13]" (or cudss12), or use sf.linalg.cg',
-        stacklevel=6,
+        'to keep them on the GPU, pip install "sparsefield[cudss13]" (or cudss12), or use sf.linalg.cg'
     )
 
 

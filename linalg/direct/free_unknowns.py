@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import scipy.sparse
 from scipy.linalg import LinAlgWarning
 from scipy.sparse.csgraph import connected_components
 
+from sparsefield.callers import warn
 from sparsefield.linalg.direct.probes import probes
 from sparsefield.linalg.direct.scaling import rounding
 
@@ -104,7 +104,7 @@ class Pinned:
             message = (
                 f"{self._complaint(b, residuals, shares)}. {outcome}; balance b, or add a boundary condition"
             )
-            warnings.warn(message, LinAlgWarning, stacklevel=5)
+            warn(message, LinAlgWarning)
         return np.ascontiguousarray(x, b.dtype).reshape(b.shape)
 
     def solve_transposed(self, b: np.ndarray) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
 
+from sparsefield.callers import warn
 from sparsefield.errors import ArgumentValueError
 from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.answers import InKind, OnHost
@@ -151,4 +151,4 @@ class SparseSolver:
                 f"the matrix is singular to {a.data.dtype} precision. Free unknowns are pinned to 0 "
                 f"and their equations dropped, which is exact for a consistent right-hand side: {listed}"
             )
-            warnings.warn(message, LinAlgWarning, stacklevel=4)
+            warn(message, LinAlgWarning)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
+from sparsefield.callers import warn
 from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, array_module, move
 from sparsefield.linalg.csr.triangles import as_symmetric
@@ -48,7 +48,7 @@ class Preconditioner:
 def ichol(A: Any) -> Preconditioner:
     """Incomplete Cholesky without fill, for a symmetric positive definite matrix."""
     a = _square(A)
-    return Preconditioner("ichol", a, _ichol(a, stacklevel=4))
+    return Preconditioner("ichol", a, _ichol(a))
 
 
 @recorded("show")
@@ -81,7 +81,7 @@ def named(name: str, a: Csr, positive: bool = False, symmetric: bool = False, rt
     if name == "jacobi":
         return Jacobi(a, positive)
     if name == "ichol":
-        return _ichol(a, stacklevel=7)
+        return _ichol(a)
     if name == "ilu":
         return _from_host(a, incomplete_lu(a.moved(on_device=False)).solve)
     if name == "amg":
@@ -107,13 +107,13 @@ def _from_host(a: Csr, solve: Operator) -> Operator:
     return through_host if a.on_device else solve
 
 
-def _ichol(a: Csr, stacklevel: int) -> Operator:
+def _ichol(a: Csr) -> Operator:
     host = a.moved(on_device=False)
     matrix = host.to_scipy()
     try:
         check_symmetric(matrix, matrix.diagonal(), 'ichol reads only the lower triangle: use "ilu"')
     except np.linalg.LinAlgError as error:
-        warnings.warn(str(error), RuntimeWarning, stacklevel=stacklevel)
+        warn(str(error), RuntimeWarning)
     return _from_host(a, incomplete_cholesky(host).solve)
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sparsefield.callers import warn
 from sparsefield.fields.recorded import recorded
 from sparsefield.linalg.csr.storage import Csr, Vector, device_is_current, move
 from sparsefield.linalg.csr.triangles import as_symmetric
@@ -168,7 +168,7 @@ def _solve(
         message = (
             f"{name} reached a relative residual of {residual:.3g} in {iterations} iterations, not {rtol:g}"
         )
-        warnings.warn(f"{message}; {_advice(norm, iterations == limit)}", RuntimeWarning, stacklevel=4)
+        warn(f"{message}; {_advice(norm, iterations == limit)}", RuntimeWarning)
     return IterativeResult(solution(), converged, iterations, residual)
 
 

@@ -16,8 +16,9 @@ from sparsefield.ad.ledger import ArraySlot, Block, Ledger, has_floats, is_tenso
 from sparsefield.ad.mirrors import Mirror
 from sparsefield.ad.parts import Part
 from sparsefield.ad.slots import Dropped, Lost, Slot, Term, floats_in, scaled
-from sparsefield.ad.strays import LEAVE_OUT, Strays, Use, here, user_frame
+from sparsefield.ad.strays import LEAVE_OUT, Strays, Use, here
 from sparsefield.ad.transform.activity import GradientError
+from sparsefield.callers import user_frame
 from sparsefield.dtypes import Traced
 from sparsefield.fields.component import Component, components_of
 from sparsefield.fields.describe import path_to

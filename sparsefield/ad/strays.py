@@ -6,22 +6,16 @@ also read something which has a derivative, and no use of that was seen, then it
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, NamedTuple
+
+from sparsefield.callers import user_frame
 
 Position = tuple[int, int]
 _REMEMBERED = 32
 LEAVE_OUT = "if it is meant as a constant, use sf.stop_grad(value) or an sf.ad.no_grad function"
-
-
-def user_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("sparsefield."):
-        frame = frame.f_back
-    return frame
 
 
 def here() -> str:

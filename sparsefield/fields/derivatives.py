@@ -6,10 +6,10 @@ a dense field get a tree like its own, so that both stay contiguous.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from sparsefield.callers import warn
 from sparsefield.fields.component import Component
 from sparsefield.routines.kinds import KINDS
 
@@ -49,7 +49,7 @@ def place_all(node: Any, kind: str) -> None:
         message = (
             f"a sparse field that is in use has no room for a {kind}, and gets none; call lazy_{kind} sooner"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=3 + node._depth)
+        warn(message, RuntimeWarning)
     elif floats:
         place_partners(node, floats, kind)
     for child in children:

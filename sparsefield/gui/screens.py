@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 import time
-import warnings
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from sparsefield.callers import warn
 from sparsefield.gui.events import Event
 from sparsefield.tools.image import encoded
 
@@ -83,7 +83,7 @@ def _in_notebook() -> bool:
 
 @cache
 def _say_once(reason: str) -> None:
-    warnings.warn(f"no window can be opened ({reason}), so frames are drawn off screen", stacklevel=4)
+    warn(f"no window can be opened ({reason}), so frames are drawn off screen")
 
 
 def open_screen(title: str, size: tuple[int, int], is_shown: bool, **options: Any) -> Screen:

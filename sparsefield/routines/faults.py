@@ -48,7 +48,7 @@ def outside(name: str, index: Sequence[int], shape: Sequence[int], offset: Seque
 
 def _advice(index: Sequence[int]) -> str:
     is_extreme = any(abs(abs(i) - end) < 1 << 16 for i in index for end in (1 << 31, 1 << 63))
-    return _NOT_A_NUMBER if is_extreme else _MODES
+    return f"{_NOT_A_NUMBER}. {_MODES}" if is_extreme else _MODES
 
 
 def made_nan(template: str, dtype: DataType, words: Sequence[int]) -> Exception:

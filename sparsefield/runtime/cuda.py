@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import atexit
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield import platform
+from sparsefield.callers import warn
 from sparsefield.dtypes import DataType, i64
 from sparsefield.errors import ArgumentTypeError
 from sparsefield.frontend.printing import render
@@ -273,11 +273,10 @@ class CudaBackend(Backend):
             )
             at += 2 + count
         if sent > LINES_ROOM:
-            warnings.warn(
+            warn(
                 "kernels printed over 8 MB between two waits, and the rest was dropped; "
                 "call sf.sync() sooner",
                 RuntimeWarning,
-                stacklevel=4,
             )
 
     def _raise(self, program: Program, words: list[int]) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
-import warnings
 from typing import Any
 
+from sparsefield.callers import warn
 from sparsefield.dtypes import DataType, as_dtype, f32, f64, i32, i64
 from sparsefield.platform import INSTRUCTION_SETS, available_cores, missing_features
 from sparsefield.routines.threads import THREAD_LIMIT
@@ -48,7 +48,7 @@ def _choose_arch(arch: Any, enable_fallback: bool) -> str:
         raise ValueError(f"arch (or SPARSEFIELD_ARCH) must be sf.cpu, sf.cuda or sf.gpu, not {arch!r}")
     if wanted[0] in _OTHER_GPUS:
         notice = f"there is no {wanted[0]} back end; it means sf.gpu: CUDA if there is a device, else the CPU"
-        warnings.warn(notice, UserWarning, stacklevel=3)
+        warn(notice, UserWarning)
     wanted = [_MEANINGS[name] for name in wanted]
     if wanted[0] == "cpu":
         return "cpu"
@@ -63,7 +63,7 @@ def _choose_arch(arch: Any, enable_fallback: bool) -> str:
         if not enable_fallback and "cpu" not in wanted:
             raise
         if set(wanted) == {"cuda"}:
-            warnings.warn(f"{problem}; running on the CPU", RuntimeWarning, stacklevel=3)
+            warn(f"{problem}; running on the CPU", RuntimeWarning)
         return "cpu"
     return "cuda"
 
@@ -104,7 +104,7 @@ def _validate(settings: Settings, others: dict[str, Any]) -> None:
         raise ValueError("device_memory_GB must be positive, and device_memory_fraction between 0 and 1")
     _check_instruction_set(settings.instruction_set)
     if others:
-        warnings.warn(f"init() ignores Taichi's options {sorted(others)}", UserWarning, stacklevel=3)
+        warn(f"init() ignores Taichi's options {sorted(others)}", UserWarning)
 
 
 def init(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 
+from sparsefield.callers import warn
 from sparsefield.dtypes import as_dtype
 from sparsefield.fields.rows import active_rows, is_list, taken, to_length
 from sparsefield.files import write_bytes
@@ -46,10 +46,7 @@ def _type_for(key: str, given: Any, own: np.dtype) -> str:
     if (found := names.get(given if isinstance(given, str) else as_dtype(given).dtype.name)) is None:
         # It is no error, since Taichi carries on and its example relies on that.
         found = names.get(own.name, "double")
-        warnings.warn(
-            f"PLY has no type {given!r}, only {', '.join(_TYPES)}; {key!r} is written as {found}",
-            stacklevel=4,
-        )
+        warn(f"PLY has no type {given!r}, only {', '.join(_TYPES)}; {key!r} is written as {found}")
     return found
 
 

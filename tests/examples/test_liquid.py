@@ -6,12 +6,13 @@ import pytest
 def test_the_liquid_spreads_and_keeps_its_volume(example):
     liquid = example.Liquid(24)
     volume = liquid.volume_within(*liquid.surface())
-    for _ in range(25):
+    # Spray is too thin to have a surface, so the volume is measured once it has fallen back.
+    for _ in range(80):
         liquid.advance()
         assert liquid.largest_divergence() < 1e-3 * liquid.top_speed()
     assert liquid.position.to_numpy()[:, 0].max() > 20
     assert volume == pytest.approx(1, abs=0.08)
-    assert liquid.volume_within(*liquid.surface()) == pytest.approx(volume, rel=0.06)
+    assert liquid.volume_within(*liquid.surface()) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.cpu_only

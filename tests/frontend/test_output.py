@@ -64,7 +64,7 @@ def test_assert_is_checked_only_under_debug(init):
 
     assert check(7) == 7
     init(debug=True)
-    with pytest.raises(AssertionError, match=r"found 7 at 3.5\n.*test_output.py.*check"):
+    with pytest.raises(AssertionError, match=r"found 7 at 3.5 \(at i = 7\)\n.*test_output.py.*check"):
         check(7)
     with pytest.raises(AssertionError, match="n != -1"):
         check(-1)

@@ -102,7 +102,11 @@ def test_a_read_only_device_array_is_not_writable(monkeypatch):
     from sparsefield.tracing import buffers
 
     converted = Stub(
-        flags=Stub(c_contiguous=True), data=Stub(ptr=64), dtype=np.dtype("f4"), shape=(1,), size=1
+        flags=Stub(c_contiguous=True),
+        data=Stub(ptr=64, device_id=0),
+        dtype=np.dtype("f4"),
+        shape=(1,),
+        size=1,
     )
     monkeypatch.setattr(buffers, "_as_array", lambda value, name: converted)
     given = [Stub(__cuda_array_interface__={"data": (64, is_read_only)}) for is_read_only in (True, False)]

@@ -15,4 +15,4 @@ def test_the_code_on_the_page_runs(tmp_path, monkeypatch):
     run_script(
         "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), tmp_path, SPARSEFIELD_GUI_SHOW="0"
     )
-    assert {"video.mp4", "cloud_000007.ply", "points.vtu"} <= {path.name for path in tmp_path.rglob("*")}
+    assert {"video.mp4", "cloud_000007.ply", "density.vtu"} <= {path.name for path in tmp_path.rglob("*")}

@@ -9,7 +9,8 @@ from sparsefield.ad.books import Books
 from sparsefield.ad.cells import Elements, active_slot
 from sparsefield.ad.rules.table import Call, plain_fields, rule, things_in
 from sparsefield.ad.slots import Slot, Term
-from sparsefield.ad.strays import Use, user_frame
+from sparsefield.ad.strays import Use
+from sparsefield.callers import user_frame
 from sparsefield.fields.component import components_of
 from sparsefield.fields.nodes import SNode
 from sparsefield.fields.protocols import is_field

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from sparsefield.ad.transform import factorizations, rules
 from sparsefield.ad.transform.accesses import Access, Accesses
 from sparsefield.ad.transform.graph import Array, Body, Node, Value, passages, reach, walk
 from sparsefield.ad.transform.reading import Reader
+from sparsefield.callers import warn
 from sparsefield.tracing.operations import OPAQUE, PURE
 from sparsefield.tracing.program import Program
 
@@ -105,7 +105,7 @@ class Activity:
         for node in {value.node for value in stored if isinstance(value, Value) and value.node}:
             if not self.active.isdisjoint(factorizations.spectrum(node)):
                 if not stored.isdisjoint(factorizations.vectors(node)):
-                    warnings.warn(_STORED_FACTORS + line_of(self.program, node.site), RuntimeWarning, 2)
+                    warn(_STORED_FACTORS + line_of(self.program, node.site), RuntimeWarning)
 
     def _needs_order(self, access: Access) -> bool:
         node = access.node
