@@ -208,8 +208,8 @@ class _Control(Nearby, Distinct, Spaced):
             reduce(self.both, [self.vector(s.args[0]) for s in checks]),
         )
         failed, after = host.name("b"), host.name("b")
-        is_fine = self.put(f"icmp eq i32 {self.bits(self.without(self.mask, passed))}, 0")
-        host.do(f"br i1 {is_fine}, label %{after}, label %{failed}{host.module.likely()}")
+        fails = self.any(self.without(self.mask, passed))
+        host.do(f"br i1 {fails}, label %{failed}, label %{after}{host.module.likely(False)}")
         host.begin(failed)
         self.known = known.new_child()
         for check in checks:

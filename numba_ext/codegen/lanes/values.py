@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _NARROWED = frozenset(
     "add sub mul min max abs and or xor floordiv mod raw_div raw_mod select lt le gt ge eq ne".split()
 )
+_LOGIC = ("and", "or", "xor")
 
 
 def _narrow_twin(value: Value) -> Value:
@@ -42,6 +43,8 @@ class Values:
         self.known: ChainMap[tuple[Value, DataType], str] = ChainMap()
         self.truths = self.kind(u1)
         self.mask = self.everywhere = "splat (i1 -1)"
+        # What each mask was `released` from.
+        self.origins: dict[str, str] = {}
 
     def kind(self, dtype: DataType) -> str:
         return type_of(dtype, self.width)
@@ -64,6 +67,8 @@ class Values:
             return scalars.convert(self.host, name, source, target)
 
     def arithmetic(self, code: str, dtype: DataType, *names: str) -> str:
+        if dtype is u1 and code in _LOGIC and self._would_pack(names):
+            return self.released(self.arithmetic(code, i32, *map(self.held, names)))
         with self.host.widened(self.width):
             return scalars.arithmetic(self.host, code, dtype, list(names))
 
@@ -79,29 +84,35 @@ class Values:
     def without(self, a: str, b: str) -> str:
         return self.both(a, self.arithmetic("xor", u1, b, self.everywhere))
 
+    def _would_pack(self, masks: Sequence[str]) -> bool:
+        return self.holder is not u1 and (self.width > 8 or not self.origins.keys().isdisjoint(masks))
+
     def held(self, mask: str) -> str:
         """A mask as a vector that LLVM cannot see through.
 
-        Where there are no mask registers, it would pack a mask to carry it over a branch and unpack it again.
+        Where there are no mask registers, it would pack a mask to carry it over a branch or to combine it with
+        another, and unpack it again.
         """
-        if self.holder is u1:
-            return mask
+        if self.holder is u1 or mask in self.origins:
+            return self.origins.get(mask, mask)
         wide = self.put(f"sext {self.truths} {mask} to {self.kind(i32)}")
+        if not mask.startswith("%"):
+            return wide
         wide = self.put(f"bitcast {self.kind(i32)} {wide} to {self.kind(f32)}")
         with self.host.widened(self.width):
-            return self.host.intrinsic("arithmetic.fence", f32, (self.kind(f32), wide))
+            wide = self.host.intrinsic("arithmetic.fence", f32, (self.kind(f32), wide))
+        return self.put(f"bitcast {self.kind(f32)} {wide} to {self.kind(i32)}")
 
     @property
     def holder(self) -> DataType:
         """The type of the lanes of a `held` mask."""
-        return u1 if self.host.target.vector_bits() > 256 else f32
+        return u1 if self.host.target.vector_bits() > 256 else i32
 
     def released(self, held: str) -> str:
         if self.holder is u1:
             return held
-        return self.arithmetic(
-            "lt", i32, self.put(f"bitcast {self.kind(f32)} {held} to {self.kind(i32)}"), "zeroinitializer"
-        )
+        self.origins[mask := self.arithmetic("lt", i32, held, "zeroinitializer")] = held
+        return mask
 
     def pinned(self, mask: str) -> str:
         return mask if mask == self.everywhere else self.released(self.held(mask))
@@ -143,6 +154,11 @@ class Values:
         return self.put(f"zext i32 {self.host.intrinsic('cttz', i32, ('i32', bits), ('i1', 'true'))} to i64")
 
     def any(self, mask: str) -> str:
+        if mask in self.origins and self.width > 8:
+            half, held = Values(self.host, Lanes(self.width // 2)), self.origins[mask]
+            ends = [range(k, k + half.width) for k in (0, half.width)]
+            halves = [self.shuffle(self.kind(i32), held, "poison", lanes) for lanes in ends]
+            return half.any(half.released(half.arithmetic("or", i32, *halves)))
         return self.put(f"icmp ne i32 {self.bits(mask)}, 0")
 
     def all(self, mask: str) -> str:
@@ -245,6 +261,8 @@ class Values:
             return self.define(
                 result, self.host.invoke(statement, list(map(self.vector, args)), self.width, self.mask)
             )
+        if code in _LOGIC and result.dtype is u1:
+            return self.define(result, self.arithmetic(code, u1, *map(self.vector, args)))
         if code in MATH:
             given = [
                 self.select(self.mask, arg.dtype, self.vector(arg), self.vector(constant(1, arg.dtype)))
