@@ -54,9 +54,9 @@ def affine(text: Text, dtype: DataType, terms: Iterable[tuple[str, int]], shift:
     return total or text.number(shift, dtype)
 
 
-def _divide_shifted(text: Text, a: str, dtype: DataType, divisor: int, is_quotient: bool) -> str:
-    """A multiple of the divisor makes a 32-bit dividend positive, and then no sign needs mending."""
-    multiple = (1 << 31) // divisor + 1
+def _divide_shifted(text: Text, a: str, dtype: DataType, divisor: int, low: int, is_quotient: bool) -> str:
+    """A multiple of the divisor makes the dividend positive, and then no sign needs mending."""
+    multiple = -low // divisor + 1
     positive = text.put(f"add i64 {convert(text, a, dtype, i64)}, {multiple * divisor}")
     result = text.put(f"{'udiv' if is_quotient else 'urem'} i64 {positive}, {divisor}")
     return convert(text, text.put(f"sub i64 {result}, {multiple}") if is_quotient else result, i64, dtype)
@@ -76,9 +76,9 @@ def _divide(text: Text, statement: Statement, a: str, b: str) -> str:
             return text.put(f"and {kind} {a}, {text.number(divisor - 1, dtype)}")
         count = text.number(divisor.bit_length() - 1, dtype)
         return text.put(f"{'a' if dtype.is_signed and left.low < 0 else 'l'}shr {kind} {a}, {count}")
-    is_narrow = i32.min <= left.low < 0 and left.high <= i32.max
-    if is_narrow and 0 < divisor <= i32.max and not (text.width or code.startswith("raw")):
-        return _divide_shifted(text, a, dtype, divisor, is_quotient)
+    has_room = -1 << 61 <= left.low < 0 and left.high <= 1 << 61
+    if has_room and 0 < divisor <= i32.max and not (text.width or code.startswith("raw")):
+        return _divide_shifted(text, a, dtype, divisor, min(left.low, i32.min), is_quotient)
     safe, is_odd = b, ""
     if (right.low <= 0 and right.high >= -1) or (text.width and not divisor):
         is_odd = text.put(f"icmp eq {kind} {b}, {zero}")

@@ -68,7 +68,7 @@ STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 
 
 # Lanes must be this many times faster. Candidates that have passed a test take most branches after it, which
 # makes scalar code dearer than guessed. A stretch that runs lane by lane holds the vectors round it up.
-LANES_GAIN, CANDIDATES_GAIN, STRETCH_HANDICAP = 1.1, 0.9, 1.4
+LANES_GAIN, CANDIDATES_GAIN, STRETCH_HANDICAP = 1.1, 0.9, 1.3
 # What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
 # the fewest turns; the largest body, which has to stay one function.
 LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000

@@ -55,6 +55,10 @@ def _has_form(value: Value) -> bool:
     return not value.dtype.is_float and (value.is_exact or value.dtype is not i64)
 
 
+def _is_truth(atom: Value) -> bool:
+    return atom.source.code == "cast" and atom.source.args[0].dtype is u1
+
+
 class Simplifier:
     """One walk in program order. Passes that track memory extend `effect` and `enter`."""
 
@@ -242,8 +246,9 @@ class Simplifier:
         return None
 
     def _index(self, value: Value, is_small: bool) -> Value:
+        """A sum that a test enters, as a wrap does, stays one value: its terms are shared with no other."""
         terms, shift = form_of(value)
-        if is_small and value.dtype is i32 and terms:
+        if is_small and value.dtype is i32 and terms and not any(_is_truth(atom) for atom, _ in terms):
             (main, factor), *others = sorted(terms, key=lambda term: term[0].low - term[0].high)
             is_near = max(map(abs, span((tuple(others), shift)))) <= SMALL_SHIFT
             if is_near and factor == 1 and i32.min <= main.low and main.high <= i32.max:

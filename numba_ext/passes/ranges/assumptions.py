@@ -323,7 +323,8 @@ class Assumptions:
                 self._survey(statement.bodies[0], context if is_sure else max(context, Context.GUARDED))
             elif code in GUARDS and context != Context.POSITIONAL:
                 self._guard(args[GUARDS[code]], context)
-                for coordinate in args[2:] if code == "activate" and not self.may_cut else ():
+                may_rise = code == "activate" and context == Context.CERTAIN and not self.may_cut
+                for coordinate in args[2:] if may_rise else ():
                     self._one_block(coordinate)
 
     def copy(self) -> Statement:
