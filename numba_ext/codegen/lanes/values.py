@@ -90,8 +90,8 @@ class Values:
     def held(self, mask: str) -> str:
         """A mask as a vector that LLVM cannot see through.
 
-        Where there are no mask registers, it would pack a mask to carry it over a branch or to combine it with
-        another, and unpack it again.
+        Where there are no mask registers, it would pack a mask to carry it over a branch or to combine it
+        with another, and unpack it again.
         """
         if self.holder is u1 or mask in self.origins:
             return self.origins.get(mask, mask)
