@@ -18,11 +18,11 @@ _SHUFFLES, _NARROW_SHUFFLES = 36, 16
 
 class Independence(NamedTuple):
     """Of the spaces that a loop writes: those in which its iterations never meet, those in which they meet
-    only where a loaded `keys` value is equal, and the variables that each iteration declares anew.
+    only where all the loaded `keys` are equal, and the variables that each iteration declares anew.
     """
 
     apart: frozenset[Space]
-    keys: dict[Space, Value]
+    keys: dict[Space, frozenset[Value]]
     fresh: frozenset[Space]
     is_parallel: bool = False
 

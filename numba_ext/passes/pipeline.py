@@ -18,6 +18,7 @@ from sparsefield.numba_ext.passes.device.warp_sums import combine_warp_sums
 from sparsefield.numba_ext.passes.final.interrupts import poll_for_interrupts
 from sparsefield.numba_ext.passes.final.prefetch import prefetch
 from sparsefield.numba_ext.passes.final.sums import loosen_running_sums
+from sparsefield.numba_ext.passes.final.zeroing import look_before_zeroing
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lanes.searches import list_candidates
@@ -28,6 +29,7 @@ from sparsefield.numba_ext.passes.memory.demote import demote_atomics
 from sparsefield.numba_ext.passes.memory.fences import place_fences
 from sparsefield.numba_ext.passes.memory.forward import forward
 from sparsefield.numba_ext.passes.memory.hoist import hoist
+from sparsefield.numba_ext.passes.memory.merge import merge_updates
 from sparsefield.numba_ext.passes.memory.promote import promote
 from sparsefield.numba_ext.passes.memory.reduce import reduce
 from sparsefield.numba_ext.passes.memory.spaces import separate_spaces
@@ -76,6 +78,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("appends", defer_appends),
     ("runs", join_runs),
     ("reduce", reduce),
+    ("reduce", merge_updates),
     ("corners", resolve_corners),
     (None, simplify),
     # Copies of loops without checks.
@@ -96,6 +99,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("lanes", list_candidates),
     ("lanes", load_cells_whole),
     ("scatter", combine_warp_sums),
+    ("dead_stores", look_before_zeroing),
     ("prefetch", prefetch),
     ("lanes", assign_lanes),
     (None, poll_for_interrupts),

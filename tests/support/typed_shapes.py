@@ -127,6 +127,38 @@ class Shapes(TypedTerms):
         test = self.toss(scope, scope.counter) if self.chance(0.7) else self.condition(scope)
         return [f"if {test}:", *indented(lines), "else:", *indented(other)]
 
+    def listed(self, scope):
+        """A cell from a list of pairs, updated several times in a row, perhaps along a short last axis."""
+        row, column, dtype, is_own = self.fresh("g"), self.fresh("g"), self.dtype(), self.chance(0.4)
+        rows, columns, depth = (
+            self.pick([1, 2, 5]),
+            self.size if is_own else self.pick([2, 9]),
+            self.pick([1, 3]),
+        )
+        lines = [
+            f"{row} = {self.keys(self.size, rows)}[{scope.counter}]",
+            f"{column} = {self.keys(self.size, columns, 'shuffled' if is_own else 'keys')}[{scope.counter}]",
+        ]
+        self.rng.shuffle(lines)
+        part, operator, body = self.fresh("j"), self.operator(dtype), []
+        cell = f"{self.storage(dtype, rows, columns, depth).name}[{row}, {column}, {part}]"
+        inner, is_free = scope.inner(part, depth), is_own or scope.is_serial
+        for _ in range(self.pick([1, 2, 3, 4])):
+            if is_free and self.chance(0.4):
+                body.append(f"{cell} = {self.kept(f'{self.leaf(inner, dtype)} - {cell}', dtype)}")
+            else:
+                body.append(self.commuting(inner, cell, dtype, operator))
+            if self.chance(0.15):
+                body += [f"if {self.condition(inner)}:", f"    {self.pick(['continue', 'break'])}"]
+        if is_free and self.chance(0.3):
+            other = f"{self.storage(dtype, columns).name}[{column}]"
+            body.append(f"{other} = {self.kept(f'{cell} - {other}', dtype)}")
+        if self.chance(0.3):
+            wide, q = self.storage(dtype, 5, 70, home="field", fill="spoilt").name, self.fresh("j")
+            self.after.append(f"for {q} in range(5): {wide}[{q}, 3] = sf.{dtype}(0)")
+        end = self.pick([f"z + {depth}", f"z + {depth}", f"z + {depth - 1}", f"min(p, {depth})"])
+        return [*lines, f"for {part} in range({end}):", *indented(body)]
+
     def recurrence(self, scope):
         """Any expression may read what a serial loop stores."""
         state = self.storage(self.dtype(), self.pick([self.size, self.size + 1, 9]))

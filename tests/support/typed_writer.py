@@ -12,7 +12,7 @@ _WEIGHTS = {
     "ragged": 4,
     "search": 2,
     "sweep": 2,
-    **dict.fromkeys(["keyed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
+    **dict.fromkeys(["keyed", "listed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
     **dict.fromkeys(
         ["total", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
     ),

@@ -223,18 +223,17 @@ class _Control(Nearby, Distinct, Spaced):
         checks.clear()
 
     def _repeated(self, statement: Statement) -> None:
-        (key,), width, found = statement.args, self.width, "zeroinitializer"
-        dtype = i32 if key.dtype.bits <= 32 else i64
-        keys = self.vector(key, dtype)
+        width, found = self.width, "zeroinitializer"
+        dtypes = [i32 if part.dtype.bits <= 32 else i64 for part in statement.args]
+        parts = list(map(self.vector, statement.args, dtypes))
         for gap in range(1, width):
             # A lane that is off may hold anything. Taking it for a repeat only ends the round early.
-            earlier = self.shuffle(
-                self.kind(dtype), keys, "poison", [(lane - gap) % width for lane in range(width)]
-            )
-            is_later = self.numbers([lane >= gap for lane in range(width)], u1)
-            found = self.arithmetic(
-                "or", u1, found, self.both(self.arithmetic("eq", dtype, keys, earlier), is_later)
-            )
+            agrees = self.numbers([lane >= gap for lane in range(width)], u1)
+            for part, dtype in zip(parts, dtypes, strict=True):
+                places = [(lane - gap) % width for lane in range(width)]
+                earlier = self.shuffle(self.kind(dtype), part, "poison", places)
+                agrees = self.both(self.arithmetic("eq", dtype, part, earlier), agrees)
+            found = self.arithmetic("or", u1, found, agrees)
         marks = self.put(f"or i32 {self.bits(self.both(found, self.mask))}, {1 << width}")
         count = self.host.intrinsic("cttz", i32, ("i32", marks), ("i1", "true"))
         self.host.do(f"store i32 {count}, ptr {self.advance}")

@@ -29,6 +29,14 @@ def is_loaded(value: Value) -> bool:
     return any(source.code in ("load", "length", "get") for source in ancestry(value))
 
 
+def is_steady(value: Value) -> bool:
+    """Whether it follows from arguments and cells at constant places, so that a test of it is guessed."""
+    return all(
+        source.code in PURE or (source.code == "load" and source.args[1].constant is not None)
+        for source in ancestry(value)
+    )
+
+
 def has_loaded_end(loop: Statement) -> bool:
     return loop.turns is None and is_loaded(loop.args[1])
 

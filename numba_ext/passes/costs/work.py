@@ -10,7 +10,14 @@ from sparsefield.frontend.output import send
 from sparsefield.numba_ext.ir.effects import may_leave
 from sparsefield.numba_ext.ir.statements import Statement, walk
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ONCE, ancestry, has_fixed_trips, most_trips, trips
+from sparsefield.numba_ext.passes.costs.trips import (
+    ONCE,
+    ancestry,
+    has_fixed_trips,
+    is_steady,
+    most_trips,
+    trips,
+)
 from sparsefield.tracing.operations import DIVISIONS, LOOPS, MATH, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
@@ -94,6 +101,9 @@ def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> flo
             turns, each = guessed_turns(statement), scalar_cost(statement.bodies[0], chosen) + 1
             waits = turns >= table.LONG_LOOP and any(slot.dtype.is_float for slot in statement.effects.sets)
             total += turns * max(each, table.LEAST_TURN * waits)
+            is_fixed |= (
+                statement.code == "for" and all(map(is_steady, statement.args)) and not breaks(statement)
+            )
             total += 0 if is_fixed else table.MISPREDICTION
         elif statement.code == "if" and not statement.has_fallback:
             arms = [scalar_cost(arm, chosen) for arm in statement.bodies]

@@ -137,7 +137,7 @@ class _Chooser:
         """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""
         model, count = VectorCost(lanes, width, self.region), trips(loop)
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
-        each = (model.body(loop, 0) + 4 + 12 * bool(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
+        each = (model.body(loop, 0) + 4 + 12 * len(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
         if any(statement.code == "set" and statement.slot.dtype.is_float for statement in order.ordered):
             each = max(each, width * table.LEAST_TURN)
         start = 10 + 6 * len(lanes.reductions)
@@ -258,13 +258,13 @@ def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -
     loop.bodies[0][:0] = top.out
 
 
-def _put_off_repeats(loop: Statement, key: Value, label: int) -> None:
+def _put_off_repeats(loop: Statement, key: list[Value], label: int) -> None:
     """The first lane whose key an earlier lane has too, and those after it, wait for the next round."""
-    body = next(body for statement in walk([loop]) for body in statement.bodies if key.source in body)
+    body = next(body for statement in walk([loop]) for body in statement.bodies if key[-1].source in body)
     writer = Writer([], loop.site)
-    writer.emit("if", None, writer.emit("repeated", u1, key))
+    writer.emit("if", None, writer.emit("repeated", u1, *key))
     writer.out[-1].holding([Statement("leave", None, [], label, loop.site)], [])
-    at = body.index(key.source) + 1
+    at = body.index(key[-1].source) + 1
     body[at:at] = writer.out
     loop.bodies = ([Statement("block", None, [], label, loop.site).holding(*loop.bodies)],)
 

@@ -13,13 +13,14 @@ from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE
 
 
-def _key(accesses: list[Statement], footprint: Footprint) -> Value | None:
-    """A loaded value in which iterations must agree if they are to meet."""
-    for atom in (atom for index in accesses[0].index for atom, _ in form_of(index)[0]):
-        if atom in footprint.varying and atom.source.code == "load":
-            if footprint.never_meet(accesses, keys=[atom]) is not None:
-                return atom
-    return None
+def _keys(accesses: list[Statement], footprint: Footprint) -> frozenset[Value]:
+    """The loaded values in each of which iterations must agree if they are to meet."""
+    return frozenset(
+        atom
+        for atom in {atom for index in accesses[0].index for atom, _ in form_of(index)[0]}
+        if atom in footprint.varying and atom.source.code == "load"
+        if footprint.never_meet(accesses, keys=[atom]) is not None
+    )
 
 
 def _independence(loop: Statement, inner: list[Statement]) -> Independence:
@@ -31,8 +32,8 @@ def _independence(loop: Statement, inner: list[Statement]) -> Independence:
             if space in open_spaces:
                 if footprint.never_meet(accesses) is not None:
                     apart.add(space)
-                elif not only_accumulates(accesses) and (key := _key(accesses, footprint)):
-                    keys[space] = key
+                elif not only_accumulates(accesses) and (found := _keys(accesses, footprint)):
+                    keys[space] = found
     return Independence(frozenset(apart), keys, fresh, any(statement.code == "owns" for statement in inner))
 
 

@@ -52,10 +52,12 @@ class Order:
         self.loop, self.independence, self.fast_math = loop, loop.independence, fast_math
         self.inner = list(walk(loop.bodies[0]))
         self.asides = self._asides() if self.independence.is_parallel else set()
+        self.spaces = accesses_by_space(loop.bodies[0])
+        self.key: list[Value] = []
         self.key = self._usable_key(shared)
         self._find(carried)
-        if self.key is not None and any(statement is self.key.source for statement in walk(self.stretch)):
-            self.key = None
+        if any(statement.result in self.key for statement in walk(self.stretch)):
+            self.key = []
             self._find(carried)
 
     def _asides(self) -> set[Statement]:
@@ -65,24 +67,35 @@ class Order:
                 found.update(body[at[0] : at[-1] + 1])
         return found
 
-    def _usable_key(self, shared: set[Slot]) -> Value | None:
-        """A key that is loaded before anything lasting is done, so that lanes can still be put off."""
-        keys = set(self.independence.keys.values())
-        for statement in self.inner if keys else ():
-            if statement.result in keys and statement in _reached_alike(self.loop.bodies[0]):
-                return statement.result
+    def _usable_key(self, shared: set[Slot]) -> list[Value]:
+        """The parts of a key that are loaded before anything lasting is done, so that lanes can be put off.
+
+        The more parts, the fewer lanes agree in all: a list of `(i, j)` holds long runs of one `i`.
+        """
+        needed = [
+            keys
+            for space, keys in self.independence.keys.items()
+            if not self._is_free(space, self.spaces.get(space, []))
+        ]
+        found: list[Value] = []
+        for statement in self.inner if needed else ():
+            served = [keys for keys in needed if statement.result in keys]
+            if served and statement in _reached_alike(self.loop.bodies[0]):
+                if not found or served == needed:
+                    found.append(statement.result)
+                    needed = served
             is_own = statement.code in ACCESSES and statement.access.space in self.independence.fresh
             if (statement.code in _LASTING and not is_own) or (
                 statement.code == "set" and statement.slot in shared
             ):
                 break
-        return None
+        return found
 
     def _is_free(self, space: Space, accesses: list[Statement]) -> bool:
         independence, codes = self.independence, {access.code for access in accesses}
         if space not in self.loop.effects.writes or space in independence.apart | independence.fresh:
             return True
-        if self.key is not None and independence.keys.get(space) is self.key:
+        if self.key and independence.keys.get(space, frozenset()).issuperset(self.key):
             return True
         if only_accumulates(accesses):
             return self.fast_math or not accesses[0].args[-1].dtype.is_float
@@ -100,7 +113,7 @@ class Order:
         effects, self.ordered = self.loop.effects, dict[Statement, str]()
         bound = {
             space: group[0].access.group
-            for space, group in accesses_by_space(self.loop.bodies[0]).items()
+            for space, group in self.spaces.items()
             if not self._is_free(space, group)
         }
         observed = effects.observes

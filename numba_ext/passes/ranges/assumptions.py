@@ -74,6 +74,8 @@ class Assumptions:
         self.truths: dict[Value, bool] = {TRUE: True, FALSE: False}
         self.folded: dict[Value, tuple[str, list[Value]]] = {}
         self.exact: set[Value] = set()
+        # The ends of inner loops, limited to the short axes that their counters index.
+        self.limited: dict[Statement, Value] = {}
         self.positional = {self.counter}
         self.checked = {statement.args[0] for statement in inner if statement.code == "check"}
         self.is_innermost = not any(statement.code == "for" for statement in inner[1:])
@@ -158,6 +160,18 @@ class Assumptions:
                 self.truths[guard] = self.gains = True
                 self.guards += 1
                 self.needs_cuts |= len(self.cuts) > cuts
+                self._limit(index.polynomial, source.args[1])
+
+    def _limit(self, index: Polynomial, extent: Value) -> None:
+        """Show later passes how few turns an inner loop can have, if the index is its counter."""
+        for counter in (cast(Value, atom) for atom in index.atoms if atom in self.varying):
+            inner = counter.source
+            if inner.code == "for" and inner is not self.loop and not (index - Polynomial.of(counter)).terms:
+                end, most = inner.args[1], (extent.constant or table.MANY_TURNS) - min(index.shift, 0)
+                is_short = most < min(end.high, table.MANY_TURNS) and inner.args[2].constant == 1
+                if is_short and end not in self.varying and inner not in self.limited:
+                    self.tester.require(self.tester.emit("le", u1, end, constant(most)))
+                    self.limited[inner] = self.tester.emit("min", i64, end, constant(most))
 
     def _usual_sign(self, moving: Polynomial, limit: Value) -> int:
         """Of `moving - limit`, if they cross near an end of the loop, or of the period of a remainder.
@@ -335,6 +349,8 @@ class Assumptions:
                 code, args = self.folded[old.result]
                 new.code, new.args, new.attribute = code, [replaced.get(arg, arg) for arg in args], None
             new.is_exact |= old.result in self.exact
+            if old in self.limited:
+                new.args[1] = self.limited[old]
             if old.code == "if" and old.args[0] in self.truths and not old.has_fallback:
                 new.is_barrier = False
         return copy

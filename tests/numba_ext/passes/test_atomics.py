@@ -290,3 +290,41 @@ def test_appends_wait_for_their_owner_unless_their_index_is_used(arch, uses_inde
     assert sorted(found[1]) == list(range(1, 600, 3))
     assert not uses_index or found[1, places[301]] == 301
     assert ("queued" in run.explain()) == (arch == "cpu" and not uses_index)
+
+
+@pytest.mark.parametrize("fast_math, atomics", [(True, 1), (False, 3)])
+def test_updates_in_a_row_to_a_listed_cell_are_one_atomic(init, fast_math, atomics):
+    init(fast_math=fast_math)
+    order, parts = np.random.default_rng(0).permutation(N), np.arange(3 * N).reshape(N, 3) % 11
+    listed, given, total, twice = dense(order), dense(parts, sf.f32), *(dense([1] * N, sf.f32) for _ in "ab")
+
+    @sf.jit
+    def run():
+        for m in range(N):
+            for k in sf.static(range(3)):
+                total[listed[m]] += given[m, k]
+            twice[m] = 2 * total[listed[m]]
+
+    run()
+    np.testing.assert_array_equal(twice.to_numpy(), 2 + 2 * parts.sum(1))
+    assert Code(run).count("atomic") == atomics
+
+
+def test_updates_stay_apart_across_a_read_a_jump_or_another_operator():
+    listed, x, seen = dense([2, 0, 1]), dense([1] * 3), dense([0] * 3)
+
+    @sf.jit
+    def run():
+        for m in range(3):
+            cell = listed[m]
+            x[cell] += 1
+            seen[m] = x[cell]
+            x[cell] += 2
+            x[cell] *= 3
+            x[cell] += 4
+            if m == 1:
+                continue
+            x[cell] += 5
+
+    run()
+    assert (seen.to_numpy().tolist(), x.to_numpy().tolist()) == ([2, 2, 2], [16, 21, 21])

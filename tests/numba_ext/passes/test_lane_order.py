@@ -1,5 +1,7 @@
 """Loops that lanes would get wrong if they took them for something simpler. No lanes are forced."""
 
+import re
+
 import numba
 import numpy as np
 import pytest
@@ -171,3 +173,43 @@ def test_what_has_no_vector_form_is_named_at_its_line():
     assert "a call of a Numba function has no vector form" in str(
         notes(scale)["x[i] = value * total(factors)"]
     )
+
+
+@pytest.mark.cpu_only
+def test_lanes_wait_only_for_a_listed_cell_that_repeats_in_every_index():
+    pairs = np.stack([np.arange(6000) // 100, np.random.default_rng(1).integers(0, 70, 6000)], 1)
+    listed, heat, wanted = dense(pairs), dense(np.zeros((60, 70)), sf.f32), np.zeros((60, 70))
+
+    @sf.jit
+    def warm():
+        sf.loop_config(serialize=True)
+        for m in range(6000):
+            i, j = listed[m, 0], listed[m, 1]
+            heat[i, j] = sf.sin(heat[i, j]) * 0.5 + sf.exp(m / 6000) + sf.log(m + 1.0)
+
+    warm()
+    for m, (i, j) in enumerate(pairs):
+        wanted[i, j] = np.sin(wanted[i, j]) * 0.5 + np.exp(m / 6000) + np.log(m + 1)
+    np.testing.assert_allclose(heat.to_numpy(), wanted, rtol=1e-4)
+    if "vector lanes" in warm.explain():
+        assert re.search(r"repeated %\d+, %\d+", warm.inspect_ir())
+
+
+@pytest.mark.cpu_only
+def test_a_loop_along_a_short_axis_is_known_to_be_short_and_faults_past_it():
+    x, count = dense(np.ones((5000, 2)), sf.f32), dense([2])
+
+    @sf.jit
+    def double():
+        for i in range(5000):
+            for part in range(count[0]):
+                x[i, part] = sf.exp(x[i, part])
+
+    double()
+    count[0] = 1
+    double()
+    np.testing.assert_allclose(x.to_numpy(), np.full((5000, 2), [np.exp(np.e), np.e]), rtol=1e-6)
+    assert not any("vector lanes" in line for line in notes(double)["for part in range(count[0]):"])
+    count[0] = 3
+    with pytest.raises(IndexError):
+        double()
