@@ -22,6 +22,7 @@ from sparsefield.numba_ext.passes.final.zeroing import look_before_zeroing
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lanes.searches import list_candidates
+from sparsefield.numba_ext.passes.lanes.sinking import sink_arithmetic
 from sparsefield.numba_ext.passes.lanes.whole_cells import load_cells_whole
 from sparsefield.numba_ext.passes.memory.counters import serialise_counters
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
@@ -96,6 +97,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("branches", flatten_branches),
     ("reduce", loosen_running_sums),
     ("scatter", place_private_sums),
+    ("lanes", sink_arithmetic),
     ("lanes", list_candidates),
     ("lanes", load_cells_whole),
     ("scatter", combine_warp_sums),

@@ -14,6 +14,8 @@ MISPREDICTION, LATE_TEST = 30, 8
 DEARER_ARM_SHARE, RARE_ARM_SHARE, SEPARATE_ITERATIONS = 0.7, 0.01, 2.5
 # An `if` up to this size becomes selections. In lanes, an arm up to this cost runs even if no lane takes it.
 SELECTED_SIZE, FLAT_ARM = 16, 48
+# Arithmetic of this cost moves into the only arm that uses it.
+SUNK_WORK = 12
 
 # Arithmetic. The slow operations hold up their unit, and are listed by the bits of a float.
 VECTOR_MATH, SCALAR_MATH, DOUBLE_MATH = 28, 50, 80
