@@ -74,6 +74,10 @@ class Lost(Slot):
             raise GradientError(self.message)
 
 
+# Python's record of the warnings that it has shown, so that a tape in a loop gives each only once.
+_SHOWN: dict[str | tuple[str, type[Warning], int], int] = {}
+
+
 class Dropped(Slot):
     """Stands for the derivative of a field that has none, though it was computed from some that do."""
 
@@ -83,7 +87,7 @@ class Dropped(Slot):
     def get(self) -> np.ndarray:
         if not self.is_told:
             self.is_told = True
-            warnings.warn_explicit(self.message, RuntimeWarning, *self.place)
+            warnings.warn_explicit(self.message, RuntimeWarning, *self.place, registry=_SHOWN)
         return np.array(0.0)
 
     def add(self, change: np.ndarray) -> None:

@@ -171,6 +171,23 @@ def test_a_field_without_a_gradient_is_named_if_it_cuts_the_way_to_the_loss(loss
         assert (len(told), told[0].filename) == (1, __file__)
 
 
+def test_a_tape_in_a_loop_names_that_field_once(loss, vector):
+    x, middle = vector(1, 2), sf.field(float, 2, name="middle")
+
+    def step():
+        with sf.ad.Tape(loss):
+            assign(middle, x)
+            add_squares(loss, middle)
+
+    with pytest.warns(RuntimeWarning):
+        step()
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("default")
+        for _ in range(3):
+            step()
+    assert len(told) == 1
+
+
 def test_an_ndarray_adds_to_its_gradient_but_takes_no_seed_from_it(loss, vector):
     x, scratch = vector(3), sf.ndarray(float, 1, needs_grad=True)
 
