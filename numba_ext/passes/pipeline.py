@@ -94,10 +94,10 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, finish),
     # From here on an access has an address, and no index.
     ("collapse", collapse_nests),
+    ("lanes", sink_arithmetic),
     ("branches", flatten_branches),
     ("reduce", loosen_running_sums),
     ("scatter", place_private_sums),
-    ("lanes", sink_arithmetic),
     ("lanes", list_candidates),
     ("lanes", load_cells_whole),
     ("scatter", combine_warp_sums),

@@ -75,7 +75,7 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
         "TURNS_AHEAD": 2,
         "SHARE": 1,
     }
-    lowered |= dict.fromkeys("SIEVED_WORK KEPT_UNIFORMS CACHED NEARLY_CACHED".split(), 0)
+    lowered |= dict.fromkeys("SIEVED_WORK SUNK_WORK KEPT_UNIFORMS CACHED NEARLY_CACHED".split(), 0)
     lowered |= dict.fromkeys(
         "COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE RAGGED_TURNS RAGGED_TURN REFILLED_TURNS".split(), 0
     )

@@ -10,17 +10,25 @@ from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.trips import ancestry
 from sparsefield.numba_ext.passes.costs.work import statement_cost
+from sparsefield.numba_ext.passes.normal.branches import is_selection
 from sparsefield.tracing.operations import PURE
 
 # An `if`, and which of its arms.
 _Arm = tuple[Statement, int]
 
 
+def _keeps_record(branch: Statement) -> bool:
+    """Whether it tests a variable that it sets, as for the nearest hit so far. Few turns take it."""
+    return any(s.code == "get" and s.slot in branch.effects.sets for s in ancestry(branch.args[0]))
+
+
 def _may_receive(branch: Statement) -> bool:
     """One that writes may have to run lane by lane, and the arithmetic would then too."""
-    effects = branch.effects
-    return branch.code == "if" and not (branch.has_fallback or effects.writes or effects.activates)
+    if branch.code != "if" or branch.has_fallback or branch.effects.writes or branch.effects.activates:
+        return False
+    return not is_selection(branch) or _keeps_record(branch)
 
 
 def _sink(region: Region, body: list[Statement]) -> None:
@@ -38,8 +46,9 @@ def _sink(region: Region, body: list[Statement]) -> None:
             moved.setdefault(home, []).append(statement)
         use(statement, home)
         for arm, inner in enumerate(statement.bodies):
+            home = (statement, arm) if _may_receive(statement) else None
             for user in walk(inner):
-                use(user, (statement, arm) if _may_receive(statement) else None)
+                use(user, home)
     for (branch, arm), statements in moved.items():
         if sum(map(statement_cost, statements)) >= table.SUNK_WORK:
             region.note(statements[0], "this is computed only in the branch that uses it")

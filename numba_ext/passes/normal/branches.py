@@ -102,15 +102,17 @@ def _flattened(branch: Statement) -> list[Statement]:
     return writer.out
 
 
+def is_selection(statement: Statement, admits: Callable[[Statement], bool] = lambda statement: True) -> bool:
+    """Whether it is an `if` that is short and cheap enough to become selections."""
+    is_short = statement.code == "if" and sum(map(len, statement.bodies)) <= table.SELECTED_SIZE
+    return is_short and all(s.code in _CHEAP and admits(s) for arm in statement.bodies for s in arm)
+
+
 def _visit(body: list[Statement], admits: Callable[[Statement], bool]) -> list[Statement]:
     out = []
     for statement in body:
         statement.bodies = tuple(_visit(inner, admits) for inner in statement.bodies)
-        is_short = statement.code == "if" and sum(map(len, statement.bodies)) <= table.SELECTED_SIZE
-        is_flat = is_short and all(
-            inner.code in _CHEAP and admits(inner) for arm in statement.bodies for inner in arm
-        )
-        out += _flattened(statement) if is_flat else [statement]
+        out += _flattened(statement) if is_selection(statement, admits) else [statement]
     return out
 
 

@@ -213,3 +213,32 @@ def test_a_loop_along_a_short_axis_is_known_to_be_short_and_faults_past_it():
     count[0] = 3
     with pytest.raises(IndexError):
         double()
+
+
+@pytest.mark.cpu_only
+def test_what_only_a_hit_uses_is_computed_only_for_a_hit():
+    points, centres = random(3000, 3), 1 - random(40, 3)
+    x, centre, normal = (sf.Vector.field(3, sf.f32, len(given)) for given in (points, centres, points))
+    x.from_numpy(points)
+    centre.from_numpy(centres)
+
+    @sf.func
+    def hit(point, k):
+        gap = (point - centre[k]).norm_sqr()
+        return gap, (point - centre[k]) / sf.sqrt(gap)
+
+    @sf.jit
+    def nearest():
+        for i in x:
+            least, found = 9.0, sf.Vector([0.0, 0.0, 0.0])
+            for k in range(40):
+                gap, direction = hit(x[i], k)
+                if gap < least:
+                    least, found = gap, direction
+            normal[i] = found
+
+    nearest()
+    gaps = points - centres[np.linalg.norm(points[:, None] - centres, axis=2).argmin(1)]
+    np.testing.assert_allclose(normal.to_numpy(), gaps / np.linalg.norm(gaps, axis=1)[:, None], atol=1e-5)
+    told = nearest.explain()
+    assert "vector lanes" not in told or "computed only in the branch that uses it" in told
