@@ -23,6 +23,7 @@ from sparsefield.numba_ext.types.frame import STARRED, Passed, Unsupported
 from sparsefield.numba_ext.types.handles import dtype_of, is_empty, leaf_types
 from sparsefield.numba_ext.types.lowering import CODE, EXCEPTION, RESULTS
 from sparsefield.values.numbers import in_numpy
+from sparsefield.values.remainders import floored
 
 _ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
@@ -171,7 +172,9 @@ class Scalars(Accesses):
                 tested = original
             is_zero = self.emit("eq", u1, tested, constant(0, tested.dtype))
             self.fail_if(is_zero, ZeroDivisionError, messages[dtype.is_float])
-        if code != "truediv" and dtype.is_float:
+        if code == "mod" and dtype.is_float:
+            return self.traced(lambda a, b: [floored("mod", a, b)], dividend, divisor)[0]
+        if code == "floordiv" and dtype.is_float:
             return None
         result = self.compute(code, dtype, dividend, divisor)
         if code != "floordiv" or not dtype.is_signed or (divisor.constant or 0) > 0:

@@ -7,13 +7,14 @@ what only has a type is None. An array's index wraps if it is negative and is ne
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from numba.core import types
 
 from sparsefield.dtypes import DataType, i64, u1
+from sparsefield.numba_ext.ir.expansion import expand
 from sparsefield.numba_ext.ir.locating import Locator, TreeCell
 from sparsefield.numba_ext.ir.statements import (
     TRUE,
@@ -42,6 +43,7 @@ from sparsefield.numba_ext.types.handles import Handle, Location, dtype_of, is_e
 from sparsefield.numba_ext.types.ndarrays import NdarrayType
 from sparsefield.numba_ext.types.operands import ArrayView, Operands, View, word_of
 from sparsefield.routines.level import Level
+from sparsefield.values.scalar import Scalar, effect, typed
 
 
 def flat(value: Any) -> list[Value]:
@@ -94,6 +96,19 @@ class Accesses(Locator, Arithmetic):
         outer, self.out = self.out, []
         yield self.out
         self.out = outer
+
+    def traced(self, function: Callable[..., Iterable[Scalar | int]], *given: Value) -> list[Value]:
+        """What a function in the kernel language makes of these scalars."""
+        results: list[Value] = []
+
+        def write(*inputs: Scalar | float) -> None:
+            made = function(
+                *[typed(scalar, value.dtype) for scalar, value in zip(inputs, given, strict=True)]
+            )
+            effect("hole", *map(typed, made), attribute=lambda _, values: results.extend(values))
+
+        self.out += expand(write, given, self.site, on_device=False)
+        return results
 
     def holding(self, code: str, args: list[Value], label: Any, *bodies: list[Statement]) -> None:
         self.out.append(Statement(code, None, args, label, self.site).holding(*bodies))

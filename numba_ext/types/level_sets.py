@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numba.core import types
@@ -11,8 +11,7 @@ from numba.core.errors import TypingError
 
 from sparsefield.dtypes import i64
 from sparsefield.fields import sampling
-from sparsefield.numba_ext.ir.expansion import expand
-from sparsefield.numba_ext.ir.statements import Value, constant
+from sparsefield.numba_ext.ir.statements import constant
 from sparsefield.numba_ext.types.accesses import Accesses, flat, shaped
 from sparsefield.numba_ext.types.elements import read
 from sparsefield.numba_ext.types.handles import FieldType, NodeType, dtype_of, leaf_types, scalar_type
@@ -20,19 +19,6 @@ from sparsefield.numba_ext.types.operands import View
 from sparsefield.numba_ext.types.registry import Planned, method, operation, require_number
 from sparsefield.routines.dilation import reaches
 from sparsefield.values.matrix import Vector
-from sparsefield.values.scalar import effect, typed
-
-
-def _computed(code: Accesses, function: Callable[..., Sequence[Any]], *given: Value) -> list[Value]:
-    """The scalars that a function in the kernel language makes of these."""
-    results: list[Value] = []
-
-    def write(*inputs: Any) -> None:
-        made = function(*[typed(scalar, value.dtype) for scalar, value in zip(inputs, given, strict=True)])
-        effect("hole", *map(typed, made), attribute=lambda _, values: results.extend(values))
-
-    code.out += expand(write, given, code.site, on_device=False)
-    return results
 
 
 def _coordinates(field: FieldType, point: Any) -> list[Any]:
@@ -73,13 +59,11 @@ def _sample(field: FieldType, point: Any) -> Planned:
         for c, *axis in zip(flat(p), field.node.offset, shape, strict=True):
             found = [c]
             if c.dtype.is_float:
-                *found, way = _computed(
-                    code, lambda x, axis=axis: sampling.span(x, *axis), code.cast(c, real)
-                )
+                *found, way = code.traced(lambda x, axis=axis: sampling.span(x, *axis), code.cast(c, real))
                 ways.append(way)
             sides.append(found)
         scalars = [s for index in itertools.product(*sides) for s in flat(element(code, view, index))]
-        return shaped(result, iter(_computed(code, blend, *ways, *[code.cast(s, real) for s in scalars])))
+        return shaped(result, iter(code.traced(blend, *ways, *[code.cast(s, real) for s in scalars])))
 
     return result, write
 
@@ -93,7 +77,7 @@ def _dilate(node: NodeType, distance: Any = None) -> Planned:
 
     def write(code: Accesses, view: View, given: Any = None) -> None:
         n = constant(1) if given is None else code.cast(given, i64)
-        each = _computed(code, lambda x: list(reaches(node.level, x).values()), n)
+        each = code.traced(lambda x: list(reaches(node.level, x).values()), n)
         for axis, reach in zip(reaches(node.level, 1), each, strict=True):
             with code.each_cell(view, home, anchor) as at:
                 begin = code.number("max", code.number("sub", at[axis], reach), 0)

@@ -37,11 +37,8 @@ def look_before_zeroing(region: Region) -> None:
         writer = Writer([statement for statement in loop.bodies[0] if statement.code in PURE], loop.site)
         for store in stores:
             *where, zero = store.args
-            seen, bits = (
-                writer.emit("load", zero.dtype, *where, attribute=store.access),
-                _BITS[zero.dtype.size],
-            )
-            seen = writer.emit("bit_cast", bits, seen) if zero.dtype.is_float else seen
+            seen = writer.emit("load", zero.dtype, *where, attribute=store.access)
+            seen = writer.emit("bit_cast", _BITS[zero.dtype.size], seen) if zero.dtype.is_float else seen
             writer.branch(writer.emit("ne", u1, seen, constant(0, seen.dtype)), [store])
             region.note(store, "cells of {} are zeroed only where a look shows that they are not zero")
         loop.bodies = (writer.out,)

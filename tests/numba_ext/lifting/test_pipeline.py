@@ -9,6 +9,7 @@ from both_pipelines import Both, numbers
 from numpy.lib.stride_tricks import as_strided
 
 import sparsefield as sf
+from sparsefield.numba_ext import Pipeline
 
 pytestmark = pytest.mark.cpu_only
 
@@ -58,6 +59,23 @@ def test_a_nest_ends_with_one_store_and_no_load():
     both = Both(nest)
     both.agree(lambda: (numbers(5, dtype=np.float32), 4))
     assert both.accesses == [("store", 1)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_of_floats_has_the_bits_of_numba(dtype):
+    def wrap(x, period, out):
+        for i in range(len(x)):
+            out[i] = x[i]
+            for j in range(2):
+                out[i] %= period[i + j]
+
+    odd = [0.0, -0.0, 1e-30, -1e-30, 0.1, -1.5, 3, 7e9, -1e30, np.inf, -np.inf]
+    pairs = np.array([(a, b) for a in odd for b in odd if b], dtype)
+    x, period = pairs[:, 0].repeat(2), np.append(pairs[:, 1].repeat(2), dtype(5))
+    ours, theirs = np.zeros_like(x), np.zeros_like(x)
+    numba.njit(pipeline_class=Pipeline)(wrap)(x, period, ours)
+    numba.njit(wrap)(x, period, theirs)
+    assert list(map(repr, ours)) == list(map(repr, theirs))
 
 
 def test_negative_indices_wrap_onto_other_accesses():
