@@ -134,6 +134,14 @@ def displacement(access: Statement) -> int:
     return form_of(access.args[1])[1] + access.access.at
 
 
+def draws_ticket(statement: Statement) -> bool:
+    """Whether it adds to an integer that is sure to be there, and uses the old value."""
+    if statement.code != "atomic" or statement.result is None or statement.access.operator != "add":
+        return False
+    dtype, (block, _, guard, _) = statement.result.dtype, statement.args
+    return not dtype.is_float and dtype.bits >= 32 and guard.constant == 1 and not block.is_nullable
+
+
 def is_fallback(statement: Statement, arm: int) -> bool:
     """Whether this body is the checked copy that runs only when a test of bounds fails."""
     return arm == 1 and statement.has_fallback

@@ -36,6 +36,8 @@ Count: Any = i64
 Double: Any = f64
 _CORNERS = list(itertools.product((0, 1), repeat=3))
 _CASES = 256
+# Rows for the listed cells. If there are more, the field is read a second time.
+_LEAST_ROOM = 1 << 22
 _ALMOST_ONE = math.nextafter(1, 0)
 
 
@@ -157,7 +159,7 @@ def _connect(
 
 def _positions(x: ScalarField, level: np.floating) -> np.ndarray:
     most = active.count(x.snode.tree, x.snode.level)
-    needed = min(most, max(most // 4, 1 << 16))
+    needed = min(most, max(most // 4, _LEAST_ROOM))
     while True:
         positions = numbering.room_for(needed, (*x.shape, _CASES))
         needed = _list_cells(x, level, positions)

@@ -39,7 +39,8 @@ def test_a_narrow_band_gives_one_sphere(blocks):
         assert_allclose(volume(vertices, triangles), 4 / 3 * np.pi * (10 + level) ** 3, rtol=0.01)
 
 
-def test_every_case_of_a_cube_meets_its_neighbours(arch):
+def test_every_case_of_a_cube_meets_its_neighbours(arch, monkeypatch):
+    monkeypatch.setattr("sparsefield.tools.surfaces._LEAST_ROOM", 100)
     side = 8 if arch == "ptx" else 44
     values = np.pad(np.random.default_rng(0).normal(size=(side - 2,) * 3), 1, constant_values=1)
     x = sf.field(sf.f64, values.shape)

@@ -116,6 +116,8 @@ class _Control(Nearby, Distinct, Spaced):
             self._variable(statement)
         elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "lanes_on"):
             getattr(self, "_" + code)(statement)
+        elif code == "atomic":
+            self._tickets(statement)
         elif code in ACCESSES and any(map(lanes.differs, statement.args)):
             self.load(statement) if code == "load" else self.store(statement)
         elif statement.result in lanes.varying and statement.operation.widening is Widening.DISTINCT:
@@ -140,23 +142,35 @@ class _Control(Nearby, Distinct, Spaced):
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"
 
-    def _draw(self, statement: Statement) -> None:
-        """The lanes that are on take the next numbers, in their order."""
-        place, width = self.host.slot(statement.slot), self.width
-        first, ones = self.put(f"load i64, ptr {place}"), self.convert(self.mask, u1, i32)
-        counts, gap = ones, 1
-        while gap < width:
-            earlier = [lane - gap if lane >= gap else width for lane in range(width)]
+    def _ranks(self) -> str:
+        """For each lane, how many before it are on."""
+        counts = ones = self.convert(self.mask, u1, i32)
+        for gap in (1 << power for power in range(self.width.bit_length() - 1)):
+            earlier = [lane - gap if lane >= gap else self.width for lane in range(self.width)]
             counts = self.arithmetic(
                 "add", i32, counts, self.shuffle(self.kind(i32), counts, "zeroinitializer", earlier)
             )
-            gap *= 2
-        dtype, ranks = i32 if is_narrow(statement.result) else i64, self.arithmetic("sub", i32, counts, ones)
+        return self.arithmetic("sub", i32, counts, ones)
+
+    def _draw(self, statement: Statement) -> None:
+        """The lanes that are on take the next numbers, in their order."""
+        place, dtype = self.host.slot(statement.slot), i32 if is_narrow(statement.result) else i64
+        first, ranks = self.put(f"load i64, ptr {place}"), self.convert(self._ranks(), i32, dtype)
         start = self.splat(scalars.convert(self.host, first, i64, dtype), dtype)
-        self.define(
-            statement.result, self.arithmetic("add", dtype, start, self.convert(ranks, i32, dtype)), dtype
-        )
+        self.define(statement.result, self.arithmetic("add", dtype, start, ranks), dtype)
         self.host.do(f"store i64 {self.put(f'add i64 {first}, {self._count_on()}')}, ptr {place}")
+
+    def _tickets(self, each: Statement) -> None:
+        """One update of a counter for all the lanes that are on. They share out its range in their order."""
+        host, dtype, (*where, amount) = self.host, each.result.dtype, each.args
+        total = Statement("copy", dtype, [amount], None, each.site).result
+        count = scalars.convert(host, self._count_on(), i64, dtype)
+        host.defined(total, scalars.arithmetic(host, "mul", dtype, [count, host.use(amount)]))
+        host.lower(whole := Statement("atomic", dtype, [*where, total], each.access, each.site))
+        steps = self.arithmetic("mul", dtype, self.convert(self._ranks(), i32, dtype), self.vector(amount))
+        self.define(
+            each.result, self.arithmetic("add", dtype, self.splat(host.use(whole.result), dtype), steps)
+        )
 
     def _count_on(self) -> str:
         return scalars.arithmetic(

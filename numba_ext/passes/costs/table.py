@@ -96,6 +96,8 @@ DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
 # A load of a vector that overlaps a recent store; and for each lane, a store to some members of each cell,
 # which scalar code packs.
 STALL, GAPPED_STORE = 400, 8
+# Waiting for a counter that threads share, beside the update itself. A round waits once for all its tickets.
+COUNTER_TURN = 40
 # Choosing among the blocks of a small box, for eight lanes.
 NEAR_LOOKUP = 25
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.

@@ -174,6 +174,8 @@ class VectorCost:
             return 0 if statement.is_only_for_lanes else 2 * self.width
         if code == "check":
             return 3
+        if code == "atomic":
+            return table.COUNTER_TURN + statement_cost(statement)
         if statement.result not in lanes.varying:
             return 3 if code == "store" else statement_cost(statement)
         if statement.operation.widening is Widening.DISTINCT:

@@ -101,10 +101,10 @@ class Order:
             return self.fast_math or not accesses[0].args[-1].dtype.is_float
         if independence.is_parallel and space != QUEUE.space:
             return codes in ({"store"}, {"atomic"})
-        # A lone store runs for its lanes in their order. Its twin in a checked copy runs instead of it.
+        # A lone store or update runs for its lanes in their order. Its twin in a checked copy replaces it.
         own = (
             {s for s, _ in main_path(self.loop.bodies[0])}.intersection(accesses)
-            if codes == {"store"}
+            if codes in ({"store"}, {"atomic"})
             else ()
         )
         return len(own) == 1 and tally(self.loop.bodies[0], accesses.__contains__, lambda loop: 2) == 1

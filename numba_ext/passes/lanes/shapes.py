@@ -10,14 +10,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sparsefield.numba_ext.ir.effects import effects_of
-from sparsefield.numba_ext.ir.lanes import Lanes, is_fallback
+from sparsefield.numba_ext.ir.lanes import Lanes, draws_ticket, is_fallback
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.tracing.operations import LOOPS, PURE, Widening
 
 Path = tuple[tuple[Statement, int], ...]
-# These happen once for each lane even where their operands are the same.
+# These happen once for each lane even where their operands are the same. Only tickets can be drawn together.
 _COUNTED = frozenset(("atomic", "append", "call"))
 
 
@@ -127,6 +127,8 @@ class Shapes:
             pairs = zip(statement.args, statement.affine[0], strict=True)
             if stride := sum(lanes.strides.get(atom, 0) * factor for atom, factor in pairs):
                 lanes.strides[statement.result] = stride
+        elif code == "atomic":
+            self._vary(statement.result)
         elif code == "lane":
             lanes.strides[statement.result] = 1
         elif any(map(lanes.differs, statement.args)) or code in ("repeated", "draw"):
@@ -148,7 +150,8 @@ class Shapes:
             is_stencil = is_find and finds[statement.code, statement.node.level] >= max(
                 2, 1 << len(statement.args[2:])
             )
-            if statement.code in _COUNTED or is_stencil:
+            is_one_ticket = draws_ticket(statement) and not any(map(self.lanes.differs, statement.args))
+            if (statement.code in _COUNTED and not is_one_ticket) or is_stencil:
                 self.scalar.add(statement)
             if statement in self.scalar:
                 self._by_lane(statement, path)

@@ -242,3 +242,22 @@ def test_what_only_a_hit_uses_is_computed_only_for_a_hit():
     np.testing.assert_allclose(normal.to_numpy(), gaps / np.linalg.norm(gaps, axis=1)[:, None], atol=1e-5)
     told = nearest.explain()
     assert "vector lanes" not in told or "computed only in the branch that uses it" in told
+
+
+@pytest.mark.parametrize("is_serial", [False, True])
+@pytest.mark.parametrize("dtype, step", [(sf.i32, 1), (sf.i64, 3), (sf.u32, 2)])
+def test_tickets_that_are_drawn_in_lanes_leave_no_gap(is_serial, dtype, step):
+    given = random(20_001)
+    x, count, kept = dense(given, sf.f32), dense([5], dtype), dense([-1] * (3 * len(given) + 5))
+
+    @sf.jit
+    def compact(amount: dtype):
+        sf.loop_config(serialize=is_serial)
+        for i in range(len(given)):
+            if sf.sqrt(x[i]) < 0.6:
+                kept[sf.atomic_add(count[0], amount)] = i
+
+    compact(step)
+    wanted, found = np.flatnonzero(np.sqrt(given) < np.float32(0.6)), kept.to_numpy()[5 : count[0] : step]
+    assert (found if is_serial else np.sort(found)).tolist() == wanted.tolist()
+    assert (kept.to_numpy() >= 0).sum() == len(wanted)
