@@ -180,6 +180,7 @@ class _DenseLU:
             dense *= columns
             self._rows *= rows
             self._columns *= columns
+        self._scaled = dense
         with warnings.catch_warnings():
             # CuPy warns of a zero pivot, which `_is_sound` finds too.
             warnings.simplefilter("ignore", RuntimeWarning)
@@ -187,7 +188,10 @@ class _DenseLU:
 
     def solve(self, b: Any, transposed: bool = False) -> Any:
         before, after = (self._columns, self._rows) if transposed else (self._rows, self._columns)
-        x = cupyx.scipy.linalg.lu_solve(self._factor, (b.T * before).T, int(transposed), check_finite=False)
+        solve = functools.partial(cupyx.scipy.linalg.lu_solve, self._factor, check_finite=False)
+        x = solve(b := (b.T * before).T, int(transposed))
+        # After one step of refinement each equation holds by itself, and not only all in norm.
+        x = x + solve(b - (self._scaled.T if transposed else self._scaled) @ x, int(transposed))
         return cupy.ascontiguousarray((x.T * after).T)
 
 

@@ -111,6 +111,10 @@ class CpuTarget:
         """Intel's, since Sapphire Rapids. Earlier ones were slowed for security, and AMD's are slow."""
         return "+avx512fp16" in _features()
 
+    def marks_nan(self) -> bool:
+        """Whether the processor itself converts NaN to the lowest integer."""
+        return platform.target_features(current().instruction_set)[0].startswith("x86")
+
     def has_fma(self) -> bool:
         return self.vector_bits() > 0
 

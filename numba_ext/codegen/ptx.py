@@ -122,6 +122,9 @@ class PtxTarget:
     def vector_bits(self) -> int:
         return 0
 
+    def marks_nan(self) -> bool:
+        return False
+
     def has_fma(self) -> bool:
         return True
 

@@ -27,9 +27,13 @@ def convert(text: Text, name: str, source: DataType, target: DataType) -> str:
         return text.put(f"{'fcmp une' if source.is_float else 'icmp ne'} {start} {name}, zeroinitializer")
     if source.is_float and not target.is_float:
         # Out of range, LLVM's result is poison, which could slip through a bounds check. Freezing fixes it.
-        via = text.kind(i64 if target.bits == 64 or (target.bits == 32 and not target.is_signed) else i32)
-        code = "fptoui" if target.bits == 64 and not target.is_signed else "fptosi"
+        wide = i64 if target.bits == 64 or (target.bits == 32 and not target.is_signed) else i32
+        via, code = text.kind(wide), "fptoui" if target.bits == 64 and not target.is_signed else "fptosi"
         whole = text.put(f"freeze {via} {text.put(f'{code} {start} {name} to {via}')}")
+        if not text.module.target.marks_nan():
+            # It would give 0, which passes for an index.
+            is_nan = text.put(f"fcmp uno {start} {name}, {name}")
+            whole = text.select(is_nan, wide, text.number(wide.min, wide), whole)
         return whole if via == end else text.put(f"trunc {via} {whole} to {end}")
     if target.is_float and target.bits == 16 and source is not f32:
         # The direct conversion is a call into a compiler's library, which the loader does not have.

@@ -16,14 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsefield.dtypes import BY_NUMPY, DataType, f16, f32, f64, i8, i16, i32, i64, u1
+from sparsefield.dtypes import BY_NUMPY, DataType, f16, f32, i8, i16, i32, i64, u1
 from sparsefield.fields.field import Field
 from sparsefield.fields.nodes import SNode
 from sparsefield.frontend import raw
 from sparsefield.frontend.arrays import Array
 from sparsefield.frontend.captures import recording
 from sparsefield.frontend.func import hot
-from sparsefield.frontend.inlining import inline
 from sparsefield.frontend.source import Source
 from sparsefield.frontend.storage import Storage
 from sparsefield.frontend.variables import snapshot
@@ -35,6 +34,7 @@ from sparsefield.numba_ext.types.bridge import serial
 from sparsefield.numba_ext.types.descriptions import ArrayShape, SmallArray
 from sparsefield.numba_ext.types.frame import Unsupported
 from sparsefield.numba_ext.types.handles import record_class
+from sparsefield.numba_ext.types.on_device import inline_as_numba
 from sparsefield.routines import faults, triplet_buffers
 from sparsefield.routines.kernel_builder import Builder
 from sparsefield.runtime.backend import backend_for
@@ -348,20 +348,12 @@ def _on_numbers(expression: _Expression, callee: Any) -> Any:
 
 
 def _inline_on_device(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    program = active()
     if _is_numpy(function) or not hasattr(function, "py_func"):
         raise TypeError(
             f"{getattr(function, '__name__', function)} runs only in kernels on the CPU; "
             "on the GPU write a loop, or use the methods of Vector and Matrix"
         )
-    settings = program.settings
-    program.settings = settings._replace(default_fp=f64, default_ip=i64)
-    # As after an early return, no loop from here on is parallel.
-    program.may_have_left += 1
-    try:
-        return inline(Source(function.py_func), arguments, keywords)
-    finally:
-        program.settings, program.may_have_left = settings, program.may_have_left - 1
+    return inline_as_numba(Source(function.py_func), arguments, keywords)
 
 
 def call_foreign(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from inspect import BoundArguments
 from typing import Any
 
@@ -81,12 +82,13 @@ def bind(source: Source, arguments: Any, keywords: dict[str, Any]) -> BoundArgum
     return bound
 
 
-def inline(source: Source, arguments: Any, keywords: dict[str, Any]) -> Any:
+def inline(source: Source, arguments: Any, keywords: dict[str, Any], lent: Collection[str] = ()) -> Any:
+    """The parameters that are `lent` go by reference, whatever they hold."""
     bound = bind(source, arguments, keywords)
     variables, by_reference, first_variable = {}, [], len(active().variables)
     for position, (name, value) in enumerate(bound.arguments.items()):
         annotation = source.annotations.get(name)
-        if is_by_reference(source, position, name, value):
+        if name in lent or is_by_reference(source, position, name, value):
             # A method may fill in a struct that has only just been built.
             variables[name] = value = declare(value) if _is_temporary(value) else value
             by_reference.append(value)

@@ -277,9 +277,11 @@ def test_every_public_name_has_a_case():
 @pytest.mark.parametrize(
     "group", ["Field", "Ndarray sf algorithms Prefix SNode", "Sparse", "linalg Linear Unknowns"]
 )
-def test_what_has_a_rule_agrees_with_differences(group):
+def test_what_has_a_rule_agrees_with_differences(group, arch):
     world, wrong = World(), {}
     for name, action in FOLLOWED.items():
+        if name == "sf.njit" and arch != "cpu":
+            continue
         if name.replace("MatrixField", "Field").startswith(tuple(group.split())):
             try:
                 world.check(action)

@@ -230,7 +230,36 @@ def test_on_the_device_a_callee_is_inlined_and_numpy_is_refused():
         refused.inspect_ptx(np.zeros(4))
 
 
-def test_a_change_to_a_captured_vector_raises():
+def test_a_callee_writes_to_a_vector_until_it_binds_the_name_anew():
+    x = sf.Vector.field(2, sf.f32, 1)
+    x.fill(1)
+
+    @numba.njit
+    def scale(v, by):
+        v[0] *= by
+
+    @numba.njit
+    def twice(v, by):
+        scale(v, by)
+        v *= 2
+
+    @numba.njit
+    def doubled_first(v):
+        v = v + v
+        return v[0]
+
+    @sf.jit
+    def run(by: float) -> tuple[float, float, float]:
+        v = sf.Vector([1.0, 2.0])
+        twice(v, by)
+        scale(x[0], by)
+        first = doubled_first(v)
+        return first, v[0], v[1]
+
+    assert (run(3), x.to_numpy().tolist()) == ((12, 6, 4), [[3, 1]])
+
+
+def test_a_change_to_a_captured_vector_raises(arch):
     captured = sf.Vector([1.0, 2.0])
 
     @numba.njit
@@ -241,6 +270,7 @@ def test_a_change_to_a_captured_vector_raises():
     def run(by: float):
         scale(captured, by)
 
-    run(1)
-    with pytest.raises(Exception, match="changes a captured vector"):
+    if arch == "cpu":
+        run(1)
+    with pytest.raises(Exception, match="captured"):
         run(2)

@@ -140,6 +140,13 @@ class ndarray:
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 
+    def _based(self, result):
+        """An array over a pointer has no base, but is that of its own views."""
+        if type(result) is ndarray and result is not self:
+            if _allocation_of(result.values) is _allocation_of(self.values):
+                result.base = self if self.base is None else self.base
+        return result
+
     def __getattr__(self, name):
         if name == "values" or name.startswith("__"):
             raise AttributeError(name)
@@ -155,7 +162,7 @@ class ndarray:
                 return attribute(*arguments, **keywords)
             if name == "argsort":
                 keywords["kind"] = "stable"
-            return computed(name, attribute, arguments, keywords)
+            return self._based(computed(name, attribute, arguments, keywords))
 
         return method
 
@@ -176,7 +183,7 @@ class ndarray:
         if any(getattr(part, "dtype", None) == np.dtype(bool) for part in key):
             device.wait()
         key += () if any(part is ... for part in key) else (...,)
-        return computed("getitem", lambda: self.values[key], (), {})
+        return self._based(computed("getitem", lambda: self.values[key], (), {}))
 
     def __setitem__(self, key, value):
         computed("setitem", partial(self.values.__setitem__, to_host(key, accepts_host=True)), (value,), {})
