@@ -251,7 +251,8 @@ report(usual=usual, patient=patient, returned=full - megabytes(), watched=node.t
 def test_an_emptied_field_returns_its_memory_unless_it_is_refilled(tmp_path):
     result = reported_by(EMPTIED, tmp_path)
     assert min(result["usual"]) >= 32 and result["patient"][:2] == [0, 0] and result["patient"][-1] >= 32
-    assert result["returned"] > 28 and not result["watched"]
+    # Of 32 MB. The rest of the process may grow by a few meanwhile.
+    assert result["returned"] > 24 and not result["watched"]
 
 
 EXHAUSTED = """
