@@ -243,8 +243,8 @@ class _Control(Nearby, Distinct, Spaced):
         for gap in range(1, width):
             # A lane that is off may hold anything. Taking it for a repeat only ends the round early.
             agrees = self.numbers([lane >= gap for lane in range(width)], u1)
+            places = [(lane - gap) % width for lane in range(width)]
             for part, dtype in zip(parts, dtypes, strict=True):
-                places = [(lane - gap) % width for lane in range(width)]
                 earlier = self.shuffle(self.kind(dtype), part, "poison", places)
                 agrees = self.both(self.arithmetic("eq", dtype, part, earlier), agrees)
             found = self.arithmetic("or", u1, found, agrees)

@@ -71,6 +71,14 @@ def _misprediction(branch: Statement, arms: list[float]) -> float:
     return table.MISPREDICTION * (1 if is_late else 0.2)
 
 
+def _has_guessed_end(loop: Statement) -> bool:
+    if loop.code != "for":
+        return False
+    return (
+        has_fixed_trips(loop) or loop.turns is ONCE or (all(map(is_steady, loop.args)) and not breaks(loop))
+    )
+
+
 def statement_cost(statement: Statement) -> float:
     """Of one that has no bodies."""
     code, cost = statement.code, plain_cost(statement)
@@ -97,14 +105,10 @@ def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> flo
         elif not statement.bodies:
             total += statement_cost(statement)
         elif statement.code in LOOPS:
-            is_fixed = statement.code == "for" and (has_fixed_trips(statement) or statement.turns is ONCE)
             turns, each = guessed_turns(statement), scalar_cost(statement.bodies[0], chosen) + 1
             waits = turns >= table.LONG_LOOP and any(slot.dtype.is_float for slot in statement.effects.sets)
             total += turns * max(each, table.LEAST_TURN * waits)
-            is_fixed |= (
-                statement.code == "for" and all(map(is_steady, statement.args)) and not breaks(statement)
-            )
-            total += 0 if is_fixed else table.MISPREDICTION
+            total += 0 if _has_guessed_end(statement) else table.MISPREDICTION
         elif statement.code == "if" and not statement.has_fallback:
             arms = [scalar_cost(arm, chosen) for arm in statement.bodies]
             is_guessed = (may_leave(statement) and sum(arms) < 4) or min(shares_of(statement, arms)) < 0.1

@@ -7,13 +7,11 @@ there is left out, which is as if it had been made at the moment of the look.
 
 from __future__ import annotations
 
-from sparsefield.dtypes import u1, u8, u16, u32, u64
+from sparsefield.dtypes import BY_NAME, u1
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.tracing.operations import PURE
-
-_BITS = {dtype.size: dtype for dtype in (u8, u16, u32, u64)}
 
 
 def _is_zero(value: Value) -> bool:
@@ -38,7 +36,8 @@ def look_before_zeroing(region: Region) -> None:
         for store in stores:
             *where, zero = store.args
             seen = writer.emit("load", zero.dtype, *where, attribute=store.access)
-            seen = writer.emit("bit_cast", _BITS[zero.dtype.size], seen) if zero.dtype.is_float else seen
+            if zero.dtype.is_float:
+                seen = writer.emit("bit_cast", BY_NAME[f"u{zero.dtype.bits}"], seen)
             writer.branch(writer.emit("ne", u1, seen, constant(0, seen.dtype)), [store])
             region.note(store, "cells of {} are zeroed only where a look shows that they are not zero")
         loop.bodies = (writer.out,)

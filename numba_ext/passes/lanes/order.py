@@ -53,6 +53,7 @@ class Order:
         self.inner = list(walk(loop.bodies[0]))
         self.asides = self._asides() if self.independence.is_parallel else set()
         self.spaces = accesses_by_space(loop.bodies[0])
+        # Choosing a key asks which spaces are free without one.
         self.key: list[Value] = []
         self.key = self._usable_key(shared)
         self._find(carried)

@@ -272,5 +272,5 @@ def test_a_change_to_a_captured_vector_raises(arch):
 
     if arch == "cpu":
         run(1)
-    with pytest.raises(Exception, match="captured"):
+    with pytest.raises(Exception, match="changes a captured vector" if arch == "cpu" else "captured"):
         run(2)
