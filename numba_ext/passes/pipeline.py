@@ -32,6 +32,7 @@ from sparsefield.numba_ext.passes.memory.forward import forward
 from sparsefield.numba_ext.passes.memory.hoist import hoist
 from sparsefield.numba_ext.passes.memory.merge import merge_updates
 from sparsefield.numba_ext.passes.memory.promote import promote
+from sparsefield.numba_ext.passes.memory.races import settle_races
 from sparsefield.numba_ext.passes.memory.reduce import reduce
 from sparsefield.numba_ext.passes.memory.spaces import separate_spaces
 from sparsefield.numba_ext.passes.normal.branches import flatten_branches, normalise_branches
@@ -72,6 +73,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("hoist", hoist),
     ("hoist", simplify),
     ("lookups", share_lookups),
+    ("races", settle_races),
     ("promote", promote),
     ("forward", forward),
     ("dead_stores", remove_dead_stores),

@@ -62,6 +62,15 @@ class Shapes(TypedTerms):
             lines.append(f"    sf.atomic_{operator}({name}, {value})")
         return self._interfering(scope, name, dtype, lines) if scope.is_serial and self.chance(0.4) else lines
 
+    def assigned(self, scope):
+        """A cell that every iteration reads and then assigns its least or greatest to."""
+        dtype, value, operator = self.dtype(), self.fresh("t"), self.pick(["min", "max"])
+        cell, test = f"{self.storage(dtype, 1).name}[0]", "<>"[operator == "max"]
+        first = f"{value} = {self.operand(scope, dtype, operator)}"
+        if self.chance(0.5):
+            return [first, f"if {value} {test} {cell}:", f"    {cell} = {value}"]
+        return [first, f"{cell} = {operator}({', '.join(self.rng.sample([cell, value], 2))})"]
+
     def _counted(self, scope):
         name = self.fresh("t")
         self.before.append(f"{name} = sf.i32(0)")

@@ -14,7 +14,7 @@ _WEIGHTS = {
     "sweep": 2,
     **dict.fromkeys(["keyed", "listed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
     **dict.fromkeys(
-        ["total", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
+        ["total", "assigned", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
     ),
     "countdown": 1,
 }

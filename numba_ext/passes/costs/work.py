@@ -11,6 +11,7 @@ from sparsefield.numba_ext.ir.effects import may_leave
 from sparsefield.numba_ext.ir.statements import Statement, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import (
+    ENDLESS,
     ONCE,
     ancestry,
     has_fixed_trips,
@@ -18,7 +19,7 @@ from sparsefield.numba_ext.passes.costs.trips import (
     most_trips,
     trips,
 )
-from sparsefield.tracing.operations import DIVISIONS, LOOPS, MATH, PURE
+from sparsefield.tracing.operations import ACCESSES, CALLS, DIVISIONS, LOOPS, MATH, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
 
@@ -127,6 +128,16 @@ def tally(
         inner = max((tally(arm, each, turns) for arm in statement.bodies), default=0)
         total += each(statement) + inner * (max(turns(statement), 1) if statement.code in LOOPS else 1)
     return total
+
+
+def is_light(loop: Statement, inner_turns: float = ENDLESS) -> bool:
+    """Whether an iteration costs less than a contended atomic. An access is taken to miss the cache."""
+
+    def cost(statement: Statement) -> float:
+        code = statement.code
+        return ENDLESS if code in CALLS else statement.operation.cost + 8 * (code in ACCESSES)
+
+    return tally(loop.bodies[0], cost, lambda inner: inner_turns) <= table.CONTENDED_ATOMIC
 
 
 def per_iteration(

@@ -7,20 +7,9 @@ counter's cache line, and on one thread the counter stays in a register.
 from __future__ import annotations
 
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
-from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ENDLESS
-from sparsefield.numba_ext.passes.costs.work import tally
+from sparsefield.numba_ext.passes.costs.work import is_light
 from sparsefield.numba_ext.passes.normal.dead_code import live_values
-from sparsefield.tracing.operations import ACCESSES, CALLS, PURE
-
-
-def _cost(statement: Statement) -> float:
-    """An access is taken to miss the cache, as those that a counter places do."""
-    return ENDLESS if statement.code in CALLS else statement.operation.cost + 8 * (statement.code in ACCESSES)
-
-
-def _is_light(loop: Statement) -> bool:
-    return tally(loop.bodies[0], _cost, lambda inner: ENDLESS) <= table.CONTENDED_ATOMIC
+from sparsefield.tracing.operations import PURE
 
 
 def _draws_from_counter(body: list[Statement]) -> bool:
@@ -39,7 +28,7 @@ def _draws_from_counter(body: list[Statement]) -> bool:
 def serialise_counters(region: Region) -> None:
     for loop in () if region.on_device else region.body:
         is_dense = loop.code == "box" or (loop.code == "cells" and loop.cells.node.level.anchor.is_root)
-        if is_dense and loop.box.is_parallel and _is_light(loop):
+        if is_dense and loop.box.is_parallel and is_light(loop):
             if _draws_from_counter(loop.bodies[0]):
                 region.note(loop, "but it runs on one thread: each iteration draws from one counter")
                 loop.box = loop.box._replace(is_parallel=False)

@@ -3,6 +3,8 @@
 Sound where every access to the space in the nest is a plain load or store of a fixed cell, the cells
 are provably the same or distinct, nothing may deactivate, and the loop is left only at its end. The
 store after it happens only if one inside did, so a loop that runs zero times writes nothing.
+
+A cell that all threads read and write stays in memory: a register would stretch that race over a whole share.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ from sparsefield.numba_ext.ir.effects import cell_of
 from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Region, Remark, Slot, Statement, Writer, constant
 from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
 from sparsefield.numba_ext.passes.common.notes import gain
+from sparsefield.numba_ext.passes.memory.races import racing_accesses
 
 
 def _model(nest: Nest, accesses: list[Statement]) -> Statement | None:
@@ -64,7 +67,7 @@ def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
     after.out.append(Statement("if", None, [happened], None, model.site).holding([store], []))
 
 
-def _obstacle(nest: Nest, accesses: list[Statement]) -> str:
+def _obstacle(nest: Nest, accesses: list[Statement], contested: set[Statement]) -> str:
     """Why no cell of this space can stay in a register."""
     effects = nest.loop.effects
     if effects.is_opaque:
@@ -73,6 +76,8 @@ def _obstacle(nest: Nest, accesses: list[Statement]) -> str:
         return "the loop may deactivate it"
     if accesses[0].access.space in effects.fenced:
         return "an atomic in the loop may be a lock or a flag"
+    if not contested.isdisjoint(accesses):
+        return "other threads read and write the same cell"
     if effects.leaves:
         return "a jump may skip the end of the loop"
     if any(access.code == "atomic" for access in accesses):
@@ -85,9 +90,13 @@ def _obstacle(nest: Nest, accesses: list[Statement]) -> str:
 
 
 def promote(region: Region) -> None:
+    contested: set[Statement] = set()
+
     def visit(nest: Nest, parent: Statement | None) -> None:
+        if parent is not None and parent.code == "parallel":
+            contested.update(racing_accesses(parent))
         for accesses in nest.spaces.values():
-            obstacle, cells = _obstacle(nest, accesses), defaultdict(list)
+            obstacle, cells = _obstacle(nest, accesses, contested), defaultdict(list)
             for access in accesses:
                 if nest.is_fixed(access.index):
                     cells[cell_of(access)].append(access)

@@ -14,7 +14,6 @@ from sparsefield.dtypes import DataType, u1
 from sparsefield.numba_ext.ir.footprints import only_accumulates
 from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant
 from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
-from sparsefield.numba_ext.passes.memory.extremes import free_written_look
 
 
 def neutral_element(operator: str, dtype: DataType) -> Value:
@@ -63,8 +62,6 @@ def reduce(region: Region) -> None:
         for accesses in () if effects.leaves else nest.spaces.values():
             if effects.clears(accesses[0].storage.group) or accesses[0].access.space in effects.fenced:
                 continue
-            if is_parallel and nest.is_fixed(accesses[0].args):
-                free_written_look(nest.loop, accesses)
             cells = defaultdict(list)
             for access in accesses if only_accumulates(accesses) else ():
                 if nest.is_fixed(access.args[:-1]):

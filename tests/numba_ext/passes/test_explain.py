@@ -105,6 +105,7 @@ _SIGNS = {
     "lookups": "needs no activation",
     "stencil": "resolved once",
     "hoist": "load of x hoisted",
+    "races": "read and assign one cell",
     "promote": "promoted",
     "dead_stores": "removed",
     "reduce": "gathered in a register",
@@ -162,6 +163,8 @@ def _report_on_everything():
             for side in sf.static(range(2)):
                 for k in range(starts[side + 1]):
                     y[i] += k
+        for i in x:
+            bins[0] = bins[0] * 2 + i
         for i in range(9):
             for j in range(39):
                 sheet[i, j + 1] = sheet[i, j] / 2

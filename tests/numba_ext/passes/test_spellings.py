@@ -172,44 +172,6 @@ def test_a_quotient_and_its_remainder_make_the_counter_again(stride):
     assert ("is plain" in count.explain()) == (stride == 7)
 
 
-def test_a_test_before_a_greatest_value_changes_nothing():
-    values = np.random.default_rng(0).random(100_000, "f4")
-    values[::7] = np.nan
-    x, stored, least = dense(values, sf.f32), dense([0], sf.f32), dense([np.nan, 1], sf.f32)
-
-    @sf.jit
-    def extremes() -> float:
-        most = 0.0
-        for i in x:
-            if x[i] > stored[0]:
-                stored[0] = x[i]
-            if most < x[i]:
-                most = x[i]
-            for k in sf.static(range(2)):
-                if x[i] < least[k]:
-                    sf.atomic_min(least[k], x[i])
-        return most
-
-    assert extremes() == stored[0] == np.nanmax(values)
-    np.testing.assert_equal(least.to_numpy(), [np.nan, np.nanmin(values)])
-    assert "left atomic" not in extremes.explain() and "may touch a cell" not in extremes.explain()
-
-
-def test_a_store_under_an_old_look_is_no_greatest_value():
-    x, last = dense([3, 9, 5] + [0] * 40), dense([1])
-
-    @sf.jit
-    def pick(n: int):
-        for _ in range(n):
-            first = last[0]
-            for k in range(x.shape[0]):
-                if x[k] > first:
-                    last[0] = x[k]
-
-    pick(1)
-    assert last[0] == 5
-
-
 def test_a_search_sifts_members_that_are_chosen_from_two_fields(capsys):
     rng = np.random.default_rng(0)
     ids, spots = rng.integers(0, 200, (42, 30)), rng.random(201, "f4")

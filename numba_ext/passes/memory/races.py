@@ -1,0 +1,150 @@
+"""Give the serial result where all iterations of a parallel loop read and assign one cell.
+
+As written that is a race. Slow code nearly always survives it, and ours would not. Each remedy only picks
+among the outcomes that the race allows:
+
+- `s = max(s, v)` and its kin, and `if v > s: s = v`, become atomics. Nothing writes the cell between the load
+  and the store, so one thread alone computes what was written.
+- Any other such loop, as one that also notes where the greatest value was, runs on one thread if it is light.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from sparsefield.numba_ext.ir.effects import cell_of, effects_of, summarise
+from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
+from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value, walk
+from sparsefield.numba_ext.passes.costs.work import is_light
+from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
+from sparsefield.numba_ext.passes.memory.extremes import as_look
+from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
+from sparsefield.tracing.operations import ACCESSES, PURE
+
+_COMMUTING = frozenset("add mul min max and or xor".split())
+
+
+def _cell(access: Statement) -> Hashable:
+    return access.access.space, cell_of(access)
+
+
+def _contested_loads(loop: Statement) -> set[Statement]:
+    """Those of a parallel loop that read one cell in every iteration, and may see another thread's write.
+
+    A cell that the iteration has already assigned is only its scratch.
+    """
+    if loop.args[2] is FALSE:
+        return set()
+    varying = varying_in(loop)
+
+    def exposed(body: list[Statement], assigned: set[Hashable]) -> Iterator[Statement]:
+        for statement in body:
+            for inner in statement.bodies:
+                yield from exposed(inner, set(assigned))
+            if statement.code in ACCESSES and varying.isdisjoint(statement.index):
+                if statement.code == "store":
+                    assigned.add(_cell(statement))
+                elif statement.code == "load" and _cell(statement) not in assigned:
+                    yield statement
+
+    written = loop.effects.writes - loop.effects.fenced
+    return {load for load in exposed(loop.bodies[0], set()) if load.access.space in written}
+
+
+def racing_accesses(loop: Statement) -> set[Statement]:
+    """Those to cells that all iterations of a parallel loop share, if their order may decide the result."""
+    loads, inner = _contested_loads(loop), list(walk([loop]))
+    if loop.args[2] is FALSE or not (loads or any(s.code == "atomic" and s.result for s in inner)):
+        return set()
+    varying = varying_in(loop)
+    stores = (s for s in inner if s.code == "store" and s.args[-1] in varying)
+    return loads | {store for store in stores if varying.isdisjoint(store.index)}
+
+
+class _Updates:
+    """Rewrites the updates of one loop."""
+
+    def __init__(self, loop: Statement) -> None:
+        self.uses = Counter(arg for statement in walk([loop]) for arg in statement.args)
+        self.spaces = accesses_by_space(loop.bodies[0])
+
+    def _terms(self, value: Value, start: Value, operator: str) -> list[Value] | None:
+        """What `operator` combines with `start` to give `value`, if nothing else uses the steps."""
+        if self.uses[value] > 1 or value is start:
+            return [] if self.uses[value] == 1 else None
+        if value.source is not None and value.source.code == operator:
+            for running, term in (value.source.args, value.source.args[::-1]):
+                if (found := self._terms(running, start, operator)) is not None:
+                    return [*found, term]
+        return None
+
+    def _assigned(self, load: Statement, store: Statement) -> list[Statement]:
+        """The atomics that do what `cell = cell + a + b` does."""
+        source = store.args[-1].source
+        operator = source.code if source is not None and store.code == "store" else ""
+        terms = self._terms(store.args[-1], load.result, operator) if operator in _COMMUTING else None
+        about = store.access._replace(operator=operator)
+        return [Statement("atomic", None, [*store.args[:-1], v], about, store.site) for v in terms or ()]
+
+    def _tested(self, look: Statement, branch: Statement) -> None:
+        """Leave only an atomic of `if v > cell: cell = v`, or of the same test before an atomic."""
+        test, steps = branch.args[0].source, [s for s in branch.bodies[0] if s.code not in PURE]
+        if test is None or test.code not in ("lt", "gt") or len(steps) != 1 or branch.bodies[1]:
+            return
+        update = steps[0]
+        if update.code in ("store", "atomic") and {*test.args} == {look.result, update.args[-1]}:
+            operator = "max" if (test.code == "lt") == (test.args[0] is look.result) else "min"
+            is_blind = update.result is None and update.access.operator in ("", operator)
+            is_alone = self.uses[look.result] == self.uses[branch.args[0]] == 1
+            rivals = [s for s in self.spaces[look.access.space] if _may_meet(s, look)]
+            if is_blind and is_alone and rivals == [look, update] and _cell(update) == _cell(look):
+                update.code, update.access = "atomic", update.access._replace(operator=operator)
+                look.access, look.remarks, update.remarks = as_look(look.access), (), ()
+
+    def rewrite(self, body: list[Statement], load: Statement) -> None:
+        for position in range(body.index(load) + 1, len(body)):
+            statement = body[position]
+            if statement.code == "if":
+                self._tested(load, statement)
+            elif statement.code == "store" and _cell(statement) == _cell(load):
+                body[position : position + 1] = self._assigned(load, statement) or [statement]
+            if statement.code in ACCESSES:
+                if statement.code != "load" and _may_meet(statement, load):
+                    return
+            elif load.access.space in effects_of([statement]).writes:
+                return
+
+
+def _may_meet(one: Statement, other: Statement) -> bool:
+    (family, position), (other_family, other_position) = cell_of(one), cell_of(other)
+    return one.access.space == other.access.space and (family != other_family or position == other_position)
+
+
+def _racing_store(loop: Statement, loads: set[Statement]) -> Statement | None:
+    """A flag, which all iterations set to one value, is no race."""
+    cells, varying = set(map(_cell, loads)), varying_in(loop)
+    stores = (s for s in walk([loop]) if s.code == "store" and s.args[-1] in varying)
+    return next((store for store in stores if _cell(store) in cells), None)
+
+
+def _racing_loops(region: Region) -> dict[Statement, set[Statement]]:
+    summarise(region.body)
+    return {s: loads for s in region.body if s.code == "parallel" and (loads := _contested_loads(s))}
+
+
+def settle_races(region: Region) -> None:
+    if not _racing_loops(region):
+        return
+    remove_dead_stores(region)
+    remove_dead_code(region)
+    for loop, loads in _racing_loops(region).items():
+        updates = _Updates(loop)
+        for body in [body for statement in walk([loop]) for body in statement.bodies]:
+            for load in [s for s in body if s in loads and not loop.effects.clears(s.access.group)]:
+                updates.rewrite(body, load)
+    remove_dead_code(region)
+    for loop, loads in () if region.on_device else _racing_loops(region).items():
+        if (store := _racing_store(loop, loads)) and is_light(loop, inner_turns=1):
+            region.note(store, "the loop runs on one thread: its iterations read and assign one cell of {}")
+            loop.args[2] = FALSE
