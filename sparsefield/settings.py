@@ -9,7 +9,7 @@ from sparsefield.platform import available_cores
 
 # The passes that `init(disabled_passes=...)` can turn off.
 SWITCHES = (
-    "counters", "reroll", "unroll", "branches", "claims", "spaces", "demote", "forward", "lookups", "chunks",
+    "reroll", "unroll", "branches", "claims", "spaces", "demote", "alone", "forward", "lookups", "chunks",
     "stencil", "hoist", "races", "promote", "dead_stores", "appends", "runs", "reduce", "corners", "interior",
     "version", "skew", "scatter", "collapse", "prefetch", "lanes",
 )  # fmt: skip

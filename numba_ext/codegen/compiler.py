@@ -35,7 +35,7 @@ class ExplicitAccesses(LoweringPass):
         state.region = read_program(state.program)
         if not (state.program.is_routine or state.program.on_device):
             state.region.vector_bits, state.region.is_interruptible = state.target.vector_bits(), True
-            state.region.has_gathers = state.target.has_gathers()
+            state.region.has_gathers, state.region.threads = state.target.has_gathers(), state.program.threads
         block.body.append(state.region)
         state.func_ir = ir.FunctionIR({0: block}, False, state.func_id, ir.unknown_loc, {}, 0, ())
         return True

@@ -262,9 +262,18 @@ class Footprint(Sums):
         groups, found = list(alike.values()), meeting.partition(self._cells(accesses), self.box)
         return [[access for member in members for access in groups[member]] for members in found]
 
-    def stay_near(self, accesses: list[Statement], counter: Value, reach: int) -> bool:
-        """Whether these accesses to one space meet only where an inner counter differs by at most `reach`."""
-        return are_comparable(accesses) and meeting.stay_near(self._cells(accesses), counter, self.box, reach)
+    def _sides(self, accesses: list[Statement]) -> tuple[list[Cell], list[Cell]]:
+        """The cells that are written, and those that are read."""
+        writes = self._cells(access for access in accesses if access.code != "load")
+        return writes, self._cells(access for access in accesses if access.code == "load")
+
+    def reach_along(self, accesses: list[Statement], counter: Value) -> int | None:
+        """By how much an inner counter differs at most where these accesses to one space meet."""
+        return (
+            meeting.reach_along(*self._sides(accesses), counter, self.box)
+            if are_comparable(accesses)
+            else None
+        )
 
     def never_meet(
         self, accesses: list[Statement], may_test: bool = False, keys: Sequence[Value] = ()
@@ -275,8 +284,7 @@ class Footprint(Sums):
         """
         if not are_comparable(accesses):
             return None
-        writes = self._cells(access for access in accesses if access.code != "load")
-        reads = self._cells(access for access in accesses if access.code == "load")
+        writes, reads = self._sides(accesses)
         box = Box(self.box.motion, True, self._periods(self.loop.bodies[0], set(accesses)))
         found = meeting.never_meet(writes, reads, keys or self.coordinates, box, may_test)
         if found is None and not keys and (digits := self._digits()) != self.coordinates:

@@ -226,6 +226,8 @@ class Statement:
     stays_rolled = ends_at_fault = is_polled = False
     # On a `for`: it is over candidates that have passed a test.
     is_over_candidates = False
+    # On a `for`: how many times dearer its scalar code is than its statements suggest.
+    handicap = 1.0
     # On a `for` whose bounds do not tell how often it runs.
     turns: Turns | None = None
     # On the loop over a share: its turns for each iteration of the `parallel`.
@@ -367,6 +369,8 @@ class Region(ir.Stmt):
     vector_bits: int = 0
     # Whether the processor's own gathers and scatters beat moving one scalar at a time.
     has_gathers: bool = False
+    # How many threads share a parallel loop on the host, if that is known.
+    threads: int = 0
     is_interruptible: bool = False
     # Whether it is sure to end so soon that Ctrl-C need not stop it.
     is_brief: bool = False

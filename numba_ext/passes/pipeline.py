@@ -24,7 +24,7 @@ from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lanes.searches import list_candidates
 from sparsefield.numba_ext.passes.lanes.sinking import sink_arithmetic
 from sparsefield.numba_ext.passes.lanes.whole_cells import load_cells_whole
-from sparsefield.numba_ext.passes.memory.counters import serialise_counters
+from sparsefield.numba_ext.passes.memory.alone import run_alone
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.memory.demote import demote_atomics
 from sparsefield.numba_ext.passes.memory.fences import place_fences
@@ -52,7 +52,6 @@ from sparsefield.numba_ext.passes.ranges.split import split_interiors, version_l
 # Each step: the switch that it answers to (None: it always runs), and the pass.
 PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     # A normal form.
-    ("counters", serialise_counters),
     (None, schedule_loops),
     ("reroll", reroll),
     (None, drop_unread),
@@ -64,6 +63,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, place_fences),
     ("spaces", separate_spaces),
     ("demote", demote_atomics),
+    ("alone", run_alone),
     ("skew", skew_sweeps),
     ("forward", forward),
     ("lookups", share_lookups),
@@ -108,7 +108,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     ("lanes", assign_lanes),
     (None, poll_for_interrupts),
 ]
-# The tests put `ir.verifier.verify` here. It skips the first pass, whose loops are not yet scheduled.
+# The tests put `ir.verifier.verify` here.
 AFTER_EACH_PASS: list[Callable[[Region], None]] = []
 
 
@@ -130,7 +130,7 @@ def _registered(transform: Callable[[Region], None]) -> type:
             ]
             for region in regions:
                 transform(region)
-                for check in () if transform is PASSES[0][1] else AFTER_EACH_PASS:
+                for check in AFTER_EACH_PASS:
                     check(region)
             return bool(regions)
 

@@ -158,15 +158,16 @@ def _lie_apart(first: Cell, second: Cell, box: Box, may_test: bool) -> Condition
     return None
 
 
-def stay_near(cells: Sequence[Cell], counter: Atom, box: Box, reach: int) -> bool:
-    """Whether two iterations that meet in these cells differ by at most `reach` in the counter."""
-    for indices in zip(*cells, strict=True):
+def reach_along(writes: Sequence[Cell], reads: Sequence[Cell], counter: Atom, box: Box) -> int | None:
+    """The most that two iterations differ in the counter, if one writes a cell that the other touches."""
+    for indices in zip(*writes, *reads, strict=True):
         rests = [index.polynomial - Polynomial.of(counter) for index in indices]
-        is_alike = len({rest.family for rest in rests}) == 1 and box.motion.keys().isdisjoint(rests[0].atoms)
-        if is_alike and max(rest.shift for rest in rests) - min(rest.shift for rest in rests) <= reach:
+        if len({rest.family for rest in rests}) == 1 and box.motion.keys().isdisjoint(rests[0].atoms):
+            shifts = [rest.shift for rest in rests]
+            reach = max(max(max(shifts) - own, own - min(shifts)) for own in shifts[: len(writes)])
             if not 0 < gcd(*[index.modulus for index in indices]) <= counter.high - counter.low + reach:
-                return True
-    return False
+                return reach
+    return None
 
 
 def never_meet(

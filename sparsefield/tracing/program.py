@@ -243,6 +243,11 @@ class Program:
     def on_device(self) -> bool:
         return self.settings.arch == "cuda"
 
+    @property
+    def threads(self) -> int:
+        """As the optimiser counts them: rounded up to a power of two, so that like machines share a cache."""
+        return min(1 << (self.settings.threads - 1).bit_length(), 16) * (not self.is_routine)
+
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
         """Write into a nested region, and close it."""
@@ -267,7 +272,7 @@ class Program:
     def fingerprint(self) -> bytes:
         settings = self.settings
         options = settings.arch, settings.fast_math, settings.out_of_bounds, self.is_routine
-        passes = settings.advanced_optimization, settings.disabled_passes
+        passes = settings.advanced_optimization, settings.disabled_passes, self.threads
         tables = (
             self.types,
             list(self.constants.values()),

@@ -26,9 +26,9 @@ DIVISION = 48
 # LLVM packs some of the arithmetic of scalar code.
 PACKED = 0.75
 
-# Threads. A share must cost this much to be handed over. A loop that draws from one counter runs on one
-# thread while an iteration costs less than a contended atomic.
-SHARE, CONTENDED_ATOMIC = 12_000, 240
+# Threads. A share must cost this much to be handed over. An atomic costs so much more than a plain update, or
+# so much if threads draw from the same counters. A loop that races runs on one thread up to this cost.
+SHARE, ATOMIC, CONTENDED_ATOMIC, COLD_ACCESS, RACING_COST = 12_000, 80, 240, 9, 240
 # Ctrl-C is looked for in loops of so many turns and such a cost each, and not in a kernel of at most this
 # cost.
 POLLED_TURNS, POLLED_COST, BRIEF_KERNEL = 64, 150, 10_000_000
@@ -52,8 +52,9 @@ JOINED_RUNS, RUN_FINDING_SIZE = 5, 60
 # A nest of loops shorter than a row is collapsed for this number and share of operations on floats.
 FULL_ROW, COLLAPSED_TURNS, COLLAPSED_FLOATS, COLLAPSED_FLOAT_SHARE = 8, 4096, 100, 0.5
 
-# A sweep whose cells cost up to this much takes so many rows at once, each so many cells behind the last.
-SKEWED_COST, BAND, LAG = 120, 8, 2
+# A sweep takes so many rows at once, each at most so many cells behind the last. Cells over this cost do not
+# overlap in scalar code, which is then so many times dearer than guessed.
+BAND, LAG, OVERLAPPED_COST, SWEEP_HANDICAP = 16, 5, 80, 2
 
 # Private memory. A mirror that is not small needs adds to more than a few cells, which must not be wide.
 SMALL_MIRROR, FEW_CELLS, WIDE_CELL = 1 << 20, 2, 128
@@ -72,7 +73,7 @@ STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 
 
 # Lanes must be this many times faster. Candidates that have passed a test take most branches after it, which
 # makes scalar code dearer than guessed. A stretch that runs lane by lane holds the vectors round it up.
-LANES_GAIN, CANDIDATES_GAIN, STRETCH_HANDICAP = 1.1, 0.9, 1.3
+LANES_GAIN, CANDIDATES_HANDICAP, STRETCH_HANDICAP = 1.1, 1.22, 1.3
 # What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
 # the fewest turns; the largest body, which has to stay one function.
 LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000

@@ -11,7 +11,6 @@ from sparsefield.numba_ext.ir.effects import may_leave
 from sparsefield.numba_ext.ir.statements import Statement, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import (
-    ENDLESS,
     ONCE,
     ancestry,
     has_fixed_trips,
@@ -19,7 +18,7 @@ from sparsefield.numba_ext.passes.costs.trips import (
     most_trips,
     trips,
 )
-from sparsefield.tracing.operations import ACCESSES, CALLS, DIVISIONS, LOOPS, MATH, PURE
+from sparsefield.tracing.operations import ACCESSES, DIVISIONS, LOOPS, MATH, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
 
@@ -130,14 +129,9 @@ def tally(
     return total
 
 
-def is_light(loop: Statement, inner_turns: float = ENDLESS) -> bool:
-    """Whether an iteration costs less than a contended atomic. An access is taken to miss the cache."""
-
-    def cost(statement: Statement) -> float:
-        code = statement.code
-        return ENDLESS if code in CALLS else statement.operation.cost + 8 * (code in ACCESSES)
-
-    return tally(loop.bodies[0], cost, lambda inner: inner_turns) <= table.CONTENDED_ATOMIC
+def cold_cost(statement: Statement) -> float:
+    """As if an access missed the nearest cache, and an update were plain."""
+    return table.COLD_ACCESS if statement.code in ACCESSES else statement.operation.cost
 
 
 def per_iteration(

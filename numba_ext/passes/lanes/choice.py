@@ -72,7 +72,7 @@ def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> b
     least = max(table.LANES_SAVING * trips(loop), table.SAVED_SHARE * whole) * (before < whole)
     if trips(loop) < table.LANES_TURNS or (least and before - after < least):
         return False
-    return after * (table.CANDIDATES_GAIN if loop.is_over_candidates else table.LANES_GAIN) <= before
+    return after * table.LANES_GAIN <= before * loop.handicap
 
 
 class _Chooser:
@@ -131,7 +131,7 @@ class _Chooser:
             return scalar
         is_free = not (order.key or order.stretch) and lanes.in_flight == 1 and trips(loop) >= 4 * width
         self.widths[loop] = width << (width == max(options) and is_free and is_chain(loop, lanes))
-        return scalar - before + after
+        return scalar - before + min(before, after)
 
     def _sides(self, loop: Statement, lanes: Lanes, order: Order, width: int) -> tuple[float, float]:
         """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""

@@ -83,7 +83,7 @@ class WorkList:
         entry = after.emit("for", i64, constant(0), length, constant(1), attribute=0)
         entry.low, entry.high = 0, table.LISTED_CANDIDATES
         after.out[-1].holding(body.out).independence = Independence(frozenset(), {}, frozenset())
-        after.out[-1].is_over_candidates = True
+        after.out[-1].is_over_candidates, after.out[-1].handicap = True, table.CANDIDATES_HANDICAP
         after.out[-1].turns = Turns(table.CANDIDATE_TURNS, table.LISTED_CANDIDATES)
         access = Access((self.count,), self.count, None, 0, -1, True, margin=4 * _SPARE)
         offset = body.emit("affine", i64, entry, attribute=((4,), 0))

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from sparsefield.numba_ext.ir.effects import Part, summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
-from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import FALSE, Region, Space, Statement, Value, Writer, walk
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.common.notes import note
 
@@ -67,6 +67,11 @@ def _rewrite(region: Region, body: list[Statement], owned: set[Space] | None) ->
             continue
         out.append(statement)
     return out
+
+
+def keep_to_one_thread(region: Region, loop: Statement) -> None:
+    """Make a parallel loop run as one share, with plain updates."""
+    loop.args[2], loop.bodies = FALSE, (_rewrite(region, loop.bodies[0], None),)
 
 
 def demote_atomics(region: Region) -> None:

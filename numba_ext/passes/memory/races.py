@@ -16,8 +16,10 @@ from collections.abc import Hashable, Iterator
 from sparsefield.numba_ext.ir.effects import cell_of, effects_of, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
 from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value, walk
-from sparsefield.numba_ext.passes.costs.work import is_light
+from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.work import cold_cost, tally
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
+from sparsefield.numba_ext.passes.memory.demote import keep_to_one_thread
 from sparsefield.numba_ext.passes.memory.extremes import as_look
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.tracing.operations import ACCESSES, PURE
@@ -145,6 +147,8 @@ def settle_races(region: Region) -> None:
                 updates.rewrite(body, load)
     remove_dead_code(region)
     for loop, loads in () if region.on_device else _racing_loops(region).items():
-        if (store := _racing_store(loop, loads)) and is_light(loop, inner_turns=1):
+        if (store := _racing_store(loop, loads)) and tally(
+            loop.bodies[0], cold_cost, lambda inner: 1
+        ) <= table.RACING_COST:
             region.note(store, "the loop runs on one thread: its iterations read and assign one cell of {}")
-            loop.args[2] = FALSE
+            keep_to_one_thread(region, loop)

@@ -11,7 +11,17 @@ from __future__ import annotations
 from sparsefield.dtypes import DataType, i32, i64
 from sparsefield.frontend.func import Outlined
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import TRUE, Access, Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import (
+    FALSE,
+    TRUE,
+    Access,
+    Region,
+    Statement,
+    Value,
+    Writer,
+    constant,
+    walk,
+)
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.routines import append_queues
 from sparsefield.tracing.operations import PURE
@@ -133,6 +143,8 @@ def defer_appends(region: Region) -> None:
     if not region.on_device:
         summarise(region.body)
         drains = {
-            s: _deferred(region, s) for s in region.body if s.code == "parallel" and s.effects.activates
+            s: _deferred(region, s)
+            for s in region.body
+            if s.code == "parallel" and s.effects.activates and s.args[2] is not FALSE
         }
         region.body = [new for statement in region.body for new in (statement, *drains.get(statement, ()))]

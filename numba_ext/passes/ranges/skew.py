@@ -1,8 +1,9 @@
 """Sweep several rows at once where each cell waits for the one before it, as in a Gauss-Seidel sweep.
 
 The rows of a band take turns, each a few cells behind the one above, so the processor overlaps their chains.
-Sound where rows never meet, or meet only in cells that are no further apart along the row than that lag: any
-two that meet then come in the order that they had.
+A heavy body is too long for that, and the rows go into lanes instead. Sound where rows meet only in cells
+that lie closer along the row than that lag: any two that meet then come in the order that they had, in
+different fronts.
 
 A parallel loop of this kind is a race, but is often written as if each row ran in order, as for running sums.
 So no row of it is cut between threads.
@@ -19,7 +20,7 @@ from sparsefield.numba_ext.ir.forms import combined
 from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, Writer, constant, walk
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import loose_form, most_trips, trips
+from sparsefield.numba_ext.passes.costs.trips import ENDLESS, loose_form, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import breaks, scalar_cost
 from sparsefield.numba_ext.passes.lanes.variables import Variables
 from sparsefield.tracing.operations import ACCESSES, LOOPS, PURE
@@ -55,8 +56,7 @@ def _waiting_loads(cells: Statement) -> Iterator[Statement]:
 def _gains(cells: Statement) -> bool:
     if any(s.code not in _WITHIN for s in walk(cells.bodies[0])):
         return False
-    is_light = scalar_cost(cells.bodies[0], {}) <= table.SKEWED_COST
-    return is_light and any(load.result.dtype.is_float for load in _waiting_loads(cells))
+    return any(load.result.dtype.is_float for load in _waiting_loads(cells))
 
 
 def _keep_whole(rows: Statement, cells: Statement) -> bool:
@@ -71,36 +71,42 @@ def _keep_whole(rows: Statement, cells: Statement) -> bool:
     return True
 
 
-def _keeps_order(rows: Statement, cells: Statement) -> bool:
-    footprint = Footprint(rows)
-    return all(
-        footprint.stay_near(accesses, cells.result, table.LAG) or footprint.never_meet(accesses) is not None
-        for space, accesses in accesses_by_space(cells.bodies[0]).items()
-        if space in rows.effects.writes and not (only_accumulates(accesses) and rows.label == SHARE_LOOP)
-    )
+def _lag(rows: Statement, cells: Statement) -> int:
+    """The fewest cells by which a row must trail the one above, so that cells of one front never meet."""
+    footprint, lag = Footprint(rows), 0
+    for space, accesses in accesses_by_space(cells.bodies[0]).items():
+        if space in rows.effects.writes and not (only_accumulates(accesses) and rows.label == SHARE_LOOP):
+            if footprint.never_meet(accesses) is None:
+                reach = footprint.reach_along(accesses, cells.result)
+                lag = max(lag, ENDLESS if reach is None else reach + 1)
+    return lag
 
 
-def _skew(rows: Statement, cells: Statement) -> Statement:
+def _skew(rows: Statement, cells: Statement, lag: int) -> Statement:
     """An `owns` between the loops goes: the steps along a row are no iterations of a parallel loop."""
     (begin, end, _), counter = rows.args, cells.result
     between = [statement for statement in rows.bodies[0] if statement.code in PURE]
     bands, band = Writer([], rows.site).loop(begin, end, table.BAND, rows.label)
     rows.args[:2] = bands.result, band.emit("min", i64, band.sum([(bands.result, 1)], table.BAND), end)
     rows.turns, rows.stays_rolled = Turns(1, table.BAND), True
+    if scalar_cost(cells.bodies[0], {}) > table.OVERLAPPED_COST:
+        spaces = accesses_by_space(cells.bodies[0]).items()
+        rows.tested_apart = frozenset(space for space, group in spaces if not only_accumulates(group))
+        rows.turns, rows.handicap = Turns(table.BAND, table.BAND), table.SWEEP_HANDICAP
     # A first walk through the band finds where its rows begin and end.
     first, last, (survey, each) = Slot(i64), Slot(i64), Writer([], rows.site).loop(rows.args[0], rows.args[1])
-    survey.turns, replaced = rows.turns, {rows.result: survey.result}
+    survey.turns, replaced = Turns(1, table.BAND), {rows.result: survey.result}
     each.out += [copy_of(statement, replaced) for statement in between]
     for slot, code, bound, start in (first, "min", cells.args[0], 1), (last, "max", cells.args[1], -1):
         band.set(slot, constant(start << 60))
         each.set(slot, each.emit(code, i64, each.get(slot), replaced.get(bound, bound)))
     band.out.append(survey)
-    stop = band.sum([(band.get(last), 1)], table.LAG * (table.BAND - 1))
+    stop = band.sum([(band.get(last), 1)], lag * (table.BAND - 1))
     fronts, front = band.loop(band.get(first), stop, label=cells.label)
-    fronts.turns = Turns(trips(cells), most_trips(cells) + table.LAG * table.BAND)
+    fronts.turns = Turns(trips(cells), most_trips(cells) + lag * table.BAND)
     front.out.append(rows)
     body = Writer(between, cells.site)
-    at = body.sum([(fronts.result, 1), (bands.result, table.LAG), (rows.result, -table.LAG)])
+    at = body.sum([(fronts.result, 1), (bands.result, lag), (rows.result, -lag)])
     is_inside = body.both(body.emit("ge", u1, at, cells.args[0]), body.emit("lt", u1, at, cells.args[1]))
     known = Statement("bounded", i64, [at], (counter.low, counter.high), cells.site)
     known.result, counter.source = counter, known
@@ -118,14 +124,14 @@ def _visit(region: Region, body: list[Statement], enclosing: list[Statement]) ->
         if (
             cells is not rows
             and _is_plain(cells, table.LONG_LOOP)
-            and _is_plain(rows, table.BAND)
+            and _is_plain(rows, table.BAND // 2)
             and all(statement.code in _BETWEEN for statement in rows.bodies[0][:-1])
             and _gains(cells)
             and not Variables(region.body).shared(cells, [*enclosing, rows])
-            and _keeps_order(rows, cells)
+            and (lag := _lag(rows, cells)) <= table.LAG
         ):
             region.note(cells, "each cell waits for the one before, so several rows are swept at once")
-            body[position] = _skew(rows, cells)
+            body[position] = _skew(rows, cells, lag)
             summarise(region.body)
         else:
             for inner in rows.bodies:

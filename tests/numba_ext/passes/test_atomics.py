@@ -177,14 +177,15 @@ def test_the_sum_of_a_loop_too_short_for_threads_is_seen_after_it(init, is_optim
 
 
 @pytest.mark.parametrize("case", ["under a test", "heavy", "several counters"])
-def test_a_counter_whose_old_value_is_used_stays_atomic(case):
+def test_a_counter_whose_old_value_is_used_stays_atomic(case, init):
+    init(cpu_max_num_threads=16)
     cursor, taken = dense([0, N // 2]), dense([0] * N)
 
     @sf.jit
     def run(limit=3):
         for i in range(N):
             if sf.static(case == "heavy"):
-                taken[sf.atomic_add(cursor[0], 1)] = int(2 + sf.sin(i))
+                taken[sf.atomic_add(cursor[0], 1)] = int(2 + sum([sf.sin(i + k) for k in range(8)]) / 8)
             elif sf.static(case == "several counters"):
                 taken[sf.atomic_add(cursor[i * 2 // N], 1)] = 1
             elif i % 3 < limit:
@@ -193,6 +194,42 @@ def test_a_counter_whose_old_value_is_used_stays_atomic(case):
     run()
     assert taken.to_numpy().all()
     assert Code(run).depths("atomic") == [1]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("threads", [2, 16])
+def test_constraints_that_update_what_they_read_give_up_a_few_threads(init, threads):
+    init(cpu_max_num_threads=threads)
+    pairs, expected = np.random.default_rng(0).permutation(2 * N).reshape(N, 2), np.arange(2.0 * N)
+    ends, x = dense(pairs), dense(expected, sf.f32)
+
+    @sf.jit
+    def project():
+        for c in range(N):
+            gap = (x[ends[c, 0]] - x[ends[c, 1]]) / 2
+            x[ends[c, 0]] -= gap
+            x[ends[c, 1]] += gap
+
+    project()
+    expected[pairs] = expected[pairs].mean(1, keepdims=True)
+    np.testing.assert_array_equal(x.to_numpy(), expected)
+    assert Code(project).count("atomic") == 2 * (threads == 16)
+
+
+@pytest.mark.cpu_only
+def test_a_search_keeps_its_threads_since_its_hits_may_be_rare(init):
+    init(cpu_max_num_threads=2)
+    x = dense(np.arange(100) * 10)
+
+    @sf.jit
+    def push():
+        for i in x:
+            for j in range(i):
+                if abs(x[i] - x[j]) < 5:
+                    x[j] += 1
+
+    push()
+    assert x[0] == 0 and Code(push).count("atomic") == 1
 
 
 @pytest.mark.cpu_only
@@ -294,7 +331,7 @@ def test_appends_wait_for_their_owner_unless_their_index_is_used(arch, uses_inde
 
 @pytest.mark.parametrize("fast_math, atomics", [(True, 1), (False, 3)])
 def test_updates_in_a_row_to_a_listed_cell_are_one_atomic(init, fast_math, atomics):
-    init(fast_math=fast_math)
+    init(fast_math=fast_math, disabled_passes=["alone"])
     order, parts = np.random.default_rng(0).permutation(N), np.arange(3 * N).reshape(N, 3) % 11
     listed, given, total, twice = dense(order), dense(parts, sf.f32), *(dense([1] * N, sf.f32) for _ in "ab")
 

@@ -115,7 +115,7 @@ _SIGNS = {
     "scatter": "thread-private",
     "prefetch": "prefetched",
     "lanes": "lanes",
-    "counters": "draws from one counter",
+    "alone": "costs less than its atomics",
     "appends": "queued",
     "corners": "corners only",
     "runs": "walked as one",
@@ -182,7 +182,8 @@ def test_every_switch_is_covered_and_every_pass_fires():
 
 @pytest.mark.parametrize("switch", _SIGNS)
 def test_a_switch_turns_its_pass_off(init, switch):
-    init(disabled_passes=[switch] + ["interior"] * (switch == "hoist"))  # Splitting hoists too.
+    # Splitting hoists too, and a loop that is kept to one thread has plain updates.
+    init(disabled_passes=[switch, *{"hoist": ["interior"], "demote": ["alone", "races"]}.get(switch, [])])
     assert _SIGNS[switch] not in _report_on_everything()
 
 

@@ -30,6 +30,23 @@ def test_a_sweep_in_place_gives_what_it_gives_row_by_row(is_serial, ahead, init)
     assert ("several rows" in sweep.explain()) == (ahead < 5)
 
 
+def test_a_heavy_sweep_runs_its_rows_in_lanes_and_keeps_their_order(init):
+    results = []
+    for disabled in ([], ["skew"]):
+        init(cpu_max_num_threads=1, disabled_passes=disabled)
+        u = dense(np.random.default_rng(0).random((40, 90)), sf.f32)
+
+        @sf.jit
+        def sweep(u: sf.template()):
+            for i, j in sf.ndrange((1, 39), (1, 89)):
+                u[i, j] = sf.tanh(u[i - 1, j + 1] + u[i, j - 1] - u[i + 1, j - 1]) * sf.exp(-u[i, j + 1])
+
+        sweep(u)
+        results.append(u.to_numpy())
+        assert ("several rows" in sweep.explain()) == (not disabled)
+    np.testing.assert_array_equal(*results)
+
+
 def test_rows_of_any_length_are_swept_together():
     expected = np.random.default_rng(0).random((37, 40), "f4")
     u = dense(expected, sf.f32)
