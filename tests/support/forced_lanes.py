@@ -70,6 +70,7 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
         "LISTED_CANDIDATES": 12,
         "FEWEST_CANDIDATES": 2,
         "STRIP": 3,
+        "SHORT_RUN": 3,
         "BAND": 6 if doubles else 3,
         "OVERLAPPED_COST": 0 if doubles else table.OVERLAPPED_COST,
         "ATOMIC": 1e9 * prefetches,

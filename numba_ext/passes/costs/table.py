@@ -77,6 +77,8 @@ LANES_GAIN, CANDIDATES_HANDICAP, STRETCH_HANDICAP = 1.1, 1.22, 1.3
 # What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
 # the fewest turns; the largest body, which has to stay one function.
 LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000
+# A run that writes, and turns out shorter than this, is left to scalar code.
+SHORT_RUN = 7
 # Where inner loops stay scalar, lanes must also save this share of the whole.
 SAVED_SHARE = 0.1
 # A body with no branch compiles faster, and needs this share of that work.

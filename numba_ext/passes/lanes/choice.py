@@ -24,8 +24,9 @@ from sparsefield.numba_ext.ir.statements import (
     constant,
     walk,
 )
+from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most_trips, trips
+from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, is_loaded, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.chains import is_chain
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
@@ -225,6 +226,8 @@ class _Chooser:
             if body is self.region.body:
                 self.top = statement
             if statement in self.widths:
+                if _may_stall(statement):
+                    body[body.index(statement)] = _unless_short(statement)
                 self._commit(statement, enclosing)
                 continue
             for inner in statement.bodies[: 1 if statement.has_fallback else 2]:
@@ -237,6 +240,19 @@ class _Chooser:
                         self.region.note(
                             culprit, f"this keeps its loop from lanes: {self.reasons[statement]}"
                         )
+
+
+def _may_stall(loop: Statement) -> bool:
+    """Whether it writes a run that may be short. The next run's vectors would overlap that, and wait."""
+    return bool(loop.effects.writes) and is_loaded(loop.args[0]) and loop.turns is None
+
+
+def _unless_short(loop: Statement) -> Statement:
+    writer, copy = Writer([], loop.site), copy_with_ranges(loop, {})
+    length = writer.sum([(loop.args[1], 1), (loop.args[0], -1)])
+    writer.out.append(choice_of(writer.emit("ge", u1, length, constant(table.SHORT_RUN)), [loop], [copy]))
+    summarise([whole := Statement("block", None, [], 0, loop.site).holding(writer.out)])
+    return whole
 
 
 def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -> None:

@@ -5,6 +5,7 @@ An item of a listing is a container's key times its words plus a word's number, 
 
 from __future__ import annotations
 
+import operator
 from math import prod
 from typing import Any
 
@@ -14,16 +15,30 @@ from sparsefield.frontend.func import func
 from sparsefield.frontend.variables import declare
 from sparsefield.routines.backgrounds import wipe
 from sparsefield.routines.cells import container_of
-from sparsefield.routines.keys import cell_under
+from sparsefield.routines.keys import cell_at, cell_of, cell_under
 from sparsefield.routines.kinds.base import Enter, Kind, put_item
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import RECORD
 from sparsefield.values.control import counting, when
-from sparsefield.values.scalar import unary
+from sparsefield.values.scalar import Scalar, binary, bounded, select, typed, unary
+
+_LONG_RUN = 3
 
 
 def _lowest(bits: Any) -> Any:
     return unary("popcnt", (bits & -bits) - 1)
+
+
+def _runs(bits: Scalar, base: Scalar, width: int) -> tuple[Scalar, Scalar]:
+    """The first and the last bits of each run of active cells within a row. Such a run can take lanes.
+
+    Where runs are short their lengths would be mispredicted, so each cell is a run of its own.
+    """
+    skipped, pattern = -base % width, i64.convert(sum(1 << bit for bit in range(0, 64, width)))
+    rows = pattern if 64 % width == 0 else select(skipped < 64, typed(pattern, i64) << skipped, 0)
+    starts, ends = bits & (~(bits << 1) | rows), bits & (binary("lshr", ~bits | rows, 1) | i64.min)
+    are_long = unary("popcnt", bits) >= _LONG_RUN * unary("popcnt", starts)
+    return select(are_long, starts, bits), select(are_long, ends, bits)
 
 
 class Bitmasked(Kind):
@@ -83,11 +98,19 @@ class Bitmasked(Kind):
         if thread is not None:
             enter(when(extra >> thread & 1))
             return self._cell(level, tree, key, thread), []
-        rest = declare(extra)
-        enter(counting(0, unary("popcnt", extra)))
-        bit = _lowest(rest)
-        rest.store(rest & rest - 1)
-        return self._cell(level, tree, key, bit), []
+        words, axis = self.parts(level), max((k for k, size in enumerate(level.sizes) if size > 1), default=0)
+        corner, base = (
+            level.first_in(level.parent, cell_of(level.parent, tree, key // words)),
+            key % words * 64,
+        )
+        starts, ends = map(declare, _runs(extra, base, level.sizes[axis]))
+        enter(counting(0, unary("popcnt", starts)))
+        low, high = _lowest(starts), _lowest(ends)
+        for rest in (starts, ends):
+            rest.store(rest & rest - 1)
+        at = cell_at(base + low, level.sizes)
+        at[axis] = enter(counting(at[axis], bounded(at[axis] + high - low + 1, 1, level.sizes[axis])))
+        return list(map(operator.add, corner, at)), []
 
     def start_of_item(self, extra: Any) -> Any:
         return extra

@@ -198,3 +198,23 @@ def test_a_search_sifts_members_that_are_chosen_from_two_fields(capsys):
     met = np.concatenate([ids[i : i + 3].ravel() for i in range(40)])
     np.testing.assert_array_equal(hits.to_numpy(), np.bincount(met)[:200] * (spots[:200] < 0.5))
     assert capsys.readouterr().out == "stray\n" * 3 and "get this far" in search.explain()
+
+
+@pytest.mark.parametrize("fill", [0.1, 0.9, 1])
+@pytest.mark.parametrize("sizes", [(16, 16), (7, 13), (3, 150), (70, 1), (2, 128)])
+def test_a_bitmasked_loop_walks_runs_of_its_active_cells(sizes, fill):
+    x, y = sf.field(sf.f32), sf.field(sf.f32)
+    sf.root.pointer(sf.ij, 4).bitmasked(sf.ij, sizes).place(x, y)
+    chosen = (np.random.default_rng(0).random(x.shape) < fill).astype("i4")
+
+    @sf.jit
+    def run(chosen: sf.types.ndarray()):
+        for i, j in sf.ndrange(*x.shape):
+            if chosen[i, j]:
+                x[i, j] = i - j
+        for i, j in x:
+            y[i, j] += sf.exp(x[i, j] / 256)
+
+    run(chosen)
+    expected = np.exp(np.subtract(*np.indices(x.shape)) / 256)
+    np.testing.assert_allclose(y.to_numpy(), chosen * expected, rtol=1e-6)
