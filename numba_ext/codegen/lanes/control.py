@@ -173,9 +173,7 @@ class _Control(Nearby, Distinct, Spaced):
         )
 
     def _count_on(self) -> str:
-        return scalars.arithmetic(
-            self.host, "popcnt", i64, [self.put(f"zext i32 {self.bits(self.mask)} to i64")]
-        )
+        return scalars.arithmetic(self.host, "popcnt", i64, [self.bits(self.mask)])
 
     def _lanes_on(self, statement: Statement) -> None:
         self.host.defined(statement.result, self._count_on())
@@ -187,8 +185,7 @@ class _Control(Nearby, Distinct, Spaced):
             "lanes.on", lambda: bytes(k for mask in range(256) for k in _lanes_in(mask))
         )
         for start in range(0, self.width, 8):
-            shifted = self.put(f"lshr i32 {bits}, {start}")
-            part = self.put(f"zext i32 {self.put(f'and i32 {shifted}, 255')} to i64")
+            part = self.put(f"and i64 {self.put(f'lshr i64 {bits}, {start}')}, 255")
             place = self.put(f"getelementptr i64, ptr {numbers}, i64 {part}")
             row = eight.convert(self.put(f"load <8 x i8>, ptr {place}, align 8"), u8, i32)
             keys = self._keys(statement.args[1], eight, start, row)
@@ -228,10 +225,10 @@ class _Control(Nearby, Distinct, Spaced):
         self.known = known.new_child()
         for check in checks:
             faulty = self.bits(self.without(self.mask, self.vector(check.args[0])))
-            marks = self.put(f"or i32 {faulty}, {1 << self.width - 1}")
+            marks = self.put(f"or i64 {faulty}, {i64.convert(1 << self.width - 1)}")
             lane = self.first_lane(marks)
             values = [self.in_lane(value, lane) for value in check.args[1:]]
-            host.check(check, self.put(f"icmp eq i32 {faulty}, 0"), *values)
+            host.check(check, self.put(f"icmp eq i64 {faulty}, 0"), *values)
         host.fall_into(after)
         self.known = known
         checks.clear()
@@ -248,8 +245,8 @@ class _Control(Nearby, Distinct, Spaced):
                 earlier = self.shuffle(self.kind(dtype), part, "poison", places)
                 agrees = self.both(self.arithmetic("eq", dtype, part, earlier), agrees)
             found = self.arithmetic("or", u1, found, agrees)
-        marks = self.put(f"or i32 {self.bits(self.both(found, self.mask))}, {1 << width}")
-        count = self.host.intrinsic("cttz", i32, ("i32", marks), ("i1", "true"))
+        marks = self.put(f"or i64 {self.bits(self.both(found, self.mask))}, {1 << width}")
+        count = self.put(f"trunc i64 {self.first_lane(marks)} to i32")
         self.host.do(f"store i32 {count}, ptr {self.advance}")
         self.define(
             statement.result, self.arithmetic("ge", i32, self.numbers(range(width)), self.splat(count, i32))

@@ -119,8 +119,8 @@ class Values:
 
     def first_lanes(self, count: str) -> str:
         """The mask of so many lanes. Reading it from a table takes no vector unit and no register."""
-        table = self.host.module.table("lanes.first", lambda: b"\xff" * 128 + bytes(128))
-        place = self.put(f"getelementptr i32, ptr {table}, i64 {self.put(f'sub i64 32, {count}')}")
+        table = self.host.module.table("lanes.first", lambda: b"\xff" * 256 + bytes(256))
+        place = self.put(f"getelementptr i32, ptr {table}, i64 {self.put(f'sub i64 64, {count}')}")
         signs = self.put(f"load {self.kind(i32)}, ptr {place}, align 4")
         return self.arithmetic("lt", i32, signs, "zeroinitializer")
 
@@ -145,13 +145,13 @@ class Values:
         )
 
     def bits(self, mask: str) -> str:
-        """One for each lane, as a 32-bit integer."""
+        """One for each lane, as a 64-bit integer."""
         packed = self.put(f"bitcast {self.truths} {mask} to i{self.width}")
-        return packed if self.width == 32 else self.put(f"zext i{self.width} {packed} to i32")
+        return packed if self.width == 64 else self.put(f"zext i{self.width} {packed} to i64")
 
     def first_lane(self, bits: str) -> str:
-        """The 64-bit number of the lowest of these bits, of which there is one."""
-        return self.put(f"zext i32 {self.host.intrinsic('cttz', i32, ('i32', bits), ('i1', 'true'))} to i64")
+        """The number of the lowest of these bits, of which there is one."""
+        return self.host.intrinsic("cttz", i64, ("i64", bits), ("i1", "true"))
 
     def any(self, mask: str) -> str:
         if mask in self.origins and self.width > 8:
@@ -159,10 +159,10 @@ class Values:
             ends = [range(k, k + half.width) for k in (0, half.width)]
             halves = [self.shuffle(self.kind(i32), held, "poison", lanes) for lanes in ends]
             return half.any(half.released(half.arithmetic("or", i32, *halves)))
-        return self.put(f"icmp ne i32 {self.bits(mask)}, 0")
+        return self.put(f"icmp ne i64 {self.bits(mask)}, 0")
 
     def all(self, mask: str) -> str:
-        return self.put(f"icmp eq i32 {self.bits(mask)}, {(1 << self.width) - 1}")
+        return self.put(f"icmp eq i64 {self.bits(mask)}, {i64.convert((1 << self.width) - 1)}")
 
     def if_all(
         self, mask: str, kind: str, full: Callable[[], object], otherwise: Callable[[], object]

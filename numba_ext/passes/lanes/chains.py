@@ -1,4 +1,4 @@
-"""Whether a round of lanes mostly waits for its own results, so that twice the lanes take little longer."""
+"""Where a round of lanes mostly waits for its own results, several vectors take little longer than one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,14 @@ def _busiest(loop: Statement) -> Statement:
     return _busiest(max(inner, key=lambda nested: scalar_cost([nested], {}))) if inner else loop
 
 
-def is_chain(loop: Statement, lanes: Lanes) -> bool:
+def _is_in_step(loop: Statement, lanes: Lanes) -> bool:
+    """Whether its one inner loop has the same turns in all lanes, so that more lanes waste none."""
+    inner = [statement for statement, _ in main_path(loop.bodies[0]) if statement.code in LOOPS]
+    is_counted = len(inner) == 1 and inner[0].code == "for" and not inner[0].effects.leaves
+    return is_counted and inner[0].label not in lanes.labels and not any(map(lanes.differs, inner[0].args))
+
+
+def vectors_at_once(loop: Statement, lanes: Lanes) -> int:
     """The processor overlaps short rounds by itself, but not long ones, nor the turns of an inner loop."""
     busiest, work, done = _busiest(loop), 0.0, defaultdict[Value | Slot, float](float)
     for statement, _ in main_path(busiest.bodies[0]):
@@ -28,7 +35,12 @@ def is_chain(loop: Statement, lanes: Lanes) -> bool:
         done[statement.slot if statement.code == "set" else statement.result] = ready + cost
         work += cost
     chain = max(done.values(), default=0)
-    is_small = work <= table.CHAIN_WORK and len(busiest.effects.sets & lanes.slots) <= table.CHAIN_VARIABLES
     if any(statement.code == "shadow" for statement, _ in main_path(loop.bodies[0])):
-        return False  # The ring of shadows is sized for sixteen lanes.
-    return is_small and chain >= max(work * table.CHAIN_SHARE, table.LONG_CHAIN * (busiest is loop), 1)
+        return 1  # The ring of shadows is sized for sixteen lanes.
+    if chain < max(work * table.CHAIN_SHARE, table.LONG_CHAIN * (busiest is loop), 1):
+        return 1
+    load = max(
+        work / max(table.CHAIN_WORK, 1), len(busiest.effects.sets & lanes.slots) / table.CHAIN_VARIABLES
+    )
+    is_long = chain >= table.VECTOR_MATH and _is_in_step(loop, lanes)
+    return 4 if load <= 1 / 3 and is_long else 2 if load <= 1 else 1

@@ -28,7 +28,7 @@ from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ran
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, is_loaded, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
-from sparsefield.numba_ext.passes.lanes.chains import is_chain
+from sparsefield.numba_ext.passes.lanes.chains import vectors_at_once
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.refill import is_ragged, refill, way_to_ragged
@@ -131,7 +131,7 @@ class _Chooser:
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
         is_free = not (order.key or order.stretch) and lanes.in_flight == 1 and trips(loop) >= 4 * width
-        self.widths[loop] = width << (width == max(options) and is_free and is_chain(loop, lanes))
+        self.widths[loop] = width * (vectors_at_once(loop, lanes) if is_free and width == max(options) else 1)
         return scalar - before + min(before, after)
 
     def _sides(self, loop: Statement, lanes: Lanes, order: Order, width: int) -> tuple[float, float]:

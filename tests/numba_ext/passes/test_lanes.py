@@ -386,3 +386,50 @@ def test_a_chain_of_results_gets_twice_the_lanes():
         x = np.sqrt(x)
     np.testing.assert_array_equal(steps, expected)
     assert "32 vector lanes" in settle.explain()
+
+
+def test_a_short_chain_in_step_gets_four_times_the_lanes():
+    x = np.random.default_rng(0).random(1000, "f4")
+    expected, kept, count = x.copy(), np.zeros(1000, "i4"), dense([0])
+
+    @sf.jit
+    def fade(x, kept, rounds: int):
+        for i in x:
+            value = x[i]
+            for _ in range(rounds):
+                if value < 0.1:
+                    kept[sf.atomic_add(count[0], 1)] = i
+                value = sf.sin(value) / 2 + 0.5
+            x[i] = value
+
+    with forced_lanes(16), mock.patch.object(table, "CHAIN_WORK", 300):
+        fade(x, kept, 2)
+    np.testing.assert_allclose(x, np.sin(np.sin(expected) / 2 + 0.5) / 2 + 0.5, rtol=1e-6)
+    assert sorted(kept[: count[0]]) == np.flatnonzero(expected < 0.1).tolist()
+    assert "64 vector lanes" in fade.explain()
+
+
+@pytest.mark.parametrize("activates", [False, True])
+def test_a_box_of_blocks_serves_later_rounds_only_while_it_holds(activates):
+    u, values = sf.field(int), np.zeros((32, 32), "i4")
+    sf.root.pointer(sf.ij, 8).dense(sf.ij, 4).place(u)
+    rng = np.random.default_rng(0)
+    spots = np.r_[np.cumsum(rng.random((400, 2)) < 0.06, 0) % 31, rng.integers(0, 31, (50, 2))]
+    at, seen = dense(spots), dense([0] * len(spots))
+    for i, j in rng.integers(0, 32, (40, 2)):
+        u[i, j] = values[i, j] = i + j
+
+    @sf.jit
+    def sample():
+        sf.loop_config(serialize=True)
+        for p in range(len(spots)):
+            for a, b in sf.static(sf.ndrange(2, 2)):
+                seen[p] += u[at[p, 0] + a, at[p, 1] + b]
+            if sf.static(activates):
+                u[at[p, 0], at[p, 1]] = p
+
+    with forced_lanes(8):
+        sample()
+    for p, (i, j) in enumerate(spots):
+        assert seen[p] == values[i : i + 2, j : j + 2].sum()
+        values[i, j] = p if activates else values[i, j]
