@@ -28,7 +28,7 @@ def build(targets: list[str]) -> None:
         for target, parts in jobs.items():
             table = {key: entry for part in parts for key, entry in part.result().items()}
             prebuilt.write(target, table)
-            print(f"compiled {len(table)} routines for {target}")
+            print(f"compiled {len({name for name, _ in table.values()})} routines for {target}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ always inlined, since the passes have to see those.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,7 +47,7 @@ class Subprogram:
         self, program: Program, parameters: list[DataType], results: list[DataType], outline: Any
     ) -> None:
         self.program, self.parameters, self.results, self.outline = program, parameters, results, outline
-        self.key = hashlib.sha256(program.fingerprint()).digest()
+        self.key = program.fingerprint()
         self.size: int = len(program.types) + sum(inner.size for inner in program.statics)
 
 

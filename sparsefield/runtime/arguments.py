@@ -125,6 +125,10 @@ class Parameter:
     def __init__(self, name: str) -> None:
         self.name = f"argument `{name}`"
 
+    def __repr__(self) -> str:
+        """The same in every process, as it may stand in a key."""
+        return type(self).__name__
+
     def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         raise NotImplementedError
 
@@ -144,6 +148,9 @@ class ScalarParameter(Parameter):
         self.plain = float if dtype.is_float else int
         self.high: float = (6e4 if dtype.bits == 16 else 3e38) if dtype.is_float else dtype.max
         self.low: float = -self.high if dtype.is_float else dtype.min
+
+    def __repr__(self) -> str:
+        return f"scalar {self.dtype}"
 
     def _converted(self, value: Any) -> Any:
         dtype = self.dtype

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import itertools
 import sys
 import threading
@@ -120,7 +119,7 @@ class Backend:
 
     def code_for(self, program: Program) -> tuple[dict[str, Any], Any]:
         """A program's cache entry, and its loaded entry points."""
-        key = hashlib.sha256(type(self).__name__.encode() + program.fingerprint()).digest()
+        key = type(self).__name__.encode() + program.fingerprint()
         if (loaded_as := (key, current().instruction_set)) not in self.loaded:
             entry = entry_for(key, program.name, partial(self.compile, program), program.is_routine)
             self.loaded[loaded_as] = entry, self.load(entry)

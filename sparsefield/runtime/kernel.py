@@ -162,12 +162,15 @@ class Kernel(Inspectable, Generic[P, R]):
             state.program = outer
         return program
 
+    def _program(self, key: Any, call: Call, arguments: Any, captures: Captures) -> Program:
+        return self._trace(call, arguments, self.settings(), captures)
+
     @profiler.apart()
     def _specialise(self, key: Any, call: Call, arguments: Any) -> Binding:
         settings, table = self.settings(), self._bindings
         bindings = table.get(key) or Bindings(call.identities, self._drop_shortcuts)
         captures = Captures(bindings.current.captures if bindings.current else None)
-        program = self._trace(call, arguments, settings, None if self.is_routine else captures)
+        program = self._program(key, call, arguments, captures)
         followed = captures.finish()
         for site, text in () if self.source.is_library else program.warnings:
             if (place := program.locate(site), text) not in bindings.warned:

@@ -1,7 +1,8 @@
 """Routines that were compiled when the package was built. See `sparsefield.building`.
 
-A table holds one target's entries under the keys that the cache would use. It counts only beside the very
-source that made it, so after an edit, or on another kind of machine, routines compile as kernels do.
+A table holds one target's entries under the keys that the cache would use, and what `recalling` needs to
+find them. It counts only beside the very source that made it, so after an edit, or on another kind of
+machine, routines compile as kernels do.
 """
 
 from __future__ import annotations
@@ -30,7 +31,9 @@ making: Table | None = None
 
 def _seal(target: str, content: bytes) -> bytes:
     """Of the content, and of all that must be as it was for it to be used."""
-    machine = platform.system() + (platform.processor() if target == "native" else target)
+    machine = f"{platform.system()}{object.__basicsize__}" + (
+        platform.processor() if target == "native" else target
+    )
     return hashlib.sha256(source_digest() + machine.encode() + content).digest()
 
 

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from sparsefield.frontend.captures import Captures
 from sparsefield.frontend.entry import routine_settings
 from sparsefield.frontend.markers import parallel
+from sparsefield.runtime import recalling
+from sparsefield.runtime.arguments import Call
 from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel, kernels
 from sparsefield.settings import Settings
-from sparsefield.tracing.program import HEADER_WORDS
+from sparsefield.tracing.program import HEADER_WORDS, Program
 
 __all__ = ["Routine", "parallel", "routine"]
 
@@ -44,6 +47,15 @@ class Routine(Kernel[..., Any]):
 
     def settings(self) -> Settings:
         return self._settings
+
+    def _program(self, key: Any, call: Call, arguments: Any, captures: Captures) -> Program:
+        signed = recalling.signature(self.source, self._settings, key, call)
+        if program := signed and recalling.recall(signed, self.source, self._settings, call):
+            return program
+        program = self._trace(call, arguments, self._settings)
+        if signed:
+            recalling.note(signed, program, call)
+        return program
 
     def steps(self, count: int, *arguments: Any) -> None:
         """Call with each of `range(count)` before these arguments, which are bound only once."""

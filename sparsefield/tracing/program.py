@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import bisect
 import copy
+import hashlib
 import marshal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -284,7 +285,7 @@ class Program:
         code = self.prologue.operations, self.top.operations, [thing.key for thing in self.statics]
         try:
             # Version 2 writes no back-references, so equal programs give equal bytes.
-            return marshal.dumps((options, passes, tables, code), 2)
+            return hashlib.sha256(marshal.dumps((options, passes, tables, code), 2)).digest()
         except ValueError as error:
             if "deeply nested" not in str(error):
                 raise

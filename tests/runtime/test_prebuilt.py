@@ -1,9 +1,15 @@
 """A table of compiled routines is used only with the source and on the processors that it suits."""
 
+from unittest import mock
+
+import numpy as np
 import pytest
+import scipy.sparse
 
 from sparsefield import platform
+from sparsefield.linalg.csr.host_algebra import _diagonal
 from sparsefield.runtime import prebuilt
+from sparsefield.runtime.routine import Routine
 from sparsefield.settings import Settings
 
 pytestmark = pytest.mark.cpu_only
@@ -46,3 +52,18 @@ def test_nothing_stale_is_used(found, monkeypatch, tmp_path, change):
 @pytest.mark.parametrize("level", platform.INSTRUCTION_SETS)
 def test_the_system_and_llvm_agree_on_the_processor(level):
     assert platform.can_run(level) == (not platform.missing_features(level))
+
+
+def test_a_routine_in_the_table_is_traced_only_for_other_kinds_of_arguments(found, monkeypatch):
+    def diagonal(dtype):
+        matrix, out = scipy.sparse.csr_array(np.arange(9, dtype=dtype).reshape(3, 3)), np.zeros(3, dtype)
+        Routine(_diagonal.source.function)(matrix.indptr, matrix.indices, matrix.data, out)
+        return out.tolist()
+
+    with monkeypatch.context() as building:
+        building.setattr(prebuilt, "making", {})
+        assert diagonal("f8") == [0, 4, 8]
+        prebuilt.write("native", prebuilt.making)
+    with mock.patch.object(Routine, "_trace", autospec=True, side_effect=Routine._trace) as trace:
+        assert diagonal("f8") == [0, 4, 8] and trace.call_count == 0
+        assert diagonal("f4") == [0, 4, 8] and trace.call_count == 1
