@@ -83,6 +83,9 @@ class PrivateAdds:
         numbers = map(str, (number, place, size, kind_of(dtype)))
         return self.text.routine(mirrors.mirror, None, self.text.private_table()[0], tree, *numbers)
 
+    def mark_between(self, first: str, last: str, extent: int) -> str:
+        return self.text.routine(mirrors.mark, None, self.text.private_table()[0], first, last, str(extent))
+
     def _marks(self) -> tuple[str, str]:
         """Their address, and the shift from an offset to its mark. Without a table all go to a spare byte."""
         text, (table, spare) = self.text, self.text.private_table()

@@ -85,7 +85,7 @@ class Plan:
                 {s.node.operand for s in inner if s.code in ACTIVATIONS or s.code == "deactivate"}
             )
             needs = {"threads"} if any(s.code == "parallel" for s in group) else set()
-            needs |= {"tables" for s in inner if is_private_add(s)}
+            needs |= {"tables" for s in inner if is_private_add(s) or s.code == "mirror"}
             needs |= {"snapshots" for s in inner if self.region.on_device and takes_snapshot(s)}
             count = first.args[1].high - first.args[0].low if first.code == "parallel" else 0
             is_known = all(arg.constant is not None for arg in first.args)

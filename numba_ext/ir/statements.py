@@ -207,6 +207,7 @@ class Statement:
     box: Box
     cells: StructFor
     number: int  # chunk: the first one's size. coordinate: the axis. result, frame: the word.
+    extent: int  # mark_mirror: the bytes of the tree
     ordering: str  # peek, poke: how atomic it is, if at all
     update: tuple[str, str]  # fetch: the operator, and how atomic it is
     private: tuple[DataType, *tuple[int, ...]]  # shadow, mirror: the type of the sums, and where they go
@@ -324,6 +325,9 @@ class Writer:
 
     def both(self, a: Value, b: Value) -> Value:
         return b if a is TRUE else a if b is TRUE else self.emit("and", u1, a, b)
+
+    def choose(self, condition: Value, a: Value, b: Value) -> Value:
+        return a if condition is TRUE else self.emit("select", a.dtype, condition, a, b)
 
     def negate(self, a: Value) -> Value:
         return self.emit("xor", u1, a, TRUE)

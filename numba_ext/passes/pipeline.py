@@ -37,6 +37,7 @@ from sparsefield.numba_ext.passes.memory.reduce import reduce
 from sparsefield.numba_ext.passes.memory.spaces import separate_spaces
 from sparsefield.numba_ext.passes.normal.branches import flatten_branches, normalise_branches
 from sparsefield.numba_ext.passes.normal.dead_code import drop_unread, finish, remove_dead_code
+from sparsefield.numba_ext.passes.normal.registers import keep_in_registers
 from sparsefield.numba_ext.passes.normal.remainders import fold_remainders
 from sparsefield.numba_ext.passes.normal.reroll import reroll
 from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
@@ -58,6 +59,7 @@ PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
     (None, simplify),
     ("branches", normalise_branches),
     ("unroll", unroll),
+    ("registers", keep_in_registers),
     ("claims", merge_claims),
     # Fewer accesses, and plainer ones.
     (None, place_fences),

@@ -10,7 +10,7 @@ from typing import Any
 
 from sparsefield.dtypes import i64, u8
 from sparsefield.frontend import raw
-from sparsefield.frontend.func import func, hot
+from sparsefield.frontend.func import apart, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.routines import block_shadows
 from sparsefield.routines.scatter_claims import ALONE, ROOM, SUMS, drain
@@ -47,6 +47,15 @@ def mirror(_: None, table: int, tree: int, number: int, place: int, size: int, k
     raw.store(i64, table + _COUNT, max(raw.load(i64, table + _COUNT), number + 1))
     raw.store(i64, table + _LONGEST, max(raw.load(i64, table + _LONGEST), pieces))
     return table + SUMS + place
+
+
+@apart
+def mark(_: None, table: int, first: int, last: int, size: int) -> int:
+    """Adds may start at any of the offsets from `first` to `last` that lie within a tree of this size."""
+    if table != 0:
+        for piece in range(max(first, 0) >> PIECE_BITS, (min(last, size - 1) >> PIECE_BITS) + 1):
+            raw.store(u8, table + MARKS + piece, 1)
+    return 0
 
 
 @func

@@ -119,6 +119,7 @@ define("load", "word word truth *word -> any", E.READS, L.MEMORY, W.SPECIAL, **_
 define("store", "word word truth *word any", E.WRITES, L.MEMORY, W.SPECIAL, **_SMOOTH)
 define("atomic", "word word truth *word T -> T?", E.READS | E.WRITES, L.MEMORY, W.BY_LANE, cost=20, **_SMOOTH)
 define("shadow mirror", "word -> word", E.RUNS, L.MEMORY, W.BY_LANE, cost=10)
+define("mark_mirror", "word word", E.RUNS, L.MEMORY, W.BY_LANE, cost=20)
 define("enlist", "word any", E.RUNS, L.CONTROL, W.SPECIAL, cost=4)
 define("fence", "", E.FENCES, L.CONTROL, W.SPECIAL)
 _expanded("cell element", "*any -> word", E.FAULTS)

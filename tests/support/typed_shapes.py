@@ -345,6 +345,21 @@ class Shapes(TypedTerms):
             lines.append(self.commuting(scope, f"{x}[{key} + {shift}]", dtype, operator))
         return lines
 
+    def evenly(self, scope):
+        """Sums into cells that follow a counter, up or down, and that other iterations come to too."""
+        dtype, entry, step = self.dtype(), self.pick([(), (), (3,)]), self.pick([1, 1, 2, -1])
+        header, inner, counter = self.inner_loop(scope) if self.chance(0.5) else ([], scope, scope.counter)
+        reach = 2 * max(self.size, self.longest) + 8
+        x, lines = self.storage(dtype, 2 * reach + 4, entry=entry, home="field").name, []
+        for _ in range(self.pick([1, 2, 3])):
+            index = f"{reach + self.pick([0, 1, 3])} + {step} * {counter}"
+            index = self.index(inner, reach) if self.chance(0.15) else index
+            add = [
+                self.commuting(inner, f"{x}[{index}]" + f"[{self.pick('012')}]" * bool(entry), dtype, "add")
+            ]
+            lines += [f"if {self.condition(inner)}:", *indented(add)] if self.chance(0.3) else add
+        return [*header, *indented(lines, len(header) > 0)]
+
     def beside(self, scope):
         """A scattered add, and a store to or a read of other cells or members, or in a serial loop any."""
         dtype, key, i, size = self.dtype(), self.fresh("g"), scope.counter, self.size

@@ -12,14 +12,16 @@ _WEIGHTS = {
     "ragged": 4,
     "search": 2,
     "sweep": 2,
-    **dict.fromkeys(["keyed", "listed", "flat", "wrapped", "entries", "rare", "beside", "planes"], 2),
+    **dict.fromkeys(
+        ["keyed", "listed", "flat", "wrapped", "entries", "rare", "beside", "planes", "evenly"], 2
+    ),
     **dict.fromkeys(
         ["total", "assigned", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
     ),
     "countdown": 1,
 }
 # These need one run for each iteration, or would take the model too long in a further loop.
-_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat", "ragged", "search", "sweep"
+_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat", "ragged", "search", "sweep", "evenly"
 
 
 class TypedWriter(Shapes):

@@ -8,12 +8,10 @@ struct-for's block are left alone.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable
 from itertools import islice
 
 from sparsefield.numba_ext.ir.lanes import dtype_moved
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant, walk
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import breaks
@@ -99,29 +97,9 @@ def _visit(region: Region, body: list[Statement], is_in_loop: bool, done: list[S
     return out
 
 
-def _is_fixed(access: Statement) -> bool:
-    return access.code in ("load", "store") and access.args[1].constant is not None and access.args[2] is TRUE
-
-
-def _keep_in_registers(region: Region) -> None:
-    """Sound where nothing but plain, unguarded loads and stores uses a variable's room on the stack."""
-    users: dict[Hashable, list[Statement]] = defaultdict(list)
-    for statement in walk(region.body):
-        for arg in statement.args:
-            if arg.source is not None and arg.source.code == "stack":
-                users[arg.source.room].append(statement)
-    for accesses in users.values():
-        if all(_is_fixed(s) and s.access.space[0] == "variable" for s in accesses):
-            slots: dict[Value, Slot] = {}
-            for access in accesses:
-                access.slot = slots.setdefault(access.args[1], Slot(dtype_moved(access)))
-                access.code, access.args = ("get", []) if access.code == "load" else ("set", access.args[-1:])
-
-
 def unroll(region: Region) -> None:
     if not region.on_device:
         done: list[Statement] = []
         region.body = _visit(region, region.body, False, done)
         if done:
             simplify(region)
-    _keep_in_registers(region)

@@ -16,6 +16,7 @@ from sparsefield.numba_ext.ir.statements import Region, Statement, is_private_ad
 from sparsefield.numba_ext.passes.costs.work import per_iteration
 from sparsefield.numba_ext.passes.memory.extremes import looking_first
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
+from sparsefield.numba_ext.passes.private.even_adds import spread_even_adds
 from sparsefield.numba_ext.passes.private.mirrors import can_mirror, mirror_trees
 from sparsefield.numba_ext.passes.private.shadows import shadow_blocks
 from sparsefield.numba_ext.passes.private.windows import join_windows
@@ -94,6 +95,7 @@ def place_private_sums(region: Region) -> None:
     loops = [s for s in region.body if s.code == "parallel" and any(map(is_private_add, walk([s])))]
     for loop in loops:
         mirror_trees(loop)
+        spread_even_adds(region, loop)
         shadow_blocks(loop)
         for body in [body for statement in walk([loop]) for body in statement.bodies]:
             join_windows(body)

@@ -175,7 +175,7 @@ def _report_on_everything():
 
 def test_every_switch_is_covered_and_every_pass_fires():
     assert {switch for switch, _ in pipeline.PASSES if switch} == set(SWITCHES)
-    assert set(SWITCHES) - set(_SIGNS) == {"branches", "chunks", "claims", "collapse", "spaces"}
+    assert set(SWITCHES) - set(_SIGNS) == {"branches", "chunks", "claims", "collapse", "registers", "spaces"}
     report = _report_on_everything()
     assert [switch for switch, sign in _SIGNS.items() if sign not in report] == []
 

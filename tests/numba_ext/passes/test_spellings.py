@@ -218,3 +218,61 @@ def test_a_bitmasked_loop_walks_runs_of_its_active_cells(sizes, fill):
     run(chosen)
     expected = np.exp(np.subtract(*np.indices(x.shape)) / 256)
     np.testing.assert_allclose(y.to_numpy(), chosen * expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_adds_to_evenly_spaced_cells_are_vectors(init, step):
+    init(cpu_max_num_threads=3)
+    n, spots = 700, np.random.default_rng(0).integers(0, 9, (700, 3))
+    x, force = sf.Vector.field(3, sf.f32, n), sf.Vector.field(3, sf.f32, n)
+    x.from_numpy(spots.astype("f4"))
+
+    @sf.jit
+    def pull():
+        for i in range(n):
+            for k in range(i + 1, n):
+                j = k if sf.static(step > 0) else n + i - k
+                force[i] += x[j] - x[i]
+                force[j] -= x[j] - x[i]
+
+    pull()
+    np.testing.assert_array_equal(force.to_numpy(), spots.sum(0) - n * spots)
+    assert "lie evenly" in pull.explain()
+
+
+def test_adds_that_overlap_from_one_iteration_to_the_next_all_arrive(init):
+    init(cpu_max_num_threads=3)
+    values = np.random.default_rng(0).integers(0, 9, (300, 301))
+    u, change = dense(values), dense(0 * values)
+
+    @sf.jit
+    def fluxes():
+        for i, j in sf.ndrange(299, 300):
+            change[i, j] += 2 * u[i, j]
+            change[i, j + 1] -= u[i, j]
+            change[i + 1, j] -= u[i, j]
+
+    fluxes()
+    expected, inner = 0 * values, values[:-1, :-1]
+    expected[:-1, :-1] += 2 * inner
+    expected[:-1, 1:] -= inner
+    expected[1:, :-1] -= inner
+    np.testing.assert_array_equal(change.to_numpy(), expected)
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_run_time_index_into_a_small_vector_needs_no_memory(size):
+    axes = np.random.default_rng(0).integers(0, size, (50, 7))
+    steps, ends = dense(axes), sf.Vector.field(size, int, 50)
+
+    @sf.jit
+    def wander(count: int):
+        for i in ends:
+            at = sf.Vector.zero(int, size)
+            for k in range(count):
+                at[steps[i, k]] += 1
+            ends[i] = at
+
+    wander(7)
+    np.testing.assert_array_equal(ends.to_numpy(), [np.bincount(row, minlength=size) for row in axes])
+    assert ("stack" in wander.inspect_ir()) == (size == 5)
