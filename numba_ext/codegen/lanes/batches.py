@@ -115,9 +115,9 @@ class Batches(Listed):
         )
 
     @contextmanager
-    def _each_lane(self) -> Iterator[str]:
-        """Gives the lane's number."""
-        host, first = self.host, self.bits(self.mask)
+    def _each_lane(self, first: str) -> Iterator[str]:
+        """Gives the number of each lane that has one of these bits."""
+        host = self.host
         before, (loop, latch, after), rest = host.block, (host.name("b") for _ in range(3)), host.name()
         host.fall_into(loop)
         host.do(f"{rest} = phi i64 [{first}, %{before}], [{rest}.next, %{latch}]")
@@ -140,7 +140,7 @@ class Batches(Listed):
         slots = {slot: self._spill(self.read(slot, slot.dtype), slot.dtype) for slot in touched}
         exits = {label: self._spill("zeroinitializer", u1) for label in sorted(effects_of(statements).leaves)}
         outer = host.exits, host.slots, host.fetchers
-        with self._each_lane() as lane:
+        with self._each_lane(self.bits(self.mask)) as lane:
             done = host.name("b")
             host.fetchers = {value: partial(fetch, lane) for value, fetch in operands.items()}
             host.exits = {label: host.name("b") for label in exits}

@@ -1,12 +1,12 @@
-"""Finding blocks in lanes: once for each distinct set of operands, in the order of the lanes.
+"""Finding blocks in lanes: once for each run of lanes with the same operands, in the order of the lanes.
 
 Neighbouring iterations mostly want the same one or two blocks, and an activation is then paid for like a
-lookup.
+lookup. No run waits for the one before, so lanes that all differ cost little more than scalar code.
 """
 
 from __future__ import annotations
 
-from sparsefield.dtypes import i32, i64, u1
+from sparsefield.dtypes import i32, i64
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.batches import Batches
 from sparsefield.numba_ext.ir.lanes import is_narrow
@@ -19,25 +19,23 @@ class Distinct(Batches):
         keys = {
             arg: i32 if is_narrow(arg) else arg.dtype for arg in statement.args if self.lanes.differs(arg)
         }
-        vectors = {arg: self.vector(arg, dtype) for arg, dtype in keys.items()}
-        arrays = {arg: self._spill(vectors[arg], dtype) for arg, dtype in keys.items()}
-        top, after = host.name("b"), host.name("b")
-        self.write(statement, u1, self.mask)
-        self.write(result, i64, "zeroinitializer")
-        host.fall_into(top)
-        same = rest = self.read(statement, u1)
-        lane, outer = self.first_lane(self.bits(rest)), host.fetchers
-        host.fetchers = {}
+        arrays, repeats = {}, self.everywhere
         for arg, dtype in keys.items():
-            own = self._take(arrays[arg], dtype, lane)
-            same = self.both(same, self.arithmetic("eq", dtype, vectors[arg], self.splat(own, dtype)))
-            host.fetchers[arg] = scalars.convert(host, own, dtype, arg.dtype).__str__
-        host.lower(statement)
+            vector = self.vector(arg, dtype)
+            earlier = self.shuffle(self.kind(dtype), vector, "poison", [0, *range(self.width - 1)])
+            repeats = self.both(repeats, self.arithmetic("eq", dtype, vector, earlier))
+            arrays[arg] = self._spill(vector, dtype)
+        on = self.bits(self.mask)
+        follows = self.put(f"and i64 {self.bits(repeats)}, {self.put(f'shl i64 {on}, 1')}")
+        starts, outer = self.put(f"and i64 {on}, {self.put(f'xor i64 {follows}, -1')}"), host.fetchers
+        self.write(result, i64, "zeroinitializer")
+        with self._each_lane(starts) as lane:
+            host.fetchers = {
+                arg: scalars.convert(host, self._take(arrays[arg], dtype, lane), dtype, arg.dtype).__str__
+                for arg, dtype in keys.items()
+            }
+            host.lower(statement)
+            found = self.splat(host.use(result), i64)
+            self.write(result, i64, self.select(self.first_lanes(lane), i64, self.read(result, i64), found))
         host.fetchers = outer
-        self.write(
-            result, i64, self.select(same, i64, self.splat(host.use(result), i64), self.read(result, i64))
-        )
-        self.write(statement, u1, rest := self.without(rest, same))
-        host.do(f"br i1 {self.any(rest)}, label %{top}, label %{after}{host.module.loop_hints()}")
-        host.begin(after)
         self.define(result, self.read(result, i64))

@@ -74,8 +74,9 @@ ZEROED_MEMBERS = 4
 STRAIGHT_SIZE, UNMASKED, IN_FLIGHT_TURNS, IN_FLIGHT_SIZE, IN_FLIGHT = 600, 0.7, 32, 24, 8
 
 # Lanes must be this many times faster. Candidates that have passed a test take most branches after it, which
-# makes scalar code dearer than guessed. A stretch that runs lane by lane holds the vectors round it up.
-LANES_GAIN, CANDIDATES_HANDICAP, STRETCH_HANDICAP = 1.1, 1.22, 1.3
+# makes scalar code dearer than guessed. A stretch that runs lane by lane holds the vectors round it up, and
+# so do scattered adds.
+LANES_GAIN, CANDIDATES_HANDICAP, STRETCH_HANDICAP, ADDS_HANDICAP = 1.1, 1.22, 1.3, 1.2
 # What a launch must cost to repay compiling them; what an iteration must save where inner loops stay scalar;
 # the fewest turns; the largest body, which has to stay one function.
 LANES_WORK, LANES_SAVING, LANES_TURNS, LANES_SIZE = 20_000, 30, 4, 9000
@@ -101,6 +102,8 @@ DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
 # A load of a vector that overlaps a recent store; and for each lane, a store to some members of each cell,
 # which scalar code packs.
 STALL, GAPPED_STORE = 400, 8
+# The store of a loop that is shorter than its lanes; each further vector that a store to wide cells spans.
+SHORT_STORE, MASKED_STORE = 100, 30
 # Waiting for a counter that threads share, beside the update itself. A round waits once for all its tickets.
 COUNTER_TURN = 40
 # Choosing among the blocks of a small box, for eight lanes.

@@ -22,6 +22,7 @@ from sparsefield.numba_ext.ir.statements import (
     Value,
     Writer,
     constant,
+    is_private_add,
     walk,
 )
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
@@ -83,6 +84,7 @@ class _Chooser:
         self.widths: dict[Statement, int] = {}
         self.reasons: dict[Statement, str] = {}
         self.culprits: dict[Statement, Statement] = {}
+        self.waits: dict[Statement, float] = {}
 
     def _reductions(self, inner: list[Statement], slots: Collection[Slot]) -> dict[Slot, str]:
         """Those that give the same in any order, or have been given leave to differ."""
@@ -117,6 +119,7 @@ class _Chooser:
         if obstacle := _obstacle(loop, inner):
             self.culprits[loop], self.reasons[loop] = obstacle
             return scalar
+        self.waits[loop] = _wait_after(loop, enclosing)
         lanes, order = self._plan(loop, enclosing)
         options = {
             width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
@@ -126,7 +129,13 @@ class _Chooser:
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]
-        handicap = table.STRETCH_HANDICAP if order.stretch else 1
+        handicap = (
+            table.STRETCH_HANDICAP
+            if order.stretch
+            else table.ADDS_HANDICAP
+            if any(map(is_private_add, inner))
+            else 1
+        )
         if not is_worth_it(loop, before, after * handicap, scalar):
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
@@ -141,7 +150,8 @@ class _Chooser:
         each = (model.body(loop, 0) + 4 + 12 * len(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
         if any(statement.code == "set" and statement.slot.dtype.is_float for statement in order.ordered):
             each = max(each, width * table.LEAST_TURN)
-        start = 10 + 6 * len(lanes.reductions)
+        is_masked = not has_fixed_trips(loop) or count % width != 0
+        start = 10 + 6 * len(lanes.reductions) + self.waits[loop] * is_masked
         left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
         return scalar_cost([loop], self.costs) - left_out, rounds * each + start
 
@@ -240,6 +250,14 @@ class _Chooser:
                         self.region.note(
                             culprit, f"this keeps its loop from lanes: {self.reasons[statement]}"
                         )
+
+
+def _wait_after(loop: Statement, enclosing: list[Statement]) -> float:
+    """What the masked store of a short loop costs. A load that meets it has to wait until it has gone out."""
+    if most_trips(loop) >= table.LONG_LOOP or _may_stall(loop) or not loop.effects.writes:
+        return 0
+    is_read = any(not loop.effects.writes.isdisjoint(outer.effects.reads) for outer in enclosing)
+    return table.STALL if is_read else table.SHORT_STORE
 
 
 def _may_stall(loop: Statement) -> bool:

@@ -77,6 +77,7 @@ class VectorCost:
             if first.code == "store" and len(accesses) < abs(spacing):
                 cost += table.GAPPED_STORE * self.width * (self.share == 1 and len(accesses) > 1)
                 cost += table.STALL * self._is_read_over(first)
+                cost += table.MASKED_STORE * max(abs(spacing) - 3, 0) * self.width / 16
             return cost
         pieces = len({displacement(access) // 16 for access in accesses})
         is_regular = first.code == "load" and first.access.margin and lanes.varying.isdisjoint(first.args[:2])
@@ -180,7 +181,7 @@ class VectorCost:
             return 3 if code == "store" else statement_cost(statement)
         if statement.operation.widening is Widening.DISTINCT:
             sources = (source for arg in statement.args for source in ancestry(arg))
-            is_across_blocks = any(
+            is_across_blocks = not lanes.strides.keys().isdisjoint(statement.args) or any(
                 source.code == "item" and source.result in lanes.varying for source in sources
             )
             return (self._lanes_on if is_across_blocks else table.DISTINCT_BLOCKS) * (

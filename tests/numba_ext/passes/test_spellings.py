@@ -276,3 +276,21 @@ def test_a_run_time_index_into_a_small_vector_needs_no_memory(size):
     wander(7)
     np.testing.assert_array_equal(ends.to_numpy(), [np.bincount(row, minlength=size) for row in axes])
     assert ("stack" in wander.inspect_ir()) == (size == 5)
+
+
+def test_a_short_loop_gets_no_lanes_where_its_store_is_soon_read():
+    rows = np.random.default_rng(0).random((2000, 6, 7), "f4")
+    x = dense(rows, sf.f32)
+
+    @sf.jit
+    def eliminate():
+        for e in range(2000):
+            for k in range(5):
+                for j in range(k, 7):
+                    x[e, k + 1, j] -= x[e, k, j]
+
+    eliminate()
+    for k in range(5):
+        rows[:, k + 1, k:] -= rows[:, k, k:]
+    np.testing.assert_array_equal(x.to_numpy(), rows)
+    assert "range(k, 7):\n    loop runs in" not in eliminate.explain()
