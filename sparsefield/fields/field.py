@@ -29,6 +29,7 @@ from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuil
 # What a field's values are on the host: an array, or for structs a dict of them.
 Values = TypeVar("Values")
 _MOST_CELLS_PRINTED = 1 << 24
+_INTERPRETED_CELLS = 5000
 # What a struct field cannot do without. A member of such a name is reached by `get_member_field`.
 _NEVER_MEMBERS = {"shape", "dtype", "snode", "keys", "components", "element_type", "get_member_field"}
 
@@ -261,13 +262,27 @@ def _module(name: str) -> Any:
 
 
 class ScalarField(Field[np.ndarray]):
+    _interpreted = 0
+
+    def _is_worth_a_kernel(self, key: Any) -> bool:
+        """Whether this index is good, and interpreting accesses has by now cost as much as a compile."""
+        self._interpreted += 1
+        if self._interpreted < _INTERPRETED_CELLS or not (node := self.components[0].node):
+            return False
+        index, tree = key if type(key) is tuple else (key,), node.tree
+        if tree.needs_attention or tree.memory.on_device or len(index) != len(node.shape):
+            return False
+        triples = zip(index, self._offset, node.shape, strict=True)
+        return all(type(entry) is int and 0 <= entry - start < size for entry, start, size in triples)
+
     def __getitem__(self, key: Any) -> Any:
         if state.program is None and recording.recorder is None:
             try:
                 view, at = one_cell.window(self.components[0], () if key is None else key)
                 return view[at]
             except one_cell.REFUSALS:
-                pass
+                if self._is_worth_a_kernel(key):
+                    return _module("bulk_kernels").read_cell(self, key)
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -277,7 +292,11 @@ class ScalarField(Field[np.ndarray]):
                 view[at] = value
                 return
             except one_cell.REFUSALS:
-                pass
+                if self._is_worth_a_kernel(key):
+                    _module("bulk_kernels").write_cell(
+                        self, key, self.dtype.dtype.type(self.dtype.convert(value))
+                    )
+                    return
         super().__setitem__(key, value)
 
 

@@ -25,6 +25,8 @@ OPERANDS = (*SCALARS, list, tuple, np.ndarray)
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """`function` applied entry by entry. Scalars are broadcast; lists and arrays count as matrices."""
+    if PLAIN.issuperset(map(type, operands)):
+        return function(*operands)
     parts = [flatten(operand) for operand in operands]
     shapes = list(dict.fromkeys(_checked(shape) for _, shape in parts if shape))
     if not shapes:
@@ -245,6 +247,8 @@ class Matrix:
         return Matrix.of(entries, shape) if shape else entries[0]
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is int and len(self.shape) == 1 and 0 <= key < self.shape[0] and not tracing():
+            return self._write([key], (), value)
         choices = self._choose(key)
         places = self.entries if tracing() else range(self.n * self.m)
         self._write(indexing.gather(places, self.shape, choices), indexing.chosen_shape(choices), value)
