@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,6 +41,7 @@ class Module:
         self.target, self.fast_math = target, fast_math
         self.definitions: dict[Hashable, str] = {}
         self.functions: list[str] = []
+        self.calls: Counter[str] = Counter()
         self.declarations: dict[str, str] = {}
         self.metadata: list[str] = []
         self._nodes: dict[Hashable, str] = {}

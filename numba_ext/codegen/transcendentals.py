@@ -19,6 +19,8 @@ _Operand = Union["_Vector", float, Fraction]
 _Number = TypeVar("_Number", int, float)
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+# Further calls of one function stay calls: compiling so many copies takes longer than they save.
+_MOST_INLINED = 8
 
 
 def _operator(code: str, is_reflected: bool = False) -> Callable[[_Vector, _Operand], _Vector]:
@@ -296,4 +298,9 @@ def call_math(text: Text, code: str, dtype: DataType, width: int, arguments: lis
     if name not in module.definitions:
         module.definitions[name] = name
         _define(module, name, code, dtype, width, len(arguments))
-    return text.put(f"call {kind} {name}({', '.join(f'{kind} {argument}' for argument in arguments)})")
+    module.calls[name] += 1
+    given, manner = (
+        ", ".join(f"{kind} {x}" for x in arguments),
+        " noinline" * (module.calls[name] > _MOST_INLINED),
+    )
+    return text.put(f"call {kind} {name}({given}){manner}")
