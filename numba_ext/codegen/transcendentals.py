@@ -299,8 +299,6 @@ def call_math(text: Text, code: str, dtype: DataType, width: int, arguments: lis
         module.definitions[name] = name
         _define(module, name, code, dtype, width, len(arguments))
     module.calls[name] += 1
-    given, manner = (
-        ", ".join(f"{kind} {x}" for x in arguments),
-        " noinline" * (module.calls[name] > _MOST_INLINED),
-    )
+    given = ", ".join(f"{kind} {argument}" for argument in arguments)
+    manner = " noinline" * (module.calls[name] > _MOST_INLINED)
     return text.put(f"call {kind} {name}({given}){manner}")

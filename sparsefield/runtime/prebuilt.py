@@ -31,9 +31,9 @@ making: Table | None = None
 
 def _seal(target: str, content: bytes) -> bytes:
     """Of the content, and of all that must be as it was for it to be used."""
-    machine = f"{platform.system()}{object.__basicsize__}" + (
-        platform.processor() if target == "native" else target
-    )
+    processor = platform.processor() if target == "native" else target
+    # The routine that launches kernels knows the size of a Python object's header.
+    machine = f"{platform.system()} {processor} {object.__basicsize__}"
     return hashlib.sha256(source_digest() + machine.encode() + content).digest()
 
 

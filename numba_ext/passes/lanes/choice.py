@@ -25,9 +25,8 @@ from sparsefield.numba_ext.ir.statements import (
     is_private_add,
     walk,
 )
-from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, is_loaded, most_trips, trips
+from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.chains import vectors_at_once
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
@@ -35,6 +34,7 @@ from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.refill import is_ragged, refill, way_to_ragged
 from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_loads
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
+from sparsefield.numba_ext.passes.lanes.stalls import may_stall, unless_short, wait_after
 from sparsefield.numba_ext.passes.lanes.steps import arrange
 from sparsefield.numba_ext.passes.lanes.straight import find_straight
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
@@ -119,7 +119,7 @@ class _Chooser:
         if obstacle := _obstacle(loop, inner):
             self.culprits[loop], self.reasons[loop] = obstacle
             return scalar
-        self.waits[loop] = _wait_after(loop, enclosing)
+        self.waits[loop] = wait_after(loop, enclosing)
         lanes, order = self._plan(loop, enclosing)
         options = {
             width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
@@ -236,8 +236,8 @@ class _Chooser:
             if body is self.region.body:
                 self.top = statement
             if statement in self.widths:
-                if _may_stall(statement):
-                    body[body.index(statement)] = _unless_short(statement)
+                if may_stall(statement):
+                    body[body.index(statement)] = unless_short(statement)
                 self._commit(statement, enclosing)
                 continue
             for inner in statement.bodies[: 1 if statement.has_fallback else 2]:
@@ -250,27 +250,6 @@ class _Chooser:
                         self.region.note(
                             culprit, f"this keeps its loop from lanes: {self.reasons[statement]}"
                         )
-
-
-def _wait_after(loop: Statement, enclosing: list[Statement]) -> float:
-    """What the masked store of a short loop costs. A load that meets it has to wait until it has gone out."""
-    if most_trips(loop) >= table.LONG_LOOP or _may_stall(loop) or not loop.effects.writes:
-        return 0
-    is_read = any(not loop.effects.writes.isdisjoint(outer.effects.reads) for outer in enclosing)
-    return table.STALL if is_read else table.SHORT_STORE
-
-
-def _may_stall(loop: Statement) -> bool:
-    """Whether it writes a run that may be short. The next run's vectors would overlap that, and wait."""
-    return bool(loop.effects.writes) and is_loaded(loop.args[0]) and loop.turns is None
-
-
-def _unless_short(loop: Statement) -> Statement:
-    writer, copy = Writer([], loop.site), copy_with_ranges(loop, {})
-    length = writer.sum([(loop.args[1], 1), (loop.args[0], -1)])
-    writer.out.append(choice_of(writer.emit("ge", u1, length, constant(table.SHORT_RUN)), [loop], [copy]))
-    summarise([whole := Statement("block", None, [], 0, loop.site).holding(writer.out)])
-    return whole
 
 
 def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -> None:

@@ -70,8 +70,10 @@ def _rewrite(region: Region, body: list[Statement], owned: set[Space] | None) ->
 
 
 def keep_to_one_thread(region: Region, loop: Statement) -> None:
-    """Make a parallel loop run as one share, with plain updates."""
+    """Make a parallel loop run as one share, with plain updates and its iterations in order."""
     loop.args[2], loop.bodies = FALSE, (_rewrite(region, loop.bodies[0], None),)
+    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+        body[:] = [statement for statement in body if statement.code != "owns"]
 
 
 def demote_atomics(region: Region) -> None:

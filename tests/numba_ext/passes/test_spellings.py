@@ -208,14 +208,17 @@ def test_a_bitmasked_loop_walks_runs_of_its_active_cells(sizes, fill):
     chosen = (np.random.default_rng(0).random(x.shape) < fill).astype("i4")
 
     @sf.jit
-    def run(chosen: sf.types.ndarray()):
+    def run(chosen: sf.types.ndarray()) -> int:
+        count = 0
         for i, j in sf.ndrange(*x.shape):
             if chosen[i, j]:
                 x[i, j] = i - j
         for i, j in x:
             y[i, j] += sf.exp(x[i, j] / 256)
+            count += 1
+        return count
 
-    run(chosen)
+    assert run(chosen) == chosen.sum()
     expected = np.exp(np.subtract(*np.indices(x.shape)) / 256)
     np.testing.assert_allclose(y.to_numpy(), chosen * expected, rtol=1e-6)
 
