@@ -92,11 +92,11 @@ class _Updates:
     def _tested(self, look: Statement, branch: Statement) -> None:
         """Leave only an atomic of `if v > cell: cell = v`, or of the same test before an atomic."""
         test, steps = branch.args[0].source, [s for s in branch.bodies[0] if s.code not in PURE]
-        if test is None or test.code not in ("lt", "gt") or len(steps) != 1 or branch.bodies[1]:
+        if test is None or test.code not in ("lt", "le", "gt", "ge") or len(steps) != 1 or branch.bodies[1]:
             return
         update = steps[0]
         if update.code in ("store", "atomic") and {*test.args} == {look.result, update.args[-1]}:
-            operator = "max" if (test.code == "lt") == (test.args[0] is look.result) else "min"
+            operator = "max" if (test.code in ("lt", "le")) == (test.args[0] is look.result) else "min"
             is_blind = update.result is None and update.access.operator in ("", operator)
             is_alone = self.uses[look.result] == self.uses[branch.args[0]] == 1
             rivals = [s for s in self.spaces[look.access.space] if _may_meet(s, look)]

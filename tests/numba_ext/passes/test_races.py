@@ -24,7 +24,7 @@ def test_a_test_before_a_greatest_value_changes_nothing():
         for i in x:
             if x[i] > stored[0]:
                 stored[0] = x[i]
-            if most < x[i]:
+            if most <= x[i]:
                 most = x[i]
             for k in sf.static(range(2)):
                 if x[i] < least[k]:
