@@ -313,6 +313,11 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
             pending.pop()
 
 
+def bodies_in(body: list[Statement]) -> list[list[Statement]]:
+    """The bodies of its statements at every depth, listed beforehand so that each may be rewritten."""
+    return [inner for statement in walk(body) for inner in statement.bodies]
+
+
 class Writer:
     """Appends statements to a list."""
 

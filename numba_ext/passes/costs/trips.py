@@ -85,5 +85,9 @@ def most_trips(loop: Statement) -> int:
     return math.ceil(trips(loop)) if has_fixed_trips(loop) else max(loop.args[1].high - loop.args[0].low, 0)
 
 
+def is_long(loop: Statement) -> bool:
+    return loop.code == "for" and loop.args[2].constant == 1 and trips(loop) >= table.LONG_LOOP
+
+
 def has_fixed_trips(loop: Statement) -> bool:
     return form_of(loop.args[0])[0] == form_of(loop.args[1])[0]

@@ -14,7 +14,7 @@ from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import may_leave, may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, bodies_in, constant, walk
 from sparsefield.routines import warps
 
 # Neighbouring adds share one search for their peers, and each holds a register meanwhile.
@@ -83,7 +83,7 @@ def _groups(body: list[Statement], candidates: set[Statement]) -> list[list[Stat
 
 def _combine_in(region: Region, loop: Statement) -> None:
     candidates = _candidates(loop)
-    for body in [body for statement in walk([loop]) for body in statement.bodies] if candidates else ():
+    for body in bodies_in([loop]) if candidates else ():
         replaced: dict[Statement, list[Statement]] = {}
         for adds in _groups(body, candidates):
             region.note(adds[0], "adds to one cell of {} are combined in the warp")

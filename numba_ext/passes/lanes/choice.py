@@ -21,6 +21,7 @@ from sparsefield.numba_ext.ir.statements import (
     Statement,
     Value,
     Writer,
+    bodies_in,
     constant,
     is_private_add,
     walk,
@@ -84,7 +85,6 @@ class _Chooser:
         self.widths: dict[Statement, int] = {}
         self.reasons: dict[Statement, str] = {}
         self.culprits: dict[Statement, Statement] = {}
-        self.waits: dict[Statement, float] = {}
 
     def _reductions(self, inner: list[Statement], slots: Collection[Slot]) -> dict[Slot, str]:
         """Those that give the same in any order, or have been given leave to differ."""
@@ -119,10 +119,10 @@ class _Chooser:
         if obstacle := _obstacle(loop, inner):
             self.culprits[loop], self.reasons[loop] = obstacle
             return scalar
-        self.waits[loop] = wait_after(loop, enclosing)
+        wait = wait_after(loop, enclosing)
         lanes, order = self._plan(loop, enclosing)
         options = {
-            width: self._sides(loop, lanes, order, width) for width in _widths(self.region.vector_bits)
+            width: self._sides(loop, lanes, order, width, wait) for width in _widths(self.region.vector_bits)
         }
         width = max(options, key=lambda width: options[width][0] - options[width][1])
         if any(is_ragged(statement, lanes) for statement in inner):
@@ -143,7 +143,9 @@ class _Chooser:
         self.widths[loop] = width * (vectors_at_once(loop, lanes) if is_free and width == max(options) else 1)
         return scalar - before + min(before, after)
 
-    def _sides(self, loop: Statement, lanes: Lanes, order: Order, width: int) -> tuple[float, float]:
+    def _sides(
+        self, loop: Statement, lanes: Lanes, order: Order, width: int, wait: float
+    ) -> tuple[float, float]:
         """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""
         model, count = VectorCost(lanes, width, self.region), trips(loop)
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
@@ -151,7 +153,7 @@ class _Chooser:
         if any(statement.code == "set" and statement.slot.dtype.is_float for statement in order.ordered):
             each = max(each, width * table.LEAST_TURN)
         is_masked = not has_fixed_trips(loop) or count % width != 0
-        start = 10 + 6 * len(lanes.reductions) + self.waits[loop] * is_masked
+        start = 10 + 6 * len(lanes.reductions) + wait * is_masked
         left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
         return scalar_cost([loop], self.costs) - left_out, rounds * each + start
 
@@ -256,7 +258,7 @@ def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -
     """Interleave a copy of each of these variables for each lane, so that one entry is one vector."""
     top = Writer([], loop.site)
     lane, stacks = top.emit("lane", i64), dict[Space, Value]()
-    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+    for body in bodies_in([loop]):
         writer = Writer([], loop.site)
         for statement in body:
             if statement.code in ACCESSES and (space := statement.access.space) in spaces:

@@ -12,7 +12,16 @@ from itertools import islice
 
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import (
+    Region,
+    Slot,
+    Statement,
+    Turns,
+    Writer,
+    bodies_in,
+    constant,
+    walk,
+)
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_loaded_end, most_trips, trips
@@ -40,7 +49,7 @@ def can_switch(loop: Statement) -> bool:
 def _count_into(met: Slot, loop: Statement) -> list[Statement]:
     """Gives the innermost loops over candidates."""
     counted = []
-    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+    for body in bodies_in([loop]):
         for cell in filter(is_over_members, list(body)):
             write = Writer([], cell.site)
             write.set(met, write.emit("add", i64, write.get(met), write.emit("sub", i64, *cell.args[1::-1])))
@@ -54,7 +63,7 @@ def _thin_copy(loop: Statement) -> Statement:
     thin = copy_with_ranges(loop, {})
     for old, new in zip(walk([loop]), walk([thin]), strict=True):
         new.independence = old.independence and old.independence._replace(keys={})
-    for body in [body for statement in walk([thin]) for body in statement.bodies]:
+    for body in bodies_in([thin]):
         for choice in [s for s in body if s.has_fallback and any(map(is_over_members, s.bodies[1]))]:
             body[body.index(choice) : body.index(choice) + 1] = choice.bodies[1]
     return thin

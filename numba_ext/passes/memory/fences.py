@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, bodies_in, walk
 from sparsefield.numba_ext.passes.normal.dead_code import live_values
 
 
@@ -42,7 +42,7 @@ def _fence(loop: Statement, live: set[Value]) -> None:
     may_lock = loop.effects.has_while or (len(operators) > 1 and operators != {"add", "sub"})
     if len(signals) < 2 and not any(_needs_order(spaces[space], live, may_lock) for space in listed):
         return
-    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+    for body in bodies_in([loop]):
         for access in [s for s in body if s.code in ("atomic", "store") and s.access.space in signals]:
             at = body.index(access)
             before, after = (Statement("fence", None, [], listed, access.site) for _ in range(2))

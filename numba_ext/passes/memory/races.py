@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterator
 
 from sparsefield.numba_ext.ir.effects import cell_of, effects_of, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
-from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value, bodies_in, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import cold_cost, tally
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
@@ -36,7 +36,8 @@ def _contested_loads(loop: Statement) -> set[Statement]:
 
     A cell that the iteration has already assigned is only its scratch.
     """
-    if loop.args[2] is FALSE:
+    shared = (loop.effects.writes & loop.effects.reads) - loop.effects.fenced
+    if loop.args[2] is FALSE or not shared:
         return set()
     varying = varying_in(loop)
 
@@ -50,8 +51,7 @@ def _contested_loads(loop: Statement) -> set[Statement]:
                 elif statement.code == "load" and _cell(statement) not in assigned:
                     yield statement
 
-    written = loop.effects.writes - loop.effects.fenced
-    return {load for load in exposed(loop.bodies[0], set()) if load.access.space in written}
+    return {load for load in exposed(loop.bodies[0], set()) if load.access.space in shared}
 
 
 def racing_accesses(loop: Statement) -> set[Statement]:
@@ -84,7 +84,7 @@ class _Updates:
     def _assigned(self, load: Statement, store: Statement) -> list[Statement]:
         """The atomics that do what `cell = cell + a + b` does."""
         source = store.args[-1].source
-        operator = source.code if source is not None and store.code == "store" else ""
+        operator = source.code if source is not None else ""
         terms = self._terms(store.args[-1], load.result, operator) if operator in _COMMUTING else None
         about = store.access._replace(operator=operator)
         return [Statement("atomic", None, [*store.args[:-1], v], about, store.site) for v in terms or ()]
@@ -142,7 +142,7 @@ def settle_races(region: Region) -> None:
     remove_dead_code(region)
     for loop, loads in _racing_loops(region).items():
         updates = _Updates(loop)
-        for body in [body for statement in walk([loop]) for body in statement.bodies]:
+        for body in bodies_in([loop]):
             for load in [s for s in body if s in loads and not loop.effects.clears(s.access.group)]:
                 updates.rewrite(body, load)
     remove_dead_code(region)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.lanes import main_path
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, bodies_in, walk
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import is_loaded, trips
+from sparsefield.numba_ext.passes.costs.trips import is_loaded, is_long
 
 
 def _terms(add: Statement) -> dict[Value, int]:
@@ -53,21 +53,20 @@ def _plain(add: Statement) -> list[Statement]:
     return writer.out
 
 
-def _is_long(loop: Statement) -> bool:
-    is_counted = loop.code == "for" and loop.args[2].constant == 1 and not is_loaded(loop.args[0])
-    return is_counted and trips(loop) >= table.LONG_LOOP
+def _may_spread(loop: Statement) -> bool:
+    return is_long(loop) and not is_loaded(loop.args[0])
 
 
 def spread_even_adds(region: Region, parallel: Statement) -> None:
-    for body in [body for statement in walk([parallel]) for body in statement.bodies]:
-        for loop in [s for s in body if _is_long(s) and not any(map(_is_long, walk(s.bodies[0])))]:
+    for body in bodies_in([parallel]):
+        for loop in [s for s in body if _may_spread(s) and not any(map(_may_spread, walk(s.bodies[0])))]:
             if loop.independence is None:
                 continue
             adds, before = dict.fromkeys(_even_adds(loop)), Writer([], loop.site)
             for add in adds:
                 _mark(before, add, loop)
                 region.note(add, "updates of {} lie evenly, so lanes can make them together")
-            for inner in [inner for statement in walk([loop]) for inner in statement.bodies]:
+            for inner in bodies_in([loop]):
                 inner[:] = [new for old in inner for new in (_plain(old) if old in adds else [old])]
             body[body.index(loop) : body.index(loop)] = before.out
             spaces = {add.access.space for add in adds}

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from sparsefield.dtypes import DataType, i64
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Statement, Value, Writer, bodies_in, constant, walk
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.routines import mirrors
 from sparsefield.routines.scatter_claims import ROOM
@@ -45,7 +45,7 @@ def mirror_trees(loop: Statement) -> None:
         place += mirrors.room_for(size)
     for add in adds:
         add.args[0] = found[_key(add)]
-    for body in [body for statement in walk([loop]) for body in statement.bodies]:
+    for body in bodies_in([loop]):
         for store in [statement for statement in body if statement in stores]:
             args = [found[_key(store)], *store.args[1:3], constant(0, store.args[-1].dtype)]
             body.insert(body.index(store), Statement("store", None, args, store.access, store.site))

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from sparsefield.numba_ext.ir.effects import may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
-from sparsefield.numba_ext.ir.statements import Region, Statement, is_private_add, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, bodies_in, is_private_add, walk
 from sparsefield.numba_ext.passes.costs.work import per_iteration
 from sparsefield.numba_ext.passes.memory.extremes import looking_first
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
@@ -78,7 +78,7 @@ def _privatise(region: Region, loop: Statement) -> None:
             else:
                 region.note(add, "updates of {} go to thread-private memory, merged after the loop")
                 add.access = add.access._replace(method="mirrored" if mirrored else "private")
-    for body in [body for statement in walk([loop]) for body in statement.bodies] if extremes else ():
+    for body in bodies_in([loop]) if extremes else ():
         body[:] = [new for old in body for new in (looking_first(old) if old in extremes else [old])]
 
 
@@ -97,7 +97,7 @@ def place_private_sums(region: Region) -> None:
         mirror_trees(loop)
         spread_even_adds(region, loop)
         shadow_blocks(loop)
-        for body in [body for statement in walk([loop]) for body in statement.bodies]:
+        for body in bodies_in([loop]):
             join_windows(body)
     if loops:
         remove_dead_code(region)

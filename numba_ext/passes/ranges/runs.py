@@ -13,7 +13,7 @@ from functools import reduce
 
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, bodies_in, constant, walk
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import is_loaded
@@ -77,7 +77,7 @@ def join_runs(region: Region) -> None:
     if region.on_device:
         return
     summarise(region.body)
-    for body in [region.body, *[body for statement in walk(region.body) for body in statement.bodies]]:
+    for body in [region.body, *bodies_in(region.body)]:
         for outer in [s for s in body if s.code == "for" and all(arg.constant is not None for arg in s.args)]:
             turns = range(*[arg.constant for arg in outer.args])
             if 1 < len(turns[: table.JOINED_RUNS + 1]) <= table.JOINED_RUNS and (inner := _walk_of(outer)):

@@ -30,7 +30,7 @@ from sparsefield.numba_ext.ir.statements import (
 from sparsefield.numba_ext.passes.common.cloning import choice_of
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import ONCE, most_trips, trips
+from sparsefield.numba_ext.passes.costs.trips import ONCE, is_long, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import breaks
 from sparsefield.numba_ext.passes.memory.hoist import hoist
 from sparsefield.numba_ext.passes.normal.simplify import simplify
@@ -40,17 +40,13 @@ from sparsefield.numba_ext.passes.ranges.grouped_checks import group_checks
 _DEPTH_LIMIT = 3
 
 
-def _is_long(loop: Statement) -> bool:
-    return loop.code == "for" and loop.args[2].constant == 1 and trips(loop) >= table.LONG_LOOP
-
-
 def _is_small(loop: Statement) -> bool:
     return next(islice(walk([loop]), table.COPIED_SIZE, None), None) is None
 
 
 def _test_independence(region: Region, loop: Statement, tester: Tester) -> frozenset[Space]:
     """The spaces that the tester now shows to be apart. Only lanes ask."""
-    if not region.vector_bits or not _is_long(loop) or any(map(_is_long, walk(loop.bodies[0]))):
+    if not region.vector_bits or not is_long(loop) or any(map(is_long, walk(loop.bodies[0]))):
         return frozenset()
     footprint, found = Footprint(loop), set()
     for space, accesses in accesses_by_space(loop.bodies[0]).items():
@@ -124,8 +120,8 @@ def _visit_interiors(region: Region, body: list[Statement], ends: list[Value]) -
         within = statement.args[1:2] if statement.code == "parallel" else ends
         for inner in statement.bodies[: 1 if statement.has_fallback else None]:
             found |= _visit_interiors(region, inner, within)
-        if _is_long(statement) and _is_small(statement) and not statement.effects.leaves:
-            if not breaks(statement) and not any(map(_is_long, walk(statement.bodies[0]))):
+        if is_long(statement) and _is_small(statement) and not statement.effects.leaves:
+            if not breaks(statement) and not any(map(is_long, walk(statement.bodies[0]))):
                 if pieces := _in_pieces(region, statement, ends):
                     body[body.index(statement) : body.index(statement) + 1], found = pieces, True
     return found

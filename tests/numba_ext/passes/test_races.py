@@ -34,6 +34,7 @@ def test_a_test_before_a_greatest_value_changes_nothing():
     assert extremes() == stored[0] == np.nanmax(values)
     np.testing.assert_equal(least.to_numpy(), [np.nan, np.nanmin(values)])
     assert extremes.explain().count("gathered in a register") == 3 and "may touch" not in extremes.explain()
+    assert "left atomic" not in extremes.explain()
 
 
 def test_a_store_under_an_old_look_is_no_greatest_value():
