@@ -9,9 +9,9 @@ from sparsefield.platform import available_cores
 
 # The passes that `init(disabled_passes=...)` can turn off.
 SWITCHES = (
-    "reroll", "unroll", "registers", "branches", "claims", "spaces", "demote", "alone", "forward", "lookups",
-    "chunks", "stencil", "hoist", "races", "promote", "dead_stores", "appends", "runs", "reduce", "corners",
-    "interior", "version", "skew", "scatter", "collapse", "prefetch", "lanes",
+    "reroll", "unroll", "registers", "branches", "claims", "spaces", "demote", "one_thread", "forward",
+    "lookups", "chunks", "stencil", "hoist", "races", "promote", "dead_stores", "appends", "runs", "reduce",
+    "corners", "interior", "version", "skew", "scatter", "collapse", "prefetch", "lanes",
 )  # fmt: skip
 
 

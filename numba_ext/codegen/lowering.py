@@ -12,9 +12,10 @@ from sparsefield.numba_ext.codegen import functions, memory, scalars
 from sparsefield.numba_ext.codegen.lanes.control import accumulating, lower_in_lanes
 from sparsefield.numba_ext.codegen.module import Module, Text, literal, type_of
 from sparsefield.numba_ext.codegen.scatter_adds import PrivateAdds
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.reading import read_program
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Static, Value, walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Static, Value
 from sparsefield.numba_ext.passes.normal.dead_code import finish
 from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
 from sparsefield.numba_ext.passes.normal.simplify import simplify

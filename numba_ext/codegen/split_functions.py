@@ -10,7 +10,8 @@ from collections.abc import Callable, Hashable, Iterator
 
 from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import type_of
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
 
 PART_SIZE = 1500
 # A body is cut only above this size, so that ordinary kernels keep everything in registers.

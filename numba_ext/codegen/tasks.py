@@ -15,7 +15,8 @@ from sparsefield.numba_ext.codegen.lowering import Lowering
 from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.rooms import Rooms
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, is_private_add, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, is_private_add
 from sparsefield.numba_ext.passes.costs.work import grain_of, per_iteration
 from sparsefield.numba_ext.passes.device.snapshots import takes_snapshot
 from sparsefield.routines import line_shadows, scatter_tables, threads

@@ -11,8 +11,9 @@ from collections.abc import Hashable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Group, Slot, Space, Statement, walk
+from sparsefield.numba_ext.ir.statements import Group, Slot, Space, Statement
 from sparsefield.tracing.operations import ACTIVATIONS, OPAQUE, PURE, Effect, having
 
 _READS, _WRITES, _SETS, _JUMPS = map(having, (Effect.READS, Effect.WRITES, Effect.SETS, Effect.JUMPS))
@@ -81,6 +82,11 @@ class Effects:
         elif code in OPAQUE:
             self.is_opaque = True
 
+    @property
+    def is_wild(self) -> bool:
+        """Whether cells may change other than by its own writes, so that nothing moves across it."""
+        return bool(self.is_opaque or self.deactivates or self.fenced)
+
     def clears(self, group: Group) -> bool:
         """Whether anything at all in the group may change."""
         return self.is_opaque or group in self.deactivates
@@ -144,6 +150,11 @@ def cell_of(access: Statement) -> tuple[Hashable, tuple[int, ...]]:
         # A matrix entry that is outside its row has the position of another entry, under a false guard.
         family += (access.args[2],)
     return family, tuple([shift for _, shift in forms])
+
+
+def full_cell_of(access: Statement) -> tuple[Space, Hashable, tuple[int, ...]]:
+    """Its space and its `cell_of`. Accesses for which this is equal reach one cell."""
+    return (access.access.space, *cell_of(access))
 
 
 def effects_of(statements: Iterable[Statement]) -> Effects:

@@ -12,8 +12,10 @@ from sparsefield.analysis.intervals import Box, Quotient, Range
 from sparsefield.analysis.meeting import Cell, Condition, Index
 from sparsefield.analysis.polynomials import Atom, Polynomial
 from sparsefield.dtypes import u1, u64
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import cell_of
-from sparsefield.numba_ext.ir.statements import TRUE, Space, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Space, Statement, Value
+from sparsefield.numba_ext.ir.truths import negation_of
 from sparsefield.tracing.operations import ACCESSES, PURE
 
 # Limits that keep the work on each index small.
@@ -228,8 +230,8 @@ class Footprint(Sums):
         source = test.source
         if source is not None and source.code == "and" and arm == 0:
             return self._period(source.args[0], 0) | self._period(source.args[1], 0)
-        if source is not None and (source.code, source.args[-1:]) == ("xor", [TRUE]):
-            return self._period(source.args[0], 1 - arm)
+        if negated := negation_of(test):
+            return self._period(negated, 1 - arm)
         for rest, other in (source.args, source.args[::-1]) if source and source.code in ("eq", "ne") else ():
             if other in self.varying or rest.source is None or rest.source.code not in ("mod", "and"):
                 continue

@@ -156,6 +156,5 @@ def main_path(body: list[Statement], is_repeated: bool = False) -> Iterator[tupl
     """The statements outside the checked copies, and whether each is in an inner loop."""
     for statement in body:
         yield statement, is_repeated
-        for arm, inner in enumerate(statement.bodies):
-            if not is_fallback(statement, arm):
-                yield from main_path(inner, is_repeated or statement.code in LOOPS)
+        for inner in statement.main_bodies:
+            yield from main_path(inner, is_repeated or statement.code in LOOPS)

@@ -7,7 +7,8 @@ from typing import NamedTuple, cast
 
 from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.frontend.access import Picking
-from sparsefield.numba_ext.ir.statements import TRUE, Access, Group, Structure, Value, Writer, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Group, Structure, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import MARGIN
 
@@ -93,12 +94,6 @@ class Locator(Writer):
         # Places that a run-time index chooses among are one space, with one more axis. For each: their first.
         self.runs_of_places: dict[tuple[Group, int], int] = {}
 
-    def _all(self, conditions: Sequence[Value]) -> Value:
-        ok = TRUE
-        for condition in conditions:
-            ok = self.both(ok, condition)
-        return ok
-
     def _inside(self, index: Sequence[Value], shape: Sequence[Value]) -> list[Value]:
         if self.mode == "unchecked":
             return [TRUE] * len(index)
@@ -114,7 +109,7 @@ class Locator(Writer):
     ) -> ArrayCell:  # fmt: skip
         """Without `strides` the array is in C order. Axes past the given index are an element's own."""
         index = [self.emit("index", i64, value, attribute=True) for value in given]
-        ok = self._all(self._inside(index, shape))
+        ok = self.all(self._inside(index, shape))
         self._check(ok, access.subject, index, shape)
         if not strides:
             strides = [constant(size)]
@@ -155,7 +150,7 @@ class Locator(Writer):
             index.append(self.emit("sub", i64, wide[-1], constant(start)) if start else wide[-1])
         extents = [constant(extent) for extent in shape]
         inside = self._inside(index, extents)
-        ok = self._all(inside)
+        ok = self.all(inside)
         self._check(ok, node.subject, wide, extents)
         return TreeCell(tree, node, index, inside, ok, wide, frozen, is_sole)
 
@@ -177,12 +172,12 @@ class Locator(Writer):
             guard, rest = cell.ok, TRUE
         else:
             at = [_plain(term) for term in level.within(holder, self._terms(cell))]
-            guard = self._all(self._inside(at, [constant(extent) for extent in holder.shape]))
+            guard = self.all(self._inside(at, [constant(extent) for extent in holder.shape]))
             split = {axis for axis, extent in zip(holder.axes, holder.shape, strict=True) if extent > 1}
             pairs = zip(level.axes, cell.inside, strict=True)
-            rest = self._all([ok for axis, ok in pairs if axis not in split])
+            rest = self.all([ok for axis, ok in pairs if axis not in split])
         if code == "activate":
-            guard = self._all([guard, rest, allowed])
+            guard = self.all([guard, rest, allowed])
         block = self.emit(code, i64, cell.tree, guard, *at, attribute=cell.node._replace(level=holder))
         block.is_nullable = code == "activate" or holder.kind.is_list
         return block, rest
@@ -261,7 +256,7 @@ class Locator(Writer):
                 own = constant(layout.backgrounds.get(other, 0), dtype)
                 background = self.emit("select", dtype, is_picked, own, background)
         is_past = self.emit("eq", u1, self.on("is_active", i64, cell, level), constant(0))
-        is_past = self._all([is_past, cell.ok, cell.pick.ok if cell.pick else TRUE])
+        is_past = self.all([is_past, cell.ok, cell.pick.ok if cell.pick else TRUE])
         return self.emit("select", dtype, is_past, background, loaded)
 
     def _touch_memory(

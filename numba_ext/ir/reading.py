@@ -8,6 +8,7 @@ from typing import Any, ClassVar, cast
 
 from sparsefield.dtypes import BY_NAME, DataType, f32, f64, i64
 from sparsefield.frontend.access import Picking
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.locating import ArrayCell, Locator, TreeCell
 from sparsefield.numba_ext.ir.statements import (
     TRUE,
@@ -21,7 +22,6 @@ from sparsefield.numba_ext.ir.statements import (
     Structure,
     Value,
     constant,
-    walk,
 )
 from sparsefield.routines.layout import layout_of
 from sparsefield.tracing.program import LINE_BITS, Program, Traced

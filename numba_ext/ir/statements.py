@@ -19,7 +19,7 @@ Values are assigned once and are visible to the end of their body; slots carry w
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -266,6 +266,11 @@ class Statement:
     def operation(self) -> Operation:
         return OPERATIONS[self.code]
 
+    @property
+    def main_bodies(self) -> tuple[list[Statement], ...]:
+        """Its bodies, without the checked copy that runs only when a test of bounds fails."""
+        return self.bodies[:1] if self.has_fallback else self.bodies
+
     def holding(self, *bodies: list[Statement]) -> Statement:
         self.bodies = bodies
         return self
@@ -300,72 +305,6 @@ def is_private_add(statement: Statement) -> bool:
     return statement.code == "atomic" and statement.access.is_private
 
 
-def walk(body: list[Statement]) -> Iterator[Statement]:
-    """Every statement, each before those inside it."""
-    pending = [iter(body)]
-    while pending:
-        for statement in pending[-1]:
-            yield statement
-            if statement.bodies:
-                pending.append(itertools.chain(*statement.bodies))
-                break
-        else:
-            pending.pop()
-
-
-def bodies_in(body: list[Statement]) -> list[list[Statement]]:
-    """The bodies of its statements at every depth, listed beforehand so that each may be rewritten."""
-    return [inner for statement in walk(body) for inner in statement.bodies]
-
-
-class Writer:
-    """Appends statements to a list."""
-
-    def __init__(self, out: list[Statement], site: int = 0) -> None:
-        self.out, self.site = out, site
-
-    def emit(self, code: str, dtype: DataType | None, *args: Value, attribute: object = None) -> Value:
-        self.out.append(Statement(code, dtype, list(args), attribute, self.site))
-        return self.out[-1].result
-
-    def both(self, a: Value, b: Value) -> Value:
-        return b if a is TRUE else a if b is TRUE else self.emit("and", u1, a, b)
-
-    def choose(self, condition: Value, a: Value, b: Value) -> Value:
-        return a if condition is TRUE else self.emit("select", a.dtype, condition, a, b)
-
-    def negate(self, a: Value) -> Value:
-        return self.emit("xor", u1, a, TRUE)
-
-    def sum(self, terms: Iterable[tuple[Value, int]], shift: int = 0) -> Value:
-        """Of integers times constants, in 64 bits."""
-        pairs = list(terms)
-        factors = tuple(factor for _, factor in pairs)
-        return self.emit("affine", i64, *[value for value, _ in pairs], attribute=(factors, shift))
-
-    def get(self, slot: Slot) -> Value:
-        return self.emit("get", slot.dtype, attribute=slot)
-
-    def set(self, slot: Slot, value: Value) -> None:
-        self.emit("set", None, value, attribute=slot)
-
-    def branch(self, condition: Value, body: list[Statement]) -> Statement:
-        self.emit("if", None, condition)
-        return self.out[-1].holding(body, [])
-
-    def loop(self, begin: Value, end: Value, step: int = 1, label: int = 0) -> tuple[Statement, Writer]:
-        """A `for`, and what writes its body."""
-        self.emit("for", i64, begin, end, constant(step), attribute=label)
-        inner = Writer([], self.site)
-        return self.out[-1].holding(inner.out), inner
-
-    def runs(self, loop: Statement) -> Value:
-        """Whether a loop's body starts at least once."""
-        if loop.code == "while" or loop.args[0].high < loop.args[1].low:
-            return TRUE
-        return self.emit("lt", u1, loop.args[0], loop.args[1])
-
-
 @dataclass(eq=False, repr=False)
 class Region(ir.Stmt):
     """A whole kernel, or a loop nest of a plain Numba function, as one statement of a `FunctionIR`."""
@@ -389,6 +328,10 @@ class Region(ir.Stmt):
     notes: dict[tuple[int, str, int], None] = field(default_factory=dict)
     loc = ir.unknown_loc
     __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def parallel_loops(self) -> list[Statement]:
+        return [statement for statement in self.body if statement.code == "parallel"]
 
     def note(self, statement: Statement, text: str) -> None:
         """Add a line to `explain`. `{}` in it stands for the name of what the statement accesses."""

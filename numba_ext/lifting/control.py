@@ -16,7 +16,8 @@ from numba.core import ir, types
 from numba.core.typing.templates import fold_arguments
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.ir.statements import Slot, Value, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Slot, Value
 from sparsefield.numba_ext.lifting.iterables import Steps, Walk
 from sparsefield.numba_ext.lifting.source import Source, source_of, takes_the_gil
 from sparsefield.numba_ext.lifting.variables import Variables, assigned_in, slots_for

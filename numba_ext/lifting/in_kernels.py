@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, constant, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, constant
 from sparsefield.numba_ext.lifting.control import Lifter
 from sparsefield.numba_ext.lifting.source import Source
 from sparsefield.numba_ext.types.accesses import flat

@@ -15,7 +15,7 @@ from numba.core.ir_utils import build_definitions, merge_adjacent_blocks
 from numba.core.typed_passes import InlineOverloads
 
 from sparsefield.frontend.entry import deep_recursion
-from sparsefield.numba_ext.ir.statements import walk
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.lifting.kept_faults import RaiseKeptFaults
 from sparsefield.numba_ext.lifting.nest import Nest
 from sparsefield.numba_ext.lifting.source import SOURCE, Source

@@ -8,7 +8,9 @@ moves anything across. In a `prange` checks stay as they are: there a fault is k
 from __future__ import annotations
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.normal.schedule import schedule_loops
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.passes.ranges.split import version_loops

@@ -11,7 +11,8 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from sparsefield.numba_ext.ir.statements import Statement, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.numba_ext.passes.normal.dead_code import live_values
 from sparsefield.numba_ext.types.calling import Frame
 from sparsefield.numba_ext.types.emitter import WORD, Emitter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from numba.core.compiler import StateDict
 from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pass
@@ -24,19 +25,19 @@ from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lanes.searches import list_candidates
 from sparsefield.numba_ext.passes.lanes.sinking import sink_arithmetic
 from sparsefield.numba_ext.passes.lanes.whole_cells import load_cells_whole
-from sparsefield.numba_ext.passes.memory.alone import run_alone
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.memory.demote import demote_atomics
 from sparsefield.numba_ext.passes.memory.fences import place_fences
 from sparsefield.numba_ext.passes.memory.forward import forward
 from sparsefield.numba_ext.passes.memory.hoist import hoist
 from sparsefield.numba_ext.passes.memory.merge import merge_updates
+from sparsefield.numba_ext.passes.memory.one_thread import choose_one_thread
 from sparsefield.numba_ext.passes.memory.promote import promote
 from sparsefield.numba_ext.passes.memory.races import settle_races
 from sparsefield.numba_ext.passes.memory.reduce import reduce
 from sparsefield.numba_ext.passes.memory.spaces import separate_spaces
 from sparsefield.numba_ext.passes.normal.branches import flatten_branches, normalise_branches
-from sparsefield.numba_ext.passes.normal.dead_code import drop_unread, finish, remove_dead_code
+from sparsefield.numba_ext.passes.normal.dead_code import finish, remove_dead_code
 from sparsefield.numba_ext.passes.normal.registers import keep_in_registers
 from sparsefield.numba_ext.passes.normal.remainders import fold_remainders
 from sparsefield.numba_ext.passes.normal.reroll import reroll
@@ -50,78 +51,98 @@ from sparsefield.numba_ext.passes.ranges.runs import join_runs
 from sparsefield.numba_ext.passes.ranges.skew import skew_sweeps
 from sparsefield.numba_ext.passes.ranges.split import split_interiors, version_loops
 
-# Each step: the switch that it answers to (None: it always runs), and the pass.
-PASSES: list[tuple[str | None, Callable[[Region], None]]] = [
+
+def _host(region: Region) -> bool:
+    return not region.on_device
+
+
+def _device(region: Region) -> bool:
+    return region.on_device
+
+
+def _vectors(region: Region) -> bool:
+    return region.vector_bits > 0
+
+
+class Step(NamedTuple):
+    """A pass, the switch that it answers to (None: it always runs), and the regions that it is for."""
+
+    switch: str | None
+    transform: Callable[[Region], None]
+    applies_to: Callable[[Region], bool] = lambda region: True
+
+
+PASSES = [
     # A normal form.
-    (None, schedule_loops),
-    ("reroll", reroll),
-    (None, drop_unread),
-    (None, simplify),
-    ("branches", normalise_branches),
-    ("unroll", unroll),
-    ("registers", keep_in_registers),
-    ("claims", merge_claims),
+    Step(None, schedule_loops),
+    Step("reroll", reroll, _host),
+    Step(None, remove_dead_code),
+    Step(None, simplify),
+    Step("branches", normalise_branches),
+    Step("unroll", unroll, _host),
+    Step("registers", keep_in_registers),
+    Step("claims", merge_claims, _device),
     # Fewer accesses, and plainer ones.
-    (None, place_fences),
-    ("spaces", separate_spaces),
-    ("demote", demote_atomics),
-    ("alone", run_alone),
-    ("skew", skew_sweeps),
-    ("forward", forward),
-    ("lookups", share_lookups),
-    ("chunks", walk_lists_by_chunk),
-    ("stencil", resolve_stencils),
-    (None, simplify),
-    ("hoist", hoist),
-    ("hoist", simplify),
-    ("lookups", share_lookups),
-    ("races", settle_races),
-    ("promote", promote),
-    ("forward", forward),
-    ("dead_stores", remove_dead_stores),
-    (None, remove_dead_code),
-    ("appends", defer_appends),
-    ("runs", join_runs),
-    ("reduce", reduce),
-    ("reduce", merge_updates),
-    ("corners", resolve_corners),
-    (None, simplify),
+    Step(None, place_fences),
+    Step("spaces", separate_spaces),
+    Step("demote", demote_atomics),
+    Step("one_thread", choose_one_thread),
+    Step("skew", skew_sweeps, _host),
+    Step("forward", forward),
+    Step("lookups", share_lookups),
+    Step("chunks", walk_lists_by_chunk, _host),
+    Step("stencil", resolve_stencils, _host),
+    Step(None, simplify),
+    Step("hoist", hoist),
+    Step("hoist", simplify),
+    Step("lookups", share_lookups),
+    Step("races", settle_races),
+    Step("promote", promote),
+    Step("forward", forward),
+    Step("dead_stores", remove_dead_stores),
+    Step(None, remove_dead_code),
+    Step("appends", defer_appends, _host),
+    Step("runs", join_runs, _host),
+    Step("reduce", reduce),
+    Step("reduce", merge_updates),
+    Step("corners", resolve_corners),
+    Step(None, simplify),
     # Copies of loops without checks.
-    ("interior", split_interiors),
-    ("version", version_loops),
-    ("hoist", hoist),
-    ("scatter", privatise_scatters),
-    ("lookups", fold_remainders),
-    ("lanes", remove_dead_code),
-    ("lanes", find_independence),
-    (None, share_snapshots),
-    (None, finish),
+    Step("interior", split_interiors, _host),
+    Step("version", version_loops, _host),
+    Step("hoist", hoist),
+    Step("scatter", privatise_scatters),
+    Step("lookups", fold_remainders),
+    Step("lanes", remove_dead_code),
+    Step("lanes", find_independence, _vectors),
+    Step(None, share_snapshots, _device),
+    Step(None, finish),
     # From here on an access has an address, and no index.
-    ("collapse", collapse_nests),
-    ("lanes", sink_arithmetic),
-    ("branches", flatten_branches),
-    ("reduce", loosen_running_sums),
-    ("scatter", place_private_sums),
-    ("lanes", list_candidates),
-    ("lanes", load_cells_whole),
-    ("scatter", combine_warp_sums),
-    ("dead_stores", look_before_zeroing),
-    ("prefetch", prefetch),
-    ("lanes", assign_lanes),
-    (None, poll_for_interrupts),
+    Step("collapse", collapse_nests, _host),
+    Step("lanes", sink_arithmetic, _vectors),
+    Step("branches", flatten_branches),
+    Step("reduce", loosen_running_sums),
+    Step("scatter", place_private_sums),
+    Step("lanes", list_candidates, _vectors),
+    Step("lanes", load_cells_whole, _vectors),
+    Step("scatter", combine_warp_sums, _device),
+    Step("dead_stores", look_before_zeroing, _host),
+    Step("prefetch", prefetch, _vectors),
+    Step("lanes", assign_lanes, _vectors),
+    Step(None, poll_for_interrupts),
 ]
 # The tests put `ir.verifier.verify` here.
 AFTER_EACH_PASS: list[Callable[[Region], None]] = []
 
 
-def _registered(transform: Callable[[Region], None]) -> type:
-    """A Numba pass that applies `transform` to each of our regions in a function.
+def _registered(step: Step) -> type:
+    """A Numba pass that applies the step to each of our regions in a function.
 
     Numba's analysis passes are those that keep the function's blocks as they are, as these do.
     """
 
     class RegionPass(AnalysisPass):
-        _name = f"sparsefield_{transform.__name__}"
+        _name = f"sparsefield_{step.transform.__name__}"
 
         def __init__(self) -> None:
             AnalysisPass.__init__(self)
@@ -130,8 +151,8 @@ def _registered(transform: Callable[[Region], None]) -> type:
             regions = [
                 s for block in state.func_ir.blocks.values() for s in block.body if isinstance(s, Region)
             ]
-            for region in regions:
-                transform(region)
+            for region in filter(step.applies_to, regions):
+                step.transform(region)
                 for check in AFTER_EACH_PASS:
                     check(region)
             return bool(regions)
@@ -139,10 +160,11 @@ def _registered(transform: Callable[[Region], None]) -> type:
     return register_pass(mutates_CFG=False, analysis_only=False)(RegionPass)  # type: ignore[no-any-return]
 
 
-_NUMBA_PASSES = {transform: _registered(transform) for transform in dict.fromkeys(t for _, t in PASSES)}
+_STEPS = {step.transform: step for step in PASSES}
+_NUMBA_PASSES = {transform: _registered(step) for transform, step in _STEPS.items()}
 
 
 def add_passes(manager: PassManager, is_optimising: bool = True, disabled: Collection[str] = ()) -> None:
-    for switch, transform in PASSES:
+    for switch, transform, _ in PASSES:
         if switch is None or (is_optimising and switch not in disabled):
             manager.add_pass(_NUMBA_PASSES[transform], transform.__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core import callconv, cgutils, types
 
-from sparsefield.numba_ext.ir.statements import walk
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.types import routines
 from sparsefield.numba_ext.types.emitter import WORD, Emitter, Words
 from sparsefield.numba_ext.types.frame import FAULTED, STATUS, Failure, Passed

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from numba.core import types
 
 from sparsefield.dtypes import DataType, i64, u1
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Value, Writer, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.tracing.program import HEADER_WORDS
 
 # How a region ended: the number of one of its endings, counted from 1, or 0 if it declined to run.

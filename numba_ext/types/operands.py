@@ -10,7 +10,8 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType, i32
-from sparsefield.numba_ext.ir.statements import Statement, Value, constant, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Statement, Value, constant
 from sparsefield.numba_ext.types.frame import Prologue, Unsupported
 from sparsefield.numba_ext.types.handles import Handle, dtype_of
 from sparsefield.routines.layout import layout_of

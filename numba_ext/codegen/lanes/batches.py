@@ -17,9 +17,10 @@ from sparsefield.numba_ext.codegen.lanes.listed import Listed
 from sparsefield.numba_ext.codegen.lanes.rows import to_rows
 from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.codegen.scatter_adds import added_together
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import effects_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, is_narrow
-from sparsefield.numba_ext.ir.statements import Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Statement, Value
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering

@@ -20,9 +20,10 @@ from sparsefield.numba_ext.codegen.lanes.running import running_variables
 from sparsefield.numba_ext.codegen.lanes.spaced import Spaced
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Partial, Rows, is_gathered, is_narrow
-from sparsefield.numba_ext.ir.statements import Slot, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
 from sparsefield.numba_ext.passes.costs.work import is_rare
 from sparsefield.numba_ext.passes.memory.reduce import neutral_element
 from sparsefield.tracing.operations import ACCESSES, Widening

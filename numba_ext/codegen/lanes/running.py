@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes
-from sparsefield.numba_ext.ir.statements import Slot, Statement, walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement
 from sparsefield.tracing.operations import LOOPS
 
 # Each takes a second register, and a loop with more has enough work to do while it waits.

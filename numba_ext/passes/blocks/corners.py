@@ -12,9 +12,12 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import bodies_in, walk
 from sparsefield.numba_ext.ir.effects import effects_of, summarise
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value
+from sparsefield.numba_ext.ir.truths import conjuncts
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.tracing.operations import ACCESSES, PURE
 
 
@@ -33,21 +36,14 @@ def _along(coordinate: Value) -> tuple[Hashable, int, int]:
         if factor == 1 and source.code == "floordiv" and atom.dtype is i64 and source.args[0].is_exact:
             (inner, step), size = form_of(source.args[0]), source.args[1].constant or 0
             if size > 1:
-                return (
-                    (inner, size, tuple(term for term in terms if term[0] is not atom)),
-                    step + shift * size,
-                    size,
-                )
+                others = tuple(term for term in terms if term[0] is not atom)
+                return (inner, size, others), step + shift * size, size
     return coordinate, 0, 1
 
 
 def _depends_on_block_alone(statement: Statement, guard: Value) -> bool:
-    source = guard.source
-    if source is None:
-        return guard is TRUE
-    if source.code == "and":
-        return all(_depends_on_block_alone(statement, part) for part in source.args)
-    return source.code == "inside" and source.args[0] in statement.args[2:]
+    tests = [part.source for part in conjuncts(guard) if part is not TRUE]
+    return all(test and test.code == "inside" and test.args[0] in statement.args[2:] for test in tests)
 
 
 def _needed(statements: list[Statement], rest: list[Statement]) -> list[Statement] | None:
@@ -121,10 +117,9 @@ def _families(body: list[Statement]) -> list[tuple[list[_Member], tuple[int, ...
 
 
 def resolve_corners(region: Region) -> None:
-    statements = list(walk(region.body))
-    if sum(statement.code in ("lookup", "activate") for statement in statements) > 2:
+    if sum(statement.code in ("lookup", "activate") for statement in walk(region.body)) > 2:
         summarise(region.body)
-        for body in [body for statement in statements for body in statement.bodies]:
+        for body in bodies_in(region.body):
             for members, sizes in _families(body):
                 first = Statement("lookup", None, [], members[0].statement.node, members[0].statement.site)
                 if _resolve(body, members, sizes):

@@ -13,7 +13,8 @@ from __future__ import annotations
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import recomputed
 
 
@@ -37,7 +38,7 @@ class _Resolver:
         for value, extent in zip(at, lookup.node.level.shape, strict=True):
             guard = writer.both(guard, writer.emit("inside", u1, value, constant(extent)))
         node = lookup.node._replace(is_checked=True)
-        return writer.emit("lookup", i64, lookup.args[0], guard, *at, attribute=node)  # type: ignore[no-any-return]
+        return writer.emit("lookup", i64, lookup.args[0], guard, *at, attribute=node)
 
     def _choice(
         self, lookup: Statement, quotients: list[Value], chosen: dict[Value, Value], writer: Writer
@@ -52,7 +53,7 @@ class _Resolver:
         is_low = writer.emit("eq", u1, last, constant(last.low))
         if self._loop_of(last) is self.loops[-1]:
             self.rows[lookup.result] = last, sides[0], sides[1]
-        return writer.emit("select", i64, is_low, *sides)  # type: ignore[no-any-return]
+        return writer.emit("select", i64, is_low, *sides)
 
     def _lookup(self, lookup: Statement, writer: Writer) -> None:
         node = lookup.node
@@ -95,6 +96,5 @@ class _Resolver:
 
 
 def resolve_stencils(region: Region) -> None:
-    if not region.on_device:
-        summarise(region.body)
-        region.body = _Resolver(region).body(region.body)
+    summarise(region.body)
+    region.body = _Resolver(region).body(region.body)

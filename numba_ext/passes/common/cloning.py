@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.ir.statements import Statement, Value, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Statement, Value
 from sparsefield.tracing.operations import PURE
 
 
@@ -34,17 +35,11 @@ def copy_with_ranges(statement: Statement, replaced: dict[Value, Value]) -> Stat
     """`copy_of`, for a pass after which nothing works out ranges and forms again."""
     copy = copy_of(statement, replaced)
     for old, new in zip(walk([statement]), walk([copy]), strict=True):
-        if old.result is not None:
-            new.result.low, new.result.high, new.result.is_exact = (
-                old.result.low,
-                old.result.high,
-                old.result.is_exact,
-            )
-            if form := old.result.form:
-                new.result.form = (
-                    tuple((replaced.get(atom, atom), factor) for atom, factor in form[0]),
-                    form[1],
-                )
+        if value := old.result:
+            new.result.low, new.result.high, new.result.is_exact = value.low, value.high, value.is_exact
+            if value.form:
+                terms = tuple((replaced.get(atom, atom), factor) for atom, factor in value.form[0])
+                new.result.form = terms, value.form[1]
     return copy
 
 

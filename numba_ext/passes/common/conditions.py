@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from functools import partial, reduce
 from typing import cast
 
 from sparsefield.analysis.meeting import Condition
 from sparsefield.analysis.polynomials import Atom, Polynomial
 from sparsefield.dtypes import i64, u1
-from sparsefield.numba_ext.ir.statements import TRUE, Value, Writer, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import copy_with_ranges
 from sparsefield.tracing.operations import PURE
 
@@ -67,7 +67,7 @@ class Tester(Writer):
                 low, high = _modest(atom, len(monomial))
                 self.require(self.emit("ge", u1, value, constant(low)))
                 self.require(self.emit("le", u1, value, constant(high)))
-            terms.append((reduce(partial(self.emit, "mul", i64), wide), factor))
+            terms.append((self.fold("mul", wide), factor))
         return self.sum(terms, polynomial.shift)
 
     def require(self, truth: Value) -> None:
@@ -76,4 +76,4 @@ class Tester(Writer):
     def require_all(self, condition: Condition) -> None:
         for clause in condition:
             tests = [self.emit("ge", u1, self.value(floor), constant(0)) for floor in clause]
-            self.require(reduce(partial(self.emit, "or", u1), tests))
+            self.require(self.fold("or", tests))

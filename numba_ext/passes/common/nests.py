@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
+from sparsefield.numba_ext.ir.bodies import rewrite
 from sparsefield.numba_ext.ir.effects import Bar, may_leave, summarise
 from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value
 from sparsefield.tracing.operations import ACCESSES, LOOPS
@@ -44,14 +45,9 @@ class Nest:
     def is_fixed(self, values: list[Value]) -> bool:
         return self.varying.isdisjoint(values)
 
-    def _replace(self, body: list[Statement]) -> list[Statement]:
-        for statement in body:
-            statement.bodies = tuple(self._replace(inner) for inner in statement.bodies)
-        return [new for statement in body for new in self.replacements.get(statement, [statement])]
-
     def rewritten(self) -> list[Statement]:
         if self.replacements:
-            self._replace([self.loop])
+            rewrite([self.loop], self.replacements.get)
         return [*self.before, self.loop, *self.after]
 
 

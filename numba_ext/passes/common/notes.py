@@ -25,5 +25,5 @@ def note_what_remains(region: Region, body: list[Statement], is_in_loop: bool = 
             (gain if remark.is_gain else note)(region, statement, remark.text)
         if is_in_loop and statement.code == "check" and statement.fault[0] == "index":
             region.notes[statement.site, "index of {} is still checked in a loop", statement.fault[1]] = None
-        for inner in statement.bodies[: 1 if statement.has_fallback else None]:
+        for inner in statement.main_bodies:
             note_what_remains(region, inner, is_in_loop or statement.code in LOOPS)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 
 from sparsefield.frontend.output import send
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import may_leave
-from sparsefield.numba_ext.ir.statements import Statement, walk
+from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import (
     ONCE,

@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from sparsefield.dtypes import i64
+from sparsefield.numba_ext.ir.bodies import bodies_in, insert_before, substitute
 from sparsefield.numba_ext.ir.effects import may_leave, summarise
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.routines import device_triplets
 from sparsefield.routines.triplet_buffers import push_on_device
 
@@ -48,18 +50,17 @@ def _merge(region: Region, body: list[Statement], first: Statement, pushes: list
     claimed = opening.emit(
         "call", i64, builder, attribute=(device_triplets.claim, device_triplets.Count(count))
     )
-    opening.emit("set", None, claimed, attribute=cursor)
-    body[body.index(first) : body.index(first)] = opening.out
+    opening.set(cursor, claimed)
+    insert_before(body, first, opening.out)
     for push, home, _ in pushes:
         writer, routine = Writer([], push.site), (device_triplets.put, push.callee[1])
-        place = writer.emit("get", i64, attribute=cursor)
+        place = writer.get(cursor)
         after = writer.emit("call", i64, builder, place, *push.args[1:], attribute=routine)
-        writer.emit("set", None, after, attribute=cursor)
-        at = home.index(push)
-        home[at : at + 1] = writer.out
+        writer.set(cursor, after)
+        substitute(home, push, writer.out)
 
 
-def _visit(region: Region, body: list[Statement]) -> None:
+def _merge_in(region: Region, body: list[Statement]) -> None:
     stretch = 0
     firsts: dict[tuple[int, Value], Statement] = {}
     groups: dict[tuple[int, Value], list[Push]] = defaultdict(list)
@@ -70,12 +71,9 @@ def _visit(region: Region, body: list[Statement]) -> None:
         stretch += may_leave(statement)
     for key, pushes in groups.items():
         _merge(region, body, firsts[key], pushes)
-    for statement in body:
-        for inner in statement.bodies:
-            _visit(region, inner)
 
 
 def merge_claims(region: Region) -> None:
-    if region.on_device:
-        summarise(region.body)
-        _visit(region, region.body)
+    summarise(region.body)
+    for body in [region.body, *bodies_in(region.body)]:
+        _merge_in(region, body)

@@ -7,8 +7,9 @@ few threads.
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import rewrite, substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.routines import listing
 from sparsefield.tracing.operations import PURE
@@ -49,19 +50,12 @@ def _shared(region: Region, loop: Statement) -> list[Statement]:
         region.note(call, "the nested loop's cells are listed once, for all threads")
         call.args = [_computed(arg, before) for arg in call.args]
         before.append(call)
-    for statement in list(walk([loop])) if calls else ():
-        for body in statement.bodies:
-            body[:] = [
-                s
-                for s in body
-                if s.result not in listings and not (s.code == "release" and s.args[0] in listings)
-            ]
+    gone = {*calls, *[s for s in walk([loop]) if s.code == "release" and s.args[0] in listings]}
+    rewrite([loop], lambda statement: [] if statement in gone else None)
     return [*before, loop, *[Statement("release", None, [call.result], None, call.site) for call in calls]]
 
 
 def share_snapshots(region: Region) -> None:
-    if region.on_device:
-        summarise(region.body)
-        region.body = [
-            new for old in region.body for new in (_shared(region, old) if old.code == "parallel" else [old])
-        ]
+    summarise(region.body)
+    for loop in region.parallel_loops:
+        substitute(region.body, loop, _shared(region, loop))

@@ -11,10 +11,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
 from sparsefield.numba_ext.ir.effects import may_leave, may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, bodies_in, constant, walk
+from sparsefield.numba_ext.ir.lanes import displacement
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.routines import warps
 
 # Neighbouring adds share one search for their peers, and each holds a register meanwhile.
@@ -46,10 +49,6 @@ def _candidates(loop: Statement) -> set[Statement]:
     }
 
 
-def _distance(add: Statement) -> int:
-    return form_of(add.args[1])[1] + add.access.at
-
-
 def _combined(adds: list[Statement]) -> list[Statement]:
     first, dtype = adds[0], adds[0].args[-1].dtype
     (block, offset, guard), outer, inner = first.args[:3], Writer([], first.site), Writer([], first.site)
@@ -58,7 +57,7 @@ def _combined(adds: list[Statement]) -> list[Statement]:
     address = inner.sum([(block, 1), (offset, 1)], first.access.at)
     bits = [inner.emit("bit_cast", warps.whole_type(dtype), add.args[-1]) for add in adds]
     words = [word if word.dtype is i64 else inner.emit("cast", i64, word) for word in bits]
-    sums = warps.Sums(dtype.name, tuple(_distance(add) - _distance(first) for add in adds))
+    sums = warps.Sums(dtype.name, tuple(displacement(add) - displacement(first) for add in adds))
     inner.emit("call", i64, address, *words, attribute=(warps.add_together, sums))
     outer.branch(guard, inner.out)
     return outer.out
@@ -81,19 +80,12 @@ def _groups(body: list[Statement], candidates: set[Statement]) -> list[list[Stat
     return groups
 
 
-def _combine_in(region: Region, loop: Statement) -> None:
-    candidates = _candidates(loop)
-    for body in bodies_in([loop]) if candidates else ():
+def combine_warp_sums(region: Region) -> None:
+    summarise(region.body)
+    for loop in region.parallel_loops:
+        candidates = set() if may_wait(loop) else _candidates(loop)
         replaced: dict[Statement, list[Statement]] = {}
-        for adds in _groups(body, candidates):
+        for adds in [adds for body in bodies_in([loop]) for adds in _groups(body, candidates)]:
             region.note(adds[0], "adds to one cell of {} are combined in the warp")
             replaced |= {add: _combined(adds) if add is adds[-1] else [] for add in adds}
-        body[:] = [new for old in body for new in replaced.get(old, [old])]
-
-
-def combine_warp_sums(region: Region) -> None:
-    if region.on_device:
-        summarise(region.body)
-        for loop in region.body:
-            if loop.code == "parallel" and not may_wait(loop):
-                _combine_in(region, loop)
+        rewrite([loop], replaced.get)

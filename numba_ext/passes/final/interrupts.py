@@ -10,13 +10,12 @@ from __future__ import annotations
 import math
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import Region, Statement, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import (
-    has_loaded_end,
-    most_trips,
-)
+from sparsefield.numba_ext.passes.costs.trips import has_loaded_end, most_trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost, tally
 from sparsefield.tracing.operations import CALLS, OPAQUE, STAGES
 
@@ -26,20 +25,13 @@ _UNBOUNDED = OPAQUE | STAGES | {"while", "call", "numba", "invoke"}
 
 def _in_strips(loop: Statement) -> list[Statement]:
     """The turns are counted, since stepping past the end could wrap."""
-    (begin, end, step), before, inner = loop.args, Writer([], loop.site), Writer([], loop.site)
-    span = before.emit(
-        "select", i64, before.emit("lt", u1, begin, end), before.emit("sub", i64, end, begin), constant(0)
-    )
+    (begin, end, step), before = loop.args, Writer([], loop.site)
+    span = before.choose(before.emit("lt", u1, begin, end), before.emit("sub", i64, end, begin), constant(0))
     whole = before.emit("lshr", i64, span, constant(_STRIP.bit_length() - 1))
-    turn = before.emit(
-        "for", i64, constant(0), before.emit("add", i64, whole, step), step, attribute=loop.label
-    )
-    before.out[-1].holding(inner.out).is_polled, before.out[-1].partials = True, loop.partials
-    before.out[-1].ends_at_fault = loop.ends_at_fault
-    first = inner.emit("affine", i64, begin, turn, attribute=((1, _STRIP), 0))
-    last = inner.emit(
-        "select", i64, inner.emit("eq", u1, turn, whole), end, inner.emit("add", i64, first, constant(_STRIP))
-    )
+    strips, inner = before.loop(constant(0), before.emit("add", i64, whole, step), label=loop.label)
+    strips.is_polled, strips.partials, strips.ends_at_fault = True, loop.partials, loop.ends_at_fault
+    first = inner.sum([(begin, 1), (strips.result, _STRIP)])
+    last = inner.choose(inner.emit("eq", u1, strips.result, whole), end, inner.sum([(first, 1)], _STRIP))
     loop.args[:2], loop.label, loop.partials = (first, last), min(loop.label, 0), ()
     inner.out.append(loop)
     summarise(before.out)
@@ -60,7 +52,7 @@ def _visit(body: list[Statement], is_in_lanes: bool) -> None:
                 most_trips(loop) > 1 << 32 and not has_loaded_end(loop) and loop.args[2].constant == 1
             )
             if is_endless and not (loop.is_polled or has_lanes):
-                body[body.index(loop) : body.index(loop) + 1] = _in_strips(loop)
+                substitute(body, loop, _in_strips(loop))
             loop.is_polled |= is_endless and has_lanes
 
 

@@ -12,13 +12,14 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial, reduce
 
 from sparsefield.dtypes import i64
+from sparsefield.numba_ext.ir.bodies import insert_before, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import displacement, main_path
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import recomputed
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import has_loaded_end, loose_form, trips
@@ -29,9 +30,7 @@ def _own_bodies(body: list[Statement], is_tested: bool = False) -> Iterator[tupl
     """A loop's bodies outside inner loops and checked copies, and whether a test in it removed guards."""
     yield body, is_tested
     for statement in body:
-        for inner in (
-            () if statement.code in LOOPS else statement.bodies[: 1 if statement.has_fallback else 2]
-        ):
+        for inner in () if statement.code in LOOPS else statement.main_bodies:
             yield from _own_bodies(inner, is_tested or statement.has_fallback)
 
 
@@ -78,13 +77,8 @@ class _Ahead:
         if not stride or about.space in self.loop.effects.writes:
             return None
         if table.TURNS_AHEAD * abs(stride) >= about.margin:
-            if (
-                guard is not TRUE
-                or is_tested
-                or about.is_settled
-                or not about.is_checked
-                or has_loaded_end(self.loop)
-            ):
+            is_proven = guard is TRUE and about.is_checked and not (is_tested or about.is_settled)
+            if not is_proven or has_loaded_end(self.loop):
                 return None
             steps = writer.emit(
                 "min", i64, writer.sum([(self.loop.args[1], 1), (self.counter, -1)], -1), steps
@@ -116,20 +110,17 @@ class _Ahead:
         cached = table.NEARLY_CACHED if is_near else table.CACHED
         for access in _in_first_arms(self.loop.bodies[0]):
             if access.code in ACCESSES and access.args[0] not in self.varying and _is_larger(access, cached):
-                if (is_long or access.access.extent) and len(
-                    origins := self._origins(access.args[1], 4)
-                ) == 1:
+                origins = self._origins(access.args[1], 4)
+                if (is_long or access.access.extent) and len(origins) == 1:
                     targets[origins.pop().source].append(access)
         for body, is_tested in _own_bodies(self.loop.bodies[0]) if targets else ():
-            for load in [
-                statement for statement in body if statement in targets and statement.code == "load"
-            ]:
+            for load in [s for s in body if s in targets and s.code == "load"]:
                 if later := self._later_index(load, is_tested, writer := Writer([], load.site)):
                     self._gathered_cells(targets[load], {load.result: later}, writer)
                     self.region.note(
                         targets[load][0], "cells of {} are prefetched through their loaded index"
                     )
-                    body[body.index(load) : body.index(load)] = writer.out
+                    insert_before(body, load, writer.out)
 
     def _row(self, inner: Statement, start: Value, step: int, size: int, before: Writer) -> None:
         """Wide entries go one in each turn: fetching only a row's start stops the processor following it."""
@@ -167,13 +158,11 @@ class _Ahead:
 
     def rows(self) -> None:
         for body, _ in _own_bodies(self.loop.bodies[0]):
-            for inner in [
-                statement for statement in body if statement.code == "for" and has_loaded_end(statement)
-            ]:
+            for inner in [s for s in body if s.code == "for" and has_loaded_end(s)]:
                 writer = Writer([], inner.site)
                 if self._origins(inner.args[0], 6) <= {self.counter} and self._later_rows(inner, writer):
                     self.region.note(inner, "later rows of the list that this loop walks are prefetched")
-                    body[body.index(inner) : body.index(inner)] = writer.out
+                    insert_before(body, inner, writer.out)
 
     def large_cells(self) -> None:
         """Of several streams through one field, only the one that is furthest on meets new memory.
@@ -189,13 +178,11 @@ class _Ahead:
                 streams[access.args[0], self._stride(access)].append(access)
         for (block, step), accesses in streams.items():
             starts = {
-                tuple(
-                    term for term in form_of(access.args[1])[0] if term[0] is not self.counter
-                ): displacement(access)
-                for access in sorted(accesses, key=displacement)
+                tuple(term for term in form_of(s.args[1])[0] if term[0] is not self.counter): displacement(s)
+                for s in sorted(accesses, key=displacement)
             }
             ends = [writer.sum([(block, 1), *terms], shift) for terms, shift in starts.items()]
-            terms = [(reduce(partial(writer.emit, "max", i64), ends), 1), (self.counter, step)]
+            terms = [(writer.fold("max", ends), 1), (self.counter, step)]
             gaps = {
                 (max(starts.values()) - displacement(access)) % step // line * line for access in accesses
             }
@@ -207,7 +194,7 @@ class _Ahead:
 
 def prefetch(region: Region) -> None:
     summarise(region.body)
-    for loop in [s for s, _ in main_path(region.body) if s.code == "for"] if region.vector_bits else ():
+    for loop in [s for s, _ in main_path(region.body) if s.code == "for"]:
         ahead = _Ahead(region, loop)
         ahead.gathers()
         if trips(loop) > table.TURNS_AHEAD:

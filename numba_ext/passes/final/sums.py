@@ -6,8 +6,9 @@ see a partial sum then. Every other operation keeps its written order, so that a
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import Region, Statement, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement
 from sparsefield.numba_ext.passes.lanes.variables import accumulations
 from sparsefield.tracing.operations import LOOPS
 

@@ -8,8 +8,10 @@ there is left out, which is as if it had been made at the moment of the look.
 from __future__ import annotations
 
 from sparsefield.dtypes import BY_NAME, u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.tracing.operations import PURE
 
@@ -28,7 +30,7 @@ def _is_wide_zeroing(loop: Statement, store: Statement) -> bool:
 
 
 def look_before_zeroing(region: Region) -> None:
-    for loop in [] if region.on_device else [s for s in walk(region.body) if s.code == "for"]:
+    for loop in [s for s in walk(region.body) if s.code == "for"]:
         stores = [statement for statement in loop.bodies[0] if statement.code not in PURE]
         if not 0 < len(stores) <= table.ZEROED_MEMBERS or not all(_is_wide_zeroing(loop, s) for s in stores):
             continue

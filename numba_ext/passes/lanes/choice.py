@@ -12,20 +12,19 @@ import itertools
 from collections.abc import Collection, Iterable
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial, dtype_moved, is_fallback
+from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial, dtype_moved
 from sparsefield.numba_ext.ir.statements import (
     Region,
     Slot,
     Space,
     Statement,
     Value,
-    Writer,
-    bodies_in,
     constant,
     is_private_add,
-    walk,
 )
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
@@ -103,10 +102,8 @@ class _Chooser:
         assert loop.independence is not None
         shared = self.variables.shared(loop, enclosing)
         reductions = self._reductions(list(walk(loop.bodies[0])), shared) if shared else {}
-        lanes, carried = (
-            Lanes(reductions=reductions, private=loop.independence.fresh),
-            shared - set(reductions),
-        )
+        lanes = Lanes(reductions=reductions, private=loop.independence.fresh)
+        carried = shared - set(reductions)
         order = Order(loop, shared, carried, self.region.fast_math)
         shapes = Shapes(loop, lanes, order, carried, self.variables, by_lane)
         arrange(loop, lanes, shapes.scalar, {*order.stretch, *order.asides})
@@ -129,13 +126,8 @@ class _Chooser:
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]
-        handicap = (
-            table.STRETCH_HANDICAP
-            if order.stretch
-            else table.ADDS_HANDICAP
-            if any(map(is_private_add, inner))
-            else 1
-        )
+        adds_handicap = table.ADDS_HANDICAP if any(map(is_private_add, inner)) else 1
+        handicap = table.STRETCH_HANDICAP if order.stretch else adds_handicap
         if not is_worth_it(loop, before, after * handicap, scalar):
             self.reasons[loop] = order.reason or "they would gain too little"
             return scalar
@@ -162,15 +154,12 @@ class _Chooser:
         for statement in body:
             is_loop = statement.code in LOOPS
             times = repeats * (min(most_trips(statement), _MOST) if is_loop else 1)
-            for arm, inner in enumerate(statement.bodies):
-                if not is_fallback(statement, arm):
-                    self.weigh(inner, [*enclosing, statement] if is_loop else enclosing, times)
+            for inner in statement.main_bodies:
+                self.weigh(inner, [*enclosing, statement] if is_loop else enclosing, times)
             if statement.code == "for" and statement.turns is not ONCE:
                 cost = scalar_cost([statement], self.costs)
-                work, is_flat = (
-                    cost / max(trips(statement), 1) * times,
-                    not any(s.bodies for s in statement.bodies[0]),
-                )
+                work = cost / max(trips(statement), 1) * times
+                is_flat = not any(s.bodies for s in statement.bodies[0])
                 if work < table.LANES_WORK * (table.FLAT_WORK_SHARE if is_flat else 1):
                     self.reasons[statement] = "it does too little work"
                 else:
@@ -224,11 +213,8 @@ class _Chooser:
         lanes.reloaded = crowded_uniforms(loop, lanes)
         for slot, operator in lanes.reductions.items():
             home = self._home(slot, operator, loop, enclosing)
-            home.partials = tuple(
-                dict.fromkeys(
-                    [*home.partials, *[Partial(slot, operator, width * k) for k in (1, lanes.in_flight)]]
-                )
-            )
+            partials = [Partial(slot, operator, width * k) for k in (1, lanes.in_flight)]
+            home.partials = tuple(dict.fromkeys([*home.partials, *partials]))
         self.region.note(loop, f"loop runs in {width} vector lanes")
         if order.stretch:
             self.region.note(order.stretch[0], f"runs lane by lane from here: {order.reason}")
@@ -242,7 +228,7 @@ class _Chooser:
                     body[body.index(statement)] = unless_short(statement)
                 self._commit(statement, enclosing)
                 continue
-            for inner in statement.bodies[: 1 if statement.has_fallback else 2]:
+            for inner in statement.main_bodies:
                 self.commit(inner, [*enclosing, statement] if statement.code in LOOPS else enclosing)
             if statement in self.reasons:
                 parts = [s for s in walk(statement.bodies[0]) if s.code == "for" and s.site == statement.site]
@@ -275,21 +261,17 @@ def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -
 
 def _put_off_repeats(loop: Statement, key: list[Value], label: int) -> None:
     """The first lane whose key an earlier lane has too, and those after it, wait for the next round."""
-    body = next(body for statement in walk([loop]) for body in statement.bodies if key[-1].source in body)
-    writer = Writer([], loop.site)
-    writer.emit("if", None, writer.emit("repeated", u1, *key))
-    writer.out[-1].holding([Statement("leave", None, [], label, loop.site)], [])
-    at = body.index(key[-1].source) + 1
-    body[at:at] = writer.out
+    writer = Writer([key[-1].source], loop.site)
+    writer.leave_if(writer.emit("repeated", u1, *key), label)
+    rewrite([loop], {key[-1].source: writer.out}.get)
     loop.bodies = ([Statement("block", None, [], label, loop.site).holding(*loop.bodies)],)
 
 
 def assign_lanes(region: Region) -> None:
-    if region.vector_bits:
-        summarise(region.body)
-        chooser = _Chooser(region)
-        chooser.weigh(region.body, [], 1)
-        chooser.commit(region.body, [])
+    summarise(region.body)
+    chooser = _Chooser(region)
+    chooser.weigh(region.body, [], 1)
+    chooser.commit(region.body, [])
 
 
 def plan_function(

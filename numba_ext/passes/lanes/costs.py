@@ -6,6 +6,7 @@ longest lane.
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import (
     Batch,
@@ -17,7 +18,8 @@ from sparsefield.numba_ext.ir.lanes import (
     is_narrow,
     may_be_near,
 )
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
+from sparsefield.numba_ext.ir.truths import OPPOSITE
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ancestry, window_of
 from sparsefield.numba_ext.passes.costs.work import (
@@ -34,6 +36,13 @@ from sparsefield.tracing.operations import DIVISIONS, LOOPS, MATH, PURE, Widenin
 def _reached(share: float) -> float:
     """How often a round has a lane that is on, where this share of the iterations is."""
     return float(1 - (1 - share) ** table.SEPARATE_ITERATIONS)
+
+
+def arithmetic_cost(statement: Statement) -> float:
+    """For one register of lanes."""
+    if statement.code in MATH:
+        return table.VECTOR_MATH * (1 + (statement.code in table.TWICE_AS_DEAR))
+    return plain_cost(statement) * (statement.code != "get")
 
 
 class VectorCost:
@@ -140,7 +149,7 @@ class VectorCost:
                 for arg in statement.args
             )
             for statement in inner
-            if statement.code in ("eq", "ne", "lt", "le", "gt", "ge")
+            if statement.code in OPPOSITE
         )
 
     def _loop(self, loop: Statement) -> float:
@@ -187,13 +196,7 @@ class VectorCost:
             return (self._lanes_on if is_across_blocks else table.DISTINCT_BLOCKS) * (
                 statement_cost(statement) + table.DISTINCT_TURN
             )
-        cost = (
-            1.5 * statement_cost(statement)
-            if code == "invoke"
-            else table.VECTOR_MATH * (1 + (code in table.TWICE_AS_DEAR))
-            if code in MATH
-            else plain_cost(statement) * (code != "get")
-        )
+        cost = 1.5 * statement_cost(statement) if code == "invoke" else arithmetic_cost(statement)
         if code in DIVISIONS and (statement.args[1].constant or 0).bit_count() != 1:
             is_vector = all(map(is_narrow, statement.args)) or statement.result.dtype.bits <= 32
             cost = (

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
+from sparsefield.numba_ext.ir.bodies import is_within_size, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Independence, main_path
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE
 
@@ -38,9 +37,7 @@ def _independence(loop: Statement, inner: list[Statement]) -> Independence:
 
 
 def find_independence(region: Region) -> None:
-    if region.vector_bits:
-        summarise(region.body)
-        for loop in [s for s, _ in main_path(region.body) if s.code == "for" and not s.effects.is_opaque]:
-            inner = list(islice(walk(loop.bodies[0]), table.LANES_SIZE))
-            if len(inner) < table.LANES_SIZE and loop.turns is not ONCE:
-                loop.independence = _independence(loop, inner)
+    summarise(region.body)
+    for loop in [s for s, _ in main_path(region.body) if s.code == "for" and not s.effects.is_opaque]:
+        if is_within_size(loop, table.LANES_SIZE) and loop.turns is not ONCE:
+            loop.independence = _independence(loop, list(walk(loop.bodies[0])))

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.lanes import main_path
-from sparsefield.numba_ext.ir.statements import Slot, Space, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Slot, Space, Statement, Value
 from sparsefield.numba_ext.passes.costs.work import prints, tally
 from sparsefield.numba_ext.passes.private.appends import QUEUE
 from sparsefield.routines import append_queues
@@ -147,7 +148,7 @@ class Order:
         if len(found) == 1 and body[found[0]].code in ("if", "block"):
             # A checked copy runs lane by lane anyway, and for all lanes or none.
             nest = body[found[0]]
-            arms = [arm for arm in nest.bodies[: 1 if nest.has_fallback else 2] if self._holds_any(arm)]
+            arms = [arm for arm in nest.main_bodies if self._holds_any(arm)]
             if len(arms) < 2:
                 return self._stretch(arms[0]) if arms else []
         return body[found[0] : found[-1] + 1] if found else []

@@ -12,9 +12,11 @@ from __future__ import annotations
 import math
 
 from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import Lanes, Rows, is_narrow
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ancestry, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
@@ -73,21 +75,13 @@ class _Refiller:
         self.waiting = min(max(table.WAITING_SHARE * math.sqrt(beside), 3 / 16), 12 / 16)
 
     def _as_while(self, loop: Statement, before: Writer) -> None:
-        (begin, end, _), counter, head, tail = (
-            loop.args,
-            loop.result,
-            Writer([], loop.site),
-            Writer([], loop.site),
-        )
+        (begin, end, _), head, tail = loop.args, Writer([], loop.site), Writer([], loop.site)
         slot = Slot(i32 if is_narrow(begin) and is_narrow(end) else i64)
         before.set(slot, before.emit("cast", slot.dtype, begin))
         limit, current = head.emit("cast", slot.dtype, end), head.get(slot)
         loop.label = loop.label or self.region.new_label()
-        head.branch(
-            head.emit("ge", u1, current, limit), [Statement("leave", None, [], loop.label, loop.site)]
-        )
-        head.emit("cast", i64, current)
-        head.out[-1].result, counter.source = counter, head.out[-1]
+        head.leave_if(head.emit("ge", u1, current, limit), loop.label)
+        head.define(loop.result, "cast", current)
         tail.set(slot, tail.emit("add", slot.dtype, tail.get(slot), constant(1, slot.dtype)))
         loop.code, loop.args, loop.result = "while", [], None  # type: ignore[assignment]
         loop.holding([*head.out, *loop.bodies[0], *tail.out])
@@ -108,9 +102,7 @@ class _Refiller:
     def _pause(self, ragged: Statement) -> None:
         writer, most = Writer(ragged.bodies[0], self.site), round(self.width * (1 - self.waiting))
         spare = writer.sum([(self.alive.result, most), (writer.emit("lanes_on", i64), -self.width)])
-        writer.branch(
-            writer.emit("ge", u1, spare, constant(0)), [Statement("leave", None, [], self.paused, self.site)]
-        )
+        writer.leave_if(writer.emit("ge", u1, spare, constant(0)), self.paused)
 
     def resumable(self, body: list[Statement], depth: int) -> list[Statement]:
         """`stage` is how many of the statements on the way a lane has entered."""
@@ -139,9 +131,9 @@ class _Refiller:
 def refill(region: Region, loop: Statement, path: list[Statement], lanes: Lanes, width: int) -> None:
     refiller, (begin, end, _), counter = _Refiller(region, loop, path, width), loop.args, loop.result
     top, start, following, done = refiller.top, Writer([], loop.site), Slot(i64), region.new_label()
-    start.emit("draw", i64, attribute=following)
-    start.out[-1].result, counter.source, counter.high = counter, start.out[-1], counter.high + 2 * width
-    start.branch(start.emit("ge", u1, counter, end), [Statement("leave", None, [], done, loop.site)])
+    start.define(counter, "draw", attribute=following)
+    counter.high += 2 * width
+    start.leave_if(start.emit("ge", u1, counter, end), done)
     turn = Writer(refiller.resumable(start.out + loop.bodies[0], 0), loop.site)
     turn.set(refiller.stage, constant(0, i32))
     rounds = Statement("while", None, [], done, loop.site)
@@ -153,9 +145,6 @@ def refill(region: Region, loop: Statement, path: list[Statement], lanes: Lanes,
         if variables.is_carried(slot, rounds) and slot not in lanes.reductions:
             top.set(slot, constant(0, slot.dtype))
     top.set(following, begin)
-    loop.args[:2], loop.result, loop.bodies = (
-        (constant(0), constant(width)),
-        Value(i64, loop),
-        ([*top.out, rounds],),
-    )
+    loop.args[:2], loop.result = (constant(0), constant(width)), Value(i64, loop)
+    loop.holding([*top.out, rounds])
     region.note(path[-1], "lanes that have left this loop go on without waiting for the rest")

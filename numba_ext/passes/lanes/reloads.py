@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.lanes import Lanes
-from sparsefield.numba_ext.ir.statements import TRUE, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import TRUE, Statement, Value
 from sparsefield.numba_ext.passes.costs import table
 
 

@@ -15,10 +15,12 @@ from functools import partial
 from itertools import islice
 
 from sparsefield.dtypes import i32
+from sparsefield.numba_ext.ir.bodies import substitute, walk
 from sparsefield.numba_ext.ir.effects import effects_of, summarise
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import is_narrow, main_path
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, ancestry
@@ -74,14 +76,7 @@ class _Search:
 
     def is_separable(self) -> bool:
         nest, effects = self.top.effects, effects_of(self.work)
-        if (
-            nest.leaves
-            or nest.activates
-            or nest.deactivates
-            or nest.fenced
-            or nest.is_opaque
-            or effects.leaves
-        ):
+        if effects.leaves or nest.leaves or nest.activates or nest.is_wild:
             return False
         theirs = set(walk(self.work + [s for choice in self.choices for s in choice.bodies[1]]))
         rest = [statement for statement in walk([self.top]) if statement not in theirs]
@@ -102,7 +97,7 @@ class _Search:
             choice.bodies[1][:] = found.overflow(only_loop)
         home, guard = next(inner for inner in self.path[-1].bodies if loop in inner), Writer([], loop.site)
         choice = choice_of(found.has_room(guard, loop), [loop], found.overflow())
-        home[home.index(loop) : home.index(loop) + 1] = [*guard.out, choice]
+        substitute(home, loop, [*guard.out, choice])
 
     def rewritten(self, again: list[Statement], sieve: Sieve | None) -> list[Statement]:
         """`again` is what the work needs of the nest."""
@@ -153,21 +148,19 @@ def _visit(region: Region, body: list[Statement]) -> None:
             )
             if sieve:
                 region.note(sieve.work[0], "only the candidates that get this far are worked on")
-            body[body.index(top) : body.index(top) + 1] = search.rewritten(again, sieve)
+            substitute(body, top, search.rewritten(again, sieve))
             continue
         inner = (s for s, is_repeated in main_path(top.bodies[0]) if not is_repeated)
         if top.independence and can_switch(top) and any(_search_in(region, s) for s in inner):
             replacement = switched_by_thickness(region, top, partial(_visit, region, top.bodies[0]))
-            body[body.index(top) : body.index(top) + 1] = replacement
+            substitute(body, top, replacement)
             continue
-        for arm in top.bodies[: 1 if top.has_fallback else None]:
+        for arm in top.main_bodies:
             _visit(region, arm)
 
 
 def list_candidates(region: Region) -> None:
-    if region.vector_bits and any(
-        is_over_candidates(s) for s, is_inner in main_path(region.body) if is_inner
-    ):
+    if any(is_over_candidates(s) for s, is_inner in main_path(region.body) if is_inner):
         summarise(region.body)
         _visit(region, region.body)
         remove_dead_code(region)

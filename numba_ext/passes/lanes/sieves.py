@@ -9,11 +9,13 @@ through a candidate that may. The whole body then runs again.
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import reduce
 
 from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import Effects, effects_of
-from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import FALSE, Slot, Statement, Value
+from sparsefield.numba_ext.ir.truths import conjuncts
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import copy_with_ranges
 from sparsefield.numba_ext.passes.costs.work import prints
 from sparsefield.numba_ext.passes.lanes.work_lists import REPEATABLE
@@ -26,13 +28,6 @@ def _only(body: list[Statement]) -> Statement | None:
     is_plain = all((s.code in _ON_THE_WAY or prints(s)) and not s.has_fallback for s in walk(body[:-1]))
     last = body[-1] if body and is_plain else None
     return last if last and last.code == "if" and not last.bodies[1] and not last.has_fallback else None
-
-
-def _conjuncts(condition: Value) -> list[Value]:
-    source = condition.source
-    if source is None or source.code != "and":
-        return [condition]
-    return [part for arg in source.args for part in _conjuncts(arg)]
 
 
 def way_to_test(body: list[Statement]) -> list[list[Statement]]:
@@ -80,7 +75,7 @@ class Sieve:
             if not all(self._take(statement, self.passed) for statement in before):
                 levels = []
                 break
-            self._test(Writer(self.passed, test.site), _conjuncts(test.args[0]))
+            self._test(Writer(self.passed, test.site), conjuncts(test.args[0]))
         self.work = levels[-1][-1].bodies[0] if levels else []
         self.rest = body if self.runs_again else [s for s in way if s.code != "check"] + self.work
 
@@ -119,5 +114,5 @@ class Sieve:
     def _test(self, writer: Writer, parts: list[Value]) -> None:
         known = [self.replaced.get(part, part) for part in parts if part not in self.unknown]
         self.is_loose |= len(known) < len(parts) or self.failed is not FALSE
-        writer.emit("if", None, writer.emit("or", u1, reduce(writer.both, known, TRUE), self.failed))
-        self.passed = writer.out[-1].holding([], []).bodies[0]
+        self.passed = []
+        writer.branch(writer.emit("or", u1, writer.all(known), self.failed), self.passed)

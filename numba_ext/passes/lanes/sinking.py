@@ -6,9 +6,10 @@ looks at the test. Sound because a pure statement has no effect, and its operand
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.lanes import main_path
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ancestry
 from sparsefield.numba_ext.passes.costs.work import statement_cost
@@ -59,8 +60,8 @@ def _sink(region: Region, body: list[Statement]) -> None:
 
 def sink_arithmetic(region: Region) -> None:
     summarise(region.body)
-    for statement, is_repeated in main_path(region.body) if region.vector_bits else ():
+    for statement, is_repeated in main_path(region.body):
         if is_repeated or statement.code == "for":
-            for body in statement.bodies[: 1 if statement.has_fallback else 2]:
+            for body in statement.main_bodies:
                 if any(inner.code == "if" for inner in body):
                     _sink(region, body)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import Statement, Writer, constant
+from sparsefield.numba_ext.ir.statements import Statement, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import is_loaded, most_trips

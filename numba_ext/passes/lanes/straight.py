@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import islice
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.lanes import Batch, Lanes, Rows, dtype_moved
-from sparsefield.numba_ext.ir.statements import TRUE, Statement, walk
+from sparsefield.numba_ext.ir.statements import TRUE, Statement
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import has_fixed_trips, most_trips, trips
 from sparsefield.tracing.operations import ACCESSES, CALLS, MATH, PURE

@@ -8,20 +8,12 @@ follow each other, and the copies compute the same.
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import islice
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import bodies_in, insert_before, is_within_size, substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import (
-    Region,
-    Slot,
-    Statement,
-    Turns,
-    Writer,
-    bodies_in,
-    constant,
-    walk,
-)
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_loaded_end, most_trips, trips
@@ -41,7 +33,7 @@ def is_over_members(loop: Statement) -> bool:
 
 
 def can_switch(loop: Statement) -> bool:
-    is_small = next(islice(walk([loop]), table.COPIED_SIZE, None), None) is None
+    is_small = is_within_size(loop, table.COPIED_SIZE)
     is_plain = loop.args[2].constant == 1 and max(-loop.args[0].low, loop.args[1].high) < 1 << 60
     return is_small and is_plain and trips(loop) >= table.STRIP and not breaks(loop)
 
@@ -53,7 +45,7 @@ def _count_into(met: Slot, loop: Statement) -> list[Statement]:
         for cell in filter(is_over_members, list(body)):
             write = Writer([], cell.site)
             write.set(met, write.emit("add", i64, write.get(met), write.emit("sub", i64, *cell.args[1::-1])))
-            body[body.index(cell) : body.index(cell)] = write.out
+            insert_before(body, cell, write.out)
             counted.append(cell)
     return counted
 
@@ -65,7 +57,7 @@ def _thin_copy(loop: Statement) -> Statement:
         new.independence = old.independence and old.independence._replace(keys={})
     for body in bodies_in([thin]):
         for choice in [s for s in body if s.has_fallback and any(map(is_over_members, s.bodies[1]))]:
-            body[body.index(choice) : body.index(choice) + 1] = choice.bodies[1]
+            substitute(body, choice, choice.bodies[1])
     return thin
 
 

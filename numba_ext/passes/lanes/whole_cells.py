@@ -29,16 +29,13 @@ def _visit(body: list[Statement], effects: Effects, firsts: dict[tuple[Value, ..
             if not loads and is_loaded(statement.args[1]) and not effects.clears(statement.access.group):
                 kept.append(own.setdefault(key, [statement]))
                 continue
-        for inner in (
-            statement.bodies[: 1 if statement.has_fallback else 2] if statement.code not in LOOPS else ()
-        ):
+        for inner in statement.main_bodies if statement.code not in LOOPS else ():
             _visit(inner, effects, firsts | own)
         kept.append([statement])
     body[:] = [statement for together in kept for statement in together]
 
 
 def load_cells_whole(region: Region) -> None:
-    if region.vector_bits:
-        summarise(region.body)
-        for loop in [statement for statement, _ in main_path(region.body) if statement.code == "while"]:
-            _visit(loop.bodies[0], loop.effects, {})
+    summarise(region.body)
+    for loop in [statement for statement, _ in main_path(region.body) if statement.code == "while"]:
+        _visit(loop.bodies[0], loop.effects, {})

@@ -3,18 +3,10 @@
 from __future__ import annotations
 
 from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.lanes import Independence
-from sparsefield.numba_ext.ir.statements import (
-    TRUE,
-    Access,
-    Slot,
-    Statement,
-    Turns,
-    Value,
-    Writer,
-    constant,
-    walk,
-)
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Slot, Statement, Turns, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import copy_with_ranges
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.tracing.operations import PURE
@@ -42,7 +34,7 @@ class WorkList:
     def __init__(self, site: int) -> None:
         self.site, self.count, writer = site, Slot(i64), Writer([], site)
         self.room = writer.emit("stack", i64, attribute=(self.count, 4 * (table.LISTED_CANDIDATES + _SPARE)))
-        writer.emit("set", None, constant(0), attribute=self.count)
+        writer.set(self.count, constant(0))
         self.opening = writer.out
 
     def enlist(self, key: Value) -> Statement:
@@ -50,43 +42,33 @@ class WorkList:
 
     def has_room(self, writer: Writer, loop: Statement) -> Value:
         """For an entry from each iteration of the loop."""
-        ends = writer.emit("get", i64, attribute=self.count), *loop.args[:2]
-        return writer.emit(
-            "le",
-            u1,
-            writer.emit("affine", i64, *ends, attribute=((1, -1, 1), 0)),
-            constant(table.LISTED_CANDIDATES),
-        )
+        length = writer.sum([(writer.get(self.count), 1), (loop.args[0], -1), (loop.args[1], 1)])
+        return writer.emit("le", u1, length, constant(table.LISTED_CANDIDATES))
 
     def overflow(self, loop: Statement | None = None) -> list[Statement]:
         """Give the list up, unless there is a `loop` and it would not have run."""
-        writer, spoil = (
-            Writer([], self.site),
-            Statement("set", None, [constant(table.LISTED_CANDIDATES + 1)], self.count, self.site),
-        )
+        writer, spoil = Writer([], self.site), Writer([], self.site)
+        spoil.set(self.count, constant(table.LISTED_CANDIDATES + 1))
         if loop is None:
-            return [spoil]
-        writer.emit("if", None, writer.runs(loop))
-        writer.out[-1].holding([spoil], [])
+            return spoil.out
+        writer.branch(writer.runs(loop), spoil.out)
         return writer.out
 
     def fits(self, writer: Writer) -> Value:
-        return writer.emit(
-            "le", u1, writer.emit("get", i64, attribute=self.count), constant(table.LISTED_CANDIDATES)
-        )
+        return writer.emit("le", u1, writer.get(self.count), constant(table.LISTED_CANDIDATES))
 
     def worked_on(self, key: Value, work: list[Statement]) -> list[Statement]:
         """Ends with a loop that runs a copy of the work for each entry, in their order."""
-        after, body = Writer([], self.site), Writer([], self.site)
-        length = after.emit("get", i64, attribute=self.count)
-        length.low, length.high = 0, table.LISTED_CANDIDATES
-        entry = after.emit("for", i64, constant(0), length, constant(1), attribute=0)
-        entry.low, entry.high = 0, table.LISTED_CANDIDATES
-        after.out[-1].holding(body.out).independence = Independence(frozenset(), {}, frozenset())
-        after.out[-1].is_over_candidates, after.out[-1].handicap = True, table.CANDIDATES_HANDICAP
-        after.out[-1].turns = Turns(table.CANDIDATE_TURNS, table.LISTED_CANDIDATES)
+        after = Writer([], self.site)
+        length = after.get(self.count)
+        loop, body = after.loop(constant(0), length)
+        entry = loop.result
+        length.low, length.high = entry.low, entry.high = 0, table.LISTED_CANDIDATES
+        loop.independence = Independence(frozenset(), {}, frozenset())
+        loop.is_over_candidates, loop.handicap = True, table.CANDIDATES_HANDICAP
+        loop.turns = Turns(table.CANDIDATE_TURNS, table.LISTED_CANDIDATES)
         access = Access((self.count,), self.count, None, 0, -1, True, margin=4 * _SPARE)
-        offset = body.emit("affine", i64, entry, attribute=((4,), 0))
+        offset = body.sum([(entry, 4)])
         offset.form = ((entry, 4),), 0
         listed = body.emit("load", i32, self.room, offset, TRUE, attribute=access)
         if key.dtype is i64:

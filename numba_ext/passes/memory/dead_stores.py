@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from sparsefield.numba_ext.ir.effects import cell_of, may_leave, summarise
+from sparsefield.numba_ext.ir.effects import full_cell_of, may_leave, summarise
 from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value
 from sparsefield.numba_ext.passes.common.notes import gain
 from sparsefield.tracing.operations import Effect, having
@@ -29,7 +29,7 @@ class _Sweep:
 
     def _is_dead(self, store: Statement, added: list[Hashable]) -> bool:
         space = store.access.space
-        key = (space, *cell_of(store))
+        key = full_cell_of(store)
         time, guard = self.overwritten.get(key, (-1, None))
         if time > max(self.barrier, self.read.get(space, 0)) and guard is store.args[2]:
             gain(self.region, store, "store to {} removed: a later store overwrites it")

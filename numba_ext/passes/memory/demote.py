@@ -8,18 +8,11 @@ so does whatever a fence names.
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.effects import Part, summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
-from sparsefield.numba_ext.ir.statements import (
-    FALSE,
-    Region,
-    Space,
-    Statement,
-    Value,
-    Writer,
-    bodies_in,
-    walk,
-)
+from sparsefield.numba_ext.ir.statements import FALSE, Region, Space, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.common.notes import note
 
@@ -81,8 +74,7 @@ def _rewrite(region: Region, body: list[Statement], owned: set[Space] | None) ->
 def keep_to_one_thread(region: Region, loop: Statement) -> None:
     """Make a parallel loop run as one share, with plain updates and its iterations in order."""
     loop.args[2], loop.bodies = FALSE, (_rewrite(region, loop.bodies[0], None),)
-    for body in bodies_in([loop]):
-        body[:] = [statement for statement in body if statement.code != "owns"]
+    rewrite([loop], lambda statement: [] if statement.code == "owns" else None)
 
 
 def demote_atomics(region: Region) -> None:

@@ -7,7 +7,8 @@ that decides nothing else therefore gets a space of its own, and need keep no or
 from __future__ import annotations
 
 from sparsefield.dtypes import u1
-from sparsefield.numba_ext.ir.statements import Access, Slot, Statement, Value, Writer
+from sparsefield.numba_ext.ir.statements import Access, Slot, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 
 
 def as_look(about: Access) -> Access:
@@ -27,6 +28,5 @@ def looking_first(update: Statement) -> list[Statement]:
         taken.set(old, update.result)
     writer.branch(writer.negate(is_idle), taken.out).is_rare = True
     if result is not None:
-        writer.get(old)
-        writer.out[-1].result, result.source = result, writer.out[-1]
+        writer.define(result, "get", attribute=old)
     return writer.out

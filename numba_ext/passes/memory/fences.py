@@ -8,9 +8,10 @@ needed where those spaces are only a counter and the places that its tickets nam
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, bodies_in, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
 from sparsefield.numba_ext.passes.normal.dead_code import live_values
 
 
@@ -42,17 +43,19 @@ def _fence(loop: Statement, live: set[Value]) -> None:
     may_lock = loop.effects.has_while or (len(operators) > 1 and operators != {"add", "sub"})
     if len(signals) < 2 and not any(_needs_order(spaces[space], live, may_lock) for space in listed):
         return
-    for body in bodies_in([loop]):
-        for access in [s for s in body if s.code in ("atomic", "store") and s.access.space in signals]:
-            at = body.index(access)
-            before, after = (Statement("fence", None, [], listed, access.site) for _ in range(2))
-            body[at : at + 1] = before, access, after
+
+    def fenced(access: Statement) -> list[Statement] | None:
+        if access.code not in ("atomic", "store") or access.access.space not in signals:
+            return None
+        before, after = (Statement("fence", None, [], listed, access.site) for _ in range(2))
+        return [before, access, after]
+
+    rewrite([loop], fenced)
 
 
 def place_fences(region: Region) -> None:
-    loops = [statement for statement in region.body if statement.code == "parallel"]
-    if any(statement.code == "atomic" for statement in walk(loops)):
+    if any(statement.code == "atomic" for statement in walk(region.parallel_loops)):
         summarise(region.body)
         live = live_values(region.body)
-        for loop in loops:
+        for loop in region.parallel_loops:
             _fence(loop, live)

@@ -11,18 +11,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from sparsefield.numba_ext.ir.effects import Effects, cell_of
-from sparsefield.numba_ext.ir.statements import (
-    TRUE,
-    Group,
-    Region,
-    Slot,
-    Space,
-    Statement,
-    Value,
-    Writer,
-    constant,
-)
+from sparsefield.numba_ext.ir.effects import Effects, full_cell_of
+from sparsefield.numba_ext.ir.statements import TRUE, Group, Region, Slot, Space, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.tracking import NEVER, Stamp, Tracker
 from sparsefield.tracing.operations import ACCESSES
 
@@ -37,10 +28,6 @@ class _Known(NamedTuple):
     guard: Value
     time: int
     group: Group
-
-
-def _key(access: Statement) -> _Key:
-    return (access.access.space, *cell_of(access))
 
 
 def _is_whole(load: Statement) -> bool:
@@ -87,7 +74,7 @@ class Forwarder(Tracker):
         if statement.code not in ACCESSES:
             return super().effect(statement)
         access = statement.access
-        key = _key(statement)
+        key = full_cell_of(statement)
         if statement.code != "load":
             now = self._wrote(access.space, key[1])
             self.stamp(key, Stamp(now))
@@ -108,7 +95,7 @@ class Forwarder(Tracker):
         if statement.code != "if" or not statement.effects.writes:
             return super().enter(statement)
         stores = [s for body in statement.bodies for s in body if s.code == "store"][:_MERGE_LIMIT]
-        before = {key: self._known(key) for key in map(_key, stores)}
+        before = {key: self._known(key) for key in map(full_cell_of, stores)}
         self.watched[statement], self.ends[statement] = before, []
         super().enter(statement)
         ends = self.ends.pop(statement)
@@ -127,8 +114,8 @@ class Forwarder(Tracker):
         for body, known in zip(branch.bodies, pair, strict=True):
             writer = Writer(body, branch.site)
             value = writer.emit("select", slot.dtype, known.guard, known.value, constant(0, slot.dtype))
-            writer.emit("set", None, value, attribute=slot)
-        merged = Writer(self.out, branch.site).emit("get", slot.dtype, attribute=slot)
+            writer.set(slot, value)
+        merged = Writer(self.out, branch.site).get(slot)
         self.record(key, _Known(merged, TRUE, self.tick(), pair[0].group))
 
 

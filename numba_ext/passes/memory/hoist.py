@@ -10,8 +10,10 @@ Stores never move here.
 from __future__ import annotations
 
 from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.bodies import rewrite
 from sparsefield.numba_ext.ir.effects import Bar, Effects, may_leave, summarise
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Remark, Statement, Value, Writer
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Remark, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.tracing.operations import CALLS, LOOPS, PURE
 
 _GUARD = {"load": 2, "lookup": 1, "length": 1, "is_active": 1, "activate": 1, "mark": 1}
@@ -109,26 +111,17 @@ class _Hoister:
         return kept
 
 
-def _hoist_from(loop: Statement, before: list[Statement]) -> None:
+def _hoisted(loop: Statement) -> list[Statement]:
     """Once more after activations have left, since they no longer hold back lookups."""
+    before: list[Statement] = []
     hoister = _Hoister(loop, before)
     loop.bodies = (hoister.body(loop.bodies[0], True, Bar.NONE),)
     if hoister.has_moved_activation:
         summarise([loop])
         loop.bodies = (_Hoister(loop, before).body(loop.bodies[0], True, Bar.NONE),)
-
-
-def _hoist_in(body: list[Statement]) -> list[Statement]:
-    out: list[Statement] = []
-    for statement in body:
-        if statement.bodies:
-            statement.bodies = tuple(map(_hoist_in, statement.bodies))
-            if statement.code in LOOPS:
-                _hoist_from(statement, out)
-        out.append(statement)
-    return out
+    return [*before, loop]
 
 
 def hoist(region: Region) -> None:
     summarise(region.body)
-    region.body = _hoist_in(region.body)
+    rewrite(region.body, lambda statement: _hoisted(statement) if statement.code in LOOPS else None)

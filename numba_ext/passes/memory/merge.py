@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import effects_of, summarise
-from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Writer, walk
+from sparsefield.numba_ext.ir.statements import Region, Space, Statement
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.tracing.operations import PURE
 
 
@@ -32,7 +34,7 @@ def _merged(region: Region, body: list[Statement]) -> list[Statement]:
             cells[cell] = statement
         elif waiting and statement.code not in PURE:
             effects = effects_of([statement])
-            if effects.leaves or effects.is_opaque or effects.deactivates or effects.fenced:
+            if effects.leaves or effects.is_wild:
                 waiting.clear()
             for space in effects.reads | effects.writes:
                 waiting.pop(space, None)
@@ -42,5 +44,5 @@ def _merged(region: Region, body: list[Statement]) -> list[Statement]:
 
 def merge_updates(region: Region) -> None:
     summarise(region.body)
-    for statement in walk([loop for loop in region.body if loop.code == "parallel"]):
+    for statement in walk(region.parallel_loops):
         statement.bodies = tuple(_merged(region, body) for body in statement.bodies)

@@ -13,7 +13,8 @@ from collections import defaultdict
 
 from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import cell_of
-from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Region, Remark, Slot, Statement, Writer, constant
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Region, Remark, Slot, Statement, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
 from sparsefield.numba_ext.passes.common.notes import gain
 from sparsefield.numba_ext.passes.memory.races import racing_accesses
@@ -44,27 +45,21 @@ def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
     where = block, offset, guard if is_safe else before.both(guard, runs), *index
     first = before.emit("load", dtype, *where, attribute=model.access)
     first.source.needs_loop_to_run = not is_safe
-    before.emit("set", None, first, attribute=slot)
+    before.set(slot, first)
     if dirty:
-        before.emit("set", None, FALSE, attribute=dirty)
+        before.set(dirty, FALSE)
     for access in accesses:
         writer = Writer(nest.replacements.setdefault(access, []), access.site)
         if access.code == "load":
-            access.become(writer.emit("get", dtype, attribute=slot))
+            access.become(writer.get(slot))
             writer.out.append(access)
         else:
-            writer.emit(
-                "set",
-                None,
-                writer.emit("select", dtype, guard, access.args[-1], constant(0, dtype)),
-                attribute=slot,
-            )
+            writer.set(slot, writer.emit("select", dtype, guard, access.args[-1], constant(0, dtype)))
             if dirty:
-                writer.emit("set", None, TRUE, attribute=dirty)
-    last = after.emit("get", dtype, attribute=slot)
+                writer.set(dirty, TRUE)
+    last = after.get(slot)
     store = Statement("store", None, [*model.args[:-1], last], model.access, model.site)
-    happened = after.emit("get", u1, attribute=dirty) if dirty else runs
-    after.out.append(Statement("if", None, [happened], None, model.site).holding([store], []))
+    after.branch(after.get(dirty) if dirty else runs, [store])
 
 
 def _obstacle(nest: Nest, accesses: list[Statement], contested: set[Statement]) -> str:

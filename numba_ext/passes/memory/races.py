@@ -13,9 +13,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from sparsefield.numba_ext.ir.effects import cell_of, effects_of, summarise
+from sparsefield.numba_ext.ir.bodies import bodies_in, walk
+from sparsefield.numba_ext.ir.effects import cell_of, effects_of, full_cell_of, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
-from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value, bodies_in, walk
+from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import cold_cost, tally
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
@@ -25,10 +26,6 @@ from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
 from sparsefield.tracing.operations import ACCESSES, PURE
 
 _COMMUTING = frozenset("add mul min max and or xor".split())
-
-
-def _cell(access: Statement) -> Hashable:
-    return access.access.space, cell_of(access)
 
 
 def _contested_loads(loop: Statement) -> set[Statement]:
@@ -47,8 +44,8 @@ def _contested_loads(loop: Statement) -> set[Statement]:
                 yield from exposed(inner, set(assigned))
             if statement.code in ACCESSES and varying.isdisjoint(statement.index):
                 if statement.code == "store":
-                    assigned.add(_cell(statement))
-                elif statement.code == "load" and _cell(statement) not in assigned:
+                    assigned.add(full_cell_of(statement))
+                elif statement.code == "load" and full_cell_of(statement) not in assigned:
                     yield statement
 
     return {load for load in exposed(loop.bodies[0], set()) if load.access.space in shared}
@@ -100,7 +97,12 @@ class _Updates:
             is_blind = update.result is None and update.access.operator in ("", operator)
             is_alone = self.uses[look.result] == self.uses[branch.args[0]] == 1
             rivals = [s for s in self.spaces[look.access.space] if _may_meet(s, look)]
-            if is_blind and is_alone and rivals == [look, update] and _cell(update) == _cell(look):
+            if (
+                is_blind
+                and is_alone
+                and rivals == [look, update]
+                and full_cell_of(update) == full_cell_of(look)
+            ):
                 update.code, update.access = "atomic", update.access._replace(operator=operator)
                 look.access, look.remarks, update.remarks = as_look(look.access), (), ()
 
@@ -109,7 +111,7 @@ class _Updates:
             statement = body[position]
             if statement.code == "if":
                 self._tested(load, statement)
-            elif statement.code == "store" and _cell(statement) == _cell(load):
+            elif statement.code == "store" and full_cell_of(statement) == full_cell_of(load):
                 body[position : position + 1] = self._assigned(load, statement) or [statement]
             if statement.code in ACCESSES:
                 if statement.code != "load" and _may_meet(statement, load):
@@ -125,14 +127,14 @@ def _may_meet(one: Statement, other: Statement) -> bool:
 
 def _racing_store(loop: Statement, loads: set[Statement]) -> Statement | None:
     """A flag, which all iterations set to one value, is no race."""
-    cells, varying = set(map(_cell, loads)), varying_in(loop)
+    cells, varying = set(map(full_cell_of, loads)), varying_in(loop)
     stores = (s for s in walk([loop]) if s.code == "store" and s.args[-1] in varying)
-    return next((store for store in stores if _cell(store) in cells), None)
+    return next((store for store in stores if full_cell_of(store) in cells), None)
 
 
 def _racing_loops(region: Region) -> dict[Statement, set[Statement]]:
     summarise(region.body)
-    return {s: loads for s in region.body if s.code == "parallel" and (loads := _contested_loads(s))}
+    return {loop: loads for loop in region.parallel_loops if (loads := _contested_loads(loop))}
 
 
 def settle_races(region: Region) -> None:
@@ -147,8 +149,7 @@ def settle_races(region: Region) -> None:
                 updates.rewrite(body, load)
     remove_dead_code(region)
     for loop, loads in () if region.on_device else _racing_loops(region).items():
-        if (store := _racing_store(loop, loads)) and tally(
-            loop.bodies[0], cold_cost, lambda inner: 1
-        ) <= table.RACING_COST:
+        store = _racing_store(loop, loads)
+        if store and tally(loop.bodies[0], cold_cost, lambda inner: 1) <= table.RACING_COST:
             region.note(store, "the loop runs on one thread: its iterations read and assign one cell of {}")
             keep_to_one_thread(region, loop)

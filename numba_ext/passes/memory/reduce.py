@@ -12,7 +12,8 @@ from collections import defaultdict
 
 from sparsefield.dtypes import DataType, u1
 from sparsefield.numba_ext.ir.footprints import only_accumulates
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, Writer, constant
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
 
 
@@ -26,22 +27,19 @@ def _gather(nest: Nest, accesses: list[Statement], is_across_block: bool) -> Non
     model = accesses[0]
     operator, dtype = model.access.operator, model.args[-1].dtype
     slot, neutral = Slot(dtype), neutral_element(operator, dtype)
-    Writer(nest.before, model.site).emit("set", None, neutral, attribute=slot)
+    Writer(nest.before, model.site).set(slot, neutral)
     for access in accesses:
         writer = Writer(nest.replacements.setdefault(access, []), access.site)
-        partial = writer.emit("get", dtype, attribute=slot)
+        partial = writer.get(slot)
         total = writer.emit(operator, dtype, partial, access.args[-1], attribute="any order")
-        writer.emit("set", None, total, attribute=slot)
+        writer.set(slot, total)
     after = Writer(nest.after, model.site)
-    total = after.emit("get", dtype, attribute=slot)
+    total = after.get(slot)
     if is_across_block and dtype.size >= 4:
         total = after.emit("across_block", dtype, total, neutral, attribute=operator)
-    update = Statement(
-        "atomic", None, [*model.args[:-1], total], model.access._replace(method="reduced"), model.site
-    )
-    after.out.append(
-        Statement("if", None, [after.emit("ne", u1, total, neutral)], None, model.site).holding([update], [])
-    )
+    about = model.access._replace(method="reduced")
+    update = Statement("atomic", None, [*model.args[:-1], total], about, model.site)
+    after.branch(after.emit("ne", u1, total, neutral), [update])
 
 
 def _is_uniform(values: list[Value]) -> bool:

@@ -17,8 +17,10 @@ from collections import Counter
 from collections.abc import Callable
 
 from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import FALSE, Region, Slot, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import FALSE, Region, Slot, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.normal.counting import count_with_for
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
@@ -108,12 +110,8 @@ def is_selection(statement: Statement, admits: Callable[[Statement], bool] = lam
     return is_short and all(s.code in _CHEAP and admits(s) for arm in statement.bodies for s in arm)
 
 
-def _visit(body: list[Statement], admits: Callable[[Statement], bool]) -> list[Statement]:
-    out = []
-    for statement in body:
-        statement.bodies = tuple(_visit(inner, admits) for inner in statement.bodies)
-        out += _flattened(statement) if is_selection(statement, admits) else [statement]
-    return out
+def _flatten(region: Region, admits: Callable[[Statement], bool]) -> None:
+    rewrite(region.body, lambda s: _flattened(s) if is_selection(s, admits) else None)
 
 
 def _may_make_index(statement: Statement) -> bool:
@@ -125,11 +123,11 @@ def normalise_branches(region: Region) -> None:
     uses = Counter(arg for statement in statements for arg in statement.args)
     region.body = _nested(region.body, uses, Counter(s.label for s in statements if s.code == "leave"))
     if not region.on_device:
-        region.body = _visit(region.body, _may_make_index)
+        _flatten(region, _may_make_index)
     if list(walk(region.body)) != statements:
         simplify(region)
 
 
 def flatten_branches(region: Region) -> None:
-    region.body = _visit(region.body, lambda statement: True)
+    _flatten(region, lambda statement: True)
     remove_dead_code(region)

@@ -9,31 +9,26 @@ is the greatest of its type, so where it may be, it counts only for an `i32` and
 from __future__ import annotations
 
 from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import Effects
 from sparsefield.numba_ext.ir.footprints import is_integer
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Slot, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
+from sparsefield.numba_ext.ir.truths import OPPOSITE, negation_of
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.tracing.operations import PURE
-
-_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 def _exit_test(branch: Statement, label: int) -> Statement | None:
     """The comparison under which the loop goes on, if this `if` ends it."""
-    if branch.code != "if" or [[(s.code, s.label) for s in arm] for arm in branch.bodies] != [
-        [("leave", label)],
-        [],
-    ]:
+    jumps = [[(s.code, s.label) for s in arm] for arm in branch.bodies]
+    if branch.code != "if" or jumps != [[("leave", label)], []]:
         return None
-    test = branch.args[0].source
-    if test is not None and (test.code, test.args[-1:]) in (("eq", [FALSE]), ("xor", [TRUE])):
-        test = test.args[0].source
-        return test if test is not None and test.code in _NEGATED else None
-    return (
-        Statement(_NEGATED[test.code], u1, test.args, None, test.site)
-        if test and test.code in _NEGATED
-        else None
-    )
+    negated = negation_of(branch.args[0])
+    test = (negated or branch.args[0]).source
+    if test is None or test.code not in ("lt", "le", "gt", "ge"):
+        return None
+    return test if negated else Statement(OPPOSITE[test.code], u1, test.args, None, test.site)
 
 
 def _is_steady(statement: Statement, effects: Effects, may_acquire: bool) -> bool:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value
 from sparsefield.numba_ext.passes.common.notes import note_what_remains
 from sparsefield.tracing.operations import ACCESSES, ADVICE, REMOVABLE
 
@@ -82,8 +83,3 @@ def finish(region: Region) -> None:
     """Also drop what only the passes need: advice, and the logical index of each access."""
     remove_dead_code(region, is_final=True)
     note_what_remains(region, region.body)
-
-
-def drop_unread(region: Region) -> None:
-    """One sweep, before the passes spend time on the entries of large matrices that nothing reads."""
-    region.body = _Sweep(None, False).body(region.body)

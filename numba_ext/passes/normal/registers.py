@@ -12,18 +12,11 @@ from collections.abc import Hashable
 from math import gcd
 
 from sparsefield.dtypes import u1
+from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import dtype_moved
-from sparsefield.numba_ext.ir.statements import (
-    TRUE,
-    Region,
-    Slot,
-    Statement,
-    Writer,
-    bodies_in,
-    constant,
-    walk,
-)
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 
@@ -70,6 +63,5 @@ def keep_in_registers(region: Region) -> None:
             slots: dict[int, Slot] = {}
             replaced |= {access: _selections(access, slots) for access in accesses}
     if replaced:
-        for body in [region.body, *bodies_in(region.body)]:
-            body[:] = [new for old in body for new in replaced.get(old, [old])]
+        rewrite(region.body, replaced.get)
         simplify(region)

@@ -11,17 +11,9 @@ import operator
 from collections import Counter
 
 from sparsefield.dtypes import i32, i64
-from sparsefield.numba_ext.ir.statements import (
-    Access,
-    Region,
-    Slot,
-    Statement,
-    Structure,
-    Value,
-    Writer,
-    constant,
-    walk,
-)
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Access, Region, Slot, Statement, Structure, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.tracing.operations import LOOPS, PURE
 
 _Name = Value | Slot
@@ -116,5 +108,5 @@ def _visit(region: Region, body: list[Statement], is_in_loop: bool, uses: Counte
 
 def reroll(region: Region) -> None:
     sites = [statement.site for statement in walk(region.body) if _is_open_loop(statement)]
-    if len(sites) > len(set(sites)) and not region.on_device:
+    if len(sites) > len(set(sites)):
         _visit(region, region.body, False, Counter(name for s in walk(region.body) for name in _names(s)))

@@ -10,9 +10,10 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from sparsefield.dtypes import i64
+from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
 from sparsefield.numba_ext.ir.expansion import expand, hole
 from sparsefield.numba_ext.ir.locating import Locator
-from sparsefield.numba_ext.ir.statements import Region, Statement, Structure, Value, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Structure, Value, constant
 from sparsefield.routines import listing
 from sparsefield.routines.index_ranges import Axis, nested, spread
 from sparsefield.routines.offsets import ITEM, ITEMS
@@ -54,10 +55,8 @@ class _Schedule:
 
     def cells(self, tree: Scalar) -> None:
         node = self.loop.cells.node
-        anchor, self.ends = (
-            node.level.anchor,
-            [constant(end) for size in node.level.shape for end in (0, size)],
-        )
+        anchor = node.level.anchor
+        self.ends = [constant(end) for size in node.level.shape for end in (0, size)]
         dense = node.level.path[len(anchor.path) :]
         steps = [Axis.upto(size) for inner in dense for size in inner.sizes if size > 1]
         at, taken, run = ([], self._box(steps), []) if anchor.is_root else self._anchors(tree, node, steps)
@@ -83,7 +82,7 @@ class _Schedule:
     def _release_on_jumps(self, items: Value) -> None:
         inner = list(walk([self.loop]))
         labels = {self.label} | {statement.label for statement in inner[1:] if statement.bodies}
-        for body in [body for statement in inner for body in statement.bodies]:
+        for body in bodies_in([self.loop]):
             for jump in [s for s in body if s.code == "leave" and s.label not in labels]:
                 body.insert(body.index(jump), Statement("release", None, [items], None, jump.site))
 
@@ -114,14 +113,5 @@ def _split(region: Region, loop: Statement) -> list[Statement]:
     return expand(write, loop.args, loop.site, region.on_device, "zero" if is_checked else "unchecked")
 
 
-def _visit(region: Region, body: list[Statement]) -> list[Statement]:
-    out = []
-    for statement in body:
-        if statement.bodies:
-            statement.bodies = tuple(_visit(region, inner) for inner in statement.bodies)
-        out += _split(region, statement) if statement.code in ("box", "cells") else [statement]
-    return out
-
-
 def schedule_loops(region: Region) -> None:
-    region.body = _visit(region, region.body)
+    rewrite(region.body, lambda s: _split(region, s) if s.code in ("box", "cells") else None)

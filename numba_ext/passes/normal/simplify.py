@@ -25,11 +25,11 @@ from sparsefield.numba_ext.ir.statements import (
     Value,
     constant,
 )
+from sparsefield.numba_ext.ir.truths import OPPOSITE, negation_of
 from sparsefield.numba_ext.passes.normal import arithmetic
 from sparsefield.tracing.operations import PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _FAR = 1 << 200
 # Parts of one condition that are looked at. Conditions built from each other would otherwise be rescanned.
 _CONJUNCT_LIMIT = 24
@@ -208,10 +208,7 @@ class Simplifier:
             statement.code, statement.args = "affine", [atom for atom, _ in terms]
             statement.affine = tuple(factor for _, factor in terms), shift
         low, high = span(form)
-        result.form, result.is_exact = (
-            form,
-            statement.is_exact or dtype.min <= low <= high <= dtype.max,
-        )
+        result.form, result.is_exact = form, statement.is_exact or dtype.min <= low <= high <= dtype.max
         result.low, result.high = (
             (max(low, dtype.min), min(high, dtype.max)) if result.is_exact else (dtype.min, dtype.max)
         )
@@ -234,7 +231,7 @@ class Simplifier:
             return args[(args[0].high <= args[1].low) == (code == "max")]
         if code == "inside":
             return self._inside(*args)
-        if code in _OPPOSITE and _has_form(args[0]) and _has_form(args[1]) and args[0].dtype is not u1:
+        if code in OPPOSITE and _has_form(args[0]) and _has_form(args[1]) and args[0].dtype is not u1:
             return self._compared(code, *args)
         if (
             code in ("floordiv", "mod")
@@ -258,12 +255,8 @@ class Simplifier:
     def _logical(self, code: str, a: Value, b: Value) -> Value | None:
         if a.constant is not None:
             a, b = b, a
-        if (
-            code == "xor"
-            and b is TRUE
-            and (a.source.code, a.source.args[-1:]) in (("xor", [TRUE]), ("eq", [FALSE]))
-        ):
-            return a.source.args[0]
+        if code == "xor" and b is TRUE and (negated := negation_of(a)):
+            return negated
         if b is (TRUE if code == "and" else FALSE) or (a is b and code != "xor"):
             return a
         return b if b.constant is not None and code != "xor" else None
@@ -345,10 +338,10 @@ class Simplifier:
             code, args = (value.source.code, value.source.args) if value.source else ("", [])
             if code == ("and" if holds else "or"):
                 pending += [(arg, holds) for arg in args]
-            elif (code, args[-1:]) in (("xor", [TRUE]), ("eq", [FALSE])):
+            elif negation_of(value):
                 pending.append((args[0], not holds))
-            elif code in _OPPOSITE:
-                self._know(code if holds else _OPPOSITE[code], args[0], args[1], (owner,))
+            elif code in OPPOSITE:
+                self._know(code if holds else OPPOSITE[code], args[0], args[1], (owner,))
 
     def _assume_on_entry(self, owner: Statement, arm: int) -> None:
         if owner.code == "if":

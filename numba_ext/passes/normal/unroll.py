@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from sparsefield.numba_ext.ir.lanes import dtype_moved
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant, walk
+from sparsefield.numba_ext.ir.bodies import rewrite, walk
+from sparsefield.numba_ext.ir.lanes import dtype_moved, main_path
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import breaks
@@ -83,23 +84,17 @@ def _written_out(loop: Statement, turns: range) -> list[Statement]:
     return copies
 
 
-def _visit(region: Region, body: list[Statement], is_in_loop: bool, done: list[Statement]) -> list[Statement]:
-    out = []
-    for statement in body:
-        is_within = is_in_loop or statement.code in LOOPS
-        statement.bodies = tuple(_visit(region, inner, is_within, done) for inner in statement.bodies)
-        if statement.code == "for" and is_in_loop and (turns := _turns(statement)):
-            region.note(statement, "loop is written out")
-            done.append(statement)
-            out += _written_out(statement, turns)
-        else:
-            out.append(statement)
-    return out
-
-
 def unroll(region: Region) -> None:
-    if not region.on_device:
-        done: list[Statement] = []
-        region.body = _visit(region, region.body, False, done)
-        if done:
-            simplify(region)
+    inner = {statement for statement, is_repeated in main_path(region.body) if is_repeated}
+    done: list[Statement] = []
+
+    def written_out(loop: Statement) -> list[Statement] | None:
+        if loop.code != "for" or loop not in inner or not (turns := _turns(loop)):
+            return None
+        region.note(loop, "loop is written out")
+        done.append(loop)
+        return _written_out(loop, turns)
+
+    rewrite(region.body, written_out)
+    if done:
+        simplify(region)

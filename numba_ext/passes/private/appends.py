@@ -10,18 +10,10 @@ from __future__ import annotations
 
 from sparsefield.dtypes import DataType, i32, i64
 from sparsefield.frontend.func import Outlined
+from sparsefield.numba_ext.ir.bodies import bodies_in, substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.statements import (
-    FALSE,
-    TRUE,
-    Access,
-    Region,
-    Statement,
-    Value,
-    Writer,
-    constant,
-    walk,
-)
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Access, Region, Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.routines import append_queues
 from sparsefield.tracing.operations import PURE
@@ -116,7 +108,7 @@ def _deferred(region: Region, loop: Statement) -> list[Statement]:
     coordinates = {
         arg for s in inner if s.code == "owns" for arg in s.args[: len(s.args) // 3] if arg.constant is None
     }
-    for body in [body for statement in inner for body in statement.bodies]:
+    for body in bodies_in(loop.bodies[0]):
         for append in [statement for statement in body if statement.code == "append"]:
             group, steps = append.storage.group, _completion(append, body)
             users = [s for s in inner if getattr(s.attribute, "group", None) == group]
@@ -140,11 +132,7 @@ def _deferred(region: Region, loop: Statement) -> list[Statement]:
 
 
 def defer_appends(region: Region) -> None:
-    if not region.on_device:
-        summarise(region.body)
-        drains = {
-            s: _deferred(region, s)
-            for s in region.body
-            if s.code == "parallel" and s.effects.activates and s.args[2] is not FALSE
-        }
-        region.body = [new for statement in region.body for new in (statement, *drains.get(statement, ()))]
+    summarise(region.body)
+    for loop in region.parallel_loops:
+        if loop.effects.activates and loop.args[2] is not FALSE:
+            substitute(region.body, loop, [loop, *_deferred(region, loop)])

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sparsefield.numba_ext.ir.bodies import bodies_in, insert_before, rewrite, walk
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.lanes import main_path
-from sparsefield.numba_ext.ir.statements import Region, Statement, Value, Writer, bodies_in, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import is_loaded, is_long
 
@@ -66,8 +68,7 @@ def spread_even_adds(region: Region, parallel: Statement) -> None:
             for add in adds:
                 _mark(before, add, loop)
                 region.note(add, "updates of {} lie evenly, so lanes can make them together")
-            for inner in bodies_in([loop]):
-                inner[:] = [new for old in inner for new in (_plain(old) if old in adds else [old])]
-            body[body.index(loop) : body.index(loop)] = before.out
+            rewrite([loop], {add: _plain(add) for add in adds}.get)
+            insert_before(body, loop, before.out)
             spaces = {add.access.space for add in adds}
             loop.independence = loop.independence._replace(apart=loop.independence.apart | spaces)

@@ -9,8 +9,10 @@ thread adds in place then, unless it is alone.
 from __future__ import annotations
 
 from sparsefield.dtypes import DataType, i64
+from sparsefield.numba_ext.ir.bodies import bodies_in, walk
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import Statement, Value, Writer, bodies_in, constant, walk
+from sparsefield.numba_ext.ir.statements import Statement, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.routines import mirrors
 from sparsefield.routines.scatter_claims import ROOM

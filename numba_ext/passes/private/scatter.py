@@ -10,9 +10,10 @@ A `min` or `max` first looks at the cell instead; see `memory.extremes`. The dev
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
 from sparsefield.numba_ext.ir.effects import may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
-from sparsefield.numba_ext.ir.statements import Region, Statement, bodies_in, is_private_add, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, is_private_add
 from sparsefield.numba_ext.passes.costs.work import per_iteration
 from sparsefield.numba_ext.passes.memory.extremes import looking_first
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
@@ -66,7 +67,7 @@ def _privatise(region: Region, loop: Statement) -> None:
         for accesses in accesses_by_space(loop.bodies[0]).values()
         if _adds(accesses) and not all(access.access.method for access in accesses)
     ]
-    mirrored, extremes = [] if region.on_device else _mirrored(loop, groups), set()
+    mirrored, extremes = [] if region.on_device else _mirrored(loop, groups), {}
     for accesses in groups:
         reason = "the device has native atomics" if region.on_device else _reason(loop, accesses)
         for add in _adds(accesses):
@@ -74,25 +75,24 @@ def _privatise(region: Region, loop: Statement) -> None:
                 region.note(add, f"update of {{}} is left atomic: {reason}")
             elif add.access.operator != "add":
                 region.note(add, "update of {} is made only where a look shows that it changes the cell")
-                extremes.add(add)
+                extremes[add] = looking_first(add)
             else:
                 region.note(add, "updates of {} go to thread-private memory, merged after the loop")
                 add.access = add.access._replace(method="mirrored" if mirrored else "private")
-    for body in bodies_in([loop]) if extremes else ():
-        body[:] = [new for old in body for new in (looking_first(old) if old in extremes else [old])]
+    if extremes:
+        rewrite([loop], extremes.get)
 
 
 def privatise_scatters(region: Region) -> None:
     summarise(region.body)
-    for loop in region.body:
-        if loop.code == "parallel":
-            _privatise(region, loop)
+    for loop in region.parallel_loops:
+        _privatise(region, loop)
 
 
 def place_private_sums(region: Region) -> None:
     """Once addresses are final: give each private add its mirror or shadow, and bring neighbours together."""
     summarise(region.body)
-    loops = [s for s in region.body if s.code == "parallel" and any(map(is_private_add, walk([s])))]
+    loops = [loop for loop in region.parallel_loops if any(map(is_private_add, walk([loop])))]
     for loop in loops:
         mirror_trees(loop)
         spread_even_adds(region, loop)

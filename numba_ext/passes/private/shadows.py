@@ -7,7 +7,9 @@ stop adding in place at different times. A shadow is used only until a few more 
 from __future__ import annotations
 
 from sparsefield.dtypes import DataType, i64
-from sparsefield.numba_ext.ir.statements import Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.statements import Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.routines import block_shadows
 
@@ -44,10 +46,8 @@ class _Shadows:
                     "select", i64, condition, *[self._of(side, dtype, size) for side in sides]
                 )
             else:
-                found, self.count = (
-                    self.writer.emit("shadow", i64, block, attribute=(dtype, size)),
-                    self.count + 1,
-                )
+                found = self.writer.emit("shadow", i64, block, attribute=(dtype, size))
+                self.count += 1
             self.known[block, dtype] = found
         return self.known[block, dtype]
 

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import may_leave
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import displacement
-from sparsefield.numba_ext.ir.statements import Space, Statement, is_private_add, walk
+from sparsefield.numba_ext.ir.statements import Space, Statement, is_private_add
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.routines.line_shadows import WINDOW
 
@@ -49,14 +50,5 @@ def join_windows(body: list[Statement]) -> None:
             homes[add] = next(near, [])
             known += [] if homes[add] else [(position, homes[add])]
             homes[add].append(add)
-    body[:] = [
-        new
-        for statement in body
-        for new in (
-            [statement]
-            if statement not in homes
-            else _joined(homes[statement])
-            if homes[statement][-1] is statement
-            else []
-        )
-    ]
+    moved = {add: _joined(home) if home[-1] is add else [] for add, home in homes.items()}
+    body[:] = [new for old in body for new in moved.get(old, [old])]

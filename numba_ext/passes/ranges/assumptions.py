@@ -15,9 +15,11 @@ from typing import cast
 from sparsefield.analysis.intervals import Range
 from sparsefield.analysis.polynomials import Atom, Polynomial
 from sparsefield.dtypes import i32, i64, u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.footprints import Sum, Sums, is_integer
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Statement, Value, constant, walk
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Statement, Value, constant
+from sparsefield.numba_ext.ir.truths import OPPOSITE, is_bounds_test
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
@@ -27,20 +29,12 @@ from sparsefield.tracing.operations import ACCESSES, DIVISIONS, PURE
 from sparsefield.values import numbers
 
 GUARDS = {"check": 0, "lookup": 1, "activate": 1, "load": 2, "store": 2, "atomic": 2}
-_COMPARISONS = frozenset("lt le gt ge eq ne".split())
 
 
 class Context(IntEnum):
     """How sure a statement is to run: always, under a test of data, or under an open test of counters."""
 
     CERTAIN, GUARDED, POSITIONAL = range(3)
-
-
-def is_bounds_test(value: Value) -> bool:
-    source = value.source
-    return source is not None and (
-        source.code == "inside" or (source.code == "and" and all(map(is_bounds_test, source.args)))
-    )
 
 
 def _behind_indices(inner: list[Statement]) -> set[Value]:
@@ -240,10 +234,8 @@ class Assumptions:
         quotient.low, quotient.high = min(base.low, 0), max(base.high, 0)
         following = Polynomial.of(base) + fixed.polynomial + Polynomial.of(self.counter)
         self.gaps.append((following - high, following - low))
-        self.quotients[dividend, divisor], self.periods[base] = (
-            (quotient, base),
-            self.loose.of(divisor).polynomial,
-        )
+        self.quotients[dividend, divisor] = quotient, base
+        self.periods[base] = self.loose.of(divisor).polynomial
 
     def _division(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
         dividend, divisor = statement.args
@@ -285,7 +277,7 @@ class Assumptions:
             self._follow(statement)
         if self.positional.isdisjoint(args):
             return
-        if self.may_cut and code in _RULES and (code in _COMPARISONS or result in self.indices):
+        if self.may_cut and code in _RULES and (code in OPPOSITE or result in self.indices):
             if found := self._operands(statement):
                 _RULES[code](self, statement, *found)
         is_coincidence = code in ("eq", "ne") and all(
@@ -356,6 +348,6 @@ class Assumptions:
         return copy
 
 
-_RULES = dict.fromkeys(_COMPARISONS, Assumptions._comparison)
+_RULES = dict.fromkeys(OPPOSITE, Assumptions._comparison)
 _RULES |= dict.fromkeys(("min", "max"), Assumptions._clamp)
 _RULES |= dict.fromkeys(DIVISIONS, Assumptions._division)

@@ -11,7 +11,9 @@ from __future__ import annotations
 from math import prod
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Turns, Value, Writer, constant, walk
+from sparsefield.numba_ext.ir.bodies import insert_before, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement, Turns, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import has_loaded_end, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import breaks
@@ -30,11 +32,7 @@ def _take_over(loops: list[Statement], counter: Value, body: list[Statement]) ->
     Gives what finds its new bounds.
     """
     top, known = loops[0], [loop.independence for loop in loops if loop.independence]
-    apart = (
-        frozenset[Space]()
-        .union(*[each.apart for each in known])
-        .intersection(*[each.apart for each in known])
-    )
+    apart = frozenset.intersection(*[each.apart for each in known] or [frozenset()])
     top.independence = known[-1]._replace(apart=apart, keys={}) if len(known) == len(loops) else None
     width, before = prod(map(_length, loops[1:])), Writer([], top.site)
     if not _length(top):
@@ -61,10 +59,9 @@ def _collapse_pair(outer: Statement) -> list[Statement]:
             statement.args, statement.affine = list(terms), (tuple(terms.values()), statement.affine[1])
         for value in [statement.result for statement in walk(inner.bodies[0]) if statement.result]:
             if value.form:
-                value.form = (
-                    tuple(term for term in value.form[0] if term[0] is not outer.result),
-                    value.form[1],
-                )
+                terms = dict(value.form[0])
+                terms.pop(outer.result, None)
+                value.form = tuple(terms.items()), value.form[1]
         return _take_over([outer, inner], inner.result, inner.bodies[0])
     return []
 
@@ -93,8 +90,7 @@ def _collapse_into_digits(loops: list[Statement]) -> None:
     writer, turn = Writer([], loops[0].site), Value(i64)
     rest, count = turn, prod(map(_length, loops))
     for loop in reversed(loops):
-        writer.emit("mod", i64, rest, constant(_length(loop)))
-        writer.out[-1].result, loop.result.source = loop.result, writer.out[-1]
+        writer.define(loop.result, "mod", rest, constant(_length(loop)))
         rest, count = writer.emit("floordiv", i64, rest, constant(_length(loop))), count // _length(loop)
         rest.low, rest.high = 0, count - 1
     between = [statement for loop in loops[:-1] for statement in loop.bodies[0][:-1]]
@@ -109,9 +105,8 @@ def _visit(region: Region, body: list[Statement]) -> None:
         for inner in statement.bodies:
             _visit(region, inner)
         if statement.code == "for" and (bounds := _collapse_pair(statement)):
-            body[body.index(statement) : body.index(statement)] = bounds
+            insert_before(body, statement, bounds)
 
 
 def collapse_nests(region: Region) -> None:
-    if not region.on_device:
-        _visit(region, region.body)
+    _visit(region, region.body)

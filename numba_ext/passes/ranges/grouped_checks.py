@@ -10,18 +10,20 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from sparsefield.dtypes import i64
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value, Writer, walk
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value
+from sparsefield.numba_ext.ir.truths import conjuncts, is_bounds_test
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_of
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.ranges.assumptions import GUARDS, is_bounds_test
+from sparsefield.numba_ext.passes.ranges.assumptions import GUARDS
 from sparsefield.tracing.operations import PURE
 
 _ATTEMPTS = 12
 
 
 def _grouped(region: Region, body: list[Statement]) -> list[Statement]:
-    """Within one iteration, test together the many indices that follow from values already at hand."""
     guarded = [k for k, s in enumerate(body) if s.code in GUARDS and s.args[GUARDS[s.code]] is not TRUE]
     for start in guarded[:_ATTEMPTS] if len(guarded) >= table.GROUPED_GUARDS else ():
         rest, late = body[start:], set[Value]()
@@ -32,18 +34,14 @@ def _grouped(region: Region, body: list[Statement]) -> list[Statement]:
         assumed = {guard: TRUE for guard in guards if guard not in late and is_bounds_test(guard)}
         if len(assumed) < table.GROUPED_GUARDS or sum(1 for _ in walk(rest)) > table.COPIED_SIZE:
             continue
-        tests = _strongest([part for guard in assumed for part in _parts(guard)])
+        tests = _strongest([part for guard in assumed for part in conjuncts(guard)])
         if len(tests) > table.GROUPED_TESTS:
             continue
         needed = set(tests)
         for statement in reversed(rest):
             needed.update(statement.args if statement.result in needed else ())
-        writer, passed = (
-            Writer(body[:start] + [s for s in rest if s.result in needed], body[start].site),
-            TRUE,
-        )
-        for test in tests:
-            passed = writer.both(passed, test)
+        writer = Writer(body[:start] + [s for s in rest if s.result in needed], body[start].site)
+        passed = writer.all(tests)
         rest = [statement for statement in rest if statement.result not in needed]
         region.note(body[start], "the bounds of the accesses from here on are tested together")
         fast = _ranges_known(tests, rest, assumed) + [copy_of(statement, assumed) for statement in rest]
@@ -59,10 +57,6 @@ def _ranges_known(tests: list[Value], rest: list[Statement], replaced: dict[Valu
         if index in divided and len(terms) == 1 and terms[0][0].form and not shift:
             replaced[index] = writer.emit("bounded", i64, index, attribute=(0, extent.high - 1))
     return writer.out
-
-
-def _parts(guard: Value) -> list[Value]:
-    return [guard] if guard.source.code == "inside" else [p for arg in guard.source.args for p in _parts(arg)]
 
 
 def _strongest(tests: list[Value]) -> list[Value]:
@@ -90,7 +84,7 @@ def _strongest(tests: list[Value]) -> list[Value]:
 def group_checks(region: Region, body: list[Statement], is_repeated: bool = False) -> None:
     for statement in body:
         is_inside = is_repeated or statement.code == "for"
-        for inner in statement.bodies[:1] if statement.has_fallback else statement.bodies:
+        for inner in statement.main_bodies:
             if is_inside and (versioned := _grouped(region, inner)) is not inner:
                 inner[:] = versioned
             else:

@@ -14,10 +14,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.forms import combined
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, Writer, constant, walk
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Turns, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ENDLESS, loose_form, most_trips, trips
@@ -108,9 +110,9 @@ def _skew(rows: Statement, cells: Statement, lag: int) -> Statement:
     body = Writer(between, cells.site)
     at = body.sum([(fronts.result, 1), (bands.result, lag), (rows.result, -lag)])
     is_inside = body.both(body.emit("ge", u1, at, cells.args[0]), body.emit("lt", u1, at, cells.args[1]))
-    known = Statement("bounded", i64, [at], (counter.low, counter.high), cells.site)
-    known.result, counter.source = counter, known
-    body.branch(is_inside, [known, *cells.bodies[0]])
+    known = Writer([], cells.site)
+    known.define(counter, "bounded", at, attribute=(counter.low, counter.high))
+    body.branch(is_inside, known.out + cells.bodies[0])
     rows.holding(body.out)
     return bands
 
@@ -139,6 +141,5 @@ def _visit(region: Region, body: list[Statement], enclosing: list[Statement]) ->
 
 
 def skew_sweeps(region: Region) -> None:
-    if not region.on_device:
-        summarise(region.body)
-        _visit(region, region.body, [])
+    summarise(region.body)
+    _visit(region, region.body, [])

@@ -9,24 +9,13 @@ too.
 
 from __future__ import annotations
 
-from functools import partial, reduce
-from itertools import islice
-
 from sparsefield.analysis.intervals import strongest
 from sparsefield.dtypes import i64, u1
+from sparsefield.numba_ext.ir.bodies import is_within_size, substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
-from sparsefield.numba_ext.ir.statements import (
-    Region,
-    Slot,
-    Space,
-    Statement,
-    Turns,
-    Value,
-    Writer,
-    constant,
-    walk,
-)
+from sparsefield.numba_ext.ir.statements import Region, Slot, Space, Statement, Turns, Value, constant
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import choice_of
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
@@ -38,10 +27,6 @@ from sparsefield.numba_ext.passes.ranges.assumptions import Assumptions
 from sparsefield.numba_ext.passes.ranges.grouped_checks import group_checks
 
 _DEPTH_LIMIT = 3
-
-
-def _is_small(loop: Statement) -> bool:
-    return next(islice(walk([loop]), table.COPIED_SIZE, None), None) is None
 
 
 def _test_independence(region: Region, loop: Statement, tester: Tester) -> frozenset[Space]:
@@ -74,8 +59,8 @@ def _end_of_piece(assumed: Assumptions, first: Value, end: Value) -> Value:
         whole = write.emit("floordiv", i64, write.value(rest), constant(abs(stride.shift)))
         starts += [write.sum([(whole, -1)])] * (stride.shift > 0)
         stops += [write.sum([(whole, 1)], 1)] * (stride.shift < 0)
-    gaps.append((first, reduce(partial(write.emit, "max", i64), starts)))
-    gaps.append((reduce(partial(write.emit, "min", i64), stops), end))
+    gaps.append((first, write.fold("max", starts)))
+    gaps.append((write.fold("min", stops), end))
     gaps += [(write.value(low), write.value(high)) for low, high in assumed.gaps]
     for low, high in gaps:
         is_before, is_after = write.emit("lt", u1, first, low), write.emit("ge", u1, first, high)
@@ -91,7 +76,7 @@ def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[State
     before.set(position, begin)
     pieces, head = before.loop(begin, end, label=label)
     pieces.turns, pieces.stays_rolled, reached = ONCE, True, head.get(position)
-    head.branch(head.emit("ge", u1, reached, end), [Statement("leave", None, [], label, loop.site)])
+    head.leave_if(head.emit("ge", u1, reached, end), label)
     first = head.emit("bounded", i64, reached, attribute=(counter.low, counter.high))
     last = Statement("bounded", i64, [], (counter.low, counter.high + 1), loop.site)
     for bound in (first, last.result):
@@ -118,24 +103,29 @@ def _visit_interiors(region: Region, body: list[Statement], ends: list[Value]) -
     found = False
     for statement in [statement for statement in body if statement.bodies]:
         within = statement.args[1:2] if statement.code == "parallel" else ends
-        for inner in statement.bodies[: 1 if statement.has_fallback else None]:
+        for inner in statement.main_bodies:
             found |= _visit_interiors(region, inner, within)
-        if is_long(statement) and _is_small(statement) and not statement.effects.leaves:
+        if (
+            is_long(statement)
+            and is_within_size(statement, table.COPIED_SIZE)
+            and not statement.effects.leaves
+        ):
             if not breaks(statement) and not any(map(is_long, walk(statement.bodies[0]))):
                 if pieces := _in_pieces(region, statement, ends):
-                    body[body.index(statement) : body.index(statement) + 1], found = pieces, True
+                    substitute(body, statement, pieces)
+                    found = True
     return found
 
 
 def split_interiors(region: Region) -> None:
     summarise(region.body)
-    if not region.on_device and _visit_interiors(region, region.body, []):
+    if _visit_interiors(region, region.body, []):
         simplify(region)
         hoist(region)
 
 
 def _versioned(region: Region, loop: Statement) -> list[Statement] | None:
-    if loop.code != "for" or loop.turns is ONCE or not _is_small(loop):
+    if loop.code != "for" or loop.turns is ONCE or not is_within_size(loop, table.COPIED_SIZE):
         return None
     assumed = Assumptions(loop, loop.args[0], loop.args[1], [], may_cut=False)
     apart = _test_independence(region, loop, assumed.tester)
@@ -149,17 +139,16 @@ def _visit_nests(region: Region, body: list[Statement]) -> bool:
     found = False
     for statement in [statement for statement in body if statement.bodies]:
         if replacement := _versioned(region, statement):
-            body[body.index(statement) : body.index(statement) + 1], found = replacement, True
+            substitute(body, statement, replacement)
+            found = True
         else:
-            for inner in statement.bodies[: 1 if statement.has_fallback else None]:
+            for inner in statement.main_bodies:
                 found |= _visit_nests(region, inner)
     return found
 
 
 def version_loops(region: Region) -> None:
     """Each round handles the outermost loop that gains, and the next looks inside its fast copy."""
-    if region.on_device:
-        return
     for _ in range(_DEPTH_LIMIT):
         summarise(region.body)
         if not _visit_nests(region, region.body):

@@ -1,8 +1,9 @@
 import pytest
 
 from sparsefield.dtypes import f32, i64, u1
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Writer, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, constant
 from sparsefield.numba_ext.ir.verifier import MalformedError, verify
+from sparsefield.numba_ext.ir.writer import Writer
 
 ONE = constant(1)
 

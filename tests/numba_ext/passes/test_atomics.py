@@ -331,7 +331,7 @@ def test_appends_wait_for_their_owner_unless_their_index_is_used(arch, uses_inde
 
 @pytest.mark.parametrize("fast_math, atomics", [(True, 1), (False, 3)])
 def test_updates_in_a_row_to_a_listed_cell_are_one_atomic(init, fast_math, atomics):
-    init(fast_math=fast_math, disabled_passes=["alone"])
+    init(fast_math=fast_math, disabled_passes=["one_thread"])
     order, parts = np.random.default_rng(0).permutation(N), np.arange(3 * N).reshape(N, 3) % 11
     listed, given, total, twice = dense(order), dense(parts, sf.f32), *(dense([1] * N, sf.f32) for _ in "ab")
 

@@ -115,7 +115,7 @@ _SIGNS = {
     "scatter": "thread-private",
     "prefetch": "prefetched",
     "lanes": "lanes",
-    "alone": "costs less than its atomics",
+    "one_thread": "costs less than its atomics",
     "appends": "queued",
     "corners": "corners only",
     "runs": "walked as one",
@@ -174,7 +174,7 @@ def _report_on_everything():
 
 
 def test_every_switch_is_covered_and_every_pass_fires():
-    assert {switch for switch, _ in pipeline.PASSES if switch} == set(SWITCHES)
+    assert {step.switch for step in pipeline.PASSES if step.switch} == set(SWITCHES)
     assert set(SWITCHES) - set(_SIGNS) == {"branches", "chunks", "claims", "collapse", "registers", "spaces"}
     report = _report_on_everything()
     assert [switch for switch, sign in _SIGNS.items() if sign not in report] == []
@@ -183,7 +183,9 @@ def test_every_switch_is_covered_and_every_pass_fires():
 @pytest.mark.parametrize("switch", _SIGNS)
 def test_a_switch_turns_its_pass_off(init, switch):
     # Splitting hoists too, and a loop that is kept to one thread has plain updates.
-    init(disabled_passes=[switch, *{"hoist": ["interior"], "demote": ["alone", "races"]}.get(switch, [])])
+    init(
+        disabled_passes=[switch, *{"hoist": ["interior"], "demote": ["one_thread", "races"]}.get(switch, [])]
+    )
     assert _SIGNS[switch] not in _report_on_everything()
 
 

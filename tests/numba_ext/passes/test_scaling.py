@@ -67,8 +67,9 @@ def _work(function, size, monkeypatch):
         sf.jit(function)(blocked(blocks=256)[1], sf.field(sf.i32, shape=4), size)
     with cProfile.Profile() as profile, deep_recursion:
         region = read_program(traced.value.args[0])
-        for _, transform in PASSES:
-            transform(region)
+        for step in PASSES:
+            if step.applies_to(region):
+                step.transform(region)
     return sum(entry.callcount for entry in profile.getstats())
 
 

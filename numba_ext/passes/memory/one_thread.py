@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sparsefield.numba_ext.ir.bodies import bodies_in, walk
 from sparsefield.numba_ext.ir.effects import may_leave, may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
-from sparsefield.numba_ext.ir.statements import Region, Statement, walk
+from sparsefield.numba_ext.ir.statements import Region, Statement
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import cold_cost, guessed_turns, tally
 from sparsefield.numba_ext.passes.memory.demote import keep_to_one_thread
@@ -20,8 +21,9 @@ from sparsefield.tracing.operations import LOOPS
 
 
 def _iteration(loop: Statement) -> list[Statement]:
-    bodies = (body for statement in walk([loop]) for body in statement.bodies)
-    return next((body for body in bodies if any(statement.code == "owns" for statement in body)), [])
+    return next(
+        (body for body in bodies_in([loop]) if any(statement.code == "owns" for statement in body)), []
+    )
 
 
 def _certain(body: list[Statement], enters_loops: bool) -> Iterator[Statement]:
@@ -53,22 +55,22 @@ def _unavoidable(body: list[Statement]) -> list[Statement]:
     ]
 
 
-def _is_faster_alone(loop: Statement, threads: int) -> bool:
+def _is_faster_on_one(loop: Statement, threads: int) -> bool:
     body = _iteration(loop)
     if not (atomics := _unavoidable(body)) or may_wait(loop):
         return False
-    varying, alone = varying_in(loop), tally(body, cold_cost, guessed_turns)
+    varying, serial = varying_in(loop), tally(body, cold_cost, guessed_turns)
     counters = {atomic for atomic in atomics if varying.isdisjoint(atomic.index)}
-    if alone <= table.CONTENDED_ATOMIC and not counters.isdisjoint(_certain(body, False)):
+    if serial <= table.CONTENDED_ATOMIC and not counters.isdisjoint(_certain(body, False)):
         return True
     waits = {s: table.CONTENDED_ATOMIC if s.result else table.ATOMIC for s in atomics if s not in counters}
-    return alone * threads < tally(body, lambda s: cold_cost(s) + waits.get(s, 0), guessed_turns)
+    return serial * threads < tally(body, lambda s: cold_cost(s) + waits.get(s, 0), guessed_turns)
 
 
-def run_alone(region: Region) -> None:
-    loops = [s for s in region.body if s.code == "parallel" and any(s.code == "atomic" for s in walk([s]))]
+def choose_one_thread(region: Region) -> None:
+    loops = [loop for loop in region.parallel_loops if any(s.code == "atomic" for s in walk([loop]))]
     summarise(loops)
     for loop in loops if region.threads else ():
-        if _is_faster_alone(loop, region.threads):
+        if _is_faster_on_one(loop, region.threads):
             region.note(loop, "but it runs on one thread, which costs less than its atomics")
             keep_to_one_thread(region, loop)

@@ -1,0 +1,51 @@
+"""Walking and rewriting bodies of statements."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from sparsefield.numba_ext.ir.statements import Statement
+
+
+def walk(body: list[Statement]) -> Iterator[Statement]:
+    """Every statement, each before those inside it."""
+    pending = [iter(body)]
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if statement.bodies:
+                pending.append(itertools.chain(*statement.bodies))
+                break
+        else:
+            pending.pop()
+
+
+def bodies_in(body: list[Statement]) -> list[list[Statement]]:
+    """The bodies of its statements at every depth, listed beforehand so that each may be rewritten."""
+    return [inner for statement in walk(body) for inner in statement.bodies]
+
+
+def is_within_size(statement: Statement, size: int) -> bool:
+    """Whether it is at most so many statements, with those inside it."""
+    return next(itertools.islice(walk([statement]), size, None), None) is None
+
+
+def rewrite(body: list[Statement], change: Callable[[Statement], list[Statement] | None]) -> None:
+    """Replace each statement, inner ones first, by those that `change` gives for it, unless that is None."""
+    out: list[Statement] = []
+    for statement in body:
+        for inner in statement.bodies:
+            rewrite(inner, change)
+        new = change(statement)
+        out += [statement] if new is None else new
+    body[:] = out
+
+
+def substitute(body: list[Statement], old: Statement, new: list[Statement]) -> None:
+    at = body.index(old)
+    body[at : at + 1] = new
+
+
+def insert_before(body: list[Statement], statement: Statement, new: list[Statement]) -> None:
+    substitute(body, statement, [*new, statement])

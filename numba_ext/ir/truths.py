@@ -1,0 +1,31 @@
+"""Taking a condition apart."""
+
+from __future__ import annotations
+
+from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Value
+
+OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+
+
+def negation_of(truth: Value) -> Value | None:
+    """The `c` of `not c`."""
+    source = truth.source
+    is_negation = source is not None and (source.code, source.args[-1:]) in (("xor", [TRUE]), ("eq", [FALSE]))
+    return source.args[0] if is_negation else None
+
+
+def conjuncts(truth: Value) -> list[Value]:
+    """The parts that `and` joins, each once."""
+    parts, pending, seen = [], [truth], set()
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            if part.source is not None and part.source.code == "and":
+                pending += part.source.args[::-1]
+            else:
+                parts.append(part)
+    return parts
+
+
+def is_bounds_test(truth: Value) -> bool:
+    return all(part.source is not None and part.source.code == "inside" for part in conjuncts(truth))
