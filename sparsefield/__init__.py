@@ -219,7 +219,8 @@ if not _typing.TYPE_CHECKING:
         if name in _LAZY:
             return _import_module(f"sparsefield.{name}")
         if name in _LAZY_MEMBERS:
-            return getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
+            member = globals()[name] = getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
+            return member
         if name == "cfg":
             return _import_module("sparsefield.lang.impl").current_cfg()
         return _stand_in(__name__, name, _NOT_OFFERED)

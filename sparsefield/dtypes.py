@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+# The least number that rounds to infinity in f16.
+_HALF_OVERFLOW = 65520
+
 
 class Traced(float):
     """A number that Python has read on a tape. Whoever makes a new float from one says how."""
@@ -51,11 +54,11 @@ class DataType:
                 return float(number)
             if self.bits == 32:
                 return ctypes.c_float(number).value
-            with np.errstate(over="ignore"):
-                return float(np.float16(float(number)))
+            wide = float(number)
+            return wide * math.inf if abs(wide) >= _HALF_OVERFLOW else float(np.float16(wide))
         if self.bits == 1:
             return int(bool(number))
-        if isinstance(number, float | np.floating):
+        if type(number) is not int and isinstance(number, float | np.floating):
             return 0 if math.isnan(number) else int(max(self.min, min(self.max, float(number))))
         return (int(number) - self.min) % (1 << self.bits) + self.min
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.tools.pixels import numbers
+from sparsefield.values.entries import PLAIN
 
 
 def hex_to_rgb(color: Any) -> tuple[Any, Any, Any]:
@@ -16,8 +17,12 @@ def hex_to_rgb(color: Any) -> tuple[Any, Any, Any]:
 
 def rgb_to_hex(c: Any) -> Any:
     """0xRRGGBB from red, green and blue, each a number from 0 to 1 or an array of them."""
-    red, green, blue = (np.fmin(np.fmax(np.asarray(c[k]) * 255.0, 0), 255).astype(np.int32) for k in range(3))
-    return red << 16 | green << 8 | blue
+    channels = c[0], c[1], c[2]
+    if PLAIN.issuperset(map(type, channels)):
+        red, green, blue = (int(min(part * 255.0, 255)) if part > 0 else 0 for part in channels)
+        return np.int32(red << 16 | green << 8 | blue)
+    reds, greens, blues = (np.fmin(np.fmax(np.asarray(p) * 255.0, 0), 255).astype(np.int32) for p in channels)
+    return reds << 16 | greens << 8 | blues
 
 
 def packed(color: Any, count: int) -> np.ndarray:

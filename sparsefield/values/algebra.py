@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from sparsefield.dtypes import carried, u1
+from sparsefield.values import numbers
 from sparsefield.values.control import counting
+from sparsefield.values.entries import PLAIN
 from sparsefield.values.locals import Local, Variable, common_type, declare_entries, holder_of, may_use_loops
 from sparsefield.values.scalar import Scalar, binary, resolve, select, tracing, typed, unary
 
@@ -20,22 +25,24 @@ _SUMS_TOGETHER = 10
 
 
 def fold(operation: str, scalars: Iterable[Any]) -> Any:
-    """The scalars combined from left to right by the named binary operation."""
+    """The scalars combined from left to right by the named binary operation, which is no division."""
     total, *rest = scalars
-    for scalar in rest:
-        total = binary(operation, total, scalar)
-    return total
+    is_plain = type(total) in PLAIN and PLAIN.issuperset(map(type, rest))
+    combine = numbers.binary_function(operation) if is_plain else functools.partial(binary, operation)
+    return functools.reduce(combine, rest, total)
 
 
 def divide(a: Any, b: Any) -> Any:
     """a / b. In Python as in a kernel, dividing by zero gives an infinity or NaN."""
+    if type(a) in PLAIN and type(b) in PLAIN and b:
+        return a / b
     if not tracing() and b == 0:
         return carried("truediv", float(np.float64(a) / float(b)), a, b)
     return binary("truediv", a, b)
 
 
 def dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
-    return fold("add", [x * y for x, y in zip(a, b, strict=True)])
+    return fold("add", list(starmap(operator.mul, zip(a, b, strict=True))))
 
 
 def _dots(pairs: list[tuple[Sequence[Any], Sequence[Any]]]) -> list[Any]:

@@ -10,8 +10,8 @@ from sparsefield.dtypes import DataType, f32, i32, u32, u64
 from sparsefield.errors import UsageTypeError
 from sparsefield.values import algebra, randomness, scalar
 from sparsefield.values.entries import as_scalar, flatten
-from sparsefield.values.matrix import elementwise
-from sparsefield.values.scalar import Reference, Scalar, binary, dtype_of, resolve, unary
+from sparsefield.values.matrix import binary_elementwise, elementwise, unary_elementwise
+from sparsefield.values.scalar import Reference, Scalar, dtype_of, resolve
 from sparsefield.values.spelling import also_named
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import CompoundType, as_element_type, conform, convert, leaves, rebuild
@@ -31,29 +31,33 @@ def _named(function: Callable[..., Any], name: str, doc: str) -> Callable[..., A
 
 
 def _unary(name: str, doc: str) -> Callable[..., Any]:
-    def function(x: Any) -> Any:
-        return elementwise(lambda entry: unary(name, entry), x)
-
-    return _named(function, name, doc)
+    return _named(unary_elementwise(name), name, doc)
 
 
 def _binary(name: str, operation: str, doc: str) -> Callable[..., Any]:
+    apply = binary_elementwise(operation)
+
     def function(x1: Any, x2: Any) -> Any:
-        return elementwise(lambda a, b: binary(operation, a, b), x1, x2)
+        return apply(x1, x2)
 
     return _named(function, name, doc)
 
 
 def _rounding(name: str, doc: str) -> Callable[..., Any]:
+    apply = unary_elementwise(name)
+
     def function(x: Any, dtype: Any = None) -> Any:
-        rounded = elementwise(lambda entry: unary(name, entry), x)
-        return rounded if dtype is None else cast(rounded, dtype)
+        return apply(x) if dtype is None else cast(apply(x), dtype)
 
     return _named(function, name, f"{doc} The result keeps the type of `x` unless `dtype` is given.")
 
 
 def _extreme(name: str, doc: str) -> Callable[..., Any]:
+    of_two = binary_elementwise(name)
+
     def function(*values: Any) -> Any:
+        if len(values) == 2:
+            return of_two(*values)
         if not values:
             raise TypeError(f"{name} takes at least one value")
         if len(values) == 1:
@@ -104,6 +108,7 @@ atomic_max = _atomic("max")
 atomic_and = _atomic("and")
 atomic_or = _atomic("or")
 atomic_xor = _atomic("xor")
+_round_away, _round_to_even = unary_elementwise("round"), unary_elementwise("rint")
 
 
 def round(x: Any, dtype: Any = None) -> Any:
@@ -111,8 +116,7 @@ def round(x: Any, dtype: Any = None) -> Any:
 
     As in Taichi, a kernel rounds halves away from zero, but a plain Python number goes to the even neighbour.
     """
-    name = "round" if scalar.tracing() and not isinstance(x, scalar.NUMBERS) else "rint"
-    rounded = elementwise(lambda entry: unary(name, entry), x)
+    rounded = _round_away(x) if scalar.tracing() and not isinstance(x, scalar.NUMBERS) else _round_to_even(x)
     return rounded if dtype is None else cast(rounded, dtype)
 
 

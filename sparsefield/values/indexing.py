@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 from sparsefield.errors import UsageAttributeError
+from sparsefield.values.entries import INTEGERS
 from sparsefield.values.picking import pick
 from sparsefield.values.scalar import SCALARS, Scalar, binary, read, tracing
 
@@ -14,6 +15,8 @@ Shape = tuple[int, ...]
 Choice = Any
 
 SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
+# The position that each letter names on its own.
+COMPONENTS = {letter: position for letters in SWIZZLE_LETTERS for position, letter in enumerate(letters)}
 
 
 def describe(shape: Shape) -> str:
@@ -23,15 +26,27 @@ def describe(shape: Shape) -> str:
 
 def swizzle(name: str, shape: Shape) -> list[int]:
     """The positions that an attribute such as `xy` or `bgr` names."""
-    for letters in SWIZZLE_LETTERS:
-        if len(shape) == 1 and 0 < len(name) <= 4 and not name.strip(letters):
-            positions = [letters.index(letter) for letter in name]
+    for letters in SWIZZLE_LETTERS if len(shape) == 1 and 0 < len(name) <= 4 else ():
+        if not name.strip(letters):
+            positions = list(map(letters.index, name))
             if max(positions) >= shape[0]:
                 raise UsageAttributeError(
                     f"{describe(shape)} has no `{name}`; its components are {', '.join(letters[: shape[0]])}"
                 )
             return positions
     raise AttributeError(f"{describe(shape)} has no attribute `{name}`")
+
+
+def plain_position(key: Any, shape: Shape) -> int | None:
+    """Of the entry that `key` names, if that is one integer within each axis."""
+    if len(shape) == 1:
+        if type(key) in INTEGERS and (0 <= key < shape[0] or (-shape[0] <= key < 0 and not tracing())):
+            return int(key) % shape[0]
+    elif type(key) is tuple and len(key) == 2:
+        (row, column), (n, m) = key, shape
+        if type(row) in INTEGERS and type(column) in INTEGERS and 0 <= row < n and 0 <= column < m:
+            return int(row) * m + int(column)
+    return None
 
 
 def choose(subscripts: tuple[Any, ...], shape: Shape) -> list[Choice]:

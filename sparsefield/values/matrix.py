@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +10,9 @@ import numpy as np
 
 from sparsefield.errors import ArgumentTypeError, UsageTypeError, UsageValueError
 from sparsefield.tracing.limits import require_entries
-from sparsefield.values import algebra, indexing
-from sparsefield.values.entries import PLAIN, SCALARS, as_scalar, flatten, unify
+from sparsefield.tracing.program import state
+from sparsefield.values import algebra, indexing, numbers
+from sparsefield.values.entries import AS_PYTHON, PLAIN, SCALARS, as_scalar, cast_all, flatten, unify
 from sparsefield.values.indexing import Shape, describe
 from sparsefield.values.scalar import Scalar, assign, binary, cast, read, resolve, select, tracing, unary
 
@@ -41,6 +41,48 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     return Matrix.of(list(map(function, *columns)), shapes[0])
 
 
+def unary_elementwise(name: str) -> Callable[[Any], Any]:
+    """`elementwise` for the operation of this name. Python's own numbers go straight to it."""
+    function, plain = functools.partial(unary, name), numbers.unary_function(name)
+
+    def apply(x: Any) -> Any:
+        if type(x) in PLAIN:
+            return plain(x)
+        if type(x) in AS_PYTHON:
+            return plain(as_scalar(x))
+        if isinstance(x, Matrix) and state.program is None:
+            entries = list(x.entries)
+            chosen = plain if PLAIN.issuperset(map(type, entries)) else function
+            return Matrix.of(list(map(chosen, entries)), x.shape)
+        return elementwise(function, x)
+
+    return apply
+
+
+def binary_elementwise(name: str) -> Callable[[Any, Any], Any]:
+    """`unary_elementwise`, of two operands. As in a kernel, `truediv` by zero gives an infinity or NaN."""
+    function: numbers.Binary = algebra.divide if name == "truediv" else functools.partial(binary, name)
+    plain = function if name in ("truediv", "lshr") else numbers.binary_function(name)
+
+    def apply(a: Any, b: Any) -> Any:
+        if state.program is not None:
+            return elementwise(function, a, b)
+        if type(a) in PLAIN and type(b) in PLAIN:
+            return plain(a, b)
+        left, shape = (list(a.entries), a.shape) if type(a) in _MATRICES else flatten(a)
+        right, other = (list(b.entries), b.shape) if type(b) in _MATRICES else flatten(b)
+        if not (left and right) or len(shape) > 2 or len(other) > 2 or (shape and other and shape != other):
+            return elementwise(function, a, b)
+        chosen = plain if PLAIN.issuperset(map(type, left + right)) else function
+        if not other:
+            right *= len(left)
+        elif not shape:
+            left, shape = left * len(right), other
+        return Matrix.of(list(map(chosen, left, right)), shape) if shape else chosen(*left, *right)
+
+    return apply
+
+
 def as_matrix(value: Any) -> Matrix:
     return value if isinstance(value, Matrix) else Matrix(value)
 
@@ -56,7 +98,7 @@ def shape_of(n: Any, m: Any = None) -> Shape:
 
 
 def _checked(shape: Shape) -> Shape:
-    if len(shape) not in (1, 2) or min(shape) < 1:
+    if len(shape) not in (1, 2) or shape[0] < 1 or shape[-1] < 1:
         raise UsageValueError(
             f"a vector or matrix has one or two axes and at least one entry, not the shape {shape}; "
             "give a list of numbers or a list of rows"
@@ -65,20 +107,12 @@ def _checked(shape: Shape) -> Shape:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Matrix]:
-    function = algebra.divide if name == "truediv" else functools.partial(binary, name)
-
-    # On Python's own numbers these are all that `binary` would come to.
-    plain = getattr(operator, name) if name in ("add", "sub", "mul") else None
+    apply = binary_elementwise(name)
 
     def method(self: Matrix, other: Any) -> Any:
-        if plain and (type(other) in PLAIN or (isinstance(other, Matrix) and other.shape == self.shape)):
-            ours = list(self.entries)
-            theirs = [other] * len(ours) if type(other) in PLAIN else list(other.entries)
-            if PLAIN.issuperset(map(type, ours + theirs)):
-                return Matrix.of(list(map(plain, *(ours, theirs)[:: -1 if reflected else 1])), self.shape)
-        if not isinstance(other, (Matrix, *OPERANDS)):
+        if not isinstance(other, Matrix) and not isinstance(other, OPERANDS):
             return NotImplemented
-        return elementwise(function, other, self) if reflected else elementwise(function, self, other)
+        return apply(other, self) if reflected else apply(self, other)
 
     return method
 
@@ -103,8 +137,8 @@ def _equality(name: str, holds: Callable[[Any], bool]) -> Callable[[Any, Any], A
     def method(self: Matrix, other: Any) -> Any:
         outcome = compare(self, other)
         if outcome is not NotImplemented:
-            outcome.entries = _Compared(outcome.entries)
-            outcome.entries.holds = holds
+            _set_entries(outcome, entries := _Compared(outcome.entries))
+            entries.holds = holds
         return outcome
 
     return method
@@ -125,7 +159,7 @@ class Matrix:
     def __init__(self, arr: Any, dt: Any = None) -> None:
         entries, shape = flatten(arr)
         _set_shape(self, _checked(shape))
-        _set_entries(self, unify(entries) if dt is None else [cast(e, resolve(dt)) for e in entries])
+        _set_entries(self, unify(entries) if dt is None else cast_all(entries, resolve(dt)))
 
     @staticmethod
     def of(entries: Any, shape: Shape) -> Matrix:
@@ -225,7 +259,8 @@ class Matrix:
 
     def values_read(self) -> list[Any]:
         """The entries as they are now, each read once."""
-        return [read(entry) for entry in self.entries]
+        entries = list(self.entries)
+        return entries if PLAIN.issuperset(map(type, entries)) else list(map(read, entries))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -242,13 +277,15 @@ class Matrix:
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int and len(self.shape) == 1 and 0 <= key < self.shape[0]:
             return self.entries[key]
+        if (position := indexing.plain_position(key, self.shape)) is not None:
+            return self.entries[position]
         choices = self._choose(key)
         entries, shape = indexing.gather(self.entries, self.shape, choices), indexing.chosen_shape(choices)
         return Matrix.of(entries, shape) if shape else entries[0]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(key) is int and len(self.shape) == 1 and 0 <= key < self.shape[0] and not tracing():
-            return self._write([key], (), value)
+        if state.program is None and (position := indexing.plain_position(key, self.shape)) is not None:
+            return self._set(position, value if type(value) in PLAIN else broadcast(value, ())[0])
         choices = self._choose(key)
         places = self.entries if tracing() else range(self.n * self.m)
         self._write(indexing.gather(places, self.shape, choices), indexing.chosen_shape(choices), value)
@@ -261,26 +298,28 @@ class Matrix:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in Matrix.__slots__:
-            object.__setattr__(self, name, value)
-            return
+            return object.__setattr__(self, name, value)
+        if type(value) in PLAIN and state.program is None:
+            if (position := indexing.plain_position(indexing.COMPONENTS.get(name), self.shape)) is not None:
+                return self._set(position, value)
         positions = indexing.swizzle(name, self.shape)
         places = [self.entries[k] for k in positions] if tracing() else positions
         self._write(places, (len(places),) if len(places) > 1 else (), value)
 
     def _write(self, places: list[Any], shape: Shape, value: Any) -> None:
         """Store `value` at `places`: references in a kernel, positions in Python."""
+        store = assign if tracing() else self._set
         for place, scalar in zip(places, broadcast(value, shape), strict=True):
-            if tracing():
-                assign(place, scalar)
-            elif isinstance(self.entries, list):
-                # A matrix keeps its type, as a variable does. A view leaves the cast to its field.
-                self.entries[place] = type(self.entries[place])(scalar)
-            else:
-                self.entries[place] = scalar
+            store(place, scalar)
+
+    def _set(self, position: int, scalar: Any) -> None:
+        """In Python a matrix keeps its type, as a variable does. A view leaves the cast to its field."""
+        entries = self.entries
+        entries[position] = type(entries[position])(scalar) if isinstance(entries, list) else scalar
 
     def fill(self, val: Any) -> None:
         """Set every entry, in place."""
-        self[(slice(None),) * self.ndim] = val
+        self._write(list(self.entries if tracing() else range(len(self.entries))), self.shape, val)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("sub")
@@ -298,20 +337,11 @@ class Matrix:
     __eq__, __ne__ = _equality("eq", all), _equality("ne", any)
     __hash__ = object.__hash__
 
-    def _map(self, function: Callable[[Any], Any]) -> Matrix:
-        return Matrix.of([function(value) for value in self.values_read()], self.shape)
-
     def __pos__(self) -> Matrix:
         return Matrix.of(self.values_read(), self.shape)
 
-    def __neg__(self) -> Matrix:
-        return self._map(lambda x: unary("neg", x))
-
-    def __abs__(self) -> Matrix:
-        return self._map(lambda x: unary("abs", x))
-
-    def __invert__(self) -> Matrix:
-        return self._map(lambda x: unary("invert", x))
+    __neg__, __abs__ = unary_elementwise("neg"), unary_elementwise("abs")
+    __invert__ = unary_elementwise("invert")
 
     def __bool__(self) -> bool:
         if isinstance(self.entries, _Compared):
@@ -321,7 +351,7 @@ class Matrix:
     def cast(self, dtype: Any) -> Matrix:
         """Each entry converted to `dtype`."""
         target = resolve(dtype)
-        return self._map(lambda x: cast(x, target))
+        return Matrix.of(cast_all(self.values_read(), target), self.shape)
 
     def __matmul__(self, other: Any) -> Any:
         """A vector counts as a row on the left and as a column on the right."""
@@ -380,7 +410,7 @@ class Matrix:
         return Matrix.of([value for j in range(m) for value in values[j::m]], (m, self.n))
 
     def _square(self, operation: str, largest: int | None = None) -> list[list[Any]]:
-        if self.shape != (self.n, self.n):
+        if self.shape != self.shape[:1] * 2:
             raise UsageTypeError(f"{operation} takes a square matrix, not {describe(self.shape)}")
         if largest and self.n > largest:
             raise ValueError(f"{operation} takes up to {largest}x{largest}, not {describe(self.shape)}")
@@ -438,17 +468,17 @@ class Matrix:
 
     def to_list(self) -> list[Any]:
         """The entries as a list, or as a list of rows."""
-        values, m = self.values_read(), self.m
-        return values if self.ndim == 1 else [values[i : i + m] for i in range(0, len(values), m)]
+        values, m = self.values_read(), self.shape[-1]
+        return values if len(self.shape) == 1 else [values[i : i + m] for i in range(0, len(values), m)]
 
     def to_numpy(self) -> np.ndarray:
         """A copy as an array. Not for a matrix computed in a kernel."""
         values = self.values_read()
-        if any(isinstance(value, Scalar) for value in values):
+        if not PLAIN.issuperset(map(type, values)) and any(isinstance(value, Scalar) for value in values):
             raise TypeError(
                 "a matrix computed in a kernel has no NumPy form; store it in a field or return it"
             )
-        return np.array(values).reshape(self.shape)
+        return np.array(values) if len(self.shape) == 1 else np.array(values).reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.to_numpy(), dtype)
@@ -488,6 +518,22 @@ class Vector(Matrix):
 
 # The slots' own setters skip the swizzle lookup in __setattr__.
 _set_entries, _set_shape = (vars(Matrix)[name].__set__ for name in Matrix.__slots__)
+_MATRICES = (Vector, Matrix)
+
+
+def _component(position: int) -> property:
+    """It spares the failed lookup that leads to `__getattr__`, which still words the error."""
+
+    def get(self: Vector) -> Any:
+        if len(self.shape) > 1 or position >= self.shape[0]:
+            raise AttributeError
+        return self.entries[position]
+
+    return property(get)
+
+
+for _letter, _position in indexing.COMPONENTS.items():
+    setattr(Vector, _letter, _component(_position))
 
 
 def broadcast(value: Any, shape: Shape) -> list[Any]:

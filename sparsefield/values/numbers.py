@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -11,14 +12,23 @@ import numpy as np
 
 from sparsefield.dtypes import DataType, Traced, carried
 
+Unary = Callable[[Any], Any]
+Binary = Callable[[Any, Any], Any]
+_FLOATS = (float, np.floating)
+_ROUNDINGS = ("floor", "ceil", "round", "rint", "trunc")
+# Between these bounds NumPy has nothing to warn of, except that an argument under `_TINY` may underflow.
+# Silencing it takes several times as long as any of the functions.
+_TINY, _HUGE = 1e-30, 1e300
+_QUIET = dict.fromkeys(("sin", "cos", "tan", "atan", *_ROUNDINGS), (-_HUGE, _HUGE))
+_QUIET |= {"sqrt": (0, _HUGE), "rsqrt": (_TINY, _HUGE), "log": (_TINY, _HUGE)}
+_QUIET |= {"asin": (-1, 1), "acos": (-1, 1), "exp": (-700, 700), "tanh": (-300, 300)}
+
 
 def alike(chosen: Any, a: Any, b: Any) -> Any:
     """One of two numbers, as a float if either is."""
-    if isinstance(chosen, Traced):
+    if type(chosen) is float or isinstance(chosen, Traced):
         return chosen
-    return (
-        float(chosen) if isinstance(a, float | np.floating) or isinstance(b, float | np.floating) else chosen
-    )
+    return float(chosen) if isinstance(a, _FLOATS) or isinstance(b, _FLOATS) else chosen
 
 
 def _round(x: Any) -> Any:
@@ -27,7 +37,7 @@ def _round(x: Any) -> Any:
 
 
 def _raw_div(a: Any, b: Any) -> Any:
-    if isinstance(a, float | np.floating) or isinstance(b, float | np.floating):
+    if isinstance(a, _FLOATS) or isinstance(b, _FLOATS):
         return a / b
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
@@ -36,7 +46,21 @@ def _raw_mod(a: Any, b: Any) -> Any:
     return abs(a) % abs(b) * (-1 if a < 0 else 1)
 
 
-_EXACT: dict[str, Callable[[Any], Any]] = {
+def _power(a: Any, b: Any) -> Any:
+    try:
+        result = a**b
+    except (OverflowError, ZeroDivisionError):
+        with np.errstate(all="ignore"):
+            return float(np.float64(a) ** b)
+    return math.nan if isinstance(result, complex) else result
+
+
+def _carrying(name: str) -> Binary:
+    function = getattr(math, name)
+    return lambda a, b: carried(name, function(a, b), a, b)
+
+
+_EXACT: dict[str, Unary] = {
     "neg": operator.neg,
     "abs": abs,
     "not": operator.not_,
@@ -44,7 +68,7 @@ _EXACT: dict[str, Callable[[Any], Any]] = {
     "isnan": math.isnan,
     "isinf": math.isinf,
 }
-_REAL: dict[str, Callable[[Any], Any]] = {
+_REAL: dict[str, Unary] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "round": _round,
     "erf": math.erf,
@@ -52,16 +76,15 @@ _REAL: dict[str, Callable[[Any], Any]] = {
     "tgamma": math.gamma,
     "lgamma": math.lgamma,
 }
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+_BINARY: dict[str, Binary] = {
     "and": operator.and_,
     "or": operator.or_,
     "shl": operator.lshift,
     "shr": operator.rshift,
     "min": lambda a, b: alike(b if b < a or a != a else a, a, b),
     "max": lambda a, b: alike(b if b > a or a != a else a, a, b),
-    "atan2": math.atan2,
-    "copysign": math.copysign,
-    "hypot": math.hypot,
+    "pow": _power,
+    **{name: _carrying(name) for name in ("atan2", "copysign", "hypot")},
     "raw_div": _raw_div,
     "raw_mod": _raw_mod,
     "logical_and": lambda a, b: bool(a and b),
@@ -74,28 +97,38 @@ def in_numpy(name: str) -> Any:
     return getattr(np, "arc" + name[1:] if name.startswith(("asin", "acos", "atan")) else name)
 
 
-def unary(name: str, x: Any, dtype: DataType) -> Any:
+@functools.cache
+def unary_function(name: str) -> Unary:
+    """The operation of this name, unless it depends on a type's width."""
     if name in _EXACT:
-        return _EXACT[name](x)
+        return _EXACT[name]
+    function, is_rounding = _REAL.get(name) or in_numpy(name), name in _ROUNDINGS
+    low, high = _QUIET.get(name, (math.inf, -math.inf))
+
+    def real(x: Any) -> Any:
+        if type(x) is float and low <= x <= high and (x > _TINY or x < -_TINY or not x):
+            return float(function(x))
+        if is_rounding and not isinstance(x, _FLOATS):
+            return x
+        if type(x) is int:
+            return real(float(x))
+        with np.errstate(all="ignore"):
+            return carried(name, float(function(np.float64(x))), x)
+
+    return real
+
+
+def binary_function(name: str) -> Binary:
+    """The operation of this name, unless it depends on a type's width."""
+    return _BINARY.get(name) or getattr(operator, name)
+
+
+def unary(name: str, x: Any, dtype: DataType) -> Any:
     if name in ("popcnt", "clz"):
         bits = operator.index(x) % (1 << dtype.bits)
         return bits.bit_count() if name == "popcnt" else dtype.bits - bits.bit_length()
-    if name in ("floor", "ceil", "round", "rint", "trunc") and not dtype.is_float:
-        return x
-    with np.errstate(all="ignore"):
-        return carried(name, float((_REAL.get(name) or in_numpy(name))(np.float64(x))), x)
+    return unary_function(name)(x)
 
 
 def binary(name: str, a: Any, b: Any, dtype: DataType) -> Any:
-    if name == "lshr":
-        return dtype.convert(a % (1 << dtype.bits) >> b)
-    try:
-        result = (_BINARY.get(name) or getattr(operator, name))(a, b)
-    except (OverflowError, ZeroDivisionError):
-        if name != "pow":
-            raise
-        with np.errstate(all="ignore"):
-            return float(np.float64(a) ** b)
-    if name in ("atan2", "copysign", "hypot"):
-        return carried(name, result, a, b)
-    return math.nan if isinstance(result, complex) else result
+    return dtype.convert(a % (1 << dtype.bits) >> b) if name == "lshr" else binary_function(name)(a, b)

@@ -204,8 +204,8 @@ def _require_fit(x: Any, dtype: DataType) -> None:
 
 
 def cast(x: Any, dtype: Any) -> Any:
-    dtype = resolve(dtype)
-    return typed(x, dtype) if tracing() else dtype.convert(x)
+    dtype = dtype if type(dtype) is DataType else resolve(dtype)
+    return dtype.convert(x) if state.program is None else typed(x, dtype)
 
 
 def bit_cast(x: Any, dtype: Any) -> Any:

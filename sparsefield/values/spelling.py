@@ -15,6 +15,8 @@ def also_named(**names: str) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
+            if not keywords:
+                return function(*arguments)
             renamed = {names.get(name, name): value for name, value in keywords.items()}
             if len(renamed) < len(keywords):
                 raise TypeError(f"{function.__name__}() got one argument under two names")

@@ -41,7 +41,8 @@ class Struct:
     def of(members: Any, struct_type: StructType | None = None) -> Struct:
         """A struct around these very members, with no copy and no check."""
         value = object.__new__(Struct)
-        value.members, value.struct_type = members, struct_type
+        _set_members(value, members)
+        _set_type(value, struct_type)
         return value
 
     @staticmethod
@@ -77,14 +78,16 @@ class Struct:
 
     def to_dict(self) -> dict[str, Any]:
         """The members as nested dicts and lists."""
-        return {name: _plain(self.members[name]) for name in self.members}
+        return {name: _plain(value) for name, value in _members_of(self).items()}
 
     def __getattribute__(self, name: str) -> Any:
         # The user's names come first, so that a member may be called `field` or `items`.
-        if name in Struct.__slots__ or name.startswith("__"):
+        if name in _SLOTS:
             return object.__getattribute__(self, name)
-        if name in self.members:
-            return self.members[name]
+        if name in (members := _members_of(self)):
+            return members[name]
+        if name.startswith("__"):
+            return object.__getattribute__(self, name)
         if self.struct_type is not None and name in self.struct_type.methods:
             return _bind(self.struct_type.methods[name], self)
         if name in vars(Struct):
@@ -92,29 +95,30 @@ class Struct:
         raise AttributeError(_missing(self, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in Struct.__slots__:
+        if name in _SLOTS:
             object.__setattr__(self, name, value)
-        elif name in self.members:
+        elif name in _members_of(self):
             self[name] = value
         else:
             raise AttributeError(_missing(self, name))
 
     def __getitem__(self, name: str) -> Any:
-        if not isinstance(name, str) or name not in self.members:
+        if not isinstance(name, str) or name not in (members := _members_of(self)):
             raise KeyError(_missing(self, name))
-        return self.members[name]
+        return members[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        from sparsefield.values.types import conform, convert, leaves, rebuild
+        old, members, struct_type = self[name], _members_of(self), _type_of(self)
+        if struct_type is not None and isinstance(members, dict) and not tracing():
+            members[name] = struct_type._as_member(name, value)
+            return
+        from sparsefield.values.types import conform, leaves, rebuild
 
-        old = self[name]
         if tracing():
             for target, scalar in zip(leaves(old), conform(value, old), strict=True):
                 assign(target, scalar)
-        elif self.struct_type is not None and isinstance(self.members, dict):
-            self.members[name] = convert(value, self.struct_type.members[name])
         else:
-            self.members[name] = rebuild(old, conform(value, old))
+            members[name] = rebuild(old, conform(value, old))
 
     def __len__(self) -> int:
         return len(self.members)
@@ -131,6 +135,12 @@ class Struct:
         if tracing():
             return f"<a struct of {', '.join(self.members)}>"
         return repr(Struct.to_dict(self))
+
+
+# The slots' own getters and setters skip the lookup of members.
+_SLOTS = frozenset(Struct.__slots__)
+_members_of, _type_of = (vars(Struct)[name].__get__ for name in Struct.__slots__)
+_set_members, _set_type = (vars(Struct)[name].__set__ for name in Struct.__slots__)
 
 
 class Inherited:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from sparsefield.dtypes import DataType, u32, u64
-from sparsefield.values.entries import flatten
+from sparsefield.values.entries import PLAIN, cast_all, flatten
 from sparsefield.values.indexing import Shape, describe
-from sparsefield.values.matrix import Matrix, broadcast, shape_of
+from sparsefield.values.matrix import OPERANDS, Matrix, broadcast, shape_of
 from sparsefield.values.scalar import SCALARS, cast, resolve
 from sparsefield.values.struct import Struct, check_member_names
 
@@ -59,6 +59,8 @@ class MatrixType(CompoundType["MatrixField"]):
 
     @property
     def dtype(self) -> DataType:
+        if type(self._dtype) is DataType:
+            return self._dtype
         if self._dtype is unsigned:
             return u64 if resolve(int).bits == 64 else u32
         return resolve(self._dtype)
@@ -78,7 +80,7 @@ class MatrixType(CompoundType["MatrixField"]):
             return Matrix.of([cast(entries[0], dtype)] * size, self.shape)
         if len(entries) != size:
             raise TypeError(f"{describe(self.shape)} takes {size} numbers or one scalar; got {len(entries)}")
-        return Matrix.of([cast(entry, dtype) for entry in entries], self.shape)
+        return Matrix.of(cast_all(entries, dtype), self.shape)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, MatrixType) and (self.shape, self.dtype) == (other.shape, other.dtype)
@@ -134,6 +136,9 @@ class StructType(CompoundType["StructField"]):
         members.data = self._members
         return members
 
+    def _as_member(self, name: str, value: object) -> float | Matrix | Struct:
+        return convert(value, as_element_type(self._members[name]))  # type: ignore[no-any-return]
+
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         """Lets a dataclass derive from this."""
         return (type(self.__name__, (), {"__annotations__": dict(self._members), **self.methods}),)
@@ -185,6 +190,9 @@ class StructType(CompoundType["StructField"]):
 
 
 ElementType = DataType | MatrixType | StructType
+_STRUCTS, _MATRICES = (Struct, StructType), (Matrix, MatrixType)
+# The usual values, which are told from a `Mapping` sooner than it tells them.
+_NO_STRUCTS = (Matrix, *OPERANDS)
 
 
 def vector(n: int, dtype: Any) -> MatrixType:
@@ -210,7 +218,7 @@ def _declared(given: Any) -> Any:
 def as_element_type(given: Any) -> ElementType:
     """The type that `given` means now: `int` and `float` are fixed to the present defaults throughout."""
     if isinstance(given, MatrixType):
-        return MatrixType(given.shape, given.dtype)
+        return given if isinstance(given._dtype, DataType) else MatrixType(given.shape, given.dtype)
     if isinstance(given, StructType):
         return StructType(given.members, given.methods, given.__name__)
     return resolve(given)
@@ -250,9 +258,9 @@ def _take(like: Any, scalars: Iterator[Any]) -> Any:
 
 def conform(value: Any, like: Any) -> list[Any]:
     """The scalars, read but not cast, that assigning `value` to something shaped as `like` stores."""
-    if not isinstance(like, Struct | StructType):
-        shape = like.shape if isinstance(like, Matrix | MatrixType) else ()
-        if isinstance(value, Struct | Mapping):
+    if not isinstance(like, _STRUCTS):
+        shape = like.shape if isinstance(like, _MATRICES) else ()
+        if not isinstance(value, _NO_STRUCTS) and isinstance(value, Struct | Mapping):
             target = describe(shape) if shape else "a scalar"
             raise TypeError(f"cannot assign a struct to {target}; pick one of its members")
         return broadcast(value, shape)
@@ -280,6 +288,10 @@ def _by_member(value: Any, names: list[str]) -> Any:
 
 def convert(value: Any, element_type: ElementType) -> Any:
     """`value` shaped and cast as `element_type`."""
+    if type(element_type) is DataType and type(value) in PLAIN:
+        return cast(value, element_type)
+    if type(element_type) is MatrixType:
+        return Matrix.of(cast_all(conform(value, element_type), element_type.dtype), element_type.shape)
     return rebuild(element_type, map(cast, conform(value, element_type), leaf_dtypes(element_type)))
 
 
