@@ -45,6 +45,17 @@ from sparsefield.values.types import (
     vector,
 )
 
+# Long enough to be copied at full speed, and short enough to stay in the nearest cache.
+_TILE_BYTES = 1 << 14
+
+
+def _fill_by_tiles(array: np.ndarray, element: np.ndarray) -> None:
+    """NumPy repeats a vector or a matrix one short copy at a time, so it is given many at once."""
+    flat, tile = array.reshape(-1), np.tile(element.reshape(-1), -(-_TILE_BYTES // element.nbytes))
+    whole = len(flat) - len(flat) % len(tile)
+    flat[:whole].reshape(-1, len(tile))[...] = tile
+    flat[whole:] = tile[: len(flat) - whole]
+
 
 def _nested(value: Any) -> Any:
     if isinstance(value, Struct):
@@ -143,8 +154,10 @@ class Ndarray(ArrayOwner):
         element = self._element(converted_to_fill(value, self.element_type))
         if element.dtype.fields:
             self.from_numpy(np.broadcast_to(element, self.shape))
-        else:
+        elif self._memory.on_device or self.array.nbytes < 2 * _TILE_BYTES:
             self.array[...] = self._memory.xp.asarray(element)
+        else:
+            _fill_by_tiles(self.array, element)
 
     @recorded("read_array")
     def to_numpy(self) -> np.ndarray:

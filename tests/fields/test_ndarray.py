@@ -66,3 +66,13 @@ def test_copying_and_bad_input():
     with pytest.raises(ValueError, match="shape"):
         b.copy_from(sf.ndarray(sf.f32, 2))
     assert b.to_numpy().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "dtype, value", [(sf.f32, 1.5), (sf.types.vector(3, sf.i16), [1, 2, 3]), (sf.math.mat2, [[1, 2], [3, 4]])]
+)
+@pytest.mark.parametrize("shape", [(101, 103), (128, 128)])
+def test_filling_a_large_array_reaches_every_element(dtype, value, shape):
+    a = sf.ndarray(dtype, shape)
+    a.fill(value)
+    assert (a.to_numpy() == np.array(value)).all()
