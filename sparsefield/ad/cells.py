@@ -44,7 +44,7 @@ class OneScalar(Cells):
         return [Part.of(self.components[0], tuple([range(at, at + 1) for at in self.at]))]
 
     def slot(self, kind: str) -> Slot:
-        return _ScalarSlot(one_cell.Cell([self.components[0].partners[kind]], self.index))
+        return _ScalarSlot(one_cell.Cell(one_cell.Runs([self.components[0].partners[kind]]), self.index))
 
 
 class _ScalarSlot(Slot):

@@ -1,4 +1,4 @@
-"""The kernels behind the methods that take a whole field or node, and behind many accesses to single cells.
+"""The kernels behind the methods that take a whole field or node.
 
 Positions are as `numbering` has them. Arrays of values list an element's scalars along their last axis.
 """
@@ -72,16 +72,6 @@ def fill(field: Any, scalars: Any) -> None:
 
 
 @jit
-def read_cell(field: Any, index: Any) -> Any:
-    return field[index]
-
-
-@jit
-def write_cell(field: Any, index: Any, value: Any) -> None:
-    field[index] = value
-
-
-@jit
 def copy(target: Any, source: Any) -> None:
     if static(not source.snode.level.anchor.is_root):
         for at in grouped(target.snode):
@@ -125,7 +115,6 @@ def from_whole_array(field: Any, array: Any) -> None:
 
 # Whether `bulk` launches these depends on what the process has done so far, and random numbers must not.
 fill.is_numbered = to_array.is_numbered = from_whole_array.is_numbered = False
-read_cell.is_numbered = write_cell.is_numbered = False
 
 
 @jit

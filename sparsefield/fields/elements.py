@@ -10,7 +10,7 @@ from sparsefield.dtypes import DataType
 from sparsefield.fields.narrowing import require_fit
 from sparsefield.routines.layout import DEPTH_LIMIT
 from sparsefield.tracing.limits import ENTRIES
-from sparsefield.values.entries import PLAIN
+from sparsefield.values.entries import AS_PYTHON, PLAIN, as_scalar
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import (
@@ -33,11 +33,10 @@ class Stored(Protocol):
 
 def converted(value: Any, element_type: Any) -> list[Any]:
     """The scalars of `value` in their final types, so that a bad one fails before anything is written."""
-    if type(element_type) is MatrixType and type(value) in (list, tuple):
-        if element_type.shape == (len(value),) and PLAIN.issuperset(map(type, value)):
-            return list(map(element_type.dtype.convert, value))
-    if type(element_type) is DataType and type(value) in PLAIN:
-        return [element_type.convert(value)]
+    if type(element_type) is DataType and type(value) in AS_PYTHON:
+        return [element_type.convert(value if type(value) in PLAIN else as_scalar(value))]
+    if type(element_type) is MatrixType:
+        return list(map(element_type.dtype.convert, conform(value, element_type)))
     scalars = conform(value, element_type)
     return [dtype.convert(scalar) for dtype, scalar in zip(leaf_dtypes(element_type), scalars, strict=True)]
 
@@ -138,6 +137,9 @@ class _Members:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.places
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.places)

@@ -29,7 +29,6 @@ from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuil
 # What a field's values are on the host: an array, or for structs a dict of them.
 Values = TypeVar("Values")
 _MOST_CELLS_PRINTED = 1 << 24
-_INTERPRETED_CELLS = 5000
 # What a struct field cannot do without. A member of such a name is reached by `get_member_field`.
 _NEVER_MEMBERS = {"shape", "dtype", "snode", "keys", "components", "element_type", "get_member_field"}
 
@@ -49,6 +48,7 @@ class Field(FieldStorage, Generic[Values]):
 
     def __init__(self, element_type: Any, components: list[Component], name: str = "") -> None:
         self.element_type, self.components, self.name = element_type, components, name
+        self._runs = one_cell.Runs(components)
 
     @property
     def snode(self) -> SNode:
@@ -115,19 +115,18 @@ class Field(FieldStorage, Generic[Values]):
         return [ScalarField(component.dtype, [component]) for component in self.components]
 
     def __getitem__(self, key: Any) -> Any:
-        if self.snode.parent().declaration.is_list:  # type: ignore[union-attr]
-            index = access.flat_index(key)
-            if len(index) + 1 == len(self.shape):
-                return _module("sparsity").List(self, index)
+        node, index = self.components[0].placed(), access.flat_index(key)
+        if len(index) + 1 == len(node._shape) and node.parent().declaration.is_list:
+            return _module("sparsity").List(self, index)
         if state.program is not None:
-            return references.subscript(self, access.flat_index(key))
-        return element_in(_Cell(self.components, () if key is None else key), self.element_type)
+            return references.subscript(self, index)
+        return element_in(_Cell(self._runs, index), self.element_type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if state.program is not None:
             overwrite(self[key], value)
         else:
-            _Cell(self.components, () if key is None else key).write(0, converted(value, self.element_type))
+            _Cell(self._runs, access.flat_index(key)).write(0, converted(value, self.element_type))
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("a field is iterated by a `for` in a kernel; from Python use to_numpy or to_sparse")
@@ -262,42 +261,25 @@ def _module(name: str) -> Any:
 
 
 class ScalarField(Field[np.ndarray]):
-    _interpreted = 0
-
-    def _is_worth_a_kernel(self, key: Any) -> bool:
-        """Whether this index is good, and interpreting accesses has by now cost as much as a compile."""
-        self._interpreted += 1
-        if self._interpreted < _INTERPRETED_CELLS or not (node := self.components[0].node):
-            return False
-        index, tree = key if type(key) is tuple else (key,), node.tree
-        if tree.needs_attention or tree.memory.on_device or len(index) != len(node.shape):
-            return False
-        triples = zip(index, self._offset, node.shape, strict=True)
-        return all(type(entry) is int and 0 <= entry - start < size for entry, start, size in triples)
-
     def __getitem__(self, key: Any) -> Any:
         if state.program is None and recording.recorder is None:
-            try:
-                view, at = one_cell.window(self.components[0], () if key is None else key)
-                return view[at]
-            except one_cell.REFUSALS:
-                if self._is_worth_a_kernel(key):
-                    return _module("bulk_kernels").read_cell(self, key)
-        return super().__getitem__(key)
+            if window := one_cell.window(self.components[0], key):
+                try:
+                    return window[0][window[1]]
+                except one_cell.REFUSALS:
+                    pass
+        return Field.__getitem__(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(value) in PLAIN and state.program is None and recording.recorder is None:
+        if state.program is not None or recording.recorder is not None:
+            return Field.__setitem__(self, key, value)
+        if type(value) in PLAIN and (window := one_cell.window(self.components[0], key)):
             try:
-                view, at = one_cell.window(self.components[0], () if key is None else key)
-                view[at] = value
+                window[0][window[1]] = value
                 return
             except one_cell.REFUSALS:
-                if self._is_worth_a_kernel(key):
-                    _module("bulk_kernels").write_cell(
-                        self, key, self.dtype.dtype.type(self.dtype.convert(value))
-                    )
-                    return
-        super().__setitem__(key, value)
+                pass
+        one_cell.Cell(self._runs, access.flat_index(key)).write(0, converted(value, self.element_type))
 
 
 class MatrixField(Field[np.ndarray]):

@@ -68,7 +68,7 @@ class _Item:
 
     def __init__(self, owner: Ndarray, key: Any) -> None:
         at = one_cell.checked(flat_index(key), owner.shape, name="the array")
-        self.owner, self.at, self.view = owner, tuple(at), owner.array[(*at, ...)]
+        self.owner, self.at, self.view = owner, at, owner.array[(*at, ...)]
 
     @recorded("read_item")
     def read(self, start: int, stop: int | None) -> list[Any]:

@@ -33,7 +33,7 @@ def _node(given: Any) -> NodeLike:
 def _at(node: NodeLike, level: Level, index: Any, offset: tuple[int, ...] = ()) -> Any:
     """A checked cell of `level`: a located cell in a kernel, coordinates in Python."""
     if not tracing():
-        return one_cell.checked(access.flat_index(index), level.shape, offset, "the node")
+        return list(one_cell.checked(access.flat_index(index), level.shape, offset, "the node"))
     values = access.index_values(access.flat_index(index), len(level.shape), "this node")
     return references.locate(node.tree, level, values, offset)
 

@@ -119,6 +119,8 @@ class Tree:
         self.views: dict[Any, Any] = {}
         # Python's writes since it last collected.
         self.changes = 0
+        # Python's accesses to single cells that were neither compiled nor through a view.
+        self.interpreted = 0
         self._release: Any = None
         self._until_trim, self._freed = _FIRST_TRIM, ctypes.c_int64()
         self._wait, self._emptied = Wait(), ctypes.c_int64()

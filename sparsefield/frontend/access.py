@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from sparsefield.dtypes import DataType, i64
 from sparsefield.tracing.program import active
+from sparsefield.values.entries import INTEGERS
 from sparsefield.values.locals import atomic_operand, converted
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.scalar import Reference, Scalar, dtype_of, effect, emit, inside, typed
@@ -105,6 +106,10 @@ class Cell(Reference):
 
 def flat_index(key: Any) -> list[Any]:
     """The integers in a subscript, with vectors spread out. `None` indexes a field of no axes."""
+    if type(key) is int:
+        return [key]
+    if type(key) is tuple and INTEGERS.issuperset(map(type, key)):
+        return list(key)
     if isinstance(key, Matrix):
         return list(key.entries)
     if isinstance(key, tuple | list) or getattr(key, "ndim", None):

@@ -83,12 +83,14 @@ blocks.deactivate_all()
 touch(4000, 4050)
 report(errors=errors, stored=list(stored.items()), again=x[4049 << 18])
 """
+COMPILE_CELLS = "[x[0] for _ in range(6000)]\n"
 
 
 @pytest.mark.cpu_only
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_an_exhausted_address_space_raises_and_loses_nothing(tmp_path):
-    result = reported_by(EXHAUST, tmp_path)
+@pytest.mark.parametrize("before", ["", COMPILE_CELLS], ids=["interpreted", "compiled"])
+def test_an_exhausted_address_space_raises_and_loses_nothing(tmp_path, before):
+    result = reported_by(EXHAUST.replace("resource.setrlimit", before + "resource.setrlimit"), tmp_path)
     assert len(result["errors"]) == 2 and all("out of memory" in text for text in result["errors"])
     assert 50 < len(result["stored"]) < 4096 and all(value == b + 1 for b, value in result["stored"])
     assert result["again"] == 4050
