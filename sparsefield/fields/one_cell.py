@@ -10,7 +10,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from sparsefield.dtypes import i64
 from sparsefield.fields.component import Component
@@ -39,7 +39,7 @@ _INTERPRETED_BLOCKS = 4096
 _INTERPRETED_CELLS = 5000
 
 
-def window(component: Component, key: Any) -> tuple[Any, Any] | None:
+def window(component: Component, key: object) -> tuple[memoryview, Any] | None:
     """A `memoryview` of a dense field and what `key` is in it, if it is plain. The view may yet refuse."""
     node = component.node
     view = node and node._tree.views.get(node.declaration)
@@ -194,7 +194,7 @@ class _Run:
             self.mover = Mover(self.tree.ready().address, self.places)
         return self.mover
 
-    def read(self, at: tuple[int, ...]) -> list[Any]:
+    def read(self, at: tuple[int, ...]) -> list[float]:
         tree = self.tree
         if self.windows:
             if tree.needs_attention:
@@ -209,7 +209,7 @@ class _Run:
                 tree.check()
             return (mover.read(at) if mover else self._load(at)) or self.backgrounds.copy()
 
-    def write(self, at: tuple[int, ...], scalars: Sequence[Any]) -> None:
+    def write(self, at: tuple[int, ...], scalars: Sequence[float]) -> None:
         tree = self.tree
         if self.windows:
             if tree.needs_attention:
@@ -219,7 +219,7 @@ class _Run:
         elif not ((mover := self.mover or self._hand_over()) and self._has_moved(mover, at, scalars)):
             activating(tree, self.level, partial(self._store, at, scalars))
 
-    def _has_moved(self, mover: Mover, at: tuple[int, ...], scalars: Sequence[Any]) -> bool:
+    def _has_moved(self, mover: Mover, at: tuple[int, ...], scalars: Sequence[float]) -> bool:
         """Where memory runs out it leaves the write to `activating`, which may yet find some."""
         tree, is_written = self.tree, False
         with launching:
@@ -234,11 +234,11 @@ class _Run:
                     tree.take_fault(collects=False)
         return is_written
 
-    def _load(self, at: tuple[int, ...]) -> list[Any]:
+    def _load(self, at: tuple[int, ...]) -> list[float]:
         cell = cells.for_reading(self.level, self.tree.interpret(), at)
         return [self.tree.memory.load(place.dtype, cell + place.offset) for place in self.places if cell]
 
-    def _store(self, at: tuple[int, ...], scalars: Sequence[Any], address: int) -> None:
+    def _store(self, at: tuple[int, ...], scalars: Sequence[float], address: int) -> None:
         if cell := cells.for_writing(self.level, address, address, 0, at):
             for place, scalar in zip(self.places, scalars, strict=True):
                 raw.store(place.dtype, cell + place.offset, scalar)
@@ -262,7 +262,7 @@ class Cell:
 
     __slots__ = ("runs", "at")
 
-    def __init__(self, runs: Runs, index: Sequence[Any]) -> None:
+    def __init__(self, runs: Runs, index: Sequence[SupportsIndex]) -> None:
         first = runs.components[0]
         node = first.node or first.placed()
         self.runs, self.at = runs, checked(index, node._shape, first.offset, first.name)
@@ -280,13 +280,13 @@ class Cell:
     def _at(self, run: _Run) -> tuple[int, ...]:
         return checked(self.index, *run.own_bounds) if run.own_bounds else self.at
 
-    def read(self, start: int, stop: int) -> list[Any]:
+    def read(self, start: int, stop: int) -> list[float]:
         runs = self.runs[start, stop]
         if len(runs) == 1 and not runs[0].own_bounds:
             return runs[0].read(self.at)
         return [scalar for run in runs for scalar in run.read(self._at(run))]
 
-    def write(self, start: int, scalars: Sequence[Any]) -> None:
+    def write(self, start: int, scalars: Sequence[float]) -> None:
         """The scalars have their final types."""
         runs = self.runs[start, start + len(scalars)]
         if len(runs) == 1 and not runs[0].own_bounds:

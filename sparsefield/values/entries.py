@@ -45,7 +45,7 @@ def _is_foreign(value: object) -> bool:
     return is_sequence and not kind.__module__.startswith("sparsefield.")
 
 
-def _plain_rows(rows: Sequence[Any]) -> list[float]:
+def _plain_rows(rows: Sequence[Sequence[float]]) -> list[float]:
     """The entries, if these are short lists of Python's numbers and of one length. Otherwise none."""
     entries, length = [], len(rows[0])
     for row in rows:
@@ -92,7 +92,7 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
     return [as_scalar(nested)], ()
 
 
-def cast_all(scalars: list[Any], dtype: DataType) -> list[Any]:
+def cast_all(scalars: Sequence[float | Scalar], dtype: DataType) -> list[float | Scalar]:
     return [cast(scalar, dtype) for scalar in scalars] if tracing() else list(map(dtype.convert, scalars))
 
 

@@ -41,7 +41,7 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     return Matrix.of(list(map(function, *columns)), shapes[0])
 
 
-def unary_elementwise(name: str) -> Callable[[Any], Any]:
+def unary_elementwise(name: str) -> numbers.Unary:
     """`elementwise` for the operation of this name. Python's own numbers go straight to it."""
     function, plain = functools.partial(unary, name), numbers.unary_function(name)
 
@@ -59,7 +59,7 @@ def unary_elementwise(name: str) -> Callable[[Any], Any]:
     return apply
 
 
-def binary_elementwise(name: str) -> Callable[[Any, Any], Any]:
+def binary_elementwise(name: str) -> numbers.Binary:
     """`unary_elementwise`, of two operands. As in a kernel, `truediv` by zero gives an infinity or NaN."""
     function: numbers.Binary = algebra.divide if name == "truediv" else functools.partial(binary, name)
     plain = function if name in ("truediv", "lshr") else numbers.binary_function(name)
@@ -312,7 +312,7 @@ class Matrix:
         for place, scalar in zip(places, broadcast(value, shape), strict=True):
             store(place, scalar)
 
-    def _set(self, position: int, scalar: Any) -> None:
+    def _set(self, position: int, scalar: float) -> None:
         """In Python a matrix keeps its type, as a variable does. A view leaves the cast to its field."""
         entries = self.entries
         entries[position] = type(entries[position])(scalar) if isinstance(entries, list) else scalar
@@ -524,7 +524,7 @@ _MATRICES = (Vector, Matrix)
 def _component(position: int) -> property:
     """It spares the failed lookup that leads to `__getattr__`, which still words the error."""
 
-    def get(self: Vector) -> Any:
+    def get(self: Vector) -> float | Scalar:
         if len(self.shape) > 1 or position >= self.shape[0]:
             raise AttributeError
         return self.entries[position]

@@ -46,7 +46,7 @@ def _raw_mod(a: Any, b: Any) -> Any:
     return abs(a) % abs(b) * (-1 if a < 0 else 1)
 
 
-def _power(a: Any, b: Any) -> Any:
+def _power(a: float, b: float) -> float:
     try:
         result = a**b
     except (OverflowError, ZeroDivisionError):
@@ -105,7 +105,7 @@ def unary_function(name: str) -> Unary:
     function, is_rounding = _REAL.get(name) or in_numpy(name), name in _ROUNDINGS
     low, high = _QUIET.get(name, (math.inf, -math.inf))
 
-    def real(x: Any) -> Any:
+    def real(x: float) -> float:
         if type(x) is float and low <= x <= high and (x > _TINY or x < -_TINY or not x):
             return float(function(x))
         if is_rounding and not isinstance(x, _FLOATS):

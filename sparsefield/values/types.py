@@ -137,7 +137,7 @@ class StructType(CompoundType["StructField"]):
         return members
 
     def _as_member(self, name: str, value: object) -> float | Matrix | Struct:
-        return convert(value, as_element_type(self._members[name]))  # type: ignore[no-any-return]
+        return convert(value, as_element_type(self._members[name]))
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         """Lets a dataclass derive from this."""
