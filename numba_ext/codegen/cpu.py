@@ -11,9 +11,10 @@ import llvmlite.binding as llvm
 from sparsefield import platform
 from sparsefield.dtypes import DataType
 from sparsefield.numba_ext.codegen import image, memory
+from sparsefield.numba_ext.codegen.math_calls import call_math
 from sparsefield.numba_ext.codegen.module import Text, type_of
 from sparsefield.numba_ext.codegen.tasks import Plan, TaskLowering
-from sparsefield.numba_ext.codegen.transcendentals import FUNCTIONS, call_math
+from sparsefield.numba_ext.codegen.transcendentals import FUNCTIONS
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.settings import current
 from sparsefield.tracing.program import CONTEXT

@@ -1,109 +1,54 @@
 """The transcendental functions of kernels. Lanes and scalar code do the same steps, and so get the same bits.
 
-Each reduces its argument exactly and sums a Taylor series with fused multiply-adds. A lane whose argument is
-too large for that, or is a special case that is rare in practice, gets the C library's own answer instead.
+Each reduces its argument exactly and sums a polynomial with fused multiply-adds. A lane whose argument is too
+large for that, or is a special case that is rare in practice, gets the C library's own answer instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cache
 from math import factorial, inf
-from typing import TypeVar, Union
 
-from sparsefield.dtypes import DataType, f32, f64, i32, i64, u1
-from sparsefield.numba_ext.codegen import scalars
-from sparsefield.numba_ext.codegen.module import Module, Text, type_of
+from sparsefield.dtypes import DataType, f32, f64, i32
+from sparsefield.numba_ext.codegen.exact_vectors import Operand, Vector
 
-_Operand = Union["_Vector", float, Fraction]
-_Number = TypeVar("_Number", int, float)
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
-# Further calls of one function stay calls: compiling so many copies takes longer than they save.
-_MOST_INLINED = 8
-
-
-def _operator(code: str, is_reflected: bool = False) -> Callable[[_Vector, _Operand], _Vector]:
-    def method(self: _Vector, other: _Operand) -> _Vector:
-        names = [self.name, self.like(other).name]
-        name = scalars.arithmetic(self.text, code, self.dtype, names[::-1] if is_reflected else names)
-        return _Vector(self.text, u1 if code in ("lt", "le", "gt", "eq") else self.dtype, name)
-
-    return method
-
-
-class _Vector:
-    """A named vector whose operators write exact instructions."""
-
-    def __init__(self, text: Text, dtype: DataType, name: str) -> None:
-        self.text, self.dtype, self.name = text, dtype, name
-
-    __add__, __sub__, __mul__, __truediv__ = map(_operator, ("add", "sub", "mul", "truediv"))
-    __radd__, __rsub__, __rmul__ = (_operator(code, True) for code in ("add", "sub", "mul"))
-    __and__, __or__, __xor__, __lshift__, __rshift__ = map(_operator, ("and", "or", "xor", "shl", "shr"))
-    __lt__, __le__, __gt__, equals = map(_operator, ("lt", "le", "gt", "eq"))
-
-    def like(self, other: _Operand) -> _Vector:
-        if isinstance(other, _Vector):
-            return other
-        return _Vector(
-            self.text,
-            self.dtype,
-            self.text.number(float(other) if self.dtype.is_float else int(other), self.dtype),
-        )
-
-    def call(self, name: str, *others: _Operand) -> _Vector:
-        given = [(self.text.kind(self.dtype), self.like(x).name) for x in (self, *others)]
-        return _Vector(self.text, self.dtype, self.text.intrinsic(name, self.dtype, *given))
-
-    def __neg__(self) -> _Vector:
-        return _Vector(self.text, self.dtype, scalars.arithmetic(self.text, "neg", self.dtype, [self.name]))
-
-    def __invert__(self) -> _Vector:
-        return self ^ 1
-
-    def __abs__(self) -> _Vector:
-        return self.call("fabs")
-
-    def fma(self, factor: _Operand, term: _Operand) -> _Vector:
-        return self.call("fma", factor, term)
-
-    def unless(self, condition: _Vector, other: _Operand) -> _Vector:
-        return _Vector(
-            self.text,
-            self.dtype,
-            self.text.select(condition.name, self.dtype, self.like(other).name, self.name),
-        )
-
-    def to(self, dtype: DataType) -> _Vector:
-        return _Vector(self.text, dtype, scalars.convert(self.text, self.name, self.dtype, dtype))
-
-    def recast(self) -> _Vector:
-        """A float's bits as an integer, or the other way."""
-        dtype = {f32: i32, f64: i64, i32: f32, i64: f64}[self.dtype]
-        return _Vector(
-            self.text,
-            dtype,
-            self.text.put(f"bitcast {self.text.kind(self.dtype)} {self.name} to {self.text.kind(dtype)}"),
-        )
-
-    def by_size(self, single: _Number, double: _Number) -> _Number:
-        return single if self.dtype.bits == 32 else double
-
-    @property
-    def digits(self) -> int:
-        return int(self.by_size(23, 52))
-
-    @property
-    def bias(self) -> int:
-        return int(self.by_size(127, 1023))
 
 
 # A result, and the lanes in which it is not to be trusted.
-Outcome = tuple[_Vector, _Vector | None]
+Outcome = tuple[Vector, Vector | None]
 
 
-def _series(x: _Vector, coefficients: Sequence[float]) -> _Vector:
+def _economised(term: Callable[[int], Fraction], low: Fraction, high: Fraction, count: int) -> list[float]:
+    """A power series in so few coefficients, with its error spread evenly from `low` to `high`.
+
+    Each higher power in turn is taken out with the Chebyshev polynomial of its degree.
+    """
+    coefficients, zero = [term(k) for k in range(2 * count)], Fraction(0)
+    chebyshev = [[Fraction(1)], [-(high + low) / (high - low), 2 / (high - low)]]
+    while len(chebyshev) < len(coefficients):
+        (shift, scale), before, last = chebyshev[1], *chebyshev[-2:]
+        powers = zip([*last, zero], [zero, *last], [*before, zero, zero], strict=True)
+        chebyshev.append([2 * (shift * same + scale * lower) - older for same, lower, older in powers])
+    while len(coefficients) > count:
+        *others, top = chebyshev[len(coefficients) - 1]
+        multiple = coefficients.pop() / top
+        coefficients = [own - multiple * other for own, other in zip(coefficients, others, strict=True)]
+    return list(map(float, coefficients))
+
+
+@cache
+def _circle_tail(first: int, count: int) -> list[float]:
+    """In the square of an angle of up to an eighth of a turn: a sine from power 3, or a cosine from 2."""
+    return _economised(
+        lambda k: Fraction((-1) ** (k + 1), factorial(first + 2 * k)), Fraction(0), Fraction(5, 8), count
+    )
+
+
+def _series(x: Vector, coefficients: Sequence[float]) -> Vector:
     """Two chains, of even and of odd terms, halve the latency."""
     if len(coefficients) < 2:
         return x.like(coefficients[0])
@@ -123,34 +68,57 @@ def _parts(number: Fraction, dtype: DataType, count: int) -> list[float]:
     return parts
 
 
-def _reduced(x: _Vector, multiple: _Vector, unit: Fraction, count: int) -> _Vector:
+def _reduced(x: Vector, multiple: Vector, unit: Fraction, count: int) -> Vector:
     for part in _parts(unit, x.dtype, count):
         x = multiple.fma(-part, x)
     return x
 
 
-def _nearest(x: _Vector, factor: _Operand) -> tuple[_Vector, _Vector]:
+def _nearest(x: Vector, factor: Operand) -> tuple[Vector, Vector]:
     """The whole number nearest to a product, as a float, and in the low bits of an integer."""
     shifted = x.fma(factor, 3 << x.digits - 1)
     return shifted - (3 << x.digits - 1), shifted.recast()
 
 
-def _sine(x: _Vector, is_cosine: bool) -> Outcome:
-    turns, parity = _nearest(x.fma(1 / _PI, 0.5), 1) if is_cosine else _nearest(x, 1 / _PI)
-    r = _reduced(x, turns - 0.5 if is_cosine else turns, _PI, 3)
+def _past_quarter(x: Vector, parts: int) -> tuple[Vector, Vector]:
+    turns, bits = _nearest(x, 2 / _PI)
+    return _reduced(x, turns, _PI / 2, parts), bits
+
+
+def _past_quarter_in_f64(x: Vector) -> list[Vector]:
+    """Shaders make their noise from the sines of large `f32`s."""
+    r, bits = _past_quarter(x.to(f64), 2)
+    return [r.to(f32), bits.to(i32)]
+
+
+def _quarter_turns(x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """The sine and cosine of what is left after whole quarter turns, their number, and where `x` is far.
+
+    Each peak is then a cosine near 0, which is exactly 1 there and never above it.
+    """
+    r, bits = _past_quarter(x, 3)
+    if x.dtype is f32:
+        r, bits = (abs(x) > 6e4).seldom(lambda: _past_quarter_in_f64(x), [r, bits])
     square = r * r
-    tail = _series(square, [(-1) ** k / factorial(2 * k + 1) for k in range(1, x.by_size(7, 11))])
-    value = (r * square).fma(tail, r)
-    value = value if is_cosine else value.unless(x.equals(0), x)
-    return (value.recast() ^ parity << x.dtype.bits - 1).recast(), abs(x) > x.by_size(3e4, 1e9)
+    sine = (r * square).fma(_series(square, _circle_tail(3, x.by_size(3, 6))), r)
+    cosine = square.fma(_series(square, _circle_tail(2, x.by_size(4, 7))), 1)
+    return sine, cosine, bits, abs(x) > 1e12
 
 
-def _tan(x: _Vector) -> Outcome:
-    sine, is_far = _sine(x, False)
-    return sine / _sine(x, True)[0], is_far
+def _sine(x: Vector, is_cosine: bool) -> Outcome:
+    sine, cosine, turns, is_far = _quarter_turns(x)
+    turns = turns + 1 if is_cosine else turns
+    size = cosine.unless((turns & 1).equals(0), sine if is_cosine else sine.unless(x.equals(0), x))
+    return (size.recast() ^ (turns & 2) << x.dtype.bits - 2).recast(), is_far
 
 
-def _exponential(x: _Vector, terms: int, low: _Vector | None = None) -> tuple[_Vector, _Vector]:
+def _tan(x: Vector) -> Outcome:
+    sine, cosine, turns, is_far = _quarter_turns(x)
+    is_even = (turns & 1).equals(0)
+    return (-cosine).unless(is_even, sine.unless(x.equals(0), x)) / sine.unless(is_even, cosine), is_far
+
+
+def _exponential(x: Vector, terms: int, low: Vector | None = None) -> tuple[Vector, Vector]:
     """`(p, k)` with exp(x + low) = (1 + p) * 2**k."""
     whole, bits = _nearest(x, 1 / _LN2)
     r = _reduced(x, whole, _LN2, 2)
@@ -159,11 +127,11 @@ def _exponential(x: _Vector, terms: int, low: _Vector | None = None) -> tuple[_V
     return p, bits - x.like(3 << x.digits - 1).recast()
 
 
-def _two_to(k: _Vector) -> _Vector:
+def _two_to(k: Vector) -> Vector:
     return (k + k.bias << k.digits).recast()
 
 
-def _exp(x: _Vector, terms: int = 0) -> Outcome:
+def _exp(x: Vector, terms: int = 0) -> Outcome:
     """An underflow is slow on some processors, so a result that would round to 0 is not computed."""
     limit, vanishes = x.by_size(110, 760), x < -x.by_size(104, 746)
     p, k = _exponential(x.unless(x > limit, limit).unless(vanishes, 0), terms or x.by_size(7, 13))
@@ -171,14 +139,14 @@ def _exp(x: _Vector, terms: int = 0) -> Outcome:
     return ((p + 1) * _two_to(k >> 1) * _two_to(k - (k >> 1))).unless(vanishes, 0), None
 
 
-def _tanh(x: _Vector) -> Outcome:
+def _tanh(x: Vector) -> Outcome:
     twice = 2 * abs(x)
     p, k = _exponential(twice.unless(twice > 40, 40), x.by_size(8, 14))
     grown = _two_to(k).fma(p, _two_to(k) - 1)
     return (grown / (grown + 2)).call("copysign", x), None
 
 
-def _logarithm(x: _Vector, terms: int) -> tuple[_Vector, _Vector, _Vector, _Vector]:
+def _logarithm(x: Vector, terms: int) -> tuple[Vector, Vector, Vector, Vector]:
     """`(e, f, s, tail)` for a normal x = (1 + f) * 2**e, with log(1 + f) = 2 * s + s * tail."""
     bits, least = x.recast(), x.like(0.5**0.5).recast()
     exponent = bits - least >> x.digits
@@ -193,17 +161,17 @@ def _logarithm(x: _Vector, terms: int) -> tuple[_Vector, _Vector, _Vector, _Vect
     )
 
 
-def _is_abnormal(x: _Vector) -> _Vector:
+def _is_abnormal(x: Vector) -> Vector:
     return ~((x > 2.0 ** (1 - x.bias)) & (x < inf))
 
 
-def _log(x: _Vector, terms: int = 0) -> Outcome:
+def _log(x: Vector, terms: int = 0) -> Outcome:
     exponent, f, s, tail = _logarithm(x, terms or x.by_size(4, 10))
     high, low = _parts(_LN2, x.dtype, 2)
     return exponent.fma(high, exponent.fma(low, s.fma(tail - f, f))), _is_abnormal(x)
 
 
-def _pow(x: _Vector, y: _Vector) -> Outcome:
+def _pow(x: Vector, y: Vector) -> Outcome:
     if x.dtype is f32:
         power = y.to(f64) * _log(x.to(f64), 6)[0]
         value, is_far = _exp(power, 8)[0].to(f32), ~(abs(y) < inf)
@@ -227,22 +195,26 @@ def _pow(x: _Vector, y: _Vector) -> Outcome:
     return value.unless(vanishes, 0), (is_far | _is_abnormal(x)) & ~vanishes
 
 
-def _atan2(y: _Vector, x: _Vector) -> Outcome:
+@cache
+def _arc_tail(count: int) -> list[float]:
+    """In the square of a tangent of up to a sixteenth of a turn, from power 3."""
+    return _economised(lambda k: Fraction((-1) ** (k + 1), 2 * k + 3), Fraction(0), Fraction(43, 250), count)
+
+
+def _atan2(y: Vector, x: Vector) -> Outcome:
     is_steep = abs(y) > abs(x)
     small, large = abs(y).unless(is_steep, abs(x)), abs(x).unless(is_steep, abs(y))
     is_past = small > large * (2**0.5 - 1)
     t = small.unless(is_past, small - large) / large.unless(is_past, small + large)
     square = t * t
-    angle = (t * square).fma(
-        _series(square, [(-1) ** k / (2 * k + 1) for k in range(1, x.by_size(9, 21))]), t
-    )
+    angle = (t * square).fma(_series(square, _arc_tail(x.by_size(5, 12))), t)
     angle = angle.unless(is_past, angle + _PI / 4)
     angle = angle.unless(is_steep, _PI / 2 - angle)
     angle = angle.unless(x < 0, _PI - angle)
     return angle.call("copysign", y), _is_abnormal(2 * (small + large))
 
 
-def _other_side(x: _Vector) -> _Vector:
+def _other_side(x: Vector) -> Vector:
     return (-x).fma(x, 1).call("sqrt")
 
 
@@ -259,46 +231,3 @@ FUNCTIONS: dict[str, Callable[..., Outcome]] = {
     "asin": lambda x: _atan2(x, _other_side(x)),
     "acos": lambda x: _atan2(_other_side(x), x),
 }
-
-
-def _define_fallback(module: Module, name: str, code: str, dtype: DataType, width: int, count: int) -> None:
-    text, kind, result = Text(module), type_of(dtype, width), "poison"
-    if not width:
-        result = module.target.library_math(text, code, dtype, [(kind, f"%x{k}") for k in range(count)])
-    for lane in range(width):
-        given = [(type_of(dtype), text.put(f"extractelement {kind} %x{k}, i32 {lane}")) for k in range(count)]
-        scalar = module.target.library_math(text, code, dtype, given)
-        result = text.put(f"insertelement {kind} {result}, {type_of(dtype)} {scalar}, i32 {lane}")
-    text.do(f"ret {kind} {result}")
-    parameters = ", ".join(f"{kind} %x{k}" for k in range(count))
-    text.finish(f"internal {kind} {name}({parameters}) nounwind cold noinline")
-
-
-def _define(module: Module, name: str, code: str, dtype: DataType, width: int, count: int) -> None:
-    text, kind = Text(module), type_of(dtype, width)
-    parameters = ", ".join(f"{kind} %x{k}" for k in range(count))
-    with text.widened(width):
-        value, is_odd = FUNCTIONS[code](*[_Vector(text, dtype, f"%x{k}") for k in range(count)])
-        if is_odd is not None:
-            _define_fallback(module, name + ".odd", code, dtype, width, count)
-            bits = text.put(f"bitcast {text.kind(u1)} {is_odd.name} to i{width or 1}")
-            is_usual = text.put(f"icmp eq i{width or 1} {bits}, 0")
-            text.do(f"br i1 {is_usual}, label %usual, label %odd{module.likely()}")
-            text.begin("odd")
-            exact = _Vector(text, dtype, text.put(f"call {kind} {name}.odd({parameters})"))
-            text.do(f"ret {kind} {value.unless(is_odd, exact).name}")
-            text.begin("usual")
-    text.do(f"ret {kind} {value.name}")
-    manner = "inlinehint" * bool(width)
-    text.finish(f"internal {kind} {name}({parameters}) nounwind willreturn memory(none) {manner}")
-
-
-def call_math(text: Text, code: str, dtype: DataType, width: int, arguments: list[str]) -> str:
-    module, kind, name = text.module, type_of(dtype, width), f"@{code}.{dtype}x{width}"
-    if name not in module.definitions:
-        module.definitions[name] = name
-        _define(module, name, code, dtype, width, len(arguments))
-    module.calls[name] += 1
-    given = ", ".join(f"{kind} {argument}" for argument in arguments)
-    manner = " noinline" * (module.calls[name] > _MOST_INLINED)
-    return text.put(f"call {kind} {name}({given}){manner}")

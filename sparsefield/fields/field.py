@@ -22,7 +22,7 @@ from sparsefield.frontend.storage import Cells, FieldStorage
 from sparsefield.frontend.variables import overwrite
 from sparsefield.runtime import recording
 from sparsefield.tracing.program import require_python, state
-from sparsefield.values.entries import PLAIN
+from sparsefield.values.entries import AS_PYTHON
 from sparsefield.values.spelling import also_named
 from sparsefield.values.types import MatrixType, StructType, leaf_dtypes, rebuild
 
@@ -273,9 +273,9 @@ class ScalarField(Field[np.ndarray]):
     def __setitem__(self, key: Any, value: Any) -> None:
         if state.program is not None or recording.recorder is not None:
             return Field.__setitem__(self, key, value)
-        if type(value) in PLAIN and (window := one_cell.window(self.components[0], key)):
+        if (python := AS_PYTHON.get(type(value))) and (window := one_cell.window(self.components[0], key)):
             try:
-                window[0][window[1]] = value
+                window[0][window[1]] = python(value)
                 return
             except one_cell.REFUSALS:
                 pass

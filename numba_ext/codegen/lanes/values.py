@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, f32, i32, i64, u1
 from sparsefield.numba_ext.codegen import memory, scalars
+from sparsefield.numba_ext.codegen.math_calls import call_math
 from sparsefield.numba_ext.codegen.module import literal, type_of
-from sparsefield.numba_ext.codegen.transcendentals import call_math
 from sparsefield.numba_ext.ir.lanes import Lanes, is_narrow
 from sparsefield.numba_ext.ir.statements import Statement, Value, constant
 from sparsefield.tracing.operations import MATH

@@ -21,6 +21,8 @@ SUNK_WORK = 12
 VECTOR_MATH, SCALAR_MATH, DOUBLE_MATH = 28, 50, 80
 TWICE_AS_DEAR = frozenset("tan pow tanh atan atan2 asin acos".split())
 SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64): 18}
+# Further calls of one transcendental stay calls: compiling so many copies takes longer than they save.
+INLINED_CALLS = 8
 # A floored division, or a remainder, by what is not a constant.
 DIVISION = 48
 # LLVM packs some of the arithmetic of scalar code.
