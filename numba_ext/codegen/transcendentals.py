@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from math import factorial, inf
+from typing import NamedTuple
 
 from sparsefield.dtypes import DataType, f32, f64, i32
 from sparsefield.numba_ext.codegen.exact_vectors import Operand, Vector
@@ -22,12 +23,33 @@ _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
 Outcome = tuple[Vector, Vector | None]
 
 
-def _economised(term: Callable[[int], Fraction], low: Fraction, high: Fraction, count: int) -> list[float]:
-    """A power series in so few coefficients, with its error spread evenly from `low` to `high`.
+class _Tail(NamedTuple):
+    """The later terms of a function's power series, and the range in which they are summed."""
+
+    term: Callable[[int], Fraction]
+    low: str
+    high: str
+
+    def at(self, x: Vector, count: int) -> Vector:
+        return _series(x, _economised(self, count))
+
+
+# Those of the odd and even functions are in the square of the argument.
+_SINE = _Tail(lambda k: Fraction((-1) ** (k + 1), factorial(2 * k + 3)), "0", "0.625")
+_COSINE = _Tail(lambda k: Fraction((-1) ** (k + 1), factorial(2 * k + 2)), "0", "0.625")
+_ARC_TANGENT = _Tail(lambda k: Fraction((-1) ** (k + 1), 2 * k + 3), "0", "0.172")
+_EXPONENTIAL = _Tail(lambda k: Fraction(1, factorial(k + 2)), "-0.347", "0.347")
+_LOGARITHM = _Tail(lambda k: Fraction(2, 2 * k + 3), "0", "0.0295")
+
+
+@cache
+def _economised(tail: _Tail, count: int) -> list[float]:
+    """A power series in so few coefficients, with its error spread evenly over its range.
 
     Each higher power in turn is taken out with the Chebyshev polynomial of its degree.
     """
-    coefficients, zero = [term(k) for k in range(2 * count)], Fraction(0)
+    low, high, zero = Fraction(tail.low), Fraction(tail.high), Fraction(0)
+    coefficients = [tail.term(k) for k in range(2 * count)]
     chebyshev = [[Fraction(1)], [-(high + low) / (high - low), 2 / (high - low)]]
     while len(chebyshev) < len(coefficients):
         (shift, scale), before, last = chebyshev[1], *chebyshev[-2:]
@@ -38,14 +60,6 @@ def _economised(term: Callable[[int], Fraction], low: Fraction, high: Fraction, 
         multiple = coefficients.pop() / top
         coefficients = [own - multiple * other for own, other in zip(coefficients, others, strict=True)]
     return list(map(float, coefficients))
-
-
-@cache
-def _circle_tail(first: int, count: int) -> list[float]:
-    """In the square of an angle of up to an eighth of a turn: a sine from power 3, or a cosine from 2."""
-    return _economised(
-        lambda k: Fraction((-1) ** (k + 1), factorial(first + 2 * k)), Fraction(0), Fraction(5, 8), count
-    )
 
 
 def _series(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -100,8 +114,8 @@ def _quarter_turns(x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
     if x.dtype is f32:
         r, bits = (abs(x) > 6e4).seldom(lambda: _past_quarter_in_f64(x), [r, bits])
     square = r * r
-    sine = (r * square).fma(_series(square, _circle_tail(3, x.by_size(3, 6))), r)
-    cosine = square.fma(_series(square, _circle_tail(2, x.by_size(4, 7))), 1)
+    sine = (r * square).fma(_SINE.at(square, x.by_size(3, 6)), r)
+    cosine = square.fma(_COSINE.at(square, x.by_size(4, 7)), 1)
     return sine, cosine, bits, abs(x) > 1e12
 
 
@@ -123,7 +137,7 @@ def _exponential(x: Vector, terms: int, low: Vector | None = None) -> tuple[Vect
     whole, bits = _nearest(x, 1 / _LN2)
     r = _reduced(x, whole, _LN2, 2)
     r = r if low is None else r + low
-    p = (r * r).fma(_series(r, [1 / factorial(k) for k in range(2, terms + 1)]), r)
+    p = (r * r).fma(_EXPONENTIAL.at(r, terms), r)
     return p, bits - x.like(3 << x.digits - 1).recast()
 
 
@@ -131,17 +145,17 @@ def _two_to(k: Vector) -> Vector:
     return (k + k.bias << k.digits).recast()
 
 
-def _exp(x: Vector, terms: int = 0) -> Outcome:
+def _exp(x: Vector) -> Outcome:
     """An underflow is slow on some processors, so a result that would round to 0 is not computed."""
     limit, vanishes = x.by_size(110, 760), x < -x.by_size(104, 746)
-    p, k = _exponential(x.unless(x > limit, limit).unless(vanishes, 0), terms or x.by_size(7, 13))
+    p, k = _exponential(x.unless(x > limit, limit).unless(vanishes, 0), x.by_size(5, 11))
     # In two steps, so that results near either end of the range are rounded once.
     return ((p + 1) * _two_to(k >> 1) * _two_to(k - (k >> 1))).unless(vanishes, 0), None
 
 
 def _tanh(x: Vector) -> Outcome:
     twice = 2 * abs(x)
-    p, k = _exponential(twice.unless(twice > 40, 40), x.by_size(8, 14))
+    p, k = _exponential(twice.unless(twice > 40, 40), x.by_size(6, 11))
     grown = _two_to(k).fma(p, _two_to(k) - 1)
     return (grown / (grown + 2)).call("copysign", x), None
 
@@ -153,30 +167,27 @@ def _logarithm(x: Vector, terms: int) -> tuple[Vector, Vector, Vector, Vector]:
     f = (bits - (exponent << x.digits)).recast() - 1
     s = f / (f + 2)
     square = s * s
-    return (
-        exponent.to(i32).to(x.dtype),
-        f,
-        s,
-        square * _series(square, [2 / (2 * k + 3) for k in range(terms)]),
-    )
+    return exponent.to(i32).to(x.dtype), f, s, square * _LOGARITHM.at(square, terms)
 
 
 def _is_abnormal(x: Vector) -> Vector:
     return ~((x > 2.0 ** (1 - x.bias)) & (x < inf))
 
 
-def _log(x: Vector, terms: int = 0) -> Outcome:
-    exponent, f, s, tail = _logarithm(x, terms or x.by_size(4, 10))
+def _log(x: Vector) -> Outcome:
+    exponent, f, s, tail = _logarithm(x, x.by_size(3, 7))
     high, low = _parts(_LN2, x.dtype, 2)
     return exponent.fma(high, exponent.fma(low, s.fma(tail - f, f))), _is_abnormal(x)
 
 
 def _pow(x: Vector, y: Vector) -> Outcome:
     if x.dtype is f32:
-        power = y.to(f64) * _log(x.to(f64), 6)[0]
-        value, is_far = _exp(power, 8)[0].to(f32), ~(abs(y) < inf)
+        exponent, _, s, tail = _logarithm(x.to(f64), 4)
+        power = y.to(f64) * exponent.fma(_LN2, s * (tail + 2))
+        p, k = _exponential(power.unless(abs(power) > 200, power.like(200).call("copysign", power)), 7)
+        value, is_far = _two_to(k).fma(p, _two_to(k)).to(f32), ~(abs(y) < inf)
     else:
-        exponent, f, s, tail = _logarithm(x, 11)
+        exponent, f, s, tail = _logarithm(x, 8)
         # The logarithm is carried as two floats, since y magnifies its error.
         rest = (-s).fma(f, f - 2 * s) / (f + 2)
         high, low = _parts(_LN2, f64, 2)
@@ -187,18 +198,12 @@ def _pow(x: Vector, y: Vector) -> Outcome:
         )
         whole = total + small
         power = y * whole
-        p, k = _exponential(power, 13, y.fma(total - whole + small, y.fma(whole, -power)))
+        p, k = _exponential(power, 11, y.fma(total - whole + small, y.fma(whole, -power)))
         value, is_far = (p + 1) * _two_to(k), ~(abs(power) < 100)
         # The power of two short numbers is often exact, as in 10.0 ** 2, and the C library's then is.
         is_far |= ((x.recast() | y.recast()) & (1 << 36) - 1).equals(0)
     vanishes = x.recast().equals(0) & (y > 0)
     return value.unless(vanishes, 0), (is_far | _is_abnormal(x)) & ~vanishes
-
-
-@cache
-def _arc_tail(count: int) -> list[float]:
-    """In the square of a tangent of up to a sixteenth of a turn, from power 3."""
-    return _economised(lambda k: Fraction((-1) ** (k + 1), 2 * k + 3), Fraction(0), Fraction(43, 250), count)
 
 
 def _atan2(y: Vector, x: Vector) -> Outcome:
@@ -207,7 +212,7 @@ def _atan2(y: Vector, x: Vector) -> Outcome:
     is_past = small > large * (2**0.5 - 1)
     t = small.unless(is_past, small - large) / large.unless(is_past, small + large)
     square = t * t
-    angle = (t * square).fma(_series(square, _arc_tail(x.by_size(5, 12))), t)
+    angle = (t * square).fma(_ARC_TANGENT.at(square, x.by_size(5, 12)), t)
     angle = angle.unless(is_past, angle + _PI / 4)
     angle = angle.unless(is_steep, _PI / 2 - angle)
     angle = angle.unless(x < 0, _PI - angle)

@@ -60,6 +60,8 @@ class Lanes:
     # The variables that have a value for each lane, and the operators of those that are reductions.
     slots: set[Slot] = field(default_factory=set)
     reductions: dict[Slot, str] = field(default_factory=dict)
+    # The variables that the loop never reads. They stay scalar, and take the value of the last lane.
+    last_values: frozenset[Slot] = frozenset()
     # The `set`s and `leave`s that only some lanes may reach, and the labels of those `leave`s.
     masked: set[Statement] = field(default_factory=set)
     labels: set[int] = field(default_factory=set)

@@ -103,7 +103,7 @@ def _outlined(outline: Any, dtypes: Any) -> Any:
     if isinstance(outline, Struct):
         return record_type({name: _outlined(member, dtypes) for name, member in outline.members.items()})
     if isinstance(outline, Matrix):
-        return value_type(MatrixType(outline.shape, [next(dtypes) for _ in outline.entries][0]))
+        return value_type(MatrixType.of(outline.shape, [next(dtypes) for _ in outline.entries][0]))
     return scalar_type(next(dtypes))
 
 

@@ -215,7 +215,7 @@ class Field(FieldStorage, Generic[Values]):
             background = Field.background.__get__(self)
         element_type = self.element_type if dtype is None else checked_element_type(dtype)
         if isinstance(self.element_type, MatrixType) and not hasattr(element_type, "field"):
-            element_type = MatrixType(self.element_type.shape, element_type)
+            element_type = MatrixType.of(self.element_type.shape, element_type)
         made = unplaced(element_type, background=background)
         twin_of(self.snode).place(made, offset=self._offset)
         return made

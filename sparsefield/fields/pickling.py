@@ -81,7 +81,7 @@ def _type_from(data: Any) -> Any:
     if isinstance(data, str):
         return BY_NAME[data]
     if data[0] == "matrix":
-        return MatrixType(data[1], BY_NAME[data[2]])
+        return MatrixType.of(data[1], BY_NAME[data[2]])
     _, name, members, methods = data
     return StructType({member: _type_from(kind) for member, kind in members.items()}, methods, name)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from sparsefield.dtypes import DataType
 from sparsefield.tracing.program import active
@@ -24,8 +24,9 @@ def value_type(annotation: Any) -> Any:
 
 def _parts(annotation: Any) -> Any:
     """The annotations of a tuple's items, or None."""
-    if getattr(annotation, "__origin__", None) is tuple and Ellipsis not in annotation.__args__:
-        return annotation.__args__
+    if get_origin(annotation) is tuple:
+        items = get_args(annotation)
+        return items if items and Ellipsis not in items else None
     return annotation if isinstance(annotation, tuple | list) else None
 
 

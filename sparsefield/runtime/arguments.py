@@ -267,7 +267,7 @@ class ArrayParameter(Parameter):
             require_scalar_items(buffer)
             given = BY_NUMPY[buffer.dtype]
             if 0 < self.element_axes <= len(buffer.shape):
-                given = MatrixType(buffer.shape[-self.element_axes :], given)
+                given = MatrixType.of(buffer.shape[-self.element_axes :], given)
                 # As in Taichi, a vector or matrix type sets only the shape for another library's array.
                 if given.shape == getattr(self.element_type, "shape", None):
                     return given

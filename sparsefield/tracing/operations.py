@@ -129,7 +129,7 @@ _expanded("pick", "word truth *word -> word", E.NONE)
 # Trees. The operands are the tree, a guard and coordinates.
 _AT = "word truth *word"
 define("lookup", f"{_AT} -> word", E.LOOKS_UP, L.STRUCTURE, W.DISTINCT, cost=5)
-define("length is_active", f"{_AT} -> word", E.OBSERVES, L.STRUCTURE, W.BY_LANE)
+define("length is_active", f"{_AT} -> word", E.OBSERVES, L.STRUCTURE, W.DISTINCT, cost=5)
 define("activate", f"{_AT} -> word", E.ACTIVATES, L.STRUCTURE, W.DISTINCT, cost=10)
 define("mark", _AT, E.ACTIVATES, L.STRUCTURE, W.BY_LANE)
 define("append", f"{_AT} -> word", E.ACTIVATES | E.OBSERVES, L.STRUCTURE, W.BY_LANE, cost=30)

@@ -50,12 +50,18 @@ class CompoundType(Generic[Made]):
 class MatrixType(CompoundType["MatrixField"]):
     """The type of a vector or matrix. Call it with one scalar, or with pieces that fill it in row order."""
 
-    def __init__(self, shape: Shape, dtype: Any) -> None:
-        self.shape, self.ndim = shape, len(shape)
-        self.n, self.m = (*shape, 1)[:2]
+    def __init__(self, n: int, m: int, ndim: int, dtype: Any) -> None:
+        if ndim != 2 and (ndim, m) != (1, 1):
+            raise TypeError(f"a matrix has ndim 2, and a vector ndim 1 and m 1; got ndim {ndim} and m {m}")
+        self.shape, self.ndim = shape_of(*(n, m)[:ndim]), ndim
+        self.n, self.m = (*self.shape, 1)[:2]
         self._dtype = dtype if dtype is unsigned else _declared(dtype)
         if isinstance(self._dtype, CompoundType):
             raise TypeError(f"the entries of a vector or matrix are scalars, not {dtype!r}")
+
+    @staticmethod
+    def of(shape: Shape, dtype: object) -> MatrixType:
+        return MatrixType(shape[0], (*shape, 1)[1], len(shape), dtype)
 
     @property
     def dtype(self) -> DataType:
@@ -197,12 +203,12 @@ _NO_STRUCTS = (Matrix, *OPERANDS)
 
 def vector(n: int, dtype: Any) -> MatrixType:
     """The type of an n-vector."""
-    return MatrixType(shape_of(n), dtype)
+    return MatrixType(n, 1, 1, dtype)
 
 
 def matrix(n: int, m: int, dtype: Any) -> MatrixType:
     """The type of an n x m matrix."""
-    return MatrixType(shape_of(n, m), dtype)
+    return MatrixType(n, m, 2, dtype)
 
 
 def struct(**members: Any) -> StructType:
@@ -218,7 +224,7 @@ def _declared(given: Any) -> Any:
 def as_element_type(given: Any) -> ElementType:
     """The type that `given` means now: `int` and `float` are fixed to the present defaults throughout."""
     if isinstance(given, MatrixType):
-        return given if isinstance(given._dtype, DataType) else MatrixType(given.shape, given.dtype)
+        return given if isinstance(given._dtype, DataType) else MatrixType.of(given.shape, given.dtype)
     if isinstance(given, StructType):
         return StructType(given.members, given.methods, given.__name__)
     return resolve(given)

@@ -115,6 +115,8 @@ class _Control(Nearby, Distinct, Spaced):
             return {statement.label}
         if code in ("get", "set") and statement.slot in lanes.slots:
             self._variable(statement)
+        elif code == "set" and statement.slot in lanes.last_values:
+            self._keep_last(statement)
         elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "lanes_on"):
             getattr(self, "_" + code)(statement)
         elif code == "atomic":
@@ -139,6 +141,17 @@ class _Control(Nearby, Distinct, Spaced):
             if statement in self.lanes.masked and (key is slot or statement not in self.running[slot]):
                 name = self.select(self.mask, slot.dtype, name, self.read(key, slot.dtype))
             self.write(key, slot.dtype, name)
+
+    def _keep_last(self, statement: Statement) -> None:
+        host, value = self.host, statement.args[0]
+        place, kind = host.slot(statement.slot), type_of(value.dtype)
+        if self.mask == self.everywhere:
+            name = self.in_lane(value, str(self.width - 1))
+        else:
+            above = scalars.arithmetic(host, "clz", i64, [self.put(f"or i64 {self.bits(self.mask)}, 1")])
+            name = self.in_lane(value, self.put(f"sub i64 63, {above}"))
+            name = host.select(self.any(self.mask), value.dtype, name, self.put(f"load {kind}, ptr {place}"))
+        host.do(f"store {kind} {name}, ptr {place}")
 
     def _lane(self, statement: Statement) -> None:
         self.host.names[statement.result] = "0"

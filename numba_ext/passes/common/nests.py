@@ -3,12 +3,46 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable
 
 from sparsefield.numba_ext.ir.bodies import rewrite
-from sparsefield.numba_ext.ir.effects import Bar, may_leave, summarise
+from sparsefield.numba_ext.ir.effects import Bar, full_cell_of, may_leave, summarise
+from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
 from sparsefield.numba_ext.ir.statements import Region, Space, Statement, Value
 from sparsefield.tracing.operations import ACCESSES, LOOPS
+
+
+def exposed_reads(body: list[Statement], spaces: Collection[Space]) -> set[Statement]:
+    """The loads and atomics in these spaces that may see what was in their cell before the body began."""
+    found = set()
+
+    def assigned_by(body: list[Statement], assigned: set[Hashable]) -> set[Hashable]:
+        for statement in body:
+            ends = [assigned_by(inner, set(assigned)) for inner in statement.bodies]
+            if statement.code == "if":
+                assigned = ends[0] & ends[1]
+            elif statement.code in ACCESSES and statement.access.space in spaces:
+                if statement.code == "store":
+                    assigned.add(full_cell_of(statement))
+                elif full_cell_of(statement) not in assigned:
+                    found.add(statement)
+        return assigned
+
+    assigned_by(body, set())
+    return found
+
+
+def scratch_spaces(loop: Statement) -> set[Space]:
+    """Those of which all iterations use the same cells, each assigning a cell before it reads it."""
+    varying = varying_in(loop)
+    fixed = {
+        space
+        for space, accesses in accesses_by_space(loop.bodies[0]).items()
+        if any(access.code == "store" for access in accesses)
+        and all(varying.isdisjoint(access.index) for access in accesses)
+    }
+    exposed = exposed_reads(loop.bodies[0], fixed) if fixed else ()
+    return fixed - {access.access.space for access in exposed} - loop.effects.fenced
 
 
 class Nest:

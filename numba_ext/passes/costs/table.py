@@ -49,6 +49,8 @@ COPIED_SIZE = 1500
 # The fewest turns that repay edges; the share of a loop that an edge may take; the fewest guards to test
 # together.
 LONG_LOOP, EDGE_SHARE, GROUPED_GUARDS = 24, 1 / 8, 8
+# A loop is not cut at each multiple of a divisor that turns out smaller than this.
+SHORT_PIECE = 8
 # More tests than this would keep more indices at hand than there are registers.
 GROUPED_TESTS = 16
 # A loop of up to so many turns, and of this size before its inner loop, has its runs joined.

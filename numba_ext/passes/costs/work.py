@@ -92,7 +92,7 @@ def statement_cost(statement: Statement) -> float:
         return 0
     if code == "atomic" and statement.access.is_private:
         return 4 if statement.access.method == "private" else 2
-    if code in ("lookup", "activate"):
+    if code in ("lookup", "activate", "is_active"):
         return 12 * sum(level.kind.is_holder for level in statement.node.level.path)
     return cost * table.PACKED if code in PURE else cost
 

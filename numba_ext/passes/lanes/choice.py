@@ -9,6 +9,7 @@ left alone. Of nested loops, the one that is estimated to gain most is taken.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterable
 
 from sparsefield.dtypes import i64, u1
@@ -37,7 +38,7 @@ from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.stalls import may_stall, unless_short, wait_after
 from sparsefield.numba_ext.passes.lanes.steps import arrange
 from sparsefield.numba_ext.passes.lanes.straight import find_straight
-from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations
+from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations, last_values
 from sparsefield.tracing.operations import ACCESSES, LOOPS, Widening
 
 _MOST = 1 << 20
@@ -67,6 +68,12 @@ def _obstacle(loop: Statement, inner: list[Statement]) -> tuple[Statement, str] 
     if loop.args[2].constant != 1:
         return loop, "its step is not 1"
     return None if loop.independence else (loop, "its body is too long")
+
+
+def _gate_of(inner: list[Statement], stretch: list[Statement]) -> Statement | None:
+    """The `if` with no `else` in which the stretch stands."""
+    branches = (s for s in inner if s.code == "if" and not (s.bodies[1] or s.is_rare))
+    return next((branch for branch in branches if stretch[0] in branch.bodies[0]), None) if stretch else None
 
 
 def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> bool:
@@ -102,10 +109,11 @@ class _Chooser:
         assert loop.independence is not None
         shared = self.variables.shared(loop, enclosing)
         reductions = self._reductions(list(walk(loop.bodies[0])), shared) if shared else {}
+        scalar = shared - set(reductions)
         lanes = Lanes(reductions=reductions, private=loop.independence.fresh)
-        carried = shared - set(reductions)
-        order = Order(loop, shared, carried, self.region.fast_math)
-        shapes = Shapes(loop, lanes, order, carried, self.variables, by_lane)
+        lanes.last_values = last_values(loop, scalar) if scalar else frozenset()
+        order = Order(loop, shared, scalar - lanes.last_values, self.region.fast_math)
+        shapes = Shapes(loop, lanes, order, scalar, self.variables, by_lane)
         arrange(loop, lanes, shapes.scalar, {*order.stretch, *order.asides})
         find_straight(loop, lanes, self.region.vector_bits)
         return lanes, order
@@ -126,6 +134,11 @@ class _Chooser:
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]
+        if branch := _gate_of(inner, order.stretch):
+            # It may well be rare, as the hit of a search is. The gain is taken to lie halfway.
+            branch.is_rare = True
+            rare_before, rare_after = self._sides(loop, lanes, order, width, wait)
+            branch.is_rare, after = False, math.sqrt(after * before * rare_after / rare_before)
         adds_handicap = table.ADDS_HANDICAP if any(map(is_private_add, inner)) else 1
         handicap = table.STRETCH_HANDICAP if order.stretch else adds_handicap
         if not is_worth_it(loop, before, after * handicap, scalar):

@@ -157,9 +157,9 @@ class Shapes:
                 self._by_lane(statement, path)
             elif statement.bodies:
                 self._nested(statement, path)
-            elif statement.code == "set":
+            elif statement.code == "set" and statement.slot not in self.lanes.last_values:
                 self._set(statement, path)
             elif statement.code == "leave":
                 self._leave(statement, path)
-            else:
+            elif statement.code != "set":
                 self._value(statement)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.lanes import main_path
 from sparsefield.numba_ext.ir.statements import TRUE, Slot, Statement, Value
 from sparsefield.tracing.operations import LOOPS
 
@@ -53,6 +55,19 @@ class Variables:
         """The slots that a loop sets, and that a later iteration or the code round the loop may read."""
         read = reduce(int.__or__, [self._read[outer] for outer in (None, *enclosing)])
         return {slot for slot in loop.effects.sets if self._bits[slot] & read}
+
+
+def last_values(loop: Statement, slots: Collection[Slot]) -> frozenset[Slot]:
+    """Those of these that the loop only sets, where the last lane to come to a `set` decides their value.
+
+    That takes a single `set` outside inner loops, unless any iteration may be taken for the last.
+    """
+    read = {statement.slot for statement in walk([loop]) if statement.code in ("get", "enlist", "draw")}
+    sets = Counter[Slot]()
+    for statement, is_repeated in main_path(loop.bodies[0]):
+        sets.update([statement.slot] * (1 + is_repeated) if statement.code == "set" else [])
+    is_parallel = loop.independence is not None and loop.independence.is_parallel
+    return frozenset(slot for slot in slots if slot not in read and (is_parallel or sets[slot] == 1))
 
 
 class Accumulation(NamedTuple):

@@ -4,16 +4,20 @@ That is so outside parallel loops, and inside one where no two iterations write 
 iteration may read it: that sees the old value or the new, as it would beside the atomic. Where the analysis
 needs a test, as for `i * n + j`, a loop that fails it runs on one thread. Masks and lengths stay atomic, and
 so does whatever a fence names.
+
+A cell that every iteration assigns before it updates it is scratch. Threads would race for it, atomic or not,
+and `promote` gives each its own.
 """
 
 from __future__ import annotations
 
 from sparsefield.numba_ext.ir.bodies import rewrite, walk
-from sparsefield.numba_ext.ir.effects import Part, summarise
+from sparsefield.numba_ext.ir.effects import Part, may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
 from sparsefield.numba_ext.ir.statements import FALSE, Region, Space, Statement, Value
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.conditions import Tester
+from sparsefield.numba_ext.passes.common.nests import scratch_spaces
 from sparsefield.numba_ext.passes.common.notes import note
 
 
@@ -26,7 +30,7 @@ def _owned_spaces(region: Region, loop: Statement, out: list[Statement]) -> set[
     }
     if not spaces or loop.effects.is_opaque:
         return set()
-    footprint, owned = Footprint(loop), set()
+    footprint, owned = Footprint(loop), set() if may_wait(loop) else scratch_spaces(loop)
     tester = Tester(loop.site, {statement.result for statement in walk([loop])})
     for space, writes in spaces.items():
         condition = footprint.never_meet(writes, may_test=not region.on_device)

@@ -5,6 +5,8 @@ are provably the same or distinct, nothing may deactivate, and the loop is left 
 store after it happens only if one inside did, so a loop that runs zero times writes nothing.
 
 A cell that all threads read and write stays in memory: a register would stretch that race over a whole share.
+A cell that each iteration assigns before it reads it needs no load. It gets a second variable, which only
+keeps the last value, so that the first belongs to one iteration.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from sparsefield.dtypes import u1
 from sparsefield.numba_ext.ir.effects import cell_of
 from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Region, Remark, Slot, Statement, constant
 from sparsefield.numba_ext.ir.writer import Writer
-from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
+from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest, scratch_spaces
 from sparsefield.numba_ext.passes.common.notes import gain
 from sparsefield.numba_ext.passes.memory.races import racing_accesses
 
@@ -36,16 +38,16 @@ def _model(nest: Nest, accesses: list[Statement]) -> Statement | None:
     )
 
 
-def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
+def _promote(nest: Nest, model: Statement, accesses: list[Statement], is_scratch: bool) -> None:
     block, offset, guard, *index, value = model.args
     dtype, before, after = value.dtype, Writer(nest.before, model.site), Writer(nest.after, model.site)
     slot, dirty = Slot(dtype), None if model in nest.certain else Slot(u1)
-    runs = before.runs(nest.loop)
-    is_safe = model not in nest.barred
-    where = block, offset, guard if is_safe else before.both(guard, runs), *index
-    first = before.emit("load", dtype, *where, attribute=model.access)
-    first.source.needs_loop_to_run = not is_safe
-    before.set(slot, first)
+    last, runs = Slot(dtype) if is_scratch else slot, before.runs(nest.loop)
+    if not is_scratch:
+        is_safe = model not in nest.barred
+        where = block, offset, guard if is_safe else before.both(guard, runs), *index
+        before.set(slot, first := before.emit("load", dtype, *where, attribute=model.access))
+        first.source.needs_loop_to_run = not is_safe
     if dirty:
         before.set(dirty, FALSE)
     for access in accesses:
@@ -54,11 +56,12 @@ def _promote(nest: Nest, model: Statement, accesses: list[Statement]) -> None:
             access.become(writer.get(slot))
             writer.out.append(access)
         else:
-            writer.set(slot, writer.emit("select", dtype, guard, access.args[-1], constant(0, dtype)))
+            stored = writer.choose(guard, access.args[-1], constant(0, dtype))
+            for variable in dict.fromkeys((slot, last)):
+                writer.set(variable, stored)
             if dirty:
                 writer.set(dirty, TRUE)
-    last = after.get(slot)
-    store = Statement("store", None, [*model.args[:-1], last], model.access, model.site)
+    store = Statement("store", None, [*model.args[:-1], after.get(last)], model.access, model.site)
     after.branch(after.get(dirty) if dirty else runs, [store])
 
 
@@ -90,7 +93,8 @@ def promote(region: Region) -> None:
     def visit(nest: Nest, parent: Statement | None) -> None:
         if parent is not None and parent.code == "parallel":
             contested.update(racing_accesses(parent))
-        for accesses in nest.spaces.values():
+        scratch = scratch_spaces(nest.loop)
+        for space, accesses in nest.spaces.items():
             obstacle, cells = _obstacle(nest, accesses, contested), defaultdict(list)
             for access in accesses:
                 if nest.is_fixed(access.index):
@@ -98,7 +102,7 @@ def promote(region: Region) -> None:
             for group in cells.values():
                 if not obstacle and (model := _model(nest, group)):
                     gain(region, model, "cell of {} promoted to a register across a loop")
-                    _promote(nest, model, group)
+                    _promote(nest, model, group, space in scratch)
                     continue
                 reason = obstacle or "its store may be skipped, and must activate or test it first"
                 for access in group:

@@ -11,12 +11,12 @@ among the outcomes that the race allows:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
 
 from sparsefield.numba_ext.ir.bodies import bodies_in, walk
 from sparsefield.numba_ext.ir.effects import cell_of, effects_of, full_cell_of, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
 from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value
+from sparsefield.numba_ext.passes.common.nests import exposed_reads
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.work import cold_cost, tally
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
@@ -36,19 +36,8 @@ def _contested_loads(loop: Statement) -> set[Statement]:
     shared = (loop.effects.writes & loop.effects.reads) - loop.effects.fenced
     if loop.args[2] is FALSE or not shared:
         return set()
-    varying = varying_in(loop)
-
-    def exposed(body: list[Statement], assigned: set[Hashable]) -> Iterator[Statement]:
-        for statement in body:
-            for inner in statement.bodies:
-                yield from exposed(inner, set(assigned))
-            if statement.code in ACCESSES and varying.isdisjoint(statement.index):
-                if statement.code == "store":
-                    assigned.add(full_cell_of(statement))
-                elif statement.code == "load" and full_cell_of(statement) not in assigned:
-                    yield statement
-
-    return {load for load in exposed(loop.bodies[0], set()) if load.access.space in shared}
+    varying, exposed = varying_in(loop), exposed_reads(loop.bodies[0], shared)
+    return {load for load in exposed if load.code == "load" and varying.isdisjoint(load.index)}
 
 
 def racing_accesses(loop: Statement) -> set[Statement]:

@@ -1,7 +1,7 @@
 """Remove statements whose results nobody uses, and mark atomics whose old value nobody uses.
 
-Only pure statements, loads and questions about structure go. Checks, stores and activations stay,
-and so does every `while`, which may not end.
+Only pure statements, loads, questions about structure and writes to variables that nothing reads go. Checks,
+other stores and activations stay, and so does every `while`, which may not end.
 """
 
 from __future__ import annotations
@@ -9,22 +9,33 @@ from __future__ import annotations
 from collections import defaultdict
 
 from sparsefield.numba_ext.ir.bodies import walk
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value
+from sparsefield.numba_ext.ir.statements import Region, Slot, Space, Statement, Value
 from sparsefield.numba_ext.passes.common.notes import note_what_remains
 from sparsefield.tracing.operations import ACCESSES, ADVICE, REMOVABLE
 
 
+def _variable_of(statement: Statement) -> Slot | Space | None:
+    """The one that it reads or writes, in a register or in memory."""
+    if statement.code in ACCESSES:
+        return statement.access.space if statement.access.space[0] == "variable" else None
+    return statement.slot if statement.code in ("get", "set", "enlist") else None
+
+
+def _only_writes_variable(statement: Statement) -> bool:
+    return statement.code in ("set", "store") and _variable_of(statement) is not None
+
+
 class _Sweep:
-    def __init__(self, slots_read: set[Slot] | None, is_final: bool) -> None:
-        self.slots_read, self.is_final = slots_read, is_final
+    def __init__(self, read: set[Slot | Space] | None, is_final: bool) -> None:
+        self.read, self.is_final = read, is_final
         self.used: set[Value] = set()
 
     def _is_dead(self, statement: Statement) -> bool:
         code = statement.code
         if code in REMOVABLE:
             return statement.result not in self.used
-        if code == "set":
-            return self.slots_read is not None and statement.slot not in self.slots_read
+        if self.read is not None and _only_writes_variable(statement):
+            return _variable_of(statement) not in self.read
         if statement.bodies:
             statement.bodies = tuple(self.body(body) for body in statement.bodies)
             return code != "while" and not any(statement.bodies)
@@ -55,28 +66,28 @@ def live_values(body: list[Statement]) -> set[Value]:
     return live
 
 
-def _slots_read(body: list[Statement]) -> set[Slot]:
+def _variables_read(body: list[Statement]) -> set[Slot | Space]:
     """Those that an effect depends on. A variable that only feeds itself is not among them."""
     setters, makers, pending = defaultdict(list), {}, []
     for statement in walk(body):
-        if statement.code == "set":
-            setters[statement.slot].append(statement)
+        if _only_writes_variable(statement):
+            setters[_variable_of(statement)].append(statement)
         elif statement.code in REMOVABLE:
             makers[statement.result] = statement
         else:
             pending.append(statement)
-    slots = set[Slot]()
+    read = set[Slot | Space]()
     for statement in pending:
-        if statement.code in ("get", "enlist") and statement.slot not in slots:
-            slots.add(statement.slot)
-            pending += setters[statement.slot]
+        if (variable := _variable_of(statement)) and variable not in read:
+            read.add(variable)
+            pending += setters[variable]
         pending += [makers.pop(arg) for arg in statement.args if arg in makers]
-    return slots
+    return read
 
 
 def remove_dead_code(region: Region, is_final: bool = False) -> None:
     body = _Sweep(None, is_final).body(region.body)
-    region.body = _Sweep(_slots_read(body), is_final).body(body)
+    region.body = _Sweep(_variables_read(body), is_final).body(body)
 
 
 def finish(region: Region) -> None:

@@ -111,7 +111,9 @@ class Simplifier:
                 if value is not statement.result:
                     statement.result.same = value
             elif (
-                statement.code == "if" and statement.args[0].constant is not None and not statement.is_barrier
+                statement.code == "if"
+                and statement.args[0].constant is not None
+                and not statement.has_fallback
             ):
                 self._statements(statement.bodies[0 if statement.args[0].constant else 1])
             elif statement.bodies:

@@ -64,6 +64,8 @@ class Assumptions:
         self.floors: list[Polynomial] = []
         self.cuts: list[Polynomial] = []
         self.gaps: list[tuple[Polynomial, Polynomial]] = []
+        # Whether the periods that are known only at run time are long enough to cut at.
+        self.repays = TRUE
         # In the copy: the truths that are known, what other statements become, and the sums that cannot wrap.
         self.truths: dict[Value, bool] = {TRUE: True, FALSE: False}
         self.folded: dict[Value, tuple[str, list[Value]]] = {}
@@ -228,6 +230,7 @@ class Assumptions:
         if not self._can_write([low, high, self.first]) or not self._take(needs, [moving, fixed], True):
             return
         write, period = self.tester, self.tester.value(fixed.polynomial)
+        self.repays = write.both(self.repays, write.emit("ge", u1, period, constant(table.SHORT_PIECE)))
         quotient = write.emit("floordiv", i64, write.value(low.replaced(self.counter, self.first)), period)
         base, reach = write.emit("mul", i64, quotient, period), fixed.polynomial.span()[1]
         base.low, base.high = max(low.span()[0] - reach, -1 << 60), min(low.span()[1], 1 << 60)

@@ -84,7 +84,8 @@ def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[State
     assumed = Assumptions(loop, first, last.result, ends, may_cut=True)
     if not assumed.needs_cuts:
         return None
-    last.args = [_end_of_piece(assumed, first, end)]
+    assumed.tester.require(assumed.repays)
+    last.args = [assumed.tester.choose(assumed.repays, _end_of_piece(assumed, first, end), end)]
     assumed.tester.out.append(last)
     loop.args[:2], loop.turns = (first, last.result), turns
     head.out += _choice(assumed, _test_independence(region, loop, assumed.tester))
