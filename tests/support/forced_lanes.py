@@ -84,6 +84,7 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
     lowered |= dict.fromkeys(
         "COLLAPSED_FLOATS COLLAPSED_FLOAT_SHARE RAGGED_TURNS RAGGED_TURN REFILLED_TURNS".split(), 0
     )
+    lowered["REPEATED_TURN"] = 0
     if doubles:
         lowered |= {"CHAIN_SHARE": 0, "LONG_CHAIN": 0, "CHAIN_WORK": 1e9, "CHAIN_VARIABLES": 99}
     with forced_lanes(width, innermost, by_lane, gathers), mock.patch.multiple(table, **lowered):

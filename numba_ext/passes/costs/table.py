@@ -25,6 +25,9 @@ SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64):
 INLINED_CALLS = 8
 # A floored division, or a remainder, by what is not a constant.
 DIVISION = 48
+# How long a result takes to come, at four simple instructions a cycle.
+INTEGER_LATENCY, FLOAT_LATENCY, MATH_LATENCY = 3, 12, 160
+LATENCIES = {"load": 16, "store": 0, "truediv": 40, "sqrt": 56, "lookup": 50, "floordiv": 20, "mod": 20}
 # LLVM packs some of the arithmetic of scalar code.
 PACKED = 0.75
 
@@ -38,8 +41,8 @@ POLLED_TURNS, POLLED_COST, BRIEF_KERNEL = 64, 150, 10_000_000
 # Unrolling: loops of so few turns, or that index a variable of so few entries or a table of so few bytes, up
 # to a size in which a call counts as many.
 UNROLLED_TURNS, UNROLLED_ENTRIES, UNROLLED_TABLE, UNROLLED_SIZE, CALL_SIZE = 4, 36, 2048, 1100, 30
-# A run-time index selects among up to so many entries of a variable.
-SELECTED_ENTRIES = 4
+# A run-time index selects among up to so many entries of a variable; in lanes, so many for each lane.
+SELECTED_ENTRIES, SELECTED_IN_LANES = 4, 1
 # A stencil over sparse blocks shares its lookups only once it is written out, so it may grow to this size.
 UNROLLED_STENCIL = 4500
 
@@ -117,8 +120,8 @@ ROW_REACH, WHOLE_CELL = 1024, 64
 # Lanes are refilled round a loop of so many turns and such a cost each, beside which there is at most this
 # share of its work. It pauses once a share of the lanes waits: this one if the work beside it equals a turn.
 RAGGED_TURNS, RAGGED_TURN, BESIDE_RAGGED, WAITING_SHARE = 8, 36, 0.5, 7 / 16
-# The fewest iterations to refill from.
-REFILLED_TURNS = 64
+# The fewest iterations to refill from, and the least cost of a turn where other loops repeat the ragged one.
+REFILLED_TURNS, REPEATED_TURN = 64, 80
 # The cost from which work on a candidate is worth a sieve, the length of a list of candidates, and the fewest
 # that repay one.
 SIEVED_WORK, LISTED_CANDIDATES, FEWEST_CANDIDATES = 22, 1024, 20

@@ -11,6 +11,7 @@ from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import may_leave
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.latency import recurrence
 from sparsefield.numba_ext.passes.costs.trips import (
     ONCE,
     ancestry,
@@ -107,8 +108,8 @@ def scalar_cost(body: list[Statement], chosen: Mapping[Statement, float]) -> flo
             total += statement_cost(statement)
         elif statement.code in LOOPS:
             turns, each = guessed_turns(statement), scalar_cost(statement.bodies[0], chosen) + 1
-            waits = turns >= table.LONG_LOOP and any(slot.dtype.is_float for slot in statement.effects.sets)
-            total += turns * max(each, table.LEAST_TURN * waits)
+            is_overlapped = turns < table.LONG_LOOP and statement.code == "for"
+            total += turns * (each if is_overlapped else max(each, recurrence(statement)))
             total += 0 if _has_guessed_end(statement) else table.MISPREDICTION
         elif statement.code == "if" and not statement.has_fallback:
             arms = [scalar_cost(arm, chosen) for arm in statement.bodies]

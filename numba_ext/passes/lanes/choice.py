@@ -13,24 +13,19 @@ import math
 from collections.abc import Collection, Iterable
 
 from sparsefield.dtypes import i64, u1
-from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
+from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
-from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial, dtype_moved
-from sparsefield.numba_ext.ir.statements import (
-    Region,
-    Slot,
-    Space,
-    Statement,
-    Value,
-    constant,
-    is_private_add,
-)
+from sparsefield.numba_ext.ir.lanes import Independence, Lanes, Partial
+from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant, is_private_add
+from sparsefield.numba_ext.ir.truths import OPPOSITE, conjuncts, negation_of
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.latency import recurrence
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.chains import vectors_at_once
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost
+from sparsefield.numba_ext.passes.lanes.local_arrays import copy_for_each_lane
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.refill import is_ragged, refill, way_to_ragged
 from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_loads
@@ -39,7 +34,7 @@ from sparsefield.numba_ext.passes.lanes.stalls import may_stall, unless_short, w
 from sparsefield.numba_ext.passes.lanes.steps import arrange
 from sparsefield.numba_ext.passes.lanes.straight import find_straight
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations, last_values
-from sparsefield.tracing.operations import ACCESSES, LOOPS, Widening
+from sparsefield.tracing.operations import LOOPS, Widening
 
 _MOST = 1 << 20
 # A reduction stays a vector only through loops that are too short to be cut into several functions.
@@ -71,9 +66,18 @@ def _obstacle(loop: Statement, inner: list[Statement]) -> tuple[Statement, str] 
 
 
 def _gate_of(inner: list[Statement], stretch: list[Statement]) -> Statement | None:
-    """The `if` with no `else` in which the stretch stands."""
-    branches = (s for s in inner if s.code == "if" and not (s.bodies[1] or s.is_rare))
-    return next((branch for branch in branches if stretch[0] in branch.bodies[0]), None) if stretch else None
+    """The `if` with no `else` in which the stretch stands, if it tests a float."""
+    for branch in inner if stretch else ():
+        if (
+            branch.code == "if"
+            and stretch[0] in branch.bodies[0]
+            and not (branch.bodies[1] or branch.is_rare)
+        ):
+            tests = [part.source for part in conjuncts(negation_of(branch.args[0]) or branch.args[0])]
+            return (
+                branch if any(s and s.code in OPPOSITE and s.args[0].dtype.is_float for s in tests) else None
+            )
+    return None
 
 
 def is_worth_it(loop: Statement, before: float, after: float, whole: float) -> bool:
@@ -155,8 +159,8 @@ class _Chooser:
         model, count = VectorCost(lanes, width, self.region), trips(loop)
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
         each = (model.body(loop, 0) + 4 + 12 * len(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
-        if any(statement.code == "set" and statement.slot.dtype.is_float for statement in order.ordered):
-            each = max(each, width * table.LEAST_TURN)
+        if order.stretch:
+            each = max(each, width * recurrence(loop))
         is_masked = not has_fixed_trips(loop) or count % width != 0
         start = 10 + 6 * len(lanes.reductions) + wait * is_masked
         left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
@@ -204,15 +208,16 @@ class _Chooser:
 
     def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
         width, (lanes, order) = self.widths[loop], self._plan(loop, enclosing)
+        path = self._ragged(loop, lanes, order)
         if lanes.private or order.key:
-            _copy_for_each_lane(loop, lanes.private, width)
+            copy_for_each_lane(loop, lanes, width)
             if order.key:
                 _put_off_repeats(loop, order.key, self.region.new_label())
             summarise([loop])
             lanes, order = self._plan(loop, enclosing)
         if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region)):
             lanes, order = self._plan(loop, enclosing, by_lane)
-        elif path := self._ragged(loop, lanes, order):
+        elif path:
             refill(self.region, loop, path, lanes, width)
             summarise(self.region.body)
             self.variables = Variables(self.region.body)
@@ -251,25 +256,6 @@ class _Chooser:
                         self.region.note(
                             culprit, f"this keeps its loop from lanes: {self.reasons[statement]}"
                         )
-
-
-def _copy_for_each_lane(loop: Statement, spaces: frozenset[Space], width: int) -> None:
-    """Interleave a copy of each of these variables for each lane, so that one entry is one vector."""
-    top = Writer([], loop.site)
-    lane, stacks = top.emit("lane", i64), dict[Space, Value]()
-    for body in bodies_in([loop]):
-        writer = Writer([], loop.site)
-        for statement in body:
-            if statement.code in ACCESSES and (space := statement.access.space) in spaces:
-                if space not in stacks:
-                    variable, size = statement.args[0].source.room
-                    stacks[space] = top.emit("stack", i64, attribute=((variable, width), size * width))
-                factors = width, dtype_moved(statement).size
-                offset = writer.emit("affine", i64, statement.args[1], lane, attribute=(factors, 0))
-                statement.args[:2] = stacks[space], offset
-            writer.out.append(statement)
-        body[:] = writer.out
-    loop.bodies[0][:0] = top.out
 
 
 def _put_off_repeats(loop: Statement, key: list[Value], label: int) -> None:

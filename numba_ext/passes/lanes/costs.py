@@ -21,6 +21,7 @@ from sparsefield.numba_ext.ir.lanes import (
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value
 from sparsefield.numba_ext.ir.truths import OPPOSITE
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.costs.latency import recurrence
 from sparsefield.numba_ext.passes.costs.trips import ancestry, window_of
 from sparsefield.numba_ext.passes.costs.work import (
     either,
@@ -30,6 +31,8 @@ from sparsefield.numba_ext.passes.costs.work import (
     shares_of,
     statement_cost,
 )
+from sparsefield.numba_ext.passes.lanes.local_arrays import selects
+from sparsefield.numba_ext.passes.normal.registers import offsets_named
 from sparsefield.tracing.operations import DIVISIONS, LOOPS, MATH, PURE, Widening
 
 
@@ -80,6 +83,9 @@ class VectorCost:
 
     def _rows(self, accesses: list[Statement]) -> float:
         first, lanes = accesses[0], self.lanes
+        if selects(first, lanes, self.width):
+            each = (1.5 if first.code == "load" else 2) * self._registers(first.result or first.args[-1])
+            return each * sum(len(offsets_named(access)) for access in accesses)
         if spacing := lanes.spacing(accesses, self.vector_bits):
             shuffles = max(abs(spacing), 2) * len(accesses) * 0.7
             cost = shuffles * self._registers(first.result or first.args[-1])
@@ -157,7 +163,10 @@ class VectorCost:
         is_divergent = (
             any(map(lanes.differs, loop.args)) and window_of(loop) is None
         ) or loop.label in lanes.labels
-        each = max(self.body(loop, 0) + 2 + 3 * is_divergent, table.LEAST_TURN / lanes.in_flight)
+        each = max(
+            self.body(loop, 0) + 2 + 3 * is_divergent,
+            max(recurrence(loop), table.LEAST_TURN) / lanes.in_flight,
+        )
         if loop.code == "while" and self.vector_bits <= 256:
             each += table.WIDE_MASK * self._wide_masks(loop)
         together = (

@@ -21,7 +21,7 @@ from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ancestry, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.variables import Variables
-from sparsefield.tracing.operations import ACCESSES, LOOPS
+from sparsefield.tracing.operations import ACCESSES, LOOPS, Widening
 
 
 def _sweeps_variables(loop: Statement, lanes: Lanes) -> bool:
@@ -46,6 +46,14 @@ def is_ragged(loop: Statement, lanes: Lanes) -> bool:
     )
 
 
+def _gains(path: list[Statement], lanes: Lanes) -> bool:
+    """Lanes out of step want different blocks. A light loop that another repeats is taken to be short."""
+    if any(s.operation.widening is Widening.DISTINCT and s.result in lanes.varying for s in walk(path[-1:])):
+        return False
+    is_repeated = any(statement.code in LOOPS for statement in path[:-1])
+    return not is_repeated or scalar_cost(path[-1].bodies[0], {}) >= table.REPEATED_TURN
+
+
 def way_to_ragged(loop: Statement, lanes: Lanes) -> list[Statement]:
     """The statements down to the innermost ragged loop that does most of the work, and that loop. Or none."""
     path, found, bodies = list[Statement](), 0, loop.bodies
@@ -61,7 +69,7 @@ def way_to_ragged(loop: Statement, lanes: Lanes) -> list[Statement]:
             break
         path.append(dearest)
         found, bodies = len(path) if is_ragged(dearest, lanes) else found, dearest.bodies
-    return path[:found]
+    return path[:found] if found and _gains(path[:found], lanes) else []
 
 
 class _Refiller:

@@ -8,47 +8,63 @@ not wait to learn whether a load meets an earlier store.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from math import gcd
 
-from sparsefield.dtypes import u1
+from sparsefield.dtypes import i32, u1
 from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import dtype_moved
-from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Statement, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 
 
-def _positions(access: Statement) -> range:
-    (position,), count = access.index, access.args[0].source.room[1] // dtype_moved(access).size
-    terms, shift = form_of(position)
-    step, low = gcd(*[factor for _, factor in terms]) if position.is_exact else 1, max(position.low, 0)
-    return range(low + (shift - low) % (step or 1), min(position.high + 1, count), step or 1)
+def offsets_named(access: Statement) -> range:
+    """Those that an access to a variable on the stack can have."""
+    offset, size = access.args[1], dtype_moved(access).size
+    terms, shift = form_of(offset)
+    step, low = gcd(*[factor for _, factor in terms]) * offset.is_exact or size, max(offset.low, 0)
+    step = step if step % size == 0 else size
+    return range(low + (shift - low) % step, min(offset.high + 1, access.args[0].source.room[1]), step)
 
 
-def _fits(access: Statement) -> bool:
-    is_plain = access.code in ("load", "store") and access.access.space[0] == "variable"
-    return is_plain and len(_positions(access)) <= table.SELECTED_ENTRIES
-
-
-def _selections(access: Statement, slots: dict[int, Slot]) -> list[Statement]:
-    writer, dtype, guard, position = Writer([], access.site), dtype_moved(access), *access.args[2:4]
-    found = constant(0, dtype)
-    for entry in _positions(access):
-        slot = slots.setdefault(entry, Slot(dtype))
-        is_named = TRUE if position.constant is not None else writer.emit("eq", u1, position, constant(entry))
-        is_taken = writer.both(is_named, guard)
+def selections(
+    access: Statement, read: Callable[[Writer, int], Value], write: Callable[[Writer, int, Value], object]
+) -> list[Statement]:
+    """What a load or a store does, by reading and writing the entry at each offset that it can have."""
+    writer, (_, offset, guard) = Writer([], access.site), access.args[:3]
+    found = constant(0, dtype_moved(access))
+    # Where the guard holds, the offset fits in fewer bits, which lanes compare faster.
+    short = offset if offset.constant is not None else writer.emit("cast", i32, offset)
+    for at in offsets_named(access):
+        is_named = TRUE if short is offset else writer.emit("eq", u1, short, constant(at, i32))
+        is_taken, value = writer.both(is_named, guard), access.args[-1]
         if access.code == "load":
-            found = writer.choose(is_taken, writer.get(slot), found)
+            found = writer.choose(is_taken, read(writer, at), found)
         else:
-            value = access.args[-1]
-            writer.set(slot, value if is_taken is TRUE else writer.choose(is_taken, value, writer.get(slot)))
+            write(writer, at, value if is_taken is TRUE else writer.choose(is_taken, value, read(writer, at)))
     if access.code == "load":
         access.become(found)
         writer.out.append(access)
     return writer.out
+
+
+def _fits(access: Statement) -> bool:
+    is_plain = access.code in ("load", "store") and access.access.space[0] == "variable"
+    return is_plain and len(offsets_named(access)) <= table.SELECTED_ENTRIES
+
+
+def _in_slots(accesses: list[Statement]) -> dict[Statement, list[Statement]]:
+    dtype = dtype_moved(accesses[0])
+    slots = defaultdict[int, Slot](lambda: Slot(dtype))
+    return {
+        access: selections(
+            access, lambda out, at: out.get(slots[at]), lambda out, at, v: out.set(slots[at], v)
+        )
+        for access in accesses
+    }
 
 
 def keep_in_registers(region: Region) -> None:
@@ -60,8 +76,7 @@ def keep_in_registers(region: Region) -> None:
     replaced: dict[Statement, list[Statement]] = {}
     for accesses in users.values():
         if all(map(_fits, accesses)):
-            slots: dict[int, Slot] = {}
-            replaced |= {access: _selections(access, slots) for access in accesses}
+            replaced |= _in_slots(accesses)
     if replaced:
         rewrite(region.body, replaced.get)
         simplify(region)
