@@ -11,6 +11,7 @@ from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pa
 from sparsefield.numba_ext.ir.statements import Region
 from sparsefield.numba_ext.passes.blocks.chunks import walk_lists_by_chunk
 from sparsefield.numba_ext.passes.blocks.corners import resolve_corners
+from sparsefield.numba_ext.passes.blocks.edges import split_off_edge_blocks
 from sparsefield.numba_ext.passes.blocks.lookups import share_lookups
 from sparsefield.numba_ext.passes.blocks.stencil import resolve_stencils
 from sparsefield.numba_ext.passes.device.claims import merge_claims
@@ -88,6 +89,7 @@ PASSES = [
     Step("demote", demote_atomics),
     Step("one_thread", choose_one_thread),
     Step("skew", skew_sweeps, _host),
+    Step("stencil", split_off_edge_blocks, _host),
     Step("forward", forward),
     Step("lookups", share_lookups),
     Step("chunks", walk_lists_by_chunk, _host),

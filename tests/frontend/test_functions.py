@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import gc
+import typing
 import weakref
 
 import numpy as np
@@ -321,3 +322,16 @@ def test_kernels_compile_afresh_after_init(init):
     assert third() == np.float32(1 / 3)
     init(default_fp=sf.f64)
     assert third() == 1 / 3
+
+
+def test_a_tuple_annotation_may_name_no_items():
+    @sf.func
+    def pair(a: int) -> typing.Tuple:  # noqa: UP006
+        return a, a + 1
+
+    @sf.jit
+    def total() -> int:
+        a, b = pair(1)
+        return a + b
+
+    assert total() == 3

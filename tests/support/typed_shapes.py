@@ -71,6 +71,35 @@ class Shapes(TypedTerms):
             return [first, f"if {value} {test} {cell}:", f"    {cell} = {value}"]
         return [first, f"{cell} = {operator}({', '.join(self.rng.sample([cell, value], 2))})"]
 
+    def scratch(self, scope):
+        """A variable or a cell from outside the loop, which each iteration assigns before it uses it."""
+        name, dtype = self.fresh("t"), self.dtype()
+        if scope.is_serial and self.chance(0.5):
+            name = f"{self.storage(dtype, 1).name}[0]"
+        else:
+            self.before.append(f"{name} = sf.{dtype}(1)")
+            self.after += [f"{self.storage(dtype, 1).name}[0] = {name}"] * (
+                scope.is_serial and self.chance(0.5)
+            )
+        first, second = (f"{name} = {self.kept(self.value(scope, dtype), dtype)}" for _ in range(2))
+        tested = [f"if {self.condition(scope)}:", f"    {first}"]
+        near_misses = [tested] * scope.is_serial
+        lines = self.pick([[first], [*tested, "else:", f"    {second}"], *near_misses])
+        header, inner, _ = self.inner_loop(scope, longest=4)
+        once, again = (self.commuting(place, name, dtype, self.operator(dtype)) for place in (scope, inner))
+        return [*lines, *self.pick([[], [once], [*header, f"    {again}"]]), self.output(scope, name, dtype)]
+
+    def latest(self, scope):
+        """A variable that an inner loop only sets, in one place or two, and that is read after it."""
+        name, dtype = self.fresh("t"), self.dtype()
+        header, inner, _ = self.inner_loop(scope)
+        body = []
+        for _ in range(self.pick([1, 1, 2])):
+            value = self.kept(self.value(inner, dtype), dtype)
+            assignment = f"{name} = {value}"
+            body += self.pick([[assignment], [f"if {self.condition(inner)}:", f"    {assignment}"]])
+        return [f"{name} = sf.{dtype}(1)", *header, *indented(body), self.output(scope, name, dtype)]
+
     def _counted(self, scope):
         name = self.fresh("t")
         self.before.append(f"{name} = sf.i32(0)")

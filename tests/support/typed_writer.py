@@ -19,9 +19,24 @@ _WEIGHTS = {
         ["total", "assigned", "recurrence", "taps", "live", "neighbours", "scattered", "chosen", "walk"], 1.2
     ),
     "countdown": 1,
+    "scratch": 2,
+    "latest": 1.5,
 }
 # These need one run for each iteration, or would take the model too long in a further loop.
-_UNREPEATED = "countdown", "running", "taps", "walk", "rare", "flat", "ragged", "search", "sweep", "evenly"
+_UNREPEATED = (
+    "scratch",
+    "latest",
+    "countdown",
+    "running",
+    "taps",
+    "walk",
+    "rare",
+    "flat",
+    "ragged",
+    "search",
+    "sweep",
+    "evenly",
+)
 
 
 class TypedWriter(Shapes):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sparsefield as sf
+from sparsefield.lang.matrix import MatrixType
 from sparsefield.math import ivec2, mat2, vec2, vec3, vec4
 from sparsefield.values.types import as_element_type, conform, leaf_dtypes, leaves, rebuild
 
@@ -160,3 +161,10 @@ def test_a_placeholder_struct_can_be_declared_but_not_stored():
     assert Unfinished().to_dict() == {}
     with pytest.raises(TypeError, match="no members"):
         Unfinished.field(shape=3)
+
+
+def test_a_matrix_type_is_made_as_taichi_makes_it():
+    assert MatrixType(2, 3, 2, sf.i8) == sf.types.matrix(2, 3, sf.i8)
+    assert MatrixType(3, 1, 1, sf.f32) == sf.types.vector(3, sf.f32)
+    with pytest.raises(TypeError, match="a vector ndim 1 and m 1"):
+        MatrixType(3, 2, 1, sf.f32)

@@ -52,6 +52,8 @@ COPIED_SIZE = 1500
 # The fewest turns that repay edges; the share of a loop that an edge may take; the fewest guards to test
 # together.
 LONG_LOOP, EDGE_SHARE, GROUPED_GUARDS = 24, 1 / 8, 8
+# The fewest inner blocks along an axis that repay a copy for them.
+INNER_BLOCKS = 4
 # A loop is not cut at each multiple of a divisor that turns out smaller than this.
 SHORT_PIECE = 8
 # More tests than this would keep more indices at hand than there are registers.

@@ -84,7 +84,7 @@ class VectorCost:
     def _rows(self, accesses: list[Statement]) -> float:
         first, lanes = accesses[0], self.lanes
         if selects(first, lanes, self.width):
-            each = (1.5 if first.code == "load" else 2) * self._registers(first.result or first.args[-1])
+            each = (1.5 if first.code == "load" else 2.0) * self._registers(first.result or first.args[-1])
             return each * sum(len(offsets_named(access)) for access in accesses)
         if spacing := lanes.spacing(accesses, self.vector_bits):
             shuffles = max(abs(spacing), 2) * len(accesses) * 0.7

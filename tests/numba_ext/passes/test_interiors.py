@@ -105,3 +105,16 @@ def test_what_is_left_whole(hazard):
     run()
     assert out.to_numpy().tolist() == np.minimum(range(100), 50).tolist()
     assert SPLIT not in run.explain()
+
+
+@pytest.mark.parametrize("divisor", [1, 3, 7, 8, 100])
+def test_a_divisor_too_small_to_cut_at_still_divides(divisor):
+    x, out = dense(np.arange(500) ** 2), dense([0] * 500)
+
+    @sf.jit
+    def spread(m: int):
+        for i in out:
+            out[i] = x[i // m] + x[i % m]
+
+    spread(divisor)
+    assert out.to_numpy().tolist() == [(i // divisor) ** 2 + (i % divisor) ** 2 for i in range(500)]

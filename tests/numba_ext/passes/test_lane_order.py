@@ -261,3 +261,66 @@ def test_tickets_that_are_drawn_in_lanes_leave_no_gap(is_serial, dtype, step):
     wanted, found = np.flatnonzero(np.sqrt(given) < np.float32(0.6)), kept.to_numpy()[5 : count[0] : step]
     assert (found if is_serial else np.sort(found)).tolist() == wanted.tolist()
     assert (kept.to_numpy() >= 0).sum() == len(wanted)
+
+
+@pytest.mark.cpu_only
+def test_a_rare_swap_in_a_search_keeps_its_order_and_the_search_its_lanes():
+    places, order = random(600, 2), list(range(600))
+    x, ids = sf.Vector.field(2, sf.f32, 600), dense(order)
+    x.from_numpy(places)
+
+    @sf.jit
+    def collide():
+        sf.loop_config(serialize=True)
+        for i in range(600):
+            for j in range(i + 1, 600):
+                if (x[i] - x[j]).norm() < 0.02:
+                    ids[i], ids[j] = ids[j], ids[i]
+
+    collide()
+    for i, j in np.argwhere(np.triu(np.linalg.norm(places[:, None] - places, axis=2) < 0.02, 1)):
+        order[i], order[j] = order[j], order[i]
+    assert ids.to_numpy().tolist() == order
+    assert "runs lane by lane from here" in collide.explain()
+
+
+@pytest.mark.cpu_only
+def test_rows_that_each_wait_for_their_last_cell_share_the_lanes():
+    given = random(256, 300)
+    x = dense(given, sf.f32)
+
+    @sf.jit
+    def eliminate():
+        for i in range(256):
+            for j in range(1, 300):
+                x[i, j] = x[i, j] / (2 + x[i, j - 1])
+            x[i, 0] = 0
+
+    eliminate()
+    for j in range(1, 300):
+        given[:, j] /= 2 + given[:, j - 1]
+    np.testing.assert_array_equal(x.to_numpy()[:, 1:], given[:, 1:])
+    assert any("vector lanes" in note for note in notes(eliminate)["for i in range(256):"])
+
+
+@pytest.mark.cpu_only
+def test_each_lane_sorts_a_small_vector_of_its_own():
+    given = random(3000, 7)
+    x = sf.Vector.field(7, sf.f32, 3000)
+    x.from_numpy(given)
+
+    @sf.jit
+    def sort():
+        for i in x:
+            row = x[i]
+            for a in range(1, 7):
+                key, b = row[a], a - 1
+                while b >= 0 and row[b] > key:
+                    row[b + 1] = row[b]
+                    b -= 1
+                row[b + 1] = key
+            x[i] = row
+
+    sort()
+    np.testing.assert_array_equal(x.to_numpy(), np.sort(given, 1))
+    assert any("vector lanes" in note for note in notes(sort)["for i in x:"])
