@@ -20,7 +20,6 @@ from sparsefield.numba_ext.passes.device.warp_sums import combine_warp_sums
 from sparsefield.numba_ext.passes.final.interrupts import poll_for_interrupts
 from sparsefield.numba_ext.passes.final.prefetch import prefetch
 from sparsefield.numba_ext.passes.final.sums import loosen_running_sums
-from sparsefield.numba_ext.passes.final.zeroing import look_before_zeroing
 from sparsefield.numba_ext.passes.lanes.choice import assign_lanes
 from sparsefield.numba_ext.passes.lanes.independence import find_independence
 from sparsefield.numba_ext.passes.lanes.searches import list_candidates
@@ -128,7 +127,6 @@ PASSES = [
     Step("lanes", list_candidates, _vectors),
     Step("lanes", load_cells_whole, _vectors),
     Step("scatter", combine_warp_sums, _device),
-    Step("dead_stores", look_before_zeroing, _host),
     Step("prefetch", prefetch, _vectors),
     Step("lanes", assign_lanes, _vectors),
     Step(None, poll_for_interrupts),

@@ -75,8 +75,6 @@ SHADOWED_ADDS, ADD_REACH = 8, 400
 # Prefetching, in bytes: a line, and the fields that are left alone by a long loop and by one over neighbours.
 LINE, CACHED, NEARLY_CACHED = 64, 2 << 20, 16 << 20
 TURNS_AHEAD, ROWS_AHEAD, GATHERED_LINES, STREAMED_LINES = 16, 4, 12, 6
-# A loop that zeroes so few members of wide cells looks at each first.
-ZEROED_MEMBERS = 4
 
 # A body of straight code up to this size runs unmasked, at this share of the cost. Up to a smaller size, one
 # vector of each reduction is kept in flight for every so many turns, and at most so many.

@@ -278,19 +278,3 @@ def test_a_store_stays_before_a_loop_that_may_not_run_or_a_load_that_may_see_it(
         return seen
 
     assert (run(0, 0), x[0]) == (1, 2)
-
-
-@pytest.mark.cpu_only
-def test_a_fill_of_one_member_of_wide_cells_looks_first_and_leaves_no_negative_zero():
-    weight, rest, cells = sf.field(sf.f32), sf.field(sf.i32), sf.root.dense(sf.i, 1 << 16)
-    cells.place(weight)
-    cells.dense(sf.j, 99).place(rest)
-    weight[5], weight[6], weight[7], rest[5, 0] = 2.5, -0.0, np.nan, 9
-
-    @sf.jit
-    def clear():
-        weight.fill(0)
-
-    clear()
-    assert not weight.to_numpy().view(np.int32).any() and rest[5, 0] == 9
-    assert "zeroed only where a look" in clear.explain()
