@@ -32,7 +32,7 @@ from sparsefield.numba_ext.passes.lanes.reloads import crowded_uniforms, steady_
 from sparsefield.numba_ext.passes.lanes.shapes import Shapes
 from sparsefield.numba_ext.passes.lanes.stalls import may_stall, unless_short, wait_after
 from sparsefield.numba_ext.passes.lanes.steps import arrange
-from sparsefield.numba_ext.passes.lanes.straight import find_straight
+from sparsefield.numba_ext.passes.lanes.straight import alternate_sums, find_straight
 from sparsefield.numba_ext.passes.lanes.variables import Variables, accumulations, last_values
 from sparsefield.tracing.operations import LOOPS, Widening
 
@@ -217,11 +217,13 @@ class _Chooser:
             lanes, order = self._plan(loop, enclosing)
         if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region)):
             lanes, order = self._plan(loop, enclosing, by_lane)
-        elif path:
-            refill(self.region, loop, path, lanes, width)
+        elif path or alternate_sums(loop, lanes):
+            if path:
+                refill(self.region, loop, path, lanes, width)
             summarise(self.region.body)
             self.variables = Variables(self.region.body)
-            lanes, order = self._plan(loop, enclosing)
+            in_flight, (lanes, order) = lanes.in_flight, self._plan(loop, enclosing)
+            lanes.in_flight = in_flight
         for inner in by_lane:
             self.region.note(inner, "loop runs for one lane after the other, which is cheaper")
         model = VectorCost(lanes, width, self.region)
