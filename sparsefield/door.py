@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from types import ModuleType
 
 
@@ -12,6 +13,7 @@ def compiler() -> ModuleType:
     return services
 
 
+@cache
 def gradients() -> ModuleType:
     """`ad.alone`, for `kernel.grad`."""
     from sparsefield.ad import alone

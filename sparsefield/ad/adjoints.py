@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container
+from functools import cached_property
 from typing import Any
 
 from sparsefield.ad.calls import Bound, Compiled
@@ -17,7 +18,9 @@ from sparsefield.ad.transform.gathering import gather_stencils
 from sparsefield.ad.transform.graph import Body, Node, prune, walk
 from sparsefield.ad.transform.partners import Partners
 from sparsefield.ad.transform.reverse import adjoint
+from sparsefield.runtime.kernel import Kernel
 from sparsefield.runtime.launch import settle_operands
+from sparsefield.runtime.lookups import Numbers
 
 DEACTIVATED = (
     "cells of a sparse field are deactivated after a kernel has used them, and their gradients go with them"
@@ -63,7 +66,11 @@ class Adjoint:
         self.specials = self.compiled.specials if self.compiled else []
         # The words that a tape finds for it only when it runs.
         self.awaited = [name for name in self.specials if type(name) is tuple]
-        self._stack: Pool | None = None
+        self.can_repeat = set(self.specials) <= {"stack", "launch"}
+
+    @cached_property
+    def _stack(self) -> Pool:
+        return Pool()
 
     def _volatile(self, nodes: list[Node]) -> set[int]:
         """The origins of those that may not give the same again."""
@@ -91,11 +98,19 @@ class Adjoint:
         if self.compiled is None:
             return
         if "stack" in self.specials:
-            self._stack = self._stack or Pool()
             self._stack.rewind()
             specials["stack"] = self._stack.address
         bound.kernel._latest_gradient = self.compiled.launch
         self.compiled.run(bound, specials)
+
+    def repeat(self, kernel: Kernel, words: Numbers, number: int) -> None:
+        """`run`, for the words that a lookup gave and the number of their launch."""
+        if (compiled := self.compiled) is None:
+            return
+        if self.specials:
+            words += tuple([number if name == "launch" else self._stack.address for name in self.specials])
+        kernel._latest_gradient = compiled.launch
+        compiled.rerun.run(words)
 
 
 def is_unrepeatable(activity: Activity, node: Node) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 
 from sparsefield.ad.adjoints import DEACTIVATED, USE_A_TAPE, Adjoint, is_unrepeatable
 from sparsefield.ad.calls import Bound, Compiled
-from sparsefield.ad.footprints import Footprint, footprints
+from sparsefield.ad.footprints import Footprint, Launched, footprints
 from sparsefield.ad.ledger import Ledger, is_tensor
 from sparsefield.ad.parts import Marks
+from sparsefield.ad.plans import Plan, Words, is_due_a_plan, keep
 from sparsefield.ad.pools import Pool
 from sparsefield.ad.transform import records
 from sparsefield.ad.transform.accesses import Access, locator
@@ -20,7 +21,9 @@ from sparsefield.ad.transform.copying import Copier, in_pool
 from sparsefield.ad.transform.graph import Node, cast, constant, prune, walk
 from sparsefield.dtypes import i64
 from sparsefield.runtime import recording
+from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel, kernels
+from sparsefield.runtime.lookups import Lookups
 from sparsefield.tracing.buffers import buffer_of
 from sparsefield.tracing.program import LAUNCH, Program, require_python
 
@@ -84,11 +87,11 @@ class _Alone(Adjoint):
             _refuse_if_unrepeatable(self.activity, node)
         return set()
 
-    def _are_apart(self, bound: Bound) -> bool:
+    def are_apart(self, launch: Launched) -> bool:
         read = Marks()
         for footprint in self.sides[0]:
-            read.add(footprint.at(bound))
-        return not read.meets_any(footprint.at(bound) for footprint in self.sides[1])
+            read.add(footprint.at(launch))
+        return not read.meets_any(footprint.at(launch) for footprint in self.sides[1])
 
     def _list_accesses(self, bound: Bound) -> Compiled:
         program = bound.model.program
@@ -105,7 +108,7 @@ class _Alone(Adjoint):
 
     def check(self, bound: Bound, number: int) -> None:
         """Where the arguments do not tell whether a cell is written after it is read, look at each access."""
-        if not self.doubts or self._are_apart(bound):
+        if not self.doubts or self.are_apart(bound):
             return
         self.listing, pool = self.listing or self._list_accesses(bound), Pool()
         self.listing.run(bound, {"log": pool.address, "launch": number})
@@ -145,6 +148,23 @@ def _is_latest_call(bound: Bound) -> bool:
     return bool(frame[LAUNCH]) and bool((frame[words] == launch.frame[words]).all())
 
 
+class _Plan(Plan):
+    """For arguments that have only one binding, so that it is that of the latest call."""
+
+    def __init__(self, bound: Bound, adjoint: _Alone) -> None:
+        super().__init__(bound)
+        self.adjoint, self.bindings, self.names = adjoint, bound.call.bindings, bound.call.binding.key
+
+    def has_run(self, kernel: Kernel) -> bool:
+        words, adjoint = tuple(self.words), self.adjoint
+        if adjoint.doubts and not adjoint.are_apart(Words(self.model, words, {})):
+            return False
+        self.bindings.note_gradient(self.launch, self.names)
+        kernel._latest = self.launch.record
+        adjoint.repeat(kernel, words, 0)
+        return True
+
+
 def run_backwards(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> None:
     require_python("a kernel's grad")
     if recording.recorder is not None and recording.recorder.is_following:
@@ -152,7 +172,20 @@ def run_backwards(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> N
             "a kernel's grad has no derivative itself, so it cannot run on a Tape or under FwdMode; "
             "for second derivatives use sf.ad.hessian in a kernel"
         )
-    bound = Bound(kernel, arguments, keywords, is_backwards=True)
+    if keywords or len(arguments) != kernel._count:
+        arguments = kernel._in_order(arguments, keywords)
+    lookups: Lookups[_Plan] = kernel.lookups["grad"]
+    with launching:
+        if (plan := lookups.find(arguments)) is not None and plan.has_run(kernel):
+            return
+    bound = Bound(kernel, arguments, {}, is_backwards=True)
+    adjoint = _run(bound)
+    if plan is None and is_due_a_plan(lookups, bound) and len(bound.call.bindings.all()) == 1:
+        if adjoint.can_repeat and "launch" not in adjoint.specials and not bound.call.bindings.kept:
+            keep(lookups, _Plan(bound, adjoint), bound)
+
+
+def _run(bound: Bound) -> _Alone:
     bound.gradients = {k: found for k in bound.model.arrays if (found := _gradient(bound.array(k)))}
     adjoint, number, name = bound.derived(_Alone), int(bound.launch.frame[LAUNCH]), bound.model.program.name
     if "launch" in adjoint.specials and not _is_latest_call(bound):
@@ -168,3 +201,4 @@ def run_backwards(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> N
         raise GradientError(f"{DEACTIVATED}; {USE_A_TAPE}\n  in kernel {name}")
     adjoint.check(bound, number)
     adjoint.run(bound, defaultdict(int, launch=number))
+    return adjoint

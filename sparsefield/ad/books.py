@@ -48,6 +48,10 @@ class _PerThread(threading.local):
         self.has_met_one = False
 
 
+# They outlast a tape, so that a field is named once.
+_dropped = {kind: weakref.WeakKeyDictionary[Component, Slot]() for kind in ("grad", "dual")}
+
+
 def holds_data(thing: object) -> bool:
     return isinstance(thing, Traced | ArrayOwner) or (not hasattr(thing, "components") and is_array(thing))
 
@@ -168,7 +172,7 @@ class Books:
 
     def mark_seen(self, value: object) -> None:
         """Note that something which Python has read is printed, compared or passed to us."""
-        if holds_data(value) and (block := self.ledger.blocks.get(id(owner_of(value)))):
+        if holds_data(value) and (block := self.ledger.block_of(owner_of(value))):
             block.use.is_seen = True
 
     def _shares_a_field(self, thing: Any) -> bool:
@@ -278,18 +282,20 @@ class Books:
         block.is_computed = True
 
     def stain(self, component: Component, filename: str, line: int, name: str = "") -> None:
-        if component.dtype.is_float and component not in self.stained:
+        if not component.dtype.is_float or component in self.stained:
+            return
+        if (slot := None if self.is_strict else _dropped[self.kind].get(component)) is None:
             called = f"the field `{component.name or name}`" if component.name or name else "a field"
             message = (
                 f"{called} of shape {component.node.shape}, in {path_to(component.node.parent())}, lies "
                 f"between the inputs and the loss and has no {self.kind}, so what passes through it counts "
                 f"as constant; declare it with needs_{self.kind}=True, or read it under sf.stop_grad"
             )
-            self.stained[component] = (
-                Lost(f'{message}\n  File "{filename}", line {line}', self.taken)
-                if self.is_strict
-                else Dropped(message, (filename, line))
-            )
+            if self.is_strict:
+                slot = Lost(f'{message}\n  File "{filename}", line {line}', self.taken)
+            else:
+                slot = _dropped[self.kind][component] = Dropped(message, (filename, line))
+        self.stained[component] = slot
 
     def incoming(self, value: Any, is_any_traced: bool = False) -> list[Term]:
         """The terms of a copy of what the user gives to be stored."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from sparsefield.ad.flows import Flows
 from sparsefield.ad.footprints import Footprint, footprints
 from sparsefield.ad.ledger import ArraySlot
 from sparsefield.ad.nests import leaves
+from sparsefield.ad.parts import Part
 from sparsefield.ad.transform.accesses import Access, Accesses
 from sparsefield.ad.transform.activity import GradientError
 from sparsefield.ad.transform.emission import Emitter, sibling
@@ -30,6 +31,7 @@ from sparsefield.runtime.arguments import Call, word_format
 from sparsefield.runtime.backend import launching
 from sparsefield.runtime.kernel import Kernel
 from sparsefield.runtime.launch import Launch, settle_operands
+from sparsefield.runtime.lookups import Rerun
 from sparsefield.tracing.buffers import Buffer, buffer_of
 from sparsefield.tracing.program import HEADER_WORDS, LAUNCH, Program, writing
 from sparsefield.values.scalar import typed
@@ -112,6 +114,11 @@ class Model:
         owners, program.owners = [None if owner in call.buffers else owner for owner in program.owners], []
         return Model(program, owners)
 
+    def word(self, number: int, words: Sequence[int]) -> int:
+        """What a launch with these words passes for a parameter of the program."""
+        word = self.words[number]
+        return self.captured[word] if word in self.captured else words[self.positions[word]]
+
     def _draws(self) -> bool:
         """Whether it has a random seed, the one captured word that is unsigned."""
         seeds = [
@@ -183,10 +190,10 @@ class Bound:
         self.edition = sum(map(_edition, self.launch.trees))
 
     def word(self, number: int) -> int:
-        """What the launch passes for a parameter of the program."""
-        model = self.model
-        word = model.words[number]
-        return model.captured[word] if word in model.captured else self.words[model.positions[word]]  # type: ignore[no-any-return]
+        return self.model.word(number, self.words)
+
+    def touched(self) -> list[Part]:
+        return [footprint.at(self) for footprint in self.model.touches]
 
     def array(self, operand: int) -> Any:
         """The tensor that was passed for an operand, or else its NumPy or CuPy array."""
@@ -263,6 +270,10 @@ class Compiled:
         call.words, call.buffers = self._passed(bound, dict.fromkeys(self.specials, 0))
         call.formats = bound.model.formats + ["q"] * (len(call.words) - len(bound.words))
         self.launch = Launch(program, call, bound.launch.backend, False)
+
+    @cached_property
+    def rerun(self) -> Rerun:
+        return Rerun(self.launch)
 
     def _passed(self, bound: Bound, specials: Mapping[Any, int]) -> tuple[list[Any], list[Buffer]]:
         words, buffers = list(bound.words), bound.buffers

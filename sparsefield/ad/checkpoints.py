@@ -14,7 +14,7 @@ from sparsefield.ad.calls import Bound
 from sparsefield.ad.checking import Checker
 from sparsefield.ad.history import Step, gradient_places
 from sparsefield.ad.ledger import ArraySlot, Block, owner_of
-from sparsefield.ad.listener import Listener, listening
+from sparsefield.ad.listener import Listener, Listening
 from sparsefield.ad.mirrors import Mirror
 from sparsefield.ad.nests import leaves
 from sparsefield.ad.parts import Part
@@ -148,7 +148,7 @@ class _Stretch(Listener):
         for tree in bound.launch.trees:
             if not tree.layout.is_dense:
                 self._keep_cells(tree.ready())
-        touched = [footprint.at(bound) for footprint in bound.model.touches]
+        touched = bound.touched()
         self.before_reading(touched)
         self.before_writing([footprint.at(bound) for footprint in bound.model.writes])
         self.note_use(touched if is_followed else ())
@@ -177,7 +177,7 @@ class _Stretch(Listener):
         return result
 
     def forwards(self, listener: Listener) -> None:
-        with listening(listener):
+        with Listening(listener):
             for number in self.steps:
                 self.step(number)
                 if listener.assemblies:

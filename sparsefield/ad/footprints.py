@@ -11,12 +11,12 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from sparsefield.ad.parts import Extent, Part
 from sparsefield.ad.transform.accesses import Access, Accesses, locator
 from sparsefield.ad.transform.graph import Value
-from sparsefield.ad.transform.indices import Sum
+from sparsefield.ad.transform.indices import Sum, Unknown
 from sparsefield.analysis.intervals import Box, strongest
 from sparsefield.analysis.polynomials import Polynomial
 from sparsefield.routines.layout import Layout, layout_of
@@ -24,6 +24,8 @@ from sparsefield.routines.layout import Layout, layout_of
 _OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "and": operator.and_}
 # Boxes that lie no further apart than this become one.
 _NEAR = 2
+# Gives the Python expression for an atom.
+NameOf = Callable[[Unknown], str]
 
 
 class Launched(Protocol):
@@ -34,12 +36,12 @@ class Launched(Protocol):
     def word(self, number: int) -> int: ...
 
 
-def _evaluated(value: Value, launch: Launched) -> int:
+def evaluated(value: Value, launch: Launched) -> int:
     if value.constant is not None or value.number >= 0:
         return int(launch.word(value.number) if value.constant is None else value.constant)
     if (code := value.node.code) == "load":
         return _loaded(value, launch)
-    operands = [_evaluated(arg, launch) for arg in value.node.args]
+    operands = [evaluated(arg, launch) for arg in value.node.args]
     if code in ("cast", "bounded") or (code in ("floordiv", "mod") and not operands[1]):
         return int(value.dtype.convert(operands[0])) if code in ("cast", "bounded") else 0
     return int(value.dtype.convert((_OPERATORS.get(code) or getattr(operator, code))(*operands)))
@@ -49,7 +51,7 @@ def _loaded(value: Value, launch: Launched) -> int:
     cell = value.node.args[0].node
     tree = launch.owners[cell.attribute[0]]
     place, offset = tree.layout.places[value.node.attribute[0]], cell.attribute[2] or [0] * len(cell.args)
-    at = [_evaluated(arg, launch) - start for arg, start in zip(cell.args, offset, strict=True)]
+    at = [evaluated(arg, launch) - start for arg, start in zip(cell.args, offset, strict=True)]
     if not all(0 <= index < extent for index, extent in zip(at, place.level.shape, strict=True)):
         return 0
     return int(tree.memory.load(place.dtype, tree.address + place.level.offset_in_block(at) + place.offset))
@@ -105,30 +107,49 @@ def _between(low: int, high: int, step: int) -> range:
     )
 
 
+def _sum(polynomial: Polynomial, name_of: NameOf) -> str:
+    products = cast("dict[tuple[Unknown, ...], int]", polynomial.terms)
+    terms = ["*".join([str(factor), *map(name_of, atoms)]) for atoms, factor in products.items()]
+    return " + ".join([*terms, str(polynomial.shift)])
+
+
+def _provided(reach: _Reach, expression: str, otherwise: str, name_of: NameOf) -> str:
+    tests = " and ".join(f"{_sum(floor, name_of)} >= 0" for floor in reach.floors)
+    return f"({expression} if {tests} else {otherwise})" if tests else expression
+
+
 class Footprint:
     """A `Part`, before the arguments are known. It `is_bounded` if something limits each of its axes."""
 
     def __init__(self, operand: int, places: tuple[int, ...], reaches: _Reaches) -> None:
         self.operand, self.places, self.is_bounded = operand, places, None not in reaches
-        self.atoms: list[Any] = []
+        self.atoms: list[Unknown] = []
+        self._reaches = dict(enumerate(reaches))
         # A tape asks for these at every launch, so they become one Python expression.
         axes = "".join(f"{'None' if reach is None else self._spelled(reach)}, " for reach in reaches)
         names = ", ".join(f"a{position}" for position in range(len(self.atoms)))
         self._extent: Callable[..., Extent] = eval(f"lambda {names}: ({axes})", {"between": _between})
         self._fixed = None if self.atoms else self._extent()
 
-    def _spelled(self, reach: _Reach) -> str:
-        found = f"between({', '.join(map(self._sum, reach[:3]))})"
-        tests = " and ".join(f"{self._sum(floor)} >= 0" for floor in reach.floors)
-        return f"({found} if {tests} else None)" if tests else found
+    def _name(self, atom: Unknown) -> str:
+        self.atoms += [] if atom in self.atoms else [atom]
+        return f"a{self.atoms.index(atom)}"
 
-    def _sum(self, polynomial: Polynomial) -> str:
-        self.atoms += [atom for atom in dict.fromkeys(polynomial.atoms) if atom not in self.atoms]
-        terms = [
-            [factor, *(f"a{self.atoms.index(a)}" for a in atoms)]
-            for atoms, factor in polynomial.terms.items()
-        ]
-        return " + ".join([*("*".join(map(str, term)) for term in terms), str(polynomial.shift)])
+    def _spelled(self, reach: _Reach) -> str:
+        found = f"between({', '.join(_sum(polynomial, self._name) for polynomial in reach[:3])})"
+        return _provided(reach, found, "None", self._name)
+
+    def moves_along(self, axis: int) -> bool:
+        """Whether its ends there depend on the launch."""
+        reach = self._reaches.get(axis)
+        return reach is not None and bool(reach.low.terms or reach.high.terms or reach.floors)
+
+    def ends(self, axis: int, name_of: NameOf) -> tuple[str, str]:
+        """Python expressions for where it starts there at the soonest, and stops at the latest."""
+        if (reach := self._reaches.get(axis)) is None:
+            return "0", "inf"
+        start, stop = _sum(reach.low, name_of), _sum(reach.high + 1, name_of)
+        return _provided(reach, start, "0", name_of), _provided(reach, stop, "inf", name_of)
 
     def at(self, launch: Launched) -> Part:
         if self._fixed is not None:
@@ -136,7 +157,7 @@ class Footprint:
         steady, values = launch.steady, []
         for atom in self.atoms:
             if (value := steady.get(id(atom))) is None:
-                value = steady[id(atom)] = _evaluated(atom.value, launch)
+                value = steady[id(atom)] = evaluated(atom.value, launch)
             values.append(value)
         return _part((launch.owners[self.operand], self.places, self._extent(*values)))
 

@@ -14,7 +14,7 @@ from sparsefield.ad.books import Mode
 from sparsefield.ad.calls import Bound, Compiled
 from sparsefield.ad.cells import active_slot
 from sparsefield.ad.clearing import clear
-from sparsefield.ad.listener import Listener, listening, require_no_listener
+from sparsefield.ad.listener import Listener, Listening, require_no_listener
 from sparsefield.ad.parts import Marks, Part
 from sparsefield.ad.pools import Pool
 from sparsefield.ad.revival import require_partners_inside
@@ -135,7 +135,7 @@ class FwdMode:
             cells = self.param.to_sparse()[0]
             self.param.dual.from_sparse(cells, seed[tuple((cells - self.param.offset).T)])
         self._carrier, self._open = _Carrier(), ExitStack()
-        self._open.enter_context(listening(self._carrier))
+        self._open.enter_context(Listening(self._carrier))
         return self
 
     def __exit__(self, kind: Any, *error: object) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from sparsefield.ad.frontiers import Frontiers
 from sparsefield.ad.parts import Marks, Part
 from sparsefield.ad.transform.activity import GradientError
 from sparsefield.fields.component import components_of
@@ -61,7 +62,7 @@ class History:
 
     def __init__(self, within: History | None = None) -> None:
         self.steps: list[Step] = []
-        self.needed = Marks()
+        self.needed, self.frontiers = Marks(), Frontiers()
         # For a tape that is undone long after it was closed: all the parts that are needed.
         self.needed_parts: dict[Hashable, Part] | None = None
         self._latest: dict[Hashable, Any] = {}
@@ -83,6 +84,8 @@ class History:
 
     def need(self, part: Part) -> None:
         self.needed.add(part)
+        if not part.is_array:
+            self.frontiers.move_past(part)
         if self.needed_parts is not None:
             self.needed_parts[part.key] = part
 

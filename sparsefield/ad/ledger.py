@@ -6,10 +6,11 @@ has its derivative in the same view of the other. An `sf.ndarray` or a tensor ma
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from sparsefield.runtime.memory import host
 from sparsefield.tracing.buffers import Buffer, buffer_of
 
 _NUMBER = buffer_of(np.zeros(()), "a number")
+_serial_numbers = itertools.count()
 
 
 def is_tensor(thing: object) -> bool:
@@ -134,13 +136,24 @@ def _tensor_gradient(tensor: Any) -> Any:
     return buffer_of(tensor.grad.detach().as_strided((count,), (1,)), "a tensor's grad").source
 
 
+class Origin(Protocol):
+    """The `_origin` of a number whose derivative is made only when it is asked for."""
+
+    # That of the ledger in which it has one.
+    serial: int
+
+    def opened(self, block: Block) -> None: ...
+
+
 class Ledger:
     """With `takes_own`, an ndarray's or a tensor's `grad` is its derivative."""
 
     def __init__(self, takes_own: bool) -> None:
         self.takes_own, self.round = takes_own, 0
         self.blocks: dict[int, Block] = {}
-        self.every = weakref.WeakSet[Block]()
+        self.every: weakref.WeakSet[Block] = weakref.WeakSet()
+        # Whether any number has an `Origin` here.
+        self.serial, self.has_unopened = next(_serial_numbers), False
         self._owners: dict[int, weakref.ref[Any]] = {}
 
     def _own(self, owner: Any) -> Callable[[], Any] | None:
@@ -158,6 +171,13 @@ class Ledger:
         self._owners[key] = weakref.ref(owner, partial(_forget, blocks, self._owners, key))
         return block
 
+    def block_of(self, owner: object) -> Block | None:
+        if (block := self.blocks.get(id(owner))) is None and isinstance(owner, Traced):
+            origin: Origin | None = vars(owner).get("_origin")
+            if origin is not None and origin.serial == self.serial:
+                origin.opened(block := self._open(owner, None))
+        return block
+
     def start_again(self) -> None:
         """Set every derivative that is kept here to zero."""
         self.round += 1
@@ -167,7 +187,7 @@ class Ledger:
     def find(self, thing: Any) -> ArraySlot | None:
         """The slot of a number, an array or a tensor that has a derivative."""
         owner = owner_of(thing)
-        if (block := self.blocks.get(id(owner))) is None:
+        if (block := self.block_of(owner)) is None:
             if (own := self._own(owner)) is None or not memory_of(thing).source.size:
                 return None
             block = self._open(owner, own)
@@ -177,7 +197,7 @@ class Ledger:
     def follow(self, thing: Any, is_private: bool = False) -> ArraySlot | None:
         """Its slot, after giving it a derivative if it had none. None if it holds no float."""
         owner = owner_of(thing)
-        if id(owner) not in self.blocks and has_floats(memory_of(thing)):
+        if self.block_of(owner) is None and has_floats(memory_of(thing)):
             self._open(owner, None if is_private else self._own(owner))
         return self.find(thing)
 

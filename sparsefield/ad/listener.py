@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
@@ -37,7 +37,7 @@ from sparsefield.values.types import leaves, rebuild
 _is_handed_out = attrgetter("is_handed_out")
 
 
-class _Fields:
+class Fields:
     """The floats in fields that a kernel touches: the places that have a derivative, and the `bare` scalars.
 
     `cleared` has the operands that it deactivates, and that have derivatives.
@@ -67,11 +67,13 @@ class Listener(Books):
     """Calls from every thread come here, one at a time."""
 
     def call(self, kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> Any:
-        local = self.local
-        if local.is_busy:
+        if self.local.is_busy:
             return kernel.launch(arguments, keywords)
         # Converting an argument may read storage, and is arithmetic on what was read.
-        bound = Bound(kernel, arguments, keywords)
+        return self.call_bound(Bound(kernel, arguments, keywords))
+
+    def call_bound(self, bound: Bound) -> object:
+        local = self.local
         try:
             local.is_busy = True
             return self._call(bound)
@@ -80,7 +82,7 @@ class Listener(Books):
 
     def _call(self, bound: Bound) -> Any:
         with launching:
-            fields = bound.derived(_Fields, self.kind)
+            fields = bound.derived(Fields, self.kind)
             if bound.call.tensors:
                 announce_tensors(bound.call, bound.launch)
             sources, fed = self._follow(bound, fields)
@@ -97,10 +99,11 @@ class Listener(Books):
         """Launch a kernel. It `is_followed` if it touches anything that has a derivative."""
         raise NotImplementedError
 
-    def _follow(self, bound: Bound, fields: _Fields) -> tuple[frozenset[Place], frozenset[Place]]:
+    def _follow(self, bound: Bound, fields: Fields) -> tuple[frozenset[Place], frozenset[Place]]:
         """Find what a kernel reads that has a derivative, and give one to arrays made from that."""
         sources, fed, is_following = fields.sources, fields.fed, self.is_following
-        if is_following and (self.ledger.blocks or self.strays.reads or self.strays.exported):
+        ledger, strays = self.ledger, self.strays
+        if is_following and (ledger.blocks or ledger.has_unopened or strays.reads or strays.exported):
             self._follow_arguments(bound)
         if bound.model.arrays or (self.stained and fields.bare):
             for operand in bound.model.arrays:
@@ -148,7 +151,7 @@ class Listener(Books):
     def _stain_at(self, bound: Bound, place: Place) -> Slot | None:
         return self.stained.get(self._component(bound, place))  # type: ignore[arg-type]
 
-    def _feed(self, bound: Bound, fields: _Fields, place: Place) -> None:
+    def _feed(self, bound: Bound, fields: Fields, place: Place) -> None:
         operand, model = place[0], bound.model
         if place in model.flows.builders:
             assembly_of(self, bound.builder(operand))
@@ -160,7 +163,7 @@ class Listener(Books):
             bound.slots[operand] = self.array_slot(bound.array(operand)) or slot
             self.computing(slot.block)
 
-    def _pass_stains(self, bound: Bound, fields: _Fields) -> None:
+    def _pass_stains(self, bound: Bound, fields: Fields) -> None:
         """Have a field without a derivative named, if what is made from it turns out to matter."""
         flows = bound.model.flows
         for place in fields.bare & flows.reads.keys():
@@ -243,12 +246,22 @@ def require_no_listener(name: str) -> None:
         raise RuntimeError(f"a {name} cannot be opened while a Tape or a FwdMode is; close that one first")
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
+class Listening:
     """PyTorch's operations are heard too, on this thread, if it has been imported."""
-    with ExitStack() as stack:
-        if listener is not None and "torch" in sys.modules:
-            stack.enter_context(import_module("sparsefield.ad.tensors").Hearing(listener))
-        stack.callback(setattr, recording, "recorder", recording.recorder)
-        recording.recorder = listener
-        yield
+
+    __slots__ = ("_listener", "_before", "_hearing")
+
+    def __init__(self, listener: Listener | None) -> None:
+        self._listener, self._before = listener, recording.recorder
+        self._hearing: AbstractContextManager[object] | None = None
+
+    def __enter__(self) -> None:
+        if self._listener is not None and "torch" in sys.modules:
+            self._hearing = hearing = import_module("sparsefield.ad.tensors").Hearing(self._listener)
+            hearing.__enter__()
+        recording.recorder = self._listener
+
+    def __exit__(self, *error: object) -> None:
+        recording.recorder = self._before
+        if self._hearing is not None:
+            self._hearing.__exit__(None, None, None)

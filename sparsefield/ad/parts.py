@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sparsefield.fields.component import Component
 from sparsefield.fields.views import view_over
@@ -12,6 +12,7 @@ from sparsefield.tracing.buffers import Buffer, buffer_of
 
 # The cells along each of the first axes, counted from 0. None, or no entry, stands for all of them.
 Extent = tuple[range | None, ...]
+T = TypeVar("T")
 
 
 class Part(NamedTuple):
@@ -60,6 +61,18 @@ class Part(NamedTuple):
         return view_over(self.owner.ready(), self.places, self.extent)
 
 
+class Deferred(Generic[T]):
+    """How to find the parts that something stands for, should they be asked for.
+
+    `places` has the serial number and the place of all that those can lie in, if that is known.
+    """
+
+    def __init__(
+        self, parts: Callable[[T], Iterable[Part]], places: set[tuple[int, int]] | None = None
+    ) -> None:
+        self.parts, self.places = parts, places
+
+
 class _Intervals:
     """Disjoint ones in rising order, which have no step."""
 
@@ -94,6 +107,7 @@ class Marks:
 
     def __init__(self) -> None:
         self._shadows: dict[int, dict[tuple[int, ...], list[_Intervals | None]]] = {}
+        self._deferred: dict[Deferred[Any], list[object]] = {}
 
     def add(self, part: Part) -> None:
         owner, places, extent = _in_memory(part) if type(part[0]) is Buffer else part
@@ -108,8 +122,24 @@ class Marks:
                 else:
                     shadows[axis] = None
 
+    def defer(self, how: Deferred[T], what: T) -> None:
+        """Add some parts, which are found only if they may meet one that is asked about."""
+        if how in self._deferred:
+            self._deferred[how].append(what)
+        else:
+            self._deferred[how] = [what]
+
+    def _catch_up(self, asked: list[tuple[int, int]]) -> None:
+        for how in [how for how in self._deferred if how.places is None or not how.places.isdisjoint(asked)]:
+            for what in self._deferred[how]:
+                for part in how.parts(what):
+                    self.add(part)
+            del self._deferred[how]
+
     def meets(self, part: Part) -> bool:
         owner, own, extent = _in_memory(part) if type(part[0]) is Buffer else part
+        if self._deferred:
+            self._catch_up([(owner.serial, place) for place in own])
         for places, shadows in self._shadows[owner.serial].items() if owner.serial in self._shadows else ():
             if places[0] <= own[-1] and own[0] <= places[-1]:
                 for along, shadow in zip(extent, shadows, strict=False):

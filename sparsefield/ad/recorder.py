@@ -14,22 +14,21 @@ from sparsefield.ad.books import Mode
 from sparsefield.ad.calls import Bound
 from sparsefield.ad.history import History, Overwritten
 from sparsefield.ad.ledger import ArraySlot, Block
-from sparsefield.ad.listener import Listener, listening
-from sparsefield.ad.parts import Marks, Part
+from sparsefield.ad.listener import Listener, Listening
+from sparsefield.ad.parts import Deferred, Marks, Part
 from sparsefield.ad.pools import Pool
 from sparsefield.ad.revival import Revival
-from sparsefield.ad.slots import Dropped, Slot, Term, fitted, floats_in, is_zero
+from sparsefield.ad.slots import Slot, Term, fitted, floats_in, is_zero
 from sparsefield.ad.transform.activity import GradientError
 from sparsefield.fields.tree import Tree
 from sparsefield.tracing.buffers import buffer_of
 from sparsefield.tracing.program import LAUNCH
 
+_TOUCHED = Deferred(Bound.touched)
 
-def _undo(slot: Slot, terms: Sequence[Term], adds: bool) -> None:
-    sources = [(term.source, term.pull) for term in terms if term.source]
-    sources = [
-        (source, pull) for source, pull in sources if not (isinstance(source, Dropped) and source.is_told)
-    ]
+
+def undo(slot: Slot, terms: Sequence[Term], adds: bool) -> None:
+    sources = [(term.source, term.pull) for term in terms if term.source and not term.source.is_told]
     change = slot.get() if sources else None
     if not adds:
         slot.clear()
@@ -40,7 +39,7 @@ def _undo(slot: Slot, terms: Sequence[Term], adds: bool) -> None:
 
 def _undo_in(placing: Any, terms: Sequence[Term], adds: bool, block: Block) -> None:
     if block.own or block.private is not None:
-        _undo(ArraySlot(block, placing), terms, adds)
+        undo(ArraySlot(block, placing), terms, adds)
 
 
 def _if_alive(reference: weakref.ref[Block], position: int) -> None:
@@ -87,9 +86,7 @@ class Recorder(Listener):
         self.revival: Revival = within.revival if within else Revival()
         # The arrays whose gradient the user has, each with what has been set aside of that.
         self.owned: dict[Block, Any] = within.owned if within else {}
-        self._used: Marks = within._used if within else Marks()
-        # The launches whose parts have yet to be marked as used. Few tapes ever ask.
-        self._unmarked: list[Bound] = within._unmarked if within else []
+        self.used: Marks = within.used if within else Marks()
 
     @functools.cached_property
     def _log(self) -> Pool:
@@ -97,7 +94,7 @@ class Recorder(Listener):
 
     def link(self, slot: Slot, terms: Sequence[Term], adds: bool = False) -> None:
         if not isinstance(slot, ArraySlot):
-            self.history.steps.append(functools.partial(_undo, slot, terms, adds))
+            self.history.steps.append(functools.partial(undo, slot, terms, adds))
             return
         # What Python only prints or plots is dropped with its steps, which are weakly held for that.
         block = slot.block
@@ -133,15 +130,11 @@ class Recorder(Listener):
         return self.history.before_write(part)
 
     def has_used(self, parts: Sequence[Part]) -> bool:
-        while self._unmarked:
-            bound = self._unmarked.pop()
-            for footprint in bound.model.touches:
-                self._used.add(footprint.at(bound))
-        return self._used.meets_any(parts)
+        return self.used.meets_any(parts)
 
     def note_use(self, parts: Sequence[Part]) -> None:
         for part in parts:
-            self._used.add(part)
+            self.used.add(part)
 
     def before_deactivating(self, tree: Tree) -> bool:
         """Whether that has to be undone: the tape has used gradients that are about to go."""
@@ -204,7 +197,7 @@ class Recorder(Listener):
         history.steps += step, *early
         for footprint in adjoint.reads:
             history.after_reading(footprint.at(bound))
-        self._unmarked.append(bound)
+        self.used.defer(_TOUCHED, bound)
         return result
 
     def custom(self, function: Callable[[], Any], backwards: Callable[[], Any] | None) -> Any:
@@ -215,18 +208,18 @@ class Recorder(Listener):
 
     def unwind(self, is_last: bool = True) -> None:
         # A block may be held only by a later step, which is dropped when it has run.
-        blocks = list(self.ledger.every)
+        blocks = list(self.ledger.every) if self.ledger.every else []
         self.history.unwind(is_last)
         blocks.clear()
 
     def go_back(self, is_last: bool = True) -> None:
         """Run the steps, and leave all values as they are now."""
-        with listening(None):
+        with Listening(None):
             try:
                 for tree in self.revival.trees.values():
                     self.history.remember_present_cells(tree)
                 self.unwind(is_last)
-                if not self.is_strict:
+                if self.revival.trees and not self.is_strict:
                     self.revival.require_none_lost(self.history.remember_present_cells)
             finally:
                 self.history.return_to_present()

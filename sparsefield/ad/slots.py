@@ -46,6 +46,11 @@ class Slot:
 
     shape: tuple[int, ...] | None = None
 
+    @property
+    def is_told(self) -> bool:
+        """Whether it only stands for a warning, which has been given."""
+        return False
+
     def get(self) -> np.ndarray:
         raise NotImplementedError
 
@@ -74,7 +79,7 @@ class Lost(Slot):
             raise GradientError(self.message)
 
 
-# Python's record of the warnings that it has shown, so that a tape in a loop gives each only once.
+# Python's record of the warnings that it has shown, so that fields made in a loop give each only once.
 _SHOWN: dict[str | tuple[str, type[Warning], int], int] = {}
 
 
@@ -82,12 +87,18 @@ class Dropped(Slot):
     """Stands for the derivative of a field that has none, though it was computed from some that do."""
 
     def __init__(self, message: str, place: tuple[str, int]) -> None:
-        self.message, self.place, self.is_told = message, place, False
+        self.message, self.place = message, place
+        self._filters: object = None
+
+    @property
+    def is_told(self) -> bool:
+        """`catch_warnings` has filters of its own, and is told again."""
+        return self._filters is warnings.filters
 
     def get(self) -> np.ndarray:
         if not self.is_told:
-            self.is_told = True
             warnings.warn_explicit(self.message, RuntimeWarning, *self.place, registry=_SHOWN)
+            self._filters = warnings.filters
         return np.array(0.0)
 
     def add(self, change: np.ndarray) -> None:

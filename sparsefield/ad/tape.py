@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from sparsefield.ad import checking
 from sparsefield.ad.cells import OneScalar
 from sparsefield.ad.clearing import clear_all_gradients
 from sparsefield.ad.ledger import ArraySlot
-from sparsefield.ad.listener import listening, require_no_listener
+from sparsefield.ad.listener import Listening, require_no_listener
 from sparsefield.ad.recorder import Recorder
+from sparsefield.ad.repeating import Repeating
 from sparsefield.ad.slots import fitted
 from sparsefield.fields.field import Field, ScalarField
 from sparsefield.fields.ndarray import Ndarray
@@ -46,6 +46,19 @@ def _fill(holder: Any, value: float) -> None:
         holder.detach().fill_(value)
 
 
+def _seed(recorder: Recorder, loss: object) -> None:
+    if isinstance(loss, Field):
+        if loss.snode.tree.is_handed_out:
+            recorder.source(OneScalar(loss.components[0], ()))
+        loss.grad[None] = 1.0
+        return
+    slot = recorder.source(loss)
+    assert isinstance(slot, ArraySlot)
+    slot.clear()
+    slot.add(fitted(1.0, slot.shape))
+    recorder.owned.pop(slot.block, None)
+
+
 class Tape:
     """`with Tape(loss):` records what runs, and at its end adds the gradient of `loss` to each `grad`.
 
@@ -63,7 +76,7 @@ class Tape:
     ) -> None:
         self.loss, self.clear_gradients, self.grad_check = loss, clear_gradients, grad_check
         self._recorder: Recorder | None = None
-        self._open = ExitStack()
+        self._listening: Listening | None = None
 
     def __enter__(self) -> Tape:
         require_no_listener("Tape")
@@ -73,13 +86,19 @@ class Tape:
         if self.clear_gradients:
             clear_all_gradients()
         checked = self.grad_check
-        self._recorder = checking.Checker(self.loss, checked) if checked else Recorder()
+        self._recorder = checking.Checker(self.loss, checked) if checked else Repeating()
         self._recorder.sets_aside = self.loss is not None
-        self._open.enter_context(listening(self._recorder))
+        self._listening = Listening(self._recorder)
+        self._listening.__enter__()
         return self
 
+    def _stop_listening(self) -> None:
+        listening, self._listening = self._listening, None
+        if listening is not None:
+            listening.__exit__()
+
     def __exit__(self, kind: Any, *error: object) -> None:
-        self._open.close()
+        self._stop_listening()
         if kind is None and self._recorder is not None:
             self.grad()
         elif self._recorder is not None:
@@ -97,14 +116,9 @@ class Tape:
         recorder, self._recorder = self._recorder, None
         if recorder is None:
             raise RuntimeError("a tape's gradients are found once, at the end of its `with` block")
-        self._open.close()
-        if (loss := self.loss) is not None:
-            slot = recorder.source(OneScalar(loss.components[0], ()) if isinstance(loss, Field) else loss)
-            assert slot is not None
-            slot.clear()
-            slot.add(fitted(1.0, slot.shape))
-            if isinstance(slot, ArraySlot):
-                recorder.owned.pop(slot.block, None)
+        self._stop_listening()
+        if self.loss is not None:
+            _seed(recorder, self.loss)
         recorder.go_back()
         if isinstance(recorder, checking.Checker):
             recorder.check()

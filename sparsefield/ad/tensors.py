@@ -90,7 +90,7 @@ class Hearing(TorchFunctionMode):
                 f"this tensor requires a gradient, so make it an argument of the torch_op{here()}"
             )
         blocks = [
-            tape.ledger.blocks.get(id(owner_of(thing)))
+            tape.ledger.block_of(owner_of(thing))
             for thing in given
             if _is_float(thing) or hasattr(thing, "_is_traced")
         ]

@@ -19,7 +19,7 @@ from sparsefield.ad.books import Mode
 from sparsefield.ad.calls import Bound
 from sparsefield.ad.clearing import clear_components
 from sparsefield.ad.ledger import ArraySlot, is_tensor
-from sparsefield.ad.listener import listening, require_no_listener
+from sparsefield.ad.listener import Listening, require_no_listener
 from sparsefield.ad.nests import leaves, mapped
 from sparsefield.ad.parts import Part
 from sparsefield.ad.recorder import Recorder
@@ -76,7 +76,7 @@ class _Application(Recorder):
             slot.block.is_computed = True
         versions, remaining = [tensor._version for tensor in own], iter(own)
         arguments, keywords = mapped(lambda thing: next(remaining) if is_tensor(thing) else thing, given)
-        with listening(self), self.switched(Mode.RECORDING if any(wanted) else Mode.HIDDEN, is_busy=False):
+        with Listening(self), self.switched(Mode.RECORDING if any(wanted) else Mode.HIDDEN, is_busy=False):
             result = mapped(_readable, function(*arguments, **keywords))
         for tensor, original, version, is_wanted in zip(own, tensors, versions, wanted, strict=True):
             if tensor._version != version and (is_wanted or tensor.data_ptr() != original.data_ptr()):
@@ -101,7 +101,7 @@ class _Application(Recorder):
             clear_components(partners)
 
     def backward(self, changes: Sequence[Any]) -> list[np.ndarray | None]:
-        with _applying, launching, listening(None):
+        with _applying, launching, Listening(None):
             self._clear_scratch()
             try:
                 for slot, change in zip(self.outputs, changes, strict=True):

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from sparsefield.ad.books import Books
+from sparsefield.ad.ledger import Origin
 from sparsefield.ad.nests import leaves, mapped
 from sparsefield.ad.numpy_rules import elementwise, is_float, moves, plain, product, reduction
 from sparsefield.ad.slots import Term
@@ -132,6 +133,7 @@ def _shown(kind: type, name: str) -> Callable[..., Any]:
 
 class TracedFloat(Traced):
     _is_traced, __array_ufunc__, __hash__ = True, _ufunc, float.__hash__
+    _origin: Origin
 
     @staticmethod
     def computed(name: str, value: Any, *operands: Any) -> Any:

@@ -33,6 +33,9 @@ class Component:
     def pair(self, kind: str, partner: Component) -> None:
         self.partners[kind] = partner
         partner.kind, partner._original = kind, weakref.ref(self)
+        if partner.node:
+            # What `ad.clearing` has kept.
+            partner.node.tree.views.pop(kind, None)
 
     def placed_partner(self, kind: str) -> Component | None:
         """Its partner, if it has one with cells."""

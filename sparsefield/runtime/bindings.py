@@ -281,8 +281,13 @@ class Bindings:
         """The binding of the latest call, unless a name has changed since that was differentiated."""
         if self.current is None:
             return None
-        route, number = self.current.route, int(self.current.launch.frame[LAUNCH])
-        names, (last_number, last_names) = route.key(route.walk()), self._differentiated
+        route = self.current.route
+        is_latest = self.note_gradient(self.current.launch, route.key(route.walk()))
+        return self.current if is_latest else None
+
+    def note_gradient(self, launch: Launch, names: tuple[object, ...]) -> bool:
+        """Whether a gradient that is asked for while the route's key is `names` is that of this launch."""
+        number, (last_number, last_names) = launch.memory[LAUNCH], self._differentiated
         is_latest = number > last_number or names == last_names
         self._differentiated = max(number, last_number), names if is_latest else None
-        return self.current if is_latest else None
+        return is_latest

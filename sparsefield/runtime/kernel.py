@@ -6,6 +6,7 @@ import functools
 import itertools
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -24,6 +25,7 @@ from sparsefield.runtime.backend import backend_for, launching, memory_for
 from sparsefield.runtime.bindings import Binding, Bindings
 from sparsefield.runtime.inspection import Gradient, Inspectable
 from sparsefield.runtime.launch import Launch, settle_operands
+from sparsefield.runtime.lookups import Lookups
 from sparsefield.runtime.method import Method
 from sparsefield.runtime.outline import Outline
 from sparsefield.runtime.repeats import repeats
@@ -80,6 +82,8 @@ class Kernel(Inspectable, Generic[P, R]):
         # See `routines.launching.repeat`.
         self.shortcuts: dict[int, Any] = {}
         self.mask = 0
+        # By the name of what they serve.
+        self.lookups: defaultdict[str, Lookups[Any]] = defaultdict(Lookups)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -193,7 +197,7 @@ class Kernel(Inspectable, Generic[P, R]):
         call.bindings = bindings = self._bindings.get(key)
         if bindings is None:
             return self._specialise(key, call, arguments)
-        if self.shortcuts:
+        if self.shortcuts or self.lookups:
             bindings.catch_up(self._latest)
         binding = bindings.to_differentiate() if is_backwards else None
         return binding or bindings.find() or self._specialise(key, call, arguments)
@@ -220,6 +224,7 @@ class Kernel(Inspectable, Generic[P, R]):
         with launching:
             self.shortcuts.clear()
             self.shortcuts = {}
+            self.lookups.clear()
         for launch in self._launches():
             launch.calls = 0
 

@@ -90,10 +90,10 @@ class Launch:
         # Tracing a template may capture words of its own, which then lie among those of the arguments.
         captured = dict(program.captured)
         self.places = [word for word in range(HEADER_WORDS, program.words) if word not in captured]
-        formats = dict(zip(self.places, call.formats, strict=False))
-        words = range(HEADER_WORDS, max(formats, default=0) + 1)
-        self.among = [(word, captured[word]) for word in words if word in captured]
-        self.pack = struct.Struct("=" + "".join(formats.get(word, "8x") for word in words)).pack_into
+        last = max(self.places[: len(call.formats)], default=0)
+        self.among = [(word, captured[word]) for word in range(HEADER_WORDS, last) if word in captured]
+        self.layout = struct.Struct("=" + self.spelled(call.formats))
+        self.pack = self.layout.pack_into
         self.unpack: Any = (
             program.result and struct.Struct("=" + "".join(map(word_format, program.result[1]))).unpack_from
         )
@@ -101,6 +101,11 @@ class Launch:
         self.has_aftermath = bool(self.collected or self.unpack)
         self.calls = 0
         self.record: Any = None
+
+    def spelled(self, formats: Sequence[str]) -> str:
+        """For `struct`: the arguments' words in these formats, and gaps for captured words among them."""
+        placed = dict(zip(self.places, formats, strict=False))
+        return "".join(placed.get(word, "8x") for word in range(HEADER_WORDS, max(placed, default=0) + 1))
 
     @cached_property
     def deactivates(self) -> bool:

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparsefield import platform
 from sparsefield.runtime.backend import backend_for
+
+if TYPE_CHECKING:
+    from sparsefield.runtime.lookups import Rerun
 
 # A call from Python counts one towards the price of compiling, and a new kernel counts as many calls.
 _PRICE, _KERNEL = 1000, 60
@@ -28,6 +31,7 @@ class Repeats:
         self.function: Any = None
         self.spent, self._has_looked = 0, False
         self._kernels: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.reruns: weakref.WeakSet[Rerun] = weakref.WeakSet()
         platform.at_fork(after_in_child=self.forget)
 
     def forget(self) -> None:
@@ -36,23 +40,30 @@ class Repeats:
             kernel.shortcuts.clear()
             for launch in kernel._launches():
                 launch.calls = 0
+        for rerun in list(self.reruns):
+            rerun.shortcuts.clear()
 
     def note_kernel(self) -> None:
         self.spent += _KERNEL
 
     def wants_shortcut(self, launch: Any) -> bool:
-        """After a call from Python. Tries get ever rarer, since some arguments never have a shortcut."""
-        if (launch.is_upkeep and not launch.program.on_device) or not _IS_POSSIBLE:
+        """After a call from Python."""
+        if launch.is_upkeep and not launch.program.on_device:
             return False
+        launch.calls = self.count(launch.calls)
+        return self.is_due(launch.calls)
+
+    def count(self, calls: int) -> int:
+        """One more call from Python than these."""
         self.spent += 1
-        launch.calls += 1
-        if launch.calls < _FIRST_TRY and self.spent < _PRICE:
-            return False
-        if self.function is None:
+        if self.function is None and _IS_POSSIBLE and (calls + 1 >= _FIRST_TRY or self.spent >= _PRICE):
             self._load()
-            launch.calls = _FIRST_TRY
-        is_time = launch.calls >= _FIRST_TRY and launch.calls & launch.calls - 1 == 0
-        return is_time and self.function is not None
+            return _FIRST_TRY
+        return calls + 1
+
+    def is_due(self, calls: int) -> bool:
+        """Tries get ever rarer, since some arguments never have a shortcut."""
+        return calls >= _FIRST_TRY and calls & calls - 1 == 0 and self.function is not None
 
     def _load(self) -> None:
         if self._has_looked and self.spent < _PRICE:

@@ -6,6 +6,7 @@ import ctypes
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 from sparsefield.routines import launching as codes
@@ -13,11 +14,13 @@ from sparsefield.runtime.arguments import Call, Parameter
 from sparsefield.runtime.capture_checks import check_captures
 from sparsefield.runtime.checks import Checks, Seen, TooUnusual
 from sparsefield.runtime.launch import Launch
+from sparsefield.runtime.lookups import F, Lookups
 from sparsefield.runtime.memory import address_of
 from sparsefield.tracing.context import SUBJECT_BITS
 from sparsefield.tracing.program import LAUNCH
 
 Row = tuple[int, ...]
+Table = dict[int, tuple[object, ...]]
 # How many shortcuts are tried for one call.
 _MOST_UNDER_A_KEY = 8
 
@@ -86,11 +89,14 @@ def finish(checks: Checks, launch: Launch, count: int, first_steps: Sequence[Row
     steps = [*first_steps, *_steps(checks, launch)]
     counter = checks.keep(launch.backend.launches) if launch.is_numbered else 0
     manner = codes.THROUGH_PYTHON if checks.on_device else codes.ARMING * launch.may_run_long
-    head: list[Any] = [count, manner, counter, address_of(launch.frame) + 8 * LAUNCH]
+    _write_head(checks, [count, manner, counter, address_of(launch.frame) + 8 * LAUNCH], steps)
+
+
+def _write_head(checks: Checks, head: list[int], steps: list[Row]) -> None:
     for rows in (checks.rows, steps):
         first = checks.words([word for row in rows for word in row])
         head += first, first + codes.ROW * len(rows)
-    (ctypes.c_int64 * len(head)).from_address(checks.head)[:] = head
+    (ctypes.c_int64 * len(head)).from_address(checks.head)[:] = [*head]
 
 
 def _check_arguments(checks: Checks, parameters: list[Parameter], arguments: Sequence[object]) -> int:
@@ -103,27 +109,70 @@ def _check_arguments(checks: Checks, parameters: list[Parameter], arguments: Seq
     return mask
 
 
+def _check_trees(checks: Checks, launch: Launch) -> None:
+    # A destroyed tree needs attention, so its own words, which come later, are not read.
+    for tree in launch.trees:
+        checks.add(codes.IS_CLEAR, ctypes.addressof(tree.attention))
+
+
+def _enter(table: Table, mask: int, arguments: Sequence[object], checks: Checks, *results: object) -> None:
+    """The results are those of a call that has finished, and of one that has stopped early."""
+    named = [id(value) for position, value in enumerate(arguments[:62]) if mask >> position & 1]
+    key = reduce(codes.mixed, named, 0)
+    # The callback runs no Python code, which Ctrl-C could cut short before the dead object's id is forgotten.
+    watchers = [weakref.ref(thing, partial(table.pop, key)) for thing in checks.watched]
+    entry = checks.head, *results, checks.kept, watchers
+    table[key] = (entry, *table.get(key, ()))[:_MOST_UNDER_A_KEY]
+
+
 def add(kernel: Any, launch: Launch, call: Call, parameters: list[Parameter], arguments: Any) -> None:
     """Give a kernel a shortcut for calls like one that it has just made."""
     try:
         checks = begin(launch, call, len(arguments))
         mask = _check_arguments(checks, parameters, arguments)
         checks.keep_apart(launch.spans)
-        # A destroyed tree needs attention, so its own words, which come later, are not read.
-        for tree in launch.trees:
-            checks.add(codes.IS_CLEAR, ctypes.addressof(tree.attention))
+        _check_trees(checks, launch)
         finish(checks, launch, len(arguments))
     except TooUnusual:
         return
-    table = kernel.shortcuts
-    if not table:
+    if not kernel.shortcuts:
         kernel.mask = mask
-    named = [id(value) for position, value in enumerate(arguments[:62]) if kernel.mask >> position & 1]
-    key = reduce(codes.mixed, named, 0)
-    # The callback runs no Python code, which Ctrl-C could cut short before the dead object's id is forgotten.
-    watchers = [weakref.ref(thing, partial(table.pop, key)) for thing in checks.watched]
-    entry = checks.head, launch, Stopped(launch), checks.kept, watchers
-    table[key] = (entry, *table.get(key, ()))[:_MOST_UNDER_A_KEY]
+    _enter(kernel.shortcuts, kernel.mask, arguments, checks, launch, Stopped(launch))
+
+
+def add_lookup(
+    lookups: Lookups[F],
+    found: F,
+    call: Call,
+    parameters: list[Parameter],
+    arguments: Sequence[object],
+    unchanged: Sequence[str],
+) -> None:
+    """A shortcut that has no steps."""
+    start, count = found.words.buffer_info()
+    checks = Checks(len(arguments), list(range(start, start + 8 * count, 8)), on_device=False)
+    try:
+        check_captures(checks, call)
+        mask = _check_arguments(checks, parameters, arguments)
+        for tree, name in product(call.binding.launch.trees, unchanged):
+            part = checks.words([0, 0, 0])
+            checks.add(codes.ATTRIBUTE, checks.words([checks.keep(tree)]), part, checks.keep(name))
+            checks.add(codes.EQUALS, part, checks.keep(getattr(tree, name)))
+        _check_trees(checks, call.binding.launch)
+    except TooUnusual:
+        return
+    _write_head(checks, [len(arguments), codes.THROUGH_PYTHON, 0, 0], [])
+    if not lookups.table:
+        lookups.mask = mask
+    _enter(lookups.table, lookups.mask, arguments, checks, found, None)
+
+
+def add_steps(table: Table, launch: Launch) -> None:
+    """A shortcut that takes no arguments, and runs a launch on the words that its frame has."""
+    checks = Checks(0, [], on_device=False)
+    _check_trees(checks, launch)
+    finish(checks, launch, 0)
+    _enter(table, 0, (), checks, launch, Stopped(launch))
 
 
 class Stopped:
