@@ -55,6 +55,10 @@ class Csr(NamedTuple):
         """The row of the entry stored at `position`, on the host."""
         return int(np.searchsorted(self.indptr, position, side="right")) - 1
 
+    def rows(self) -> np.ndarray:
+        """The row of each stored entry, on the host."""
+        return np.arange(self.shape[0], dtype=np.int32).repeat(self.indptr[1:] - self.indptr[:-1])
+
     def to_scipy(self) -> Any:
         import scipy.sparse
 

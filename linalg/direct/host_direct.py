@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsefield.linalg.csr import host_algebra
 from sparsefield.linalg.csr.storage import Csr, from_scipy
-from sparsefield.linalg.direct.dense_factor import DenseFactor
+from sparsefield.linalg.direct.dense_factor import FEW_ENTRIES, DenseFactor, to_dense
 from sparsefield.linalg.direct.dense_factor import is_dense as is_dense
 from sparsefield.linalg.direct.recent_patterns import Analysed, analysed
 from sparsefield.linalg.direct.supernodal import SupernodalFactor
@@ -20,7 +20,7 @@ from sparsefield.linalg.direct.symmetric import (
     pin_free_unknowns,
     unsolved_row,
 )
-from sparsefield.linalg.direct.symmetry import check_by_routines, check_symmetric, mirrored
+from sparsefield.linalg.direct.symmetry import check_by_routines, check_without_routines, mirrored
 
 # Without pivoting, an entry this many times √|aᵢᵢaⱼⱼ| would make the factor's entries grow too much.
 GROWTH = 100
@@ -54,7 +54,7 @@ class HostDirect:
     def _needs_pivoting(self, a: Csr) -> bool:
         if self._solver_type != "LDLT":
             return False
-        diagonal = a.to_scipy().diagonal()
+        diagonal = _diagonal(a)
         return diagonal.min(initial=1) <= 0 and _exceeds_diagonal(a, diagonal, GROWTH)
 
     def factorize(self, a: Csr) -> tuple[Any, list[int]]:
@@ -72,11 +72,7 @@ class HostDirect:
         if self._solver_type == "LU":
             return self._pivoting.regular(a.to_scipy()), []
         # A dense matrix compiles nothing, and a definite sparse one imports no SciPy.
-        gap = (
-            check_symmetric(matrix := a.to_scipy(), matrix.diagonal())
-            if is_dense(a)
-            else check_by_routines(a)
-        )
+        gap = check_without_routines(a, _diagonal(a)) if is_dense(a) else check_by_routines(a)
         found = None if self._needs_pivoting(a) else self._without_pivoting(a)
         factor, pinned = found or self._pivoting.pinned(mirrored(a.to_scipy()))
         # The factor of an ill-conditioned f32 matrix is in f64, and should lose nothing to f32's rounding.
@@ -155,8 +151,17 @@ class HostDirect:
 
     def _signed_factor(self, a: Csr) -> SignedFactor:
         if is_dense(a):
-            return DenseFactor(a.to_scipy().toarray())
+            return DenseFactor(to_dense(a))
         return SupernodalFactor(a, host_algebra.diagonal(a), self._analysis(a))
+
+
+def _diagonal(a: Csr) -> np.ndarray:
+    """It compiles nothing."""
+    if len(a.data) > FEW_ENTRIES:
+        return np.asarray(a.to_scipy().diagonal())
+    diagonal, at = np.zeros(a.shape[0], a.data.dtype), a.rows() == a.indices
+    diagonal[a.indices[at]] = a.data[at]
+    return diagonal
 
 
 def _exceeds_diagonal(a: Csr, diagonal: np.ndarray, times: float) -> bool:

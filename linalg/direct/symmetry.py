@@ -8,6 +8,7 @@ import numpy as np
 
 from sparsefield.linalg.csr import host_algebra, triangles
 from sparsefield.linalg.csr.storage import Csr
+from sparsefield.linalg.direct.dense_factor import FEW_ENTRIES
 
 # Two triangles assembled in different orders, or in f32, differ by rounding, and by no more than this.
 TOLERANCE = 1e-5
@@ -22,6 +23,15 @@ def check_symmetric(matrix: Any, diagonal: np.ndarray, remedy: str = _USE_LU) ->
     if triangles.stands_for_symmetric(a := _arrays(matrix)):
         return 0.0
     return _gap(a, _arrays(matrix.tocsc()), diagonal, remedy)
+
+
+def check_without_routines(a: Csr, diagonal: np.ndarray) -> float:
+    """`check_symmetric`, which transposes a few entries by NumPy."""
+    if len(a.data) <= FEW_ENTRIES and not triangles.stands_for_symmetric(a):
+        order, rows = a.indices.argsort(kind="stable"), a.rows()
+        if (a.indices[order] == rows).all():
+            return _gap(a, Csr(a.shape, a.indptr, rows[order], a.data[order]), diagonal, _USE_LU)
+    return check_symmetric(a.to_scipy(), diagonal)
 
 
 def check_by_routines(a: Csr) -> float:
