@@ -16,7 +16,7 @@ from sparsefield.fields.views import view_over
 from sparsefield.runtime.backend import launching, living
 from sparsefield.values.types import StructType
 
-# NumPy clears this many scalars that lie apart in the time that Python takes to launch a kernel.
+# Wherever they lie, NumPy clears this many scalars in the time that Python takes to launch a kernel.
 _FEW = 4096
 
 
@@ -50,7 +50,7 @@ def _views(tree: Tree, components: list[Component]) -> list[np.ndarray] | None:
         return [tree.bytes[start : start + layout.levels[0].cell_size]]
     runs = side_by_side(layout, [component.node.declaration.number for component in components])
     views = [view_over(tree, run, ()) for run in runs]
-    return views if sum(view.size for view in views if not view.flags.c_contiguous) <= _FEW else None
+    return views if sum(view.size for view in views) <= _FEW else None
 
 
 def clear_components(components: list[Component]) -> None:
