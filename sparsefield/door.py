@@ -15,7 +15,7 @@ def compiler() -> ModuleType:
 
 @cache
 def gradients() -> ModuleType:
-    """`ad.alone`, for `kernel.grad`."""
-    from sparsefield.ad import alone
+    """`ad.kernel_grad`, for `kernel.grad`."""
+    from sparsefield.ad import kernel_grad
 
-    return alone
+    return kernel_grad

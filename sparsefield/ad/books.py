@@ -172,8 +172,8 @@ class Books:
 
     def mark_seen(self, value: object) -> None:
         """Note that something which Python has read is printed, compared or passed to us."""
-        if holds_data(value) and (block := self.ledger.block_of(owner_of(value))):
-            block.use.is_seen = True
+        if holds_data(value) and (use := self.ledger.use_of(owner_of(value))):
+            use.is_seen = True
 
     def _shares_a_field(self, thing: Any) -> bool:
         owner = owner_of(thing)

@@ -134,8 +134,8 @@ class _ActiveSlot(Slot):
 def active_slot(component: Component, kind: str) -> Slot:
     """The derivatives of one scalar of a field."""
     partner = component.partners[kind]
-    if "alone" not in vars(partner):
+    if "as_field" not in vars(partner):
         # Kernels know a field by its identity.
-        vars(partner)["alone"] = field_of(partner.dtype, [partner])
-    field = vars(partner)["alone"]
+        vars(partner)["as_field"] = field_of(partner.dtype, [partner])
+    field = vars(partner)["as_field"]
     return _ElementsSlot(field, None) if bulk.is_dense(field) else _ActiveSlot(field)

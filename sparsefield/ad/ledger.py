@@ -141,6 +141,7 @@ class Origin(Protocol):
 
     # That of the ledger in which it has one.
     serial: int
+    use: Use
 
     def opened(self, block: Block) -> None: ...
 
@@ -171,12 +172,19 @@ class Ledger:
         self._owners[key] = weakref.ref(owner, partial(_forget, blocks, self._owners, key))
         return block
 
+    def _origin_of(self, owner: object) -> Origin | None:
+        origin: Origin | None = vars(owner).get("_origin") if isinstance(owner, Traced) else None
+        return origin if origin is not None and origin.serial == self.serial else None
+
     def block_of(self, owner: object) -> Block | None:
-        if (block := self.blocks.get(id(owner))) is None and isinstance(owner, Traced):
-            origin: Origin | None = vars(owner).get("_origin")
-            if origin is not None and origin.serial == self.serial:
-                origin.opened(block := self._open(owner, None))
+        if (block := self.blocks.get(id(owner))) is None and (origin := self._origin_of(owner)):
+            origin.opened(block := self._open(owner, None))
         return block
+
+    def use_of(self, owner: object) -> Use | None:
+        """That of its block, for which none has to be opened."""
+        holder = self.blocks.get(id(owner)) or self._origin_of(owner)
+        return holder.use if holder else None
 
     def start_again(self) -> None:
         """Set every derivative that is kept here to zero."""

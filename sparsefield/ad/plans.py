@@ -51,5 +51,4 @@ def is_due_a_plan(lookups: Lookups[P], bound: Bound) -> bool:
 
 
 def keep(lookups: Lookups[P], plan: P, bound: Bound) -> None:
-
     lookups.add(plan, bound.call, bound.kernel._parameters or [], bound.arguments, _UNCHANGED)

@@ -40,7 +40,7 @@ def test_a_recorder_sees_users_calls_alone(monkeypatch):
 
 def test_grad_of_a_method_is_given_the_instance(monkeypatch):
     seen, counter = [], Counter()
-    monkeypatch.setattr("sparsefield.ad.alone.run_backwards", lambda *given: seen.append(given))
+    monkeypatch.setattr("sparsefield.ad.kernel_grad.run_backwards", lambda *given: seen.append(given))
     counter.reset.grad(2)
     assert seen == [(Counter.reset, (counter, 2), {})]
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.bodies import rewrite, walk
@@ -206,7 +207,8 @@ class _Chooser:
             else []
         )
 
-    def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
+    def _prepare(self, loop: Statement, enclosing: list[Statement]) -> tuple[Lanes, Order]:
+        """Make the changes to a loop that only pay in lanes, and give its plan."""
         width, (lanes, order) = self.widths[loop], self._plan(loop, enclosing)
         path = self._ragged(loop, lanes, order)
         if lanes.private or order.key:
@@ -216,16 +218,20 @@ class _Chooser:
             summarise([loop])
             lanes, order = self._plan(loop, enclosing)
         if by_lane := self._loops_by_lane(loop, VectorCost(lanes, width, self.region)):
-            lanes, order = self._plan(loop, enclosing, by_lane)
-        elif path or alternate_sums(loop, lanes):
-            if path:
-                refill(self.region, loop, path, lanes, width)
-            summarise(self.region.body)
-            self.variables = Variables(self.region.body)
-            in_flight, (lanes, order) = lanes.in_flight, self._plan(loop, enclosing)
-            lanes.in_flight = in_flight
-        for inner in by_lane:
-            self.region.note(inner, "loop runs for one lane after the other, which is cheaper")
+            for inner in by_lane:
+                self.region.note(inner, "loop runs for one lane after the other, which is cheaper")
+            return self._plan(loop, enclosing, by_lane)
+        if path:
+            refill(self.region, loop, path, lanes, width)
+        elif not alternate_sums(loop, lanes):
+            return lanes, order
+        summarise(self.region.body)
+        self.variables = Variables(self.region.body)
+        changed, order = self._plan(loop, enclosing)
+        return replace(changed, in_flight=lanes.in_flight), order
+
+    def _commit(self, loop: Statement, enclosing: list[Statement]) -> None:
+        width, (lanes, order) = self.widths[loop], self._prepare(loop, enclosing)
         model = VectorCost(lanes, width, self.region)
         model.body(loop, 0)
         lanes.width, lanes.flat, loop.lanes = width, model.flat, lanes

@@ -324,3 +324,20 @@ def test_each_lane_sorts_a_small_vector_of_its_own():
     sort()
     np.testing.assert_array_equal(x.to_numpy(), np.sort(given, 1))
     assert any("vector lanes" in note for note in notes(sort)["for i in x:"])
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 501])
+def test_a_blocks_cells_each_get_the_whole_of_a_long_sum(length):
+    weights, sums, terms = sf.field(sf.f32), sf.field(sf.f32), np.arange(length, dtype="f4")
+    sf.root.pointer(sf.i, 4).dense(sf.i, 64).place(weights, sums)
+    weights.from_numpy(np.arange(256, dtype="f4") % 9 + 1)
+
+    @sf.jit
+    def product(d):
+        for i in weights:
+            sums[i] = 3.0
+            for j in range(d.shape[0]):
+                sums[i] += weights[i] * d[j]
+
+    product(terms)
+    np.testing.assert_array_equal(sums.to_numpy(), 3 + weights.to_numpy() * terms.sum())

@@ -61,7 +61,7 @@ class _Listing(Copier):
             in_pool(records.push, "log", constant(0), key, constant(node.site), constant(access.is_write))
 
 
-class _Alone(Adjoint):
+class _WithoutTape(Adjoint):
     """`doubts` pairs each read that is repeated with each write that may have changed its cell since."""
 
     def __init__(self, bound: Bound) -> None:
@@ -151,7 +151,7 @@ def _is_latest_call(bound: Bound) -> bool:
 class _Plan(Plan):
     """For arguments that have only one binding, so that it is that of the latest call."""
 
-    def __init__(self, bound: Bound, adjoint: _Alone) -> None:
+    def __init__(self, bound: Bound, adjoint: _WithoutTape) -> None:
         super().__init__(bound)
         self.adjoint, self.bindings, self.names = adjoint, bound.call.bindings, bound.call.binding.key
 
@@ -185,9 +185,13 @@ def run_backwards(kernel: Kernel, arguments: Any, keywords: dict[str, Any]) -> N
             keep(lookups, _Plan(bound, adjoint), bound)
 
 
-def _run(bound: Bound) -> _Alone:
+def _run(bound: Bound) -> _WithoutTape:
     bound.gradients = {k: found for k in bound.model.arrays if (found := _gradient(bound.array(k)))}
-    adjoint, number, name = bound.derived(_Alone), int(bound.launch.frame[LAUNCH]), bound.model.program.name
+    adjoint, number, name = (
+        bound.derived(_WithoutTape),
+        int(bound.launch.frame[LAUNCH]),
+        bound.model.program.name,
+    )
     if "launch" in adjoint.specials and not _is_latest_call(bound):
         raise GradientError(
             f"{name} draws random numbers, and only those of its latest call can be drawn again, "
