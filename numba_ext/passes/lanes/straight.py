@@ -49,7 +49,7 @@ def find_straight(loop: Statement, lanes: Lanes, vector_bits: int) -> None:
         most = table.IN_FLIGHT if sums else 2 << is_narrow
         # Where the turns are known to fill whole rounds, one round may take them all.
         is_whole = bool(loops) and has_fixed_trips(loop) and int(trips(loop)).bit_count() == 1
-        rounds = int(trips(loop)) // (vector_bits // 32 if is_whole else table.IN_FLIGHT_TURNS)
+        rounds = int(trips(loop)) // (table.IN_FLIGHT_TURNS // (1 + is_whole))
         most = min(most >> max(len(sums) - 1, 0).bit_length(), rounds)
         lanes.in_flight = 1 << max(most.bit_length() - 1, 0)
 

@@ -325,7 +325,7 @@ def test_wider_registers_do_not_move_lanes_to_the_loop_round_a_sum(bits, init, m
     monkeypatch.setattr(CpuTarget, "vector_bits", lambda self: bits)
     monkeypatch.setattr(backend_for("cpu"), "loaded", {})
     weights, terms = sf.field(sf.f32), sf.field(sf.f32, shape=4096)
-    sf.root.pointer(sf.i, 64).dense(sf.i, 64).place(weights)
+    sf.root.pointer(sf.i, 256).dense(sf.i, 16).place(weights)
     points, forces = (sf.Vector.field(3, sf.f32, shape=4096) for _ in range(2))
     count, near = sf.field(sf.i32, shape=4096), sf.field(sf.i32, shape=(4096, 96))
 
