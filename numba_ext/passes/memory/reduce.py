@@ -2,7 +2,8 @@
 
 Sound where every access to the space in the loop is an atomic with the same operator and an unused
 result: such updates commute, and nothing in the loop can see them early. On the device, the partial
-results of a whole parallel loop are first combined across each block.
+results of a whole parallel loop are first combined across each block. Without `fast_math`, floats are
+regrouped only from one iteration of a parallel loop to the next, as threads would.
 """
 
 from __future__ import annotations
@@ -59,6 +60,9 @@ def reduce(region: Region) -> None:
         effects, is_parallel = nest.loop.effects, parent is not None and parent.code == "parallel"
         for accesses in () if effects.leaves else nest.spaces.values():
             if effects.clears(accesses[0].storage.group) or accesses[0].access.space in effects.fenced:
+                continue
+            is_rounded = accesses[0].args[-1].dtype.is_float and accesses[0].access.operator in ("add", "mul")
+            if is_rounded and not (region.fast_math or is_parallel):
                 continue
             cells = defaultdict(list)
             for access in accesses if only_accumulates(accesses) else ():

@@ -108,3 +108,74 @@ def test_a_break_leaves_from_any_part_of_a_long_body(stop):
     a = np.ones(701, np.int32)
     a[stop] = -1
     assert bump(a) == 2 * stop and (a[stop + 1 :] == 1).all()
+
+
+class Box:
+    def __init__(self, held=None):
+        self.held = held
+
+    def put(self, held):
+        self.held = held
+
+
+SHARED = Box()
+
+
+@sf.func
+def settle(s):
+    for _ in sf.static(range(100)):
+        s = s * 0.5 + 1.0
+    return s
+
+
+@sf.func
+def from_object(box, s):
+    return settle(s) + box.held
+
+
+@sf.func
+def from_global(s):
+    return settle(s) + SHARED.held
+
+
+@sf.func
+def into_object(box, s, v):
+    box.put(v * 1.0)
+    return settle(s)
+
+
+@sf.func
+def as_object(s, v):
+    return Box(v * 1.0), settle(s)
+
+
+@pytest.mark.filterwarnings("ignore::sparsefield.CompileWarning")
+@pytest.mark.parametrize("way", ["object", "global", "into", "result", "constant"])
+def test_a_large_func_sees_the_values_that_python_objects_hold(way):
+    out, kept = np.zeros(4, np.float32), Box()
+
+    @sf.jit
+    def run(out):
+        for i in out:
+            s, total = 0.0, 0.0
+            for turn in sf.static(range(8)):
+                v = i * 10.0 + turn
+                if sf.static(way == "object"):
+                    total += from_object(Box(v), s)
+                elif sf.static(way == "global"):
+                    SHARED.put(v)
+                    total += from_global(s)
+                elif sf.static(way == "into"):
+                    box = sf.static(Box())
+                    total += into_object(box, s, v)
+                    total += box.held
+                elif sf.static(way == "result"):
+                    box, settled = as_object(s, v)
+                    total += box.held + settled
+                else:
+                    kept.put(turn)
+                    total += from_object(kept, s) + i * 10.0
+            out[i] = total
+
+    run(out)
+    assert out.tolist() == [8 * (2 + 10 * i) + 28 for i in range(4)]

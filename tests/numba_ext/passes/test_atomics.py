@@ -365,3 +365,19 @@ def test_updates_stay_apart_across_a_read_a_jump_or_another_operator():
 
     run()
     assert (seen.to_numpy().tolist(), x.to_numpy().tolist()) == ([2, 2, 2], [16, 21, 21])
+
+
+@pytest.mark.cpu_only
+def test_without_fast_math_one_iterations_adds_are_rounded_one_by_one(init):
+    init(fast_math=False, cpu_max_num_threads=1)
+    total, count = dense([2.0**24] * 4, sf.f32), dense([8] * 4)
+
+    @sf.jit
+    def add():
+        for i in range(2):
+            for _ in range(count[i]):
+                total[i] += 1.0
+                total[count[i] - 5] += 1.0
+
+    add()
+    assert total.to_numpy().tolist() == [2.0**24] * 4
