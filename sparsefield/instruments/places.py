@@ -61,6 +61,10 @@ class Places:
             if code == "declare" and about[0] not in assigned
             for position, number in enumerate(arguments)
         }
+        # For each loop's counter: the values at which it begins and ends.
+        self._ranges = {result: arguments[:2] for code, result, arguments, *_ in operations if code == "for"}
+        for _, _, ends, (_, body), _ in (operation for operation in operations if operation[0] == "box"):
+            self._ranges |= {op[1]: ends[2 * op[3] : 2 * op[3] + 2] for op in body if op[0] == "coordinate"}
         self._polynomials: dict[int, Polynomial] = {}
 
     def access(self, operation: Traced) -> Access:
@@ -160,11 +164,9 @@ class Places:
                 a, b = map(self._polynomial, arguments)
                 if len(a.atoms) + len(b.atoms) <= 16:
                     return a + b if code == "add" else a - b if code == "sub" else a * b
-            if code == "for":
-                low, high = (
-                    self._polynomial(arguments[0]).span()[0],
-                    self._polynomial(arguments[1]).span()[1] - 1,
-                )
+            if number in self._ranges:
+                begin, end = (self._polynomial(bound).span() for bound in self._ranges[number])
+                low, high = max(begin[0], low), min(end[1] - 1, high)
         return Polynomial.of(_Unknown(number, int(low), int(max(low, high))))
 
     def words(self, axes: Collection[Axis]) -> list[Scalar]:

@@ -153,3 +153,18 @@ def test_a_loop_that_cannot_race_stays_as_it_was():
 
     advance(0)
     assert not instrumented(advance._last()[0]).statics
+
+
+def test_blocks_of_pixels_that_an_inner_ndrange_fills_cannot_race():
+    pixels = sf.field(sf.i32, (32, 32))
+
+    @sf.jit
+    def enlarge():
+        for i, j in sf.ndrange(8, 8):
+            for di, dj in sf.ndrange(4, 4):
+                pixels[4 * i + di, 4 * j + dj] = i + j
+
+    from sparsefield.instruments import instrumented
+
+    enlarge()
+    assert pixels[31, 5] == 8 and not instrumented(enlarge._last()[0]).statics

@@ -32,7 +32,8 @@ LATENCIES = {"load": 16, "store": 0, "truediv": 40, "sqrt": 56, "lookup": 50, "f
 PACKED = 0.75
 
 # Threads. A share must cost this much to be handed over. An atomic costs so much more than a plain update, or
-# so much if threads draw from the same counters. A loop that races runs on one thread up to this cost.
+# so much if threads draw from the same counters. A loop that races runs on one thread up to this cost,
+# and as much again for each write to a cell that its threads share.
 SHARE, ATOMIC, CONTENDED_ATOMIC, COLD_ACCESS, RACING_COST = 12_000, 80, 240, 9, 240
 # Ctrl-C is looked for in loops of so many turns and such a cost each, and not in a kernel of at most this
 # cost.

@@ -6,6 +6,7 @@ among the outcomes that the race allows:
 - `s = max(s, v)` and its kin, and `if v > s: s = v`, become atomics. Nothing writes the cell between the load
   and the store, so one thread alone computes what was written.
 - Any other such loop, as one that also notes where the greatest value was, runs on one thread if it is light.
+  So does one that looks at a counter before it draws from it, as `if n < room: slot = atomic_add(n, 1)` does.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from __future__ import annotations
 from collections import Counter
 
 from sparsefield.numba_ext.ir.bodies import bodies_in, walk
-from sparsefield.numba_ext.ir.effects import cell_of, effects_of, full_cell_of, summarise
+from sparsefield.numba_ext.ir.effects import cell_of, effects_of, full_cell_of, may_wait, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
 from sparsefield.numba_ext.ir.statements import FALSE, Region, Statement, Value
 from sparsefield.numba_ext.passes.common.nests import exposed_reads
@@ -22,7 +23,7 @@ from sparsefield.numba_ext.passes.costs.work import cold_cost, tally
 from sparsefield.numba_ext.passes.memory.dead_stores import remove_dead_stores
 from sparsefield.numba_ext.passes.memory.demote import keep_to_one_thread
 from sparsefield.numba_ext.passes.memory.extremes import as_look
-from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
+from sparsefield.numba_ext.passes.normal.dead_code import live_values, remove_dead_code
 from sparsefield.tracing.operations import ACCESSES, PURE
 
 _COMMUTING = frozenset("add mul min max and or xor".split())
@@ -121,13 +122,37 @@ def _racing_store(loop: Statement, loads: set[Statement]) -> Statement | None:
     return next((store for store in stores if full_cell_of(store) in cells), None)
 
 
+def _looked_at_counter(loop: Statement) -> Statement | None:
+    """An atomic that draws from one cell in every iteration, which the loop also reads plainly."""
+    inner = list(walk([loop]))
+    drawn = [s for s in inner if s.code == "atomic" and s.result and s.access.operator == "add"]
+    if not drawn or loop.args[2] is FALSE or may_wait(loop):
+        return None
+    varying, live = varying_in(loop), live_values([loop])
+    looks = {full_cell_of(s) for s in inner if s.code == "load" and s.result in live}
+    counters = (s for s in drawn if s.result in live and varying.isdisjoint(s.index))
+    return next((counter for counter in counters if full_cell_of(counter) in looks), None)
+
+
+def _is_light(loop: Statement) -> bool:
+    """Threads that write one cell wait for its line each time, so each such write allows it more."""
+    varying = varying_in(loop)
+    shared = sum(s.code in ("store", "atomic") and varying.isdisjoint(s.index) for s in walk([loop]))
+    return tally(loop.bodies[0], cold_cost, lambda inner: 1) <= table.RACING_COST * (1 + shared)
+
+
 def _racing_loops(region: Region) -> dict[Statement, set[Statement]]:
     summarise(region.body)
     return {loop: loads for loop in region.parallel_loops if (loads := _contested_loads(loop))}
 
 
 def settle_races(region: Region) -> None:
-    if not _racing_loops(region):
+    is_racing = bool(_racing_loops(region))
+    for loop in () if region.on_device else region.parallel_loops:
+        if (counter := _looked_at_counter(loop)) and _is_light(loop):
+            region.note(counter, "the loop runs on one thread: it looks at {} before it draws from it")
+            keep_to_one_thread(region, loop)
+    if not is_racing:
         return
     remove_dead_stores(region)
     remove_dead_code(region)
@@ -139,6 +164,6 @@ def settle_races(region: Region) -> None:
     remove_dead_code(region)
     for loop, loads in () if region.on_device else _racing_loops(region).items():
         store = _racing_store(loop, loads)
-        if store and tally(loop.bodies[0], cold_cost, lambda inner: 1) <= table.RACING_COST:
+        if store and _is_light(loop):
             region.note(store, "the loop runs on one thread: its iterations read and assign one cell of {}")
             keep_to_one_thread(region, loop)

@@ -132,3 +132,19 @@ def test_an_update_whose_steps_are_used_again_stays_as_written():
 
     kahan()
     assert (total[0], lost[0]) == (1e8, -3)
+
+
+def test_a_look_at_a_counter_keeps_its_tickets_within_their_room():
+    x, count, kept = dense(VALUES, sf.f32), dense([0]), dense([0] * 30_000, sf.f32)
+
+    @sf.jit
+    def keep():
+        count[0] = 0
+        for i, j in x:
+            if x[i, j] > 0.1 and count[0] < kept.shape[0]:
+                kept[sf.atomic_add(count[0], 1)] = x[i, j]
+
+    for _ in RUNS:
+        keep()
+        assert count[0] == 30_000
+    np.testing.assert_array_equal(kept.to_numpy(), VALUES[VALUES > 0.1][:30_000])
