@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import displacement, main_path
-from sparsefield.numba_ext.ir.statements import Statement
+from sparsefield.numba_ext.ir.statements import Slot, Statement
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.tracing.operations import ACCESSES, MATH
 
@@ -32,7 +32,7 @@ def latency(statement: Statement) -> float:
     return table.LATENCIES.get(code, table.FLOAT_LATENCY if is_float else table.INTEGER_LATENCY)
 
 
-def recurrence(loop: Statement) -> float:
+def recurrence(loop: Statement, left_out: Collection[Slot] = ()) -> float:
     """The longest way from what a turn takes over, in a variable or in a cell, to what it hands on.
 
     Branches are taken to be guessed, so nothing waits for a test.
@@ -40,7 +40,7 @@ def recurrence(loop: Statement) -> float:
     inner = [statement for statement, _ in main_path(loop.bodies[0])]
     fresh = loop.independence.fresh if loop.independence else frozenset()
     written = {_place_of(statement, loop) for statement in inner if statement.code in ("set", "store")}
-    ready: dict[Hashable, float] = dict.fromkeys(written - fresh, 0)
+    ready: dict[Hashable, float] = dict.fromkeys(written.difference(fresh, left_out), 0)
     taken, longest = set[Hashable](), 0.0
     for statement in inner if ready else ():
         code, place = statement.code, _place_of(statement, loop)

@@ -161,7 +161,7 @@ class _Chooser:
         rounds = -(-count // width) if has_fixed_trips(loop) else count / width + 0.5
         each = (model.body(loop, 0) + 4 + 12 * len(order.key)) * (table.UNMASKED if lanes.is_straight else 1)
         if order.stretch:
-            each = max(each, width * recurrence(loop))
+            each = max(each, width * recurrence(loop, lanes.reductions))
         is_masked = not has_fixed_trips(loop) or count % width != 0
         start = 10 + 6 * len(lanes.reductions) + wait * is_masked
         left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
