@@ -65,6 +65,7 @@ def eager(width, innermost=False, by_lane=False, gathers=False, prefetches=False
     lowered = {
         "LONG_LOOP": 3,
         "INNER_BLOCKS": 1,
+        "RESOLVED_CELLS": 1,
         "SHORT_PIECE": 3,
         "BESIDE_RAGGED": 1e9,
         "IN_FLIGHT_TURNS": 3,

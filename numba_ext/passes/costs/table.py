@@ -53,8 +53,9 @@ COPIED_SIZE = 1500
 # The fewest turns that repay edges; the share of a loop that an edge may take; the fewest guards to test
 # together.
 LONG_LOOP, EDGE_SHARE, GROUPED_GUARDS = 24, 1 / 8, 8
-# The fewest inner blocks along an axis that repay a copy for them.
-INNER_BLOCKS = 4
+# The fewest inner blocks along an axis that repay a copy for them, and the fewest cells of a block that repay
+# a look for the neighbours that it would activate.
+INNER_BLOCKS, RESOLVED_CELLS = 4, 64
 # A loop is not cut at each multiple of a divisor that turns out smaller than this.
 SHORT_PIECE = 8
 # More tests than this would keep more indices at hand than there are registers.
@@ -100,6 +101,8 @@ DIVERGENCE, LEAST_TURN = 1.4, 12
 # Twice the lanes run where a chain of results is this share of a turn's work, and that work and its variables
 # fit the registers. Outside an inner loop the chain must also be so long.
 CHAIN_SHARE, CHAIN_WORK, CHAIN_VARIABLES, LONG_CHAIN = 0.25, 300, 8, 100
+# Four times the lanes run where there is no inner loop, and the chain is this share of the work.
+BARE_CHAIN = 0.5
 # Without mask registers, a mask made from 64-bit lanes is repacked. So many operations on floats hide that.
 WIDE_MASK, HIDING_FLOATS = 70, 8
 # The addresses of more than eight lanes spill, and more than so many uniform vectors crowd the nearest cache.

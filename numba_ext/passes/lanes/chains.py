@@ -42,5 +42,7 @@ def vectors_at_once(loop: Statement, lanes: Lanes) -> int:
     load = max(
         work / max(table.CHAIN_WORK, 1), len(busiest.effects.sets & lanes.slots) / table.CHAIN_VARIABLES
     )
+    if busiest is loop and chain >= work * table.BARE_CHAIN and load <= 1:
+        return 4
     is_long = chain >= table.VECTOR_MATH and _is_in_step(loop, lanes)
     return 4 if load <= 1 / 3 and is_long else 2 if load <= 1 else 1

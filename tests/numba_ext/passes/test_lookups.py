@@ -185,3 +185,29 @@ def test_a_stencil_sees_a_neighbour_that_its_loop_activates():
     run(1)
     assert x[7] == 5
     assert "resolved once" not in run.explain()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("background", [0, 7])
+@pytest.mark.parametrize("leaf", ["dense", "bitmasked"])
+def test_stores_to_neighbours_activate_only_the_blocks_that_they_reach(leaf, background):
+    x, y, blocks = sf.field(sf.i32), sf.field(sf.i32, background=background), sf.root.pointer(sf.ij, 4)
+    sf.root.pointer(sf.ij, 4).dense(sf.ij, 8).place(x)
+    getattr(blocks, leaf)(sf.ij, 8).place(y)
+    x[8, 8], x[15, 9], x[15, 10], x[15, 15], y[7, 7] = 1, 2, 3, 4, 9
+    expected = y.to_numpy()
+
+    @sf.jit
+    def push():
+        for i, j in x:
+            if x[i, j] > 0:
+                y[i + 1, j + 1] = x[i, j]
+
+    push()
+    expected[[9, 16, 16, 16], [9, 10, 11, 16]] = 1, 2, 3, 4
+    np.testing.assert_array_equal(y.to_numpy(), expected)
+    found = {cell for cell in np.ndindex(4, 4) if sf.is_active(blocks, list(cell))}
+    assert found == {(0, 0), (1, 1), (2, 1), (2, 2)} and "of y resolved once" in push.explain()
+    x[31, 0] = 5
+    with pytest.raises(IndexError, match=r"\[32, 1\]"):
+        push()
