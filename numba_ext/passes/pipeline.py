@@ -30,7 +30,6 @@ from sparsefield.numba_ext.passes.memory.demote import demote_atomics
 from sparsefield.numba_ext.passes.memory.fences import place_fences
 from sparsefield.numba_ext.passes.memory.forward import forward
 from sparsefield.numba_ext.passes.memory.hoist import hoist
-from sparsefield.numba_ext.passes.memory.merge import merge_updates
 from sparsefield.numba_ext.passes.memory.one_thread import choose_one_thread
 from sparsefield.numba_ext.passes.memory.promote import promote
 from sparsefield.numba_ext.passes.memory.races import settle_races
@@ -88,7 +87,7 @@ PASSES = [
     Step("demote", demote_atomics),
     Step("one_thread", choose_one_thread),
     Step("skew", skew_sweeps, _host),
-    Step("stencil", split_off_edge_blocks, _host),
+    Step("interior", split_off_edge_blocks, _host),
     Step("forward", forward),
     Step("lookups", share_lookups),
     Step("chunks", walk_lists_by_chunk, _host),
@@ -105,7 +104,6 @@ PASSES = [
     Step("appends", defer_appends, _host),
     Step("runs", join_runs, _host),
     Step("reduce", reduce),
-    Step("reduce", merge_updates),
     Step("corners", resolve_corners),
     Step(None, simplify),
     # Copies of loops without checks.

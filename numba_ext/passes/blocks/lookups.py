@@ -7,6 +7,7 @@ activate on that level. A struct-for's own cell counts as activated if its loop 
 
 from __future__ import annotations
 
+from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import Effects
 from sparsefield.numba_ext.ir.statements import Region, Statement
 from sparsefield.numba_ext.passes.common.tracking import Tracker
@@ -101,5 +102,6 @@ class Sharer(Tracker):
 
 def share_lookups(region: Region) -> None:
     """Twice: the activations that the first walk drops no longer spoil lookups in the second."""
-    for _ in range(2):
-        Sharer(region).run()
+    if any(statement.code in _NOTES for statement in walk(region.body)):
+        for _ in range(2):
+            Sharer(region).run()

@@ -8,7 +8,7 @@ from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import displacement, main_path
 from sparsefield.numba_ext.ir.statements import Slot, Statement
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.tracing.operations import ACCESSES, MATH
+from sparsefield.tracing.operations import ACCESSES, LOOPS, MATH
 
 
 def _place_of(statement: Statement, loop: Statement) -> Hashable:
@@ -35,9 +35,11 @@ def latency(statement: Statement) -> float:
 def recurrence(loop: Statement, left_out: Collection[Slot] = ()) -> float:
     """The longest way from what a turn takes over, in a variable or in a cell, to what it hands on.
 
-    Branches are taken to be guessed, so nothing waits for a test.
+    Branches are taken to be guessed, so nothing waits for a test. Beside an inner loop the wait is small.
     """
     inner = [statement for statement, _ in main_path(loop.bodies[0])]
+    if any(statement.code in LOOPS for statement in inner):
+        return 0
     fresh = loop.independence.fresh if loop.independence else frozenset()
     written = {_place_of(statement, loop) for statement in inner if statement.code in ("set", "store")}
     ready: dict[Hashable, float] = dict.fromkeys(written.difference(fresh, left_out), 0)

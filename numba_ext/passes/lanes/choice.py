@@ -132,18 +132,19 @@ class _Chooser:
         wait = wait_after(loop, enclosing)
         lanes, order = self._plan(loop, enclosing)
         options = {
-            width: self._sides(loop, lanes, order, width, wait) for width in _widths(self.region.vector_bits)
+            width: self._sides(loop, lanes, order, width, wait, scalar)
+            for width in _widths(self.region.vector_bits)
         }
         width = max(options, key=lambda width: options[width][0] - options[width][1])
         if any(is_ragged(statement, lanes) for statement in inner):
             # Each round waits for the one before, which takes as long for many lanes as for few.
             width = max(options)
         before, after = options[width]
-        if branch := _gate_of(inner, order.stretch):
+        if (branch := _gate_of(inner, order.stretch)) and before > 0:
             # It may well be rare, as the hit of a search is. The gain is taken to lie halfway.
             branch.is_rare = True
-            rare_before, rare_after = self._sides(loop, lanes, order, width, wait)
-            branch.is_rare, after = False, math.sqrt(after * before * rare_after / rare_before)
+            rare = self._sides(loop, lanes, order, width, wait, scalar_cost([loop], self.costs))
+            branch.is_rare, after = False, math.sqrt(after * before * rare[1] / max(rare[0], 1))
         adds_handicap = table.ADDS_HANDICAP if any(map(is_private_add, inner)) else 1
         handicap = table.STRETCH_HANDICAP if order.stretch else adds_handicap
         if not is_worth_it(loop, before, after * handicap, scalar):
@@ -154,7 +155,7 @@ class _Chooser:
         return scalar - before + min(before, after)
 
     def _sides(
-        self, loop: Statement, lanes: Lanes, order: Order, width: int, wait: float
+        self, loop: Statement, lanes: Lanes, order: Order, width: int, wait: float, scalar: float
     ) -> tuple[float, float]:
         """Its cost as it is and in lanes, without the inner loops that run as scalar code either way."""
         model, count = VectorCost(lanes, width, self.region), trips(loop)
@@ -164,8 +165,9 @@ class _Chooser:
             each = max(each, width * recurrence(loop, lanes.reductions))
         is_masked = not has_fixed_trips(loop) or count % width != 0
         start = 10 + 6 * len(lanes.reductions) + wait * is_masked
-        left_out = scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
-        return scalar_cost([loop], self.costs) - left_out, rounds * each + start
+        if model.by_lane:
+            scalar -= scalar_cost([loop], {}) - scalar_cost([loop], dict.fromkeys(model.by_lane, 0.0))
+        return scalar, rounds * each + start
 
     def weigh(self, body: list[Statement], enclosing: list[Statement], repeats: float) -> None:
         """Innermost loops first, so that an outer loop competes with the best that they can do."""

@@ -1,21 +1,25 @@
-"""Gather a loop's atomic updates of one cell in a register, and apply them with one atomic after it.
+"""Make one atomic of many updates to one cell: all those of a loop, or those that follow each other.
 
-Sound where every access to the space in the loop is an atomic with the same operator and an unused
-result: such updates commute, and nothing in the loop can see them early. On the device, the partial
-results of a whole parallel loop are first combined across each block. Without `fast_math`, floats are
-regrouped only from one iteration of a parallel loop to the next, as threads would.
+Sound where they have the same operator and unused results, and nothing between them can see the cell: they
+commute, and another thread could have found them all made at once. On the device, the partial results of a
+whole parallel loop are first combined across each block. Without `fast_math`, floats are regrouped only from
+one iteration of a parallel loop to the next, as threads would.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 
 from sparsefield.dtypes import DataType, u1
+from sparsefield.numba_ext.ir.bodies import bodies_in
+from sparsefield.numba_ext.ir.effects import effects_of, summarise
 from sparsefield.numba_ext.ir.footprints import only_accumulates
-from sparsefield.numba_ext.ir.statements import Region, Slot, Statement, Value, constant
+from sparsefield.numba_ext.ir.statements import Region, Slot, Space, Statement, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.nests import Nest, for_each_nest
+from sparsefield.tracing.operations import PURE
 
 
 def neutral_element(operator: str, dtype: DataType) -> Value:
@@ -55,6 +59,31 @@ def _is_uniform(values: list[Value]) -> bool:
     return True
 
 
+def _merged(region: Region, body: list[Statement]) -> list[Statement]:
+    writer, absorbed = Writer([]), set[Statement]()
+    waiting: dict[Space, dict[Hashable, Statement]] = defaultdict(dict)
+    for statement in body:
+        if statement.code == "atomic" and statement.result is None:
+            about, value = statement.access, statement.args[-1]
+            cells, cell = waiting[about.space], (*statement.args[:3], about.at, value.dtype)
+            if cells and next(iter(cells.values())).access.operator != about.operator:
+                cells.clear()
+            if (earlier := cells.get(cell)) and (region.fast_math or not value.dtype.is_float):
+                absorbed.add(earlier)
+                writer.site = statement.site
+                statement.args[-1] = writer.emit(about.operator, value.dtype, earlier.args[-1], value)
+                region.note(statement, "updates of {} that follow each other to one cell are made as one")
+            cells[cell] = statement
+        elif waiting and statement.code not in PURE:
+            effects = effects_of([statement])
+            if effects.leaves or effects.is_wild:
+                waiting.clear()
+            for space in effects.reads | effects.writes:
+                waiting.pop(space, None)
+        writer.out.append(statement)
+    return [statement for statement in writer.out if statement not in absorbed]
+
+
 def reduce(region: Region) -> None:
     def visit(nest: Nest, parent: Statement | None) -> None:
         effects, is_parallel = nest.loop.effects, parent is not None and parent.code == "parallel"
@@ -73,3 +102,6 @@ def reduce(region: Region) -> None:
                 _gather(nest, group, region.on_device and is_parallel and _is_uniform(group[0].args[:3]))
 
     for_each_nest(region, visit)
+    summarise(region.body)
+    for body in bodies_in(region.parallel_loops):
+        body[:] = _merged(region, body)
