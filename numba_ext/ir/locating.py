@@ -157,6 +157,9 @@ class Locator(Writer):
     def _terms(self, cell: TreeCell) -> list[_Term]:
         return [_Term(self, value) for value in cell.at]
 
+    def _within(self, ancestor: Level, cell: TreeCell) -> list[Value]:
+        return [_plain(term) for term in cell.node.level.within(ancestor, self._terms(cell))]
+
     def _block(self, code: str, cell: TreeCell, allowed: Value = TRUE) -> tuple[Value, Value]:
         """The cell's block, and the part of its bounds check that finding the block does not cover.
 
@@ -167,11 +170,11 @@ class Locator(Writer):
         holder = level.holder
         if holder.is_root:
             return cell.tree, cell.ok
+        at = self._within(holder, cell)
         if holder.kind.is_list:
-            at = [*cell.at[:-1], self.emit("chunk", i64, cell.at[-1], attribute=holder.chunk)]
+            at[-1] = self.emit("chunk", i64, at[-1], attribute=holder.chunk)
             guard, rest = cell.ok, TRUE
         else:
-            at = [_plain(term) for term in level.within(holder, self._terms(cell))]
             guard = self.all(self._inside(at, [constant(extent) for extent in holder.shape]))
             split = {axis for axis, extent in zip(holder.axes, holder.shape, strict=True) if extent > 1}
             pairs = zip(level.axes, cell.inside, strict=True)
@@ -212,7 +215,7 @@ class Locator(Writer):
         return block
 
     def _require_active(self, cell: TreeCell, anchor: Level) -> Value:
-        above = cell._replace(at=[_plain(term) for term in cell.node.level.within(anchor, self._terms(cell))])
+        above = cell._replace(at=self._within(anchor, cell))
         is_active = self.emit("ne", u1, self.on("is_active", i64, above, anchor), constant(0))
         is_fine = self.emit("or", u1, is_active, self.negate(cell.ok))
         self.emit("check", None, is_fine, *cell.given, attribute=("inactive", cell.node.subject))
@@ -246,7 +249,7 @@ class Locator(Writer):
     def _past_end(self, cell: TreeCell, place: int, loaded: Value) -> Value:
         """What a read gives. A list has no blank chunk, so past its end it is given its background here."""
         level, dtype = cell.node.level, loaded.dtype
-        if not (level.kind.is_list and level.has_background):
+        if not (level.holder.kind.is_list and level.has_background):
             return loaded
         layout = level.layout
         background = constant(layout.backgrounds.get(place, 0), dtype)
@@ -295,8 +298,10 @@ class Locator(Writer):
         level = node.level
         index = args[: len(level.shape)]
         cell = TreeCell(tree, node, index, [TRUE] * len(index), TRUE, index, (), True)
-        if level.kind.is_list:
-            chunks = [self.emit("chunk", i64, value, attribute=level.chunk) for value in args[-2:]]
-            self.emit("same", None, *chunks)
+        if level.holder.kind.is_list:
+            ends = self._within(level.holder, cell)[-1], args[-1]
+            self.emit(
+                "same", None, *[self.emit("chunk", i64, at, attribute=level.holder.chunk) for at in ends]
+            )
         block = tree if level.holder.is_root else self._block("lookup", cell)[0]
         self.emit("given", None, block, *index, attribute=node)

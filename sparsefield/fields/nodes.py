@@ -71,6 +71,7 @@ class SNode(Walkable):
         self._above, self._tree, self.declaration = above, tree, declaration
         self._extents: dict[int, int] = dict(above._extents) if above else {}
         self._depth: int = above._depth + 1 if above else 0
+        self._is_in_list: bool = declaration.is_list or (above is not None and above._is_in_list)
         for axis, size in declaration.split:
             self._extents[axis] = self._extents.get(axis, 1) * size
         self._shape = tuple(extent for _, extent in sorted(self._extents.items()))
@@ -106,9 +107,12 @@ class SNode(Walkable):
         return layout.places[number].level if self.declaration.dtype else layout.levels[number]
 
     def _adopt(self, child: Declaration) -> SNode:
-        kind = self.declaration.kind
-        if kind == "place" or (self.declaration.is_list and child.kind != "place"):
-            raise ValueError(f"a {child.kind} node cannot go under a {kind} node")
+        if self.declaration.kind == "place":
+            raise ValueError(f"a {child.kind} node cannot go under a place node")
+        if self._is_in_list and child.kind not in ("place", "dense"):
+            raise ValueError(
+                f"a {child.kind} node cannot go under a dynamic node; fields and dense nodes can"
+            )
         if self.tree.is_destroyed:
             self.tree.check()
         if self.tree.is_frozen:

@@ -54,20 +54,24 @@ class ActiveCells:
 
     def table_shape(self, level: Level) -> tuple[int, ...]:
         """Of the cells of this level, or of a dense one below it."""
-        if self.level.kind.is_list:
-            return (sum(self.coordinates[:, -1].tolist()) + len(self.coordinates),)
-        return len(self.coordinates), *level.ratios(self.level)
+        if not self.level.kind.is_list:
+            return len(self.coordinates), *level.ratios(self.level)
+        count = sum(self.coordinates[:, -1].tolist()) + len(self.coordinates)
+        return (count,) if level is self.level else (count, *level.ratios(self.level))
+
+    def _every_cell(self) -> np.ndarray:
+        if not self.level.kind.is_list:
+            return self.coordinates
+        lengths = self.coordinates[:, -1] + 1
+        cells = np.repeat(self.coordinates, lengths, axis=0)
+        cells[:, -1] = np.arange(len(cells)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        return cells
 
     def cells_of(self, level: Level) -> np.ndarray:
         """The positions of those cells, block by block or list by list."""
-        if self.level.kind.is_list:
-            lengths = self.coordinates[:, -1] + 1
-            cells = np.repeat(self.coordinates, lengths, axis=0)
-            cells[:, -1] = np.arange(len(cells)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-            return numbering.positions_of(cells, level.shape)
-        ratios = level.ratios(self.level)
-        firsts = np.zeros((len(self.coordinates), len(ratios)), np.int64)
-        for axis, column in enumerate(level.first_in(self.level, list(self.coordinates.T))):
+        cells, ratios = self._every_cell(), level.ratios(self.level)
+        firsts = np.zeros((len(cells), len(ratios)), np.int64)
+        for axis, column in enumerate(level.first_in(self.level, list(cells.T))):
             firsts[:, axis] = column
         within = numbering.coordinates_of(np.arange(prod(ratios) if len(firsts) else 0), ratios)
         firsts, within = (numbering.positions_of(rows, level.shape) for rows in (firsts, within))
@@ -79,11 +83,12 @@ class ActiveCells:
         if np.array_equal(now, self.positions):
             return
         if level.kind.is_list:
-            cells = self.cells_of(level)
-            words = contents.words_at(tree, level, cells)
+            cells = {inner: self.cells_of(inner) for inner in level.descendants() if inner.places}
+            words = {inner: contents.words_at(tree, inner, at) for inner, at in cells.items()}
             active.deactivate_level(tree, level)
             bulk_kernels.activate(tree, level.number, self.positions)
-            bulk_kernels.scatter_words(tree, level.number, cells, words)
+            for inner, at in cells.items():
+                bulk_kernels.scatter_words(tree, inner.number, at, words[inner])
             return
         if len(surplus := now[~numbering.among(now, self.positions)]):
             _deactivate(tree, level.number, numbering.coordinates_of(surplus, level.shape))

@@ -158,8 +158,9 @@ class Level:
         """Bytes from the holder's block to the cell at `coordinates`."""
         holder = self.holder
         if holder.kind.is_list:
-            return coordinates[-1] * self.cell_size
-        offset = self.layout.root if holder.is_root else 0
+            offset = self.within(holder, coordinates)[-1] * holder.cell_size
+        else:
+            offset = self.layout.root if holder.is_root else 0
         for level in self.path[len(holder.path) :]:
             position = level.position(self.within(level, coordinates))
             offset = offset + (level.offset + level.header) + position * level.cell_size

@@ -27,7 +27,10 @@ def chains(draw):
         sizes = tuple(draw(st.sampled_from([2, 3, 1, 4, 5, 9])) for _ in letters)
         if (cells := cells * np.prod(sizes)) <= 400:
             chain.append((draw(st.sampled_from(["pointer", "hash", "bitmasked", "dense"])), letters, sizes))
-    return chain + [("dynamic", "l", draw(st.integers(1, 9)))] * draw(st.booleans())
+    if draw(st.booleans()):
+        chain.append(("dynamic", "l", draw(st.integers(1, 9))))
+        chain += draw(st.sampled_from([[], [], [("dense", "l", 3)], [("dense", "j", 2), ("dense", "il", 2)]]))
+    return chain
 
 
 @sf.func
@@ -116,6 +119,8 @@ class Trees(RuleBasedStateMachine):
         self.model, self.nodes, self.x = Model(chain), build(chain), sf.field(sf.i32)
         self.offset = np.full(len(self.model.shape()), start)
         self.nodes[-1].place(self.x, sf.field(sf.u8), offset=self.offset)
+        if "dynamic" in self.model.kinds[:-1]:
+            self.nodes[self.model.kinds.index("dynamic")].place(sf.field(sf.i32))
         # Compiled steps keep to one node of a tree, which keeps the number of compiles down.
         self.compiled_depth = min(depth, self.model.leaf)
         self.has_numba = current().arch == "cpu"
@@ -129,8 +134,9 @@ class Trees(RuleBasedStateMachine):
         elif code == DEACTIVATE:
             model.deactivate(depth, cell)
         elif code == APPEND:
-            model.write((*cell[:-1], model.length(cell[:-1])), value)
-            return model.length(cell[:-1]) - 1
+            end = *cell[:-1], model.length(cell[:-1])
+            model.write(end, value) if depth == model.leaf else model.activate(depth, end)
+            return end[-1]
         elif code == LENGTH:
             return model.length(cell[:-1])
         else:
@@ -148,7 +154,7 @@ class Trees(RuleBasedStateMachine):
         for _ in range(rng.randint(1, 12)):
             code, value = rng.choice([*codes, IS_ACTIVE]), rng.randint(-9, 9)
             cell = self.random_cell(rng, model.leaf if code <= ADD else depth)
-            if code != APPEND or model.length(cell[:-1]) < model.shape()[-1]:
+            if code != APPEND or model.length(cell[:-1]) < model.shape(depth)[-1]:
                 at = self.offset + cell if code <= ADD else cell
                 steps.append([code, value, *at, 0, 0, 0][:6])
                 expected.append(self.expect(code, depth, cell, value))

@@ -13,6 +13,8 @@ CHAINS = {
     "two-pointers": [("pointer", "ij", (3, 2)), ("pointer", "jk", (2, 3)), ("dense", "ik", (5, 2))],
     "masks-round-pointer": [("bitmasked", "j", 3), ("pointer", "i", 5), ("bitmasked", "ij", (3, 2))],
     "all-kinds": [("pointer", "i", 3), ("dense", "j", 2), ("bitmasked", "ij", (2, 3)), ("dynamic", "k", 11)],
+    "rows-in-lists": [("pointer", "i", 3), ("dynamic", "j", 11), ("dense", "k", 5)],
+    "blocks-in-lists": [("bitmasked", "i", 3), ("dynamic", "k", 7), ("dense", "jk", (2, 3))],
 }
 
 

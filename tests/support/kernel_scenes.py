@@ -46,6 +46,8 @@ TREES = [
     Tree((("dynamic", (37,)),), (0,)),
     Tree((("dense", (7,)), ("dynamic", (11,))), (0, 0)),
     Tree((("pointer", (3,)), ("dense", (2,)), ("dynamic", (9,))), (0, 0)),
+    Tree((("dynamic", (9,)), ("dense", (3,))), (0,), forks=True),
+    Tree((("pointer", (3,)), ("dynamic", (6,)), ("dense", (3, 2))), (0, 0)),
 ]
 LENGTH, TABLE = 12, (7, 4)
 # How the arguments `a` and `b` lie in one buffer.

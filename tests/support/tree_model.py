@@ -55,20 +55,22 @@ class Model:
     def activate(self, depth, cell):
         for level in range(depth + 1):
             if self.kinds[level] == "dynamic":
-                self.lengths[cell[:-1]] = max(self.length(cell[:-1]), cell[-1] + 1)
+                own = self.above(depth, cell, level)
+                self.lengths[own[:-1]] = max(self.length(own[:-1]), own[-1] + 1)
             elif self.kinds[level] != "dense":
                 self.marked.add((level, self.above(depth, cell, level)))
 
     def is_active(self, depth, cell):
-        if self.kinds[depth] == "dynamic":
-            return cell[-1] < self.length(cell[:-1])
+        if "dynamic" in self.kinds[: depth + 1]:
+            own = self.above(depth, cell, self.kinds.index("dynamic"))
+            return own[-1] < self.length(own[:-1])
         sparse = [level for level in range(depth + 1) if self.kinds[level] != "dense"]
         return all((level, self.above(depth, cell, level)) in self.marked for level in sparse)
 
     def deactivate(self, depth, cell):
         if self.kinds[depth] == "dynamic":
             self.lengths.pop(cell[:-1], None)
-            self.values = {at: v for at, v in self.values.items() if at[:-1] != cell[:-1]}
+            self.values = {at: v for at, v in self.values.items() if self.is_active(self.leaf, at)}
             return
 
         def stays(level, at):
@@ -76,7 +78,7 @@ class Model:
 
         self.marked = {(level, at) for level, at in self.marked if stays(level, at)}
         self.values = {at: v for at, v in self.values.items() if stays(self.leaf, at)}
-        self.lengths = {at: n for at, n in self.lengths.items() if stays(self.leaf - 1, at)}
+        self.lengths = {at: n for at, n in self.lengths.items() if stays(self.kinds.index("dynamic") - 1, at)}
 
     def deactivate_all(self, depth):
         for level in range(depth, self.leaf + 1):

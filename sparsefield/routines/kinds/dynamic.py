@@ -73,7 +73,8 @@ class Dynamic(Kind):
         return min(self.most_blocks(level) * (_chunks(level) + level.count // RUN + 1), runs)
 
     def block_coordinates(self, inner: Level, at: Sequence[Any]) -> list[Any]:
-        return [*at[:-1], _chunk_of(inner, at[-1])]
+        *above, index = inner.within(inner.holder, at)
+        return [*above, _chunk_of(inner.holder, index)]
 
     def slot_of(self, level: Level, tree: Any, at: Any) -> Any:
         return container_in(level, tree, at[:-1]) + 8 + 4 * at[-1]
