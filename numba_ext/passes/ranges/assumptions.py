@@ -64,8 +64,8 @@ class Assumptions:
         self.floors: list[Polynomial] = []
         self.cuts: list[Polynomial] = []
         self.gaps: list[tuple[Polynomial, Polynomial]] = []
-        # Whether the periods that are known only at run time are long enough to cut at.
-        self.repays = TRUE
+        # The divisors that may turn out small beside the length of the loop.
+        self.divisors: list[Polynomial] = []
         # In the copy: the truths that are known, what other statements become, and the sums that cannot wrap.
         self.truths: dict[Value, bool] = {TRUE: True, FALSE: False}
         self.folded: dict[Value, tuple[str, list[Value]]] = {}
@@ -230,7 +230,6 @@ class Assumptions:
         if not self._can_write([low, high, self.first]) or not self._take(needs, [moving, fixed], True):
             return
         write, period = self.tester, self.tester.value(fixed.polynomial)
-        self.repays = write.both(self.repays, write.emit("ge", u1, period, constant(table.SHORT_PIECE)))
         quotient = write.emit("floordiv", i64, write.value(low.replaced(self.counter, self.first)), period)
         base, reach = write.emit("mul", i64, quotient, period), fixed.polynomial.span()[1]
         base.low, base.high = max(low.span()[0] - reach, -1 << 60), min(low.span()[1], 1 << 60)
@@ -239,6 +238,9 @@ class Assumptions:
         self.gaps.append((following - high, following - low))
         self.quotients[dividend, divisor] = quotient, base
         self.periods[base] = self.loose.of(divisor).polynomial
+        is_length = any(end.family == self.periods[base].family for end in self.ends)
+        if fixed.polynomial.span()[0] < table.SHORT_PIECE and not is_length:
+            self.divisors.append(fixed.polynomial)
 
     def _division(self, statement: Statement, position: int, moving: Sum, fixed: Sum) -> None:
         dividend, divisor = statement.args

@@ -10,13 +10,14 @@ too.
 from __future__ import annotations
 
 from sparsefield.analysis.intervals import strongest
+from sparsefield.analysis.polynomials import Polynomial
 from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.bodies import is_within_size, substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space
-from sparsefield.numba_ext.ir.statements import Region, Slot, Space, Statement, Turns, Value, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Region, Slot, Space, Statement, Turns, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
-from sparsefield.numba_ext.passes.common.cloning import choice_of
+from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_of
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE, is_long, most_trips, trips
@@ -70,6 +71,18 @@ def _end_of_piece(assumed: Assumptions, first: Value, end: Value) -> Value:
     return end
 
 
+def _unless_small(
+    divisors: list[Polynomial], pieces: list[Statement], whole: list[Statement]
+) -> list[Statement]:
+    """Very short pieces cost more than they save, so with a small divisor the loop runs whole."""
+    tester = Tester(pieces[0].site, {statement.result for statement in walk(pieces)})
+    tester.require_all([(d - table.SHORT_PIECE,) for d in divisors if tester.can_write([d])])
+    if tester.passed is TRUE:
+        return pieces
+    tester.branch(tester.passed, pieces).holding(pieces, whole).is_barrier = True
+    return tester.out
+
+
 def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[Statement] | None:
     (begin, end, _), counter, position = loop.args, loop.result, Slot(i64)
     before, label, turns = Writer([], loop.site), region.new_label(), Turns(trips(loop), most_trips(loop))
@@ -84,8 +97,8 @@ def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[State
     assumed = Assumptions(loop, first, last.result, ends, may_cut=True)
     if not assumed.needs_cuts:
         return None
-    assumed.tester.require(assumed.repays)
-    last.args = [assumed.tester.choose(assumed.repays, _end_of_piece(assumed, first, end), end)]
+    whole = [copy_of(loop, {})] if assumed.divisors else []
+    last.args = [_end_of_piece(assumed, first, end)]
     assumed.tester.out.append(last)
     loop.args[:2], loop.turns = (first, last.result), turns
     head.out += _choice(assumed, _test_independence(region, loop, assumed.tester))
@@ -96,7 +109,7 @@ def _in_pieces(region: Region, loop: Statement, ends: list[Value]) -> list[State
         region.note(
             loop, "the interior of this loop runs apart from its edges, with no clamped or wrapped index"
         )
-    return before.out
+    return _unless_small(assumed.divisors, before.out, whole)
 
 
 def _visit_interiors(region: Region, body: list[Statement], ends: list[Value]) -> bool:

@@ -118,3 +118,16 @@ def test_a_divisor_too_small_to_cut_at_still_divides(divisor):
 
     spread(divisor)
     assert out.to_numpy().tolist() == [(i // divisor) ** 2 + (i % divisor) ** 2 for i in range(500)]
+
+
+def test_a_divisor_may_itself_be_a_quotient():
+    x, out = dense(np.arange(500) ** 2), dense([0] * 500)
+
+    @sf.jit
+    def spread(m: int):
+        for i in out:
+            out[i] = x[i % (i // m + 1)]
+
+    for m in (2, 40):
+        spread(m)
+        assert out.to_numpy().tolist() == [(i % (i // m + 1)) ** 2 for i in range(500)]
