@@ -13,6 +13,7 @@ from typing import Any
 import sparsefield as sf
 from sparsefield.dtypes import DataType
 from sparsefield.runtime.kernel import Kernel
+from sparsefield.values.indexing import COMPONENTS
 from sparsefield.values.types import MatrixType
 
 MODULES = {
@@ -75,7 +76,7 @@ def _members(kind: type, described: list[type]) -> Iterator[str]:
     own = [base for base in kind.__mro__ if base.__module__.startswith("sparsefield")]
     rows = [
         f"| `{name}{_signature(member)}` | {_text(member)} |"
-        for name in sorted({name for base in own for name in vars(base)} - INTERNAL)
+        for name in sorted({name for base in own for name in vars(base)} - INTERNAL - set(COMPONENTS))
         if not name.startswith("_") and not any(hasattr(base, name) for base in bases)
         if inspect.isroutine(member := getattr(kind, name)) or isinstance(member, property)
     ]

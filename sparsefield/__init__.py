@@ -219,7 +219,9 @@ if not _typing.TYPE_CHECKING:
         if name in _LAZY:
             return _import_module(f"sparsefield.{name}")
         if name in _LAZY_MEMBERS:
-            member = globals()[name] = getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
+            member = getattr(_import_module(f"sparsefield.{_LAZY_MEMBERS[name]}"), name)
+            if name in __all__:
+                globals()[name] = member
             return member
         if name == "cfg":
             return _import_module("sparsefield.lang.impl").current_cfg()

@@ -8,11 +8,11 @@ import numpy as np
 
 from sparsefield.linalg.blas import threads_for
 from sparsefield.linalg.csr.storage import Csr
+from sparsefield.linalg.direct.symmetry import FEW_ENTRIES
 
 BLOCK = 64
 DENSE_SIDE = 512
 DENSE_SHARE = 0.2
-FEW_ENTRIES = 4096  # NumPy places so many in less time than it takes to make a SciPy matrix
 
 
 def is_dense(a: Any) -> bool:

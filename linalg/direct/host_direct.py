@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsefield.linalg.csr import host_algebra
 from sparsefield.linalg.csr.storage import Csr, from_scipy
-from sparsefield.linalg.direct.dense_factor import FEW_ENTRIES, DenseFactor, to_dense
+from sparsefield.linalg.direct.dense_factor import DenseFactor, to_dense
 from sparsefield.linalg.direct.dense_factor import is_dense as is_dense
 from sparsefield.linalg.direct.recent_patterns import Analysed, analysed
 from sparsefield.linalg.direct.supernodal import SupernodalFactor
@@ -20,7 +20,12 @@ from sparsefield.linalg.direct.symmetric import (
     pin_free_unknowns,
     unsolved_row,
 )
-from sparsefield.linalg.direct.symmetry import check_by_routines, check_without_routines, mirrored
+from sparsefield.linalg.direct.symmetry import (
+    FEW_ENTRIES,
+    check_by_routines,
+    check_without_routines,
+    mirrored,
+)
 
 # Without pivoting, an entry this many times √|aᵢᵢaⱼⱼ| would make the factor's entries grow too much.
 GROWTH = 100
