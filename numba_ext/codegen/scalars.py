@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from sparsefield.dtypes import DataType, f32, f64, i32, i64, u1
+from sparsefield.dtypes import DataType, f32, f64, i32, i64, u1, u64
 from sparsefield.numba_ext.codegen.module import Module, Text
 from sparsefield.numba_ext.ir.statements import Statement
 from sparsefield.tracing.operations import DIVISIONS, MATH
@@ -17,6 +17,8 @@ _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
 _INTRINSIC = {"abs": "fabs", "min": "minnum", "max": "maxnum"}
 _INTRINSIC |= {name: name for name in ("sqrt", "floor", "ceil", "round", "rint", "trunc", "copysign")}
 _FLOAT_TEST = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
+# Doubles divide integers under this exactly. Adding the rounder leaves a whole number in the lowest bits.
+_EXACT, _ROUNDER, _ROUNDER_BITS = 1 << 48, 1.5 * 2.0**52, 0x4338 << 48
 
 
 def convert(text: Text, name: str, source: DataType, target: DataType) -> str:
@@ -66,15 +68,76 @@ def _divide_shifted(text: Text, a: str, dtype: DataType, divisor: int, low: int,
     return convert(text, text.put(f"sub i64 {result}, {multiple}") if is_quotient else result, i64, dtype)
 
 
+def _as_double(text: Text, name: str, dtype: DataType) -> str:
+    """Of an integer under `_EXACT`. Only AVX-512 converts vectors of 64-bit ones."""
+    if dtype.bits < 64:
+        return convert(text, name, dtype, f64)
+    bits = arithmetic(text, "add", i64, [name, text.number(_ROUNDER_BITS, i64)])
+    shifted = text.put(f"bitcast {text.kind(i64)} {bits} to {text.kind(f64)}")
+    return arithmetic(text, "sub", f64, [shifted, text.number(_ROUNDER, f64)])
+
+
+def _floored_in_doubles(text: Text, a: str, b: str, dtype: DataType) -> str:
+    """No processor divides vectors of integers. A reciprocal will do, which leaves the loop if it can.
+
+    Half a step of the dividend keeps the quotient further from a whole number than rounding can move it.
+    """
+
+    def apply(code: str, *names: str) -> str:
+        return arithmetic(text, code, f64, list(names))
+
+    half, inverse = text.number(0.5, f64), apply("truediv", text.number(1, f64), _as_double(text, b, dtype))
+    shift = apply("sub", apply("mul", apply("abs", inverse), half), half)
+    ratio = apply("add", apply("mul", _as_double(text, a, dtype), inverse), shift)
+    rounded = apply("add", ratio, text.number(_ROUNDER, f64))
+    bits = text.put(f"bitcast {text.kind(f64)} {rounded} to {text.kind(i64)}")
+    return convert(text, arithmetic(text, "sub", i64, [bits, text.number(_ROUNDER_BITS, i64)]), i64, dtype)
+
+
+def _quotient(text: Text, statement: Statement, a: str, b: str, in_doubles: bool) -> str:
+    """Where the divisor is 0 it may be anything. Lanes that are off obey no range."""
+    (left, right), dtype = statement.args, statement.result.dtype
+    zero, one, minus_one = (text.number(n, dtype) for n in (0, 1, -1))
+
+    def apply(code: str, *names: str) -> str:
+        return arithmetic(text, code, dtype, list(names))
+
+    is_signed = min(left.low, right.low) < 0
+    if in_doubles:
+        quotient = _floored_in_doubles(text, a, b, dtype)
+    elif (right.low <= 0 and right.high >= -1) or (text.width and not right.constant):
+        is_odd = text.put(f"icmp ule {text.kind(dtype)} {apply('add', b, one) if is_signed else b}, {one}")
+        quotient = apply("sdiv" if is_signed else "udiv", a, text.select(is_odd, dtype, one, b))
+        quotient = text.select(is_odd, dtype, apply("mul", a, b), quotient)
+    else:
+        quotient = apply("sdiv" if is_signed else "udiv", a, b)
+    if not is_signed or in_doubles != statement.code.startswith("raw"):
+        return quotient
+    is_inexact, differs = apply("ne", apply("mul", quotient, b), a), apply("lt", apply("xor", a, b), zero)
+    is_off = arithmetic(text, "and", u1, [is_inexact, differs])
+    return apply("add", quotient, text.select(is_off, dtype, one if in_doubles else minus_one, zero))
+
+
+def _wide_quotients(text: Text, statement: Statement, a: str, b: str) -> str:
+    """In doubles if those hold every lane's operands, and otherwise one by one."""
+    dtype, (quick, slow, after), ends = statement.result.dtype, (text.name("b") for _ in range(3)), []
+    middle = text.number(_EXACT // 2 * dtype.is_signed, dtype)
+    sizes = arithmetic(text, "or", dtype, [arithmetic(text, "add", dtype, [x, middle]) for x in (a, b)])
+    are_large = arithmetic(text, "ge", u64, [sizes, text.number(_EXACT, u64)])
+    bits = text.put(f"bitcast {text.kind(u1)} {are_large} to i{text.width}")
+    text.do(f"br i1 {text.put(f'icmp eq i{text.width} {bits}, 0')}, label %{quick}, label %{slow}")
+    for label in (quick, slow):
+        text.begin(label)
+        ends.append(f"[{_quotient(text, statement, a, b, label == quick)}, %{text.block}]")
+        text.do(f"br label %{after}")
+    text.begin(after)
+    return text.put(f"phi {text.kind(dtype)} {', '.join(ends)}")
+
+
 def _divide(text: Text, statement: Statement, a: str, b: str) -> str:
-    """Dividing by zero gives 0, and the lowest integer over -1 wraps. Lanes that are off obey no range."""
+    """Dividing by zero gives 0, and the lowest integer over -1 wraps."""
     code, (left, right), dtype = statement.code, statement.args, statement.result.dtype
-    kind, truth, (zero, one, minus_one) = (
-        text.kind(dtype),
-        text.kind(u1),
-        (text.number(n, dtype) for n in (0, 1, -1)),
-    )
-    is_quotient, divisor = code.endswith("div"), right.constant or 0
+    kind, is_quotient, divisor = text.kind(dtype), code.endswith("div"), right.constant or 0
     if divisor > 0 and divisor & divisor - 1 == 0 and (left.low >= 0 or not code.startswith("raw")):
         if not is_quotient:
             return text.put(f"and {kind} {a}, {text.number(divisor - 1, dtype)}")
@@ -83,31 +146,17 @@ def _divide(text: Text, statement: Statement, a: str, b: str) -> str:
     has_room = -1 << 61 <= left.low < 0 and left.high <= 1 << 61
     if has_room and 0 < divisor <= i32.max and not (text.width or code.startswith("raw")):
         return _divide_shifted(text, a, dtype, divisor, min(left.low, i32.min), is_quotient)
-    safe, is_odd = b, ""
-    if (right.low <= 0 and right.high >= -1) or (text.width and not divisor):
-        is_odd = text.put(f"icmp eq {kind} {b}, {zero}")
-        if dtype.is_signed:
-            is_odd = text.put(f"or {truth} {is_odd}, {text.put(f'icmp eq {kind} {b}, {minus_one}')}")
-        safe = text.select(is_odd, dtype, one, b)
-    sign = "u" if min(left.low, right.low) >= 0 else "s"
-    if text.width and not divisor and dtype.bits <= 32:
-        # No processor divides vectors of integers. The quotient of doubles never rounds up to a whole number.
-        ratio = text.put(
-            f"fdiv {text.kind(f64)} {', '.join(convert(text, x, dtype, f64) for x in (a, safe))}"
-        )
-        quotient = text.put(f"fpto{'s' if dtype.is_signed else 'u'}i {text.kind(f64)} {ratio} to {kind}")
+    if text.width and dtype.bits == 64:
+        result = _wide_quotients(text, statement, a, b)
     else:
-        quotient = text.put(f"{sign}div {kind} {a}, {safe}")
-    rest = text.put(f"sub {kind} {a}, {text.put(f'mul {kind} {quotient}, {safe}')}")
-    result = quotient if is_quotient else rest
-    if sign == "s" and not code.startswith("raw"):
-        differs = text.put(f"icmp slt {kind} {text.put(f'xor {kind} {rest}, {safe}')}, {zero}")
-        is_off = text.put(f"and {truth} {differs}, {text.put(f'icmp ne {kind} {rest}, {zero}')}")
-        fix = text.select(is_off, dtype, minus_one if is_quotient else safe, zero)
-        result = text.put(f"add {kind} {result}, {fix}")
-    if is_odd and is_quotient:
-        result = text.select(is_odd, dtype, text.put(f"mul {kind} {a}, {b}"), result)
-    return result
+        result = _quotient(text, statement, a, b, bool(text.width) and not divisor)
+    if not is_quotient:
+        result = arithmetic(text, "sub", dtype, [a, arithmetic(text, "mul", dtype, [result, b])])
+    zero = text.number(0, dtype)
+    may_be_zero = right.low <= 0 <= right.high
+    return (
+        text.select(arithmetic(text, "eq", dtype, [b, zero]), dtype, zero, result) if may_be_zero else result
+    )
 
 
 def _by_squaring(text: Text, dtype: DataType, base: str, exponent: str) -> str:

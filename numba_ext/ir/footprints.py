@@ -20,6 +20,8 @@ from sparsefield.tracing.operations import ACCESSES, PURE
 
 # Limits that keep the work on each index small.
 _MOST_TERMS, _MOST_FACTORS, _DEEPEST = 24, 6, 24
+# A 64-bit sum is asked to stay within this, so that the test of it fits in 64 bits too.
+_FAR = 1 << 61
 
 
 class Sum(NamedTuple):
@@ -91,7 +93,7 @@ class Sums:
     def unwrapped(self, wraps: Iterable[Value]) -> tuple[Polynomial, ...]:
         """The floors under which none of these values wraps."""
         sums = [(self.known[value].polynomial, value.dtype) for value in wraps]
-        return tuple(floor for p, dtype in sums for floor in (p - dtype.min, -p + dtype.max))
+        return tuple(f for p, dtype in sums for f in (p + min(-dtype.min, _FAR), -p + min(dtype.max, _FAR)))
 
     def _opened(self, value: Value, depth: int) -> Sum | None:
         may_wrap, source = value in self.varying or self.opens_fixed_sums, value.source

@@ -12,9 +12,8 @@ from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.routines.level import Level
 from sparsefield.routines.offsets import MARGIN
 
-# An index `v + c`, where `c` stays within this size, is computed without wrapping. It differs from the
-# wrapped index only where both are far outside an axis that stays this far within 32 bits.
-SMALL_SHIFT = 1 << 16
+# The indices that an array is taken to have. See `simplify._index`.
+_ARRAY_AXIS = 0, i32.max - (1 << 16)
 
 
 class _Term:
@@ -108,7 +107,7 @@ class Locator(Writer):
         access: Access, is_sole: bool,
     ) -> ArrayCell:  # fmt: skip
         """Without `strides` the array is in C order. Axes past the given index are an element's own."""
-        index = [self.emit("index", i64, value, attribute=True) for value in given]
+        index = [self.emit("index", i64, value, attribute=_ARRAY_AXIS) for value in given]
         ok = self.all(self._inside(index, shape))
         self._check(ok, access.subject, index, shape)
         if not strides:
@@ -145,8 +144,7 @@ class Locator(Writer):
         shape, offset = node.level.shape, offset or (0,) * len(given)
         wide, index = [], []
         for value, start, extent in zip(given, offset, shape, strict=True):
-            is_small = max(-start, start + extent) < i32.max - SMALL_SHIFT
-            wide.append(self.emit("index", i64, value, attribute=is_small))
+            wide.append(self.emit("index", i64, value, attribute=(start, start + extent - 1)))
             index.append(self.emit("sub", i64, wide[-1], constant(start)) if start else wide[-1])
         extents = [constant(extent) for extent in shape]
         inside = self._inside(index, extents)

@@ -203,7 +203,7 @@ class Statement:
     slot: Slot  # get, set, enlist, draw
     label: int  # leave, and what it can leave. An `if` has None.
     affine: tuple[tuple[int, ...], int]  # the factors of the operands, and a constant
-    limits: tuple[int, int]  # bounded
+    limits: tuple[int, int]  # bounded. index: the ends of its axis.
     parameter: tuple[int, tuple[int, int] | None]  # its word of the frame, and its limits
     room: tuple[Hashable, int]  # stack: the variable, and its bytes
     fault: tuple[str, int]  # check: the kind, and the subject

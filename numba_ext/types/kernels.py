@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.errors import TypingError
 from numba.core.imputils import lower_builtin
@@ -15,7 +16,7 @@ from numba.core.typing.templates import fold_arguments, signature
 from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
-from sparsefield.dtypes import DataType, u1
+from sparsefield.dtypes import DataType, i64, u1
 from sparsefield.errors import CompileError
 from sparsefield.frontend import results
 from sparsefield.numba_ext.types import passing
@@ -31,7 +32,7 @@ from sparsefield.numba_ext.types.handles import (
 )
 from sparsefield.numba_ext.types.ndarrays import NdarrayType
 from sparsefield.numba_ext.types.replaying import DONE, MISSED, Site, replay
-from sparsefield.runtime.arguments import CompoundParameter, InferredParameter
+from sparsefield.runtime.arguments import MODEST, CompoundParameter, InferredParameter
 from sparsefield.values.matrix import Matrix
 from sparsefield.values.struct import Struct
 from sparsefield.values.types import MatrixType
@@ -171,15 +172,18 @@ class _Arguments:
         for position, (parameter, kind, value) in enumerate(given, len(kernel.bound)):
             if (dtypes := _dtypes_passed(parameter, kind)) is not None:
                 self.passed.append(position)
-                self.scalars += [
-                    self._converted(*leaf, d)
-                    for leaf, d in zip(code.leaves(kind, value), dtypes, strict=True)
-                ]
+                for leaf, dtype in zip(code.leaves(kind, value), dtypes, strict=True):
+                    self.scalars.append(self._converted(*leaf, dtype))
+                    self.key += [self._is_modest(self.scalars[-1][0])] if dtype is i64 else []
             else:
                 parts = [
                     leaf for leaf in code.leaves(kind, value) if not isinstance(leaf[0], types.StringLiteral)
                 ]
                 self.key += [word for part in parts for word in words_of(code, *part)]
+
+    def _is_modest(self, number: ir.Value) -> tuple[ir.Value, types.Type]:
+        builder, (low, high) = self.code.builder, MODEST
+        return builder.icmp_unsigned("<=", builder.sub(number, WORD(low)), WORD(high - low)), types.boolean
 
     def _converted(self, kind: Any, value: Any, dtype: DataType) -> tuple[Any, Any]:
         context, builder, target = self.code.context, self.code.builder, scalar_type(dtype)

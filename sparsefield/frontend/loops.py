@@ -57,6 +57,9 @@ def _count(start: Any, stop: Any, step: Any, is_wide: bool) -> Index:
     start, stop, step = typed(start, i64), typed(stop, i64), typed(step, i64)
     is_rising = step > 0 if step.value is None else step.value > 0
     low, high = select(is_rising, start, stop), select(is_rising, stop, start)
+    if step.value in (1, -1):
+        # The passes can follow the range of this.
+        return binary("min", binary("max", low, high), binary("min", low, 0) + i64.max) - low
     stride = typed(abs(step if step.value is None else step.value), u64)
     count = emit("raw_div", u64, typed(high, u64) - typed(low, u64) - 1, stride) + 1
     return select((low < high) & (step != 0), typed(binary("min", count, i64.max), i64), 0)  # type: ignore[no-any-return]

@@ -53,6 +53,11 @@ if TYPE_CHECKING:
     from sparsefield.runtime.checks import Seen
 
 
+# A user's kernel is compiled apart for an `i64` argument within these limits, as sizes and indices are. Its
+# sums then cannot wrap, and fit lanes of 32 bits.
+MODEST = -(1 << 30), 1 << 30
+
+
 def remade(like: Any, items: list[Any]) -> Any:
     """A list, tuple or named tuple of the same kind as `like`."""
     return items if isinstance(like, list) else getattr(like, "_make", tuple)(items)
@@ -95,9 +100,11 @@ class Call:
         "bindings",
         "binding",
         "captured",
+        "is_users",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, is_users: bool = False) -> None:
+        self.is_users = is_users
         self.words: list[Any] = []
         self.buffers: list[Buffer] = []
         self.identities: list[Any] = []
@@ -109,8 +116,16 @@ class Call:
         self.traced = iter(self.buffers)
 
     def scalar(self, dtype: DataType) -> Any:
+        limits = self.limits_of(self.words[len(self.formats)]) if dtype is i64 else None
         self.formats.append(word_format(dtype))
-        return next_word(dtype)
+        return next_word(dtype, limits if limits is MODEST else None)
+
+    def limits_of(self, number: int) -> tuple[int, int]:
+        """Of the `i64` arguments that run the same code as this one."""
+        low, high = MODEST
+        if not self.is_users:
+            return i64.min, i64.max
+        return (i64.min, low - 1) if number < low else (high + 1, i64.max) if number > high else MODEST
 
 
 def word_format(dtype: DataType) -> str:
@@ -169,8 +184,10 @@ class ScalarParameter(Parameter):
     def bind(self, value: Any, call: Call, seen: Seen | None = None) -> Any:
         is_plain = type(value) is self.plain and self.low <= value <= self.high
         call.words.append(value if is_plain else self._converted(value))
+        limits = call.limits_of(call.words[-1]) if self.dtype is i64 else None
         if seen:
-            seen.number(self.dtype)
+            seen.number(self.dtype, limits)
+        return limits is MODEST
 
     def dtypes_for(self, given: list[DataType]) -> list[DataType] | None:
         return [self.dtype]
@@ -192,11 +209,9 @@ class CompoundParameter(Parameter):
             scalars = conform(value, self.element_type)
         except TypeError as error:
             raise ArgumentTypeError(f"{self.name}: {error}") from None
-        for part, scalar in zip(self.parts, scalars, strict=True):
-            part.bind(scalar, call)
-        if seen:
-            for part, leaf in zip(self.parts, seen.leaves(self.element_type), strict=True):
-                leaf.number(part.dtype)
+        places = seen.leaves(self.element_type) if seen else [None] * len(scalars)
+        triples = zip(self.parts, scalars, places, strict=True)
+        return tuple([part.bind(scalar, call, place) for part, scalar, place in triples])
 
     def dtypes_for(self, given: list[DataType]) -> list[DataType] | None:
         return [part.dtype for part in self.parts]

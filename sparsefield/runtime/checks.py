@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from sparsefield.dtypes import DataType
+from sparsefield.dtypes import DataType, i64
 from sparsefield.routines import launching as codes
 from sparsefield.tracing.buffers import Buffer, short_axis
 from sparsefield.values.matrix import Matrix, Vector
@@ -132,7 +132,7 @@ class Seen(NamedTuple):
         parts = [members._part(codes.ITEM, name, value.members[name]) for name in kind.members]
         return [leaf for part, inner in zip(parts, kind.members.values()) for leaf in part.leaves(inner)]  # noqa: B905
 
-    def number(self, dtype: DataType) -> None:
+    def number(self, dtype: DataType, limits: tuple[int, int] | None) -> None:
         checks, form = self.checks, (_REAL if dtype.is_float else _WHOLE).get(type(self.value))
         if form is None or (dtype.is_float and dtype.size < 4):
             self.refuse()
@@ -140,8 +140,8 @@ class Seen(NamedTuple):
         if dtype.is_float:
             checks.add(codes.REAL, self.register, next(checks.places), form, dtype.size)
         else:
-            limits = checks.words([dtype.min, min(dtype.max, (1 << 63) - 1)])
-            checks.add(codes.INTEGER, self.register, next(checks.places), form, limits)
+            ends = checks.words([*(limits or (dtype.min, min(dtype.max, i64.max)))])
+            checks.add(codes.INTEGER, self.register, next(checks.places), form, ends)
 
     def owned_array(self) -> Seen:
         """That of an `sf.ndarray`. Each array of vectors has a type object of its own."""

@@ -27,6 +27,7 @@ class Outline:
         self.buffers = [copy.copy(buffer) for buffer in call.buffers]
         for buffer in self.buffers:
             buffer.source, buffer.lender = SimpleNamespace(nbytes=buffer.source.nbytes), None
+        self.words, self.is_users = list(call.words), call.is_users
         self.arguments = self._hollow(tuple(arguments), set(map(id, call.identities)))
 
     def _hollow(self, value: Any, identities: set[int]) -> Any:
@@ -54,6 +55,6 @@ class Outline:
         return value() if isinstance(value, weakref.ref) else value
 
     def restore(self) -> tuple[Call, Any]:
-        call = Call()
-        call.buffers = self.buffers
+        call = Call(self.is_users)
+        call.words, call.buffers = self.words, self.buffers
         return call, self._filled(self.arguments)

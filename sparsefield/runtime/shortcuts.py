@@ -99,9 +99,11 @@ def _write_head(checks: Checks, head: list[int], steps: list[Row]) -> None:
     (ctypes.c_int64 * len(head)).from_address(checks.head)[:] = [*head]
 
 
-def _check_arguments(checks: Checks, parameters: list[Parameter], arguments: Sequence[object]) -> int:
+def _check_arguments(
+    checks: Checks, made: Call, parameters: list[Parameter], arguments: Sequence[object]
+) -> int:
     """Gives a bit for each argument that is told by its identity."""
-    mask, call = 0, Call()
+    mask, call = 0, Call(made.is_users)
     for position, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
         parameter.bind(value, call, Seen(checks, checks.register(position), value))
         if position < 62 and checks.rows[-1][:3] == (codes.IS, checks.register(position), id(value)):
@@ -129,7 +131,7 @@ def add(kernel: Any, launch: Launch, call: Call, parameters: list[Parameter], ar
     """Give a kernel a shortcut for calls like one that it has just made."""
     try:
         checks = begin(launch, call, len(arguments))
-        mask = _check_arguments(checks, parameters, arguments)
+        mask = _check_arguments(checks, call, parameters, arguments)
         checks.keep_apart(launch.spans)
         _check_trees(checks, launch)
         finish(checks, launch, len(arguments))
@@ -153,7 +155,7 @@ def add_lookup(
     checks = Checks(len(arguments), list(range(start, start + 8 * count, 8)), on_device=False)
     try:
         check_captures(checks, call)
-        mask = _check_arguments(checks, parameters, arguments)
+        mask = _check_arguments(checks, call, parameters, arguments)
         for tree, name in product(call.binding.launch.trees, unchanged):
             part = checks.words([0, 0, 0])
             checks.add(codes.ATTRIBUTE, checks.words([checks.keep(tree)]), part, checks.keep(name))

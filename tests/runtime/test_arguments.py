@@ -4,6 +4,7 @@ import array
 import collections
 import warnings
 
+import numba
 import numpy as np
 import pytest
 
@@ -230,3 +231,23 @@ def test_a_tensor_with_older_dlpack_is_as_writable_as_its_own_view(is_writable):
         with pytest.raises(ValueError, match="read-only"):
             number(Tensor())
     assert data.tolist() == [0, 1, 2, 3] if is_writable else not data.any()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("caller", ["python", "vector", "njit"])
+def test_code_for_a_modest_i64_never_runs_for_a_large_one(caller):
+    @sf.jit
+    def of_number(n: sf.i64) -> sf.i64:
+        return min(n, 1 << 35) + max(n, -(1 << 35))
+
+    @sf.jit
+    def of_vector(v: sf.types.vector(2, sf.i64)) -> sf.i64:
+        return of_number(v.y)
+
+    calls = {
+        "python": of_number,
+        "vector": lambda n: of_vector([1, n]),
+        "njit": numba.njit(lambda n: of_number(n)),
+    }
+    for n in [5] * 40 + [1 << 30, 1 << 40, -(1 << 40), -7] * 20:
+        assert calls[caller](n) == min(n, 1 << 35) + max(n, -(1 << 35))

@@ -29,6 +29,8 @@ SLOW = {("truediv", 32): 7, ("sqrt", 32): 10, ("truediv", 64): 12, ("sqrt", 64):
 INLINED_CALLS = 8
 # A floored division, or a remainder, by what is not a constant; by one that is no power of two.
 DIVISION, FIXED_DIVISION = 48, 6
+# Either, in lanes that share their divisor.
+VECTOR_DIVISION = 10
 # How long a result takes to come, at four simple instructions a cycle.
 INTEGER_LATENCY, FLOAT_LATENCY, MATH_LATENCY = 3, 12, 160
 LATENCIES = {"load": 16, "store": 0, "truediv": 40, "sqrt": 56, "lookup": 50, "floordiv": 20, "mod": 20}

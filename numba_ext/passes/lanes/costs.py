@@ -226,10 +226,9 @@ class VectorCost:
             )
         cost = 1.5 * statement_cost(statement) if code == "invoke" else arithmetic_cost(statement)
         if code in DIVISIONS and (statement.args[1].constant or 0).bit_count() != 1:
-            is_vector = all(map(is_narrow, statement.args)) or statement.result.dtype.bits <= 32
-            cost = (
-                4 * self.width if not is_vector else 8 if statement.args[1].constant else table.DIVISION / 2
-            )
+            is_wide = statement.result.dtype.bits > 32 and not all(map(is_narrow, statement.args))
+            cost = table.VECTOR_DIVISION * (1 + lanes.differs(statement.args[1]))
+            cost = 4 * self.width if is_wide and not statement.result.dtype.is_signed else cost
         elif code == "affine":
             return 2 * sum(map(lanes.differs, statement.args))
         return cost * max(map(self._registers, [statement.result, *statement.args[-1:]]))

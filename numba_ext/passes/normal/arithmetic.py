@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sparsefield.dtypes import i32, i64, u1, u64
 from sparsefield.numba_ext.ir.forms import combined, form_of, wide_form
-from sparsefield.numba_ext.ir.statements import Form, Statement
+from sparsefield.numba_ext.ir.statements import Form, Statement, Value
 from sparsefield.tracing.operations import DIVISIONS
 from sparsefield.values import numbers
 
@@ -71,9 +71,11 @@ def own_range(statement: Statement) -> tuple[int, int] | None:
     return None
 
 
-def as_divisor(code: str, operand: int | None) -> int:
+def as_divisor(code: str, operand: Value) -> int:
     """The power of two that a mask gives the remainder of, or that a shift divides by. Otherwise 0."""
-    size = 0 if operand is None else operand + 1 if code == "and" else 1 << operand % 32
+    if operand.constant is None or operand.dtype not in (i32, i64):
+        return 0
+    size = operand.constant + 1 if code == "and" else 1 << operand.constant % operand.dtype.bits
     return size if 1 < size <= i32.max and size.bit_count() == 1 else 0
 
 

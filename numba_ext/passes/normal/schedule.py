@@ -14,10 +14,14 @@ from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
 from sparsefield.numba_ext.ir.expansion import expand, hole
 from sparsefield.numba_ext.ir.locating import Locator
 from sparsefield.numba_ext.ir.statements import Region, Statement, Structure, Value, constant
+from sparsefield.numba_ext.passes.common.cloning import copy_of
+from sparsefield.numba_ext.passes.costs.trips import ancestry
 from sparsefield.numba_ext.passes.normal.axes import arranged_axes
+from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.routines import listing
 from sparsefield.routines.index_ranges import Axis, nested, spread
 from sparsefield.routines.offsets import ITEM, ITEMS
+from sparsefield.tracing.operations import PURE
 from sparsefield.tracing.program import active
 from sparsefield.values.parameters import context, site_of
 from sparsefield.values.scalar import Index, Scalar, bounded, effect, emit, typed
@@ -114,11 +118,25 @@ class _Schedule:
         return at, self.enter(nested(steps)) if width and not is_flat else taken, run
 
 
+def _narrow_limits(loop: Statement) -> None:
+    """The front end goes by the types of a box's bounds. What they are computed from may say more."""
+    replaced: dict[Value, Value] = {}
+    sources = {s for bound in loop.args for s in ancestry(bound) if s.code in PURE and s.code != "coordinate"}
+    simplify(Region([copy_of(s, replaced) for s in sorted(sources, key=lambda s: s.result.number)]))
+    ends = [replaced.get(bound, bound).resolved() for bound in loop.args]
+    loop.args = [bound if end.constant is None else end for bound, end in zip(loop.args, ends, strict=True)]
+    triples = zip(loop.box.limits, ends[::2], ends[1::2], strict=True)
+    limits = [(max(low, begin.low), min(high, end.high - 1)) for (low, high), begin, end in triples]
+    loop.box = loop.box._replace(limits=tuple((low, max(low, high)) for low, high in limits))
+
+
 def _split(region: Region, loop: Statement) -> list[Statement]:
     def write(*inputs: Index) -> None:
         with ExitStack() as stack:
             getattr(_Schedule(loop, stack), loop.code)(*inputs)
 
+    if loop.code == "box" and len(loop.args) > 2 and any(bound.constant is None for bound in loop.args):
+        _narrow_limits(loop)
     is_checked = loop.code == "cells" and loop.cells.node.is_checked
     return expand(write, loop.args, loop.site, region.on_device, "zero" if is_checked else "unchecked")
 

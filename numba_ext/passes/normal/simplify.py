@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from sparsefield.dtypes import DataType, i32, i64, u1
 from sparsefield.numba_ext.ir.forms import combined, form_of, span, wide_form
-from sparsefield.numba_ext.ir.locating import SMALL_SHIFT
 from sparsefield.numba_ext.ir.statements import (
     FALSE,
     TRUE,
@@ -223,7 +222,7 @@ class Simplifier:
             if (number := arithmetic.folded(statement)) is not None:
                 return constant(number, dtype)
         if code == "index":
-            return self._index(args[0], bool(statement.attribute))
+            return self._index(args[0], *statement.limits)
         if code == "cast" and args[0].dtype is dtype:
             return args[0]
         if code == "bounded" and statement.limits[0] <= args[0].low and args[0].high <= statement.limits[1]:
@@ -239,12 +238,8 @@ class Simplifier:
             and (test := without_root(statement))
         ):
             return self.build(test[0], u1, *test[1:])
-        if (
-            code in ("and", "shr")
-            and dtype is i32
-            and (size := arithmetic.as_divisor(code, args[1].constant))
-        ):
-            return self.build("mod" if code == "and" else "floordiv", i32, args[0], constant(size, i32))
+        if code in ("and", "shr") and (size := arithmetic.as_divisor(code, args[1])):
+            return self.build("mod" if code == "and" else "floordiv", dtype, args[0], constant(size, dtype))
         if code == "inside":
             return self._inside(*args)
         if code in OPPOSITE and _has_form(args[0]) and _has_form(args[1]) and args[0].dtype is not u1:
@@ -258,14 +253,16 @@ class Simplifier:
             return self._divided(statement, args[1].constant)
         return None
 
-    def _index(self, value: Value, is_small: bool) -> Value:
-        """A sum that a test enters, as a wrap does, stays one value: its terms are shared with no other."""
-        terms, shift = form_of(value)
-        if is_small and value.dtype is i32 and terms and not any(_is_truth(atom) for atom, _ in terms):
-            (main, factor), *others = sorted(terms, key=lambda term: term[0].low - term[0].high)
-            is_near = max(map(abs, span((tuple(others), shift)))) <= SMALL_SHIFT
-            if is_near and factor == 1 and i32.min <= main.low and main.high <= i32.max:
-                return self.materialise((terms, shift))
+    def _index(self, value: Value, first: int, last: int) -> Value:
+        """A sum is computed without wrapping if no wrap could bring it onto an axis with these ends.
+
+        One that a test enters, as a periodic edge does, stays one value: its terms are shared with no other.
+        """
+        terms, _ = form = form_of(value)
+        if value.dtype is i32 and terms and not any(_is_truth(atom) for atom, _ in terms):
+            low, high = span(form)
+            if last - (1 << 32) < low and high < first + (1 << 32) and i32.min <= first <= last <= i32.max:
+                return self.materialise(form)
         return self.build("cast", i64, value)
 
     def _logical(self, code: str, a: Value, b: Value) -> Value | None:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from itertools import filterfalse
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import i32, i64
 from sparsefield.numba_ext.ir.bodies import sources_among, walk
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.statements import TRUE, Region, Statement, Value
@@ -62,7 +62,7 @@ def _strongest(tests: list[Value]) -> list[Value]:
     families: dict[Hashable, dict[int, Value]] = defaultdict(dict)
     for test in tests:
         index, extent = test.source.args
-        terms, shift = form_of(index) if index.is_exact else (index, 0)
+        terms, shift = form_of(index) if abs(form_of(index)[1]) <= i32.max else (index, 0)
         families[terms, extent].setdefault(shift, test)
     limits = {test.source.args[0]: test.source.args[1].high for test in tests}
 

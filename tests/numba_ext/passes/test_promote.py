@@ -25,7 +25,9 @@ def test_a_nest_ends_with_one_store_an_iteration(storage):
     run(acc, 15)
     assert (acc[3], acc[15]) == (0, 1)
     code = Code(run)
-    assert (code.depths("store"), code.count("load"), code.count("atomic")) == ([1], 0, 0)
+    # Over blocks, the iterations run as a loop of rows.
+    depth = 2 if storage == "pointer" else 1
+    assert (code.depths("store"), code.count("load"), code.count("atomic")) == ([depth], 0, 0)
 
 
 def test_a_matrix_cell_is_promoted_through_funcs_in_a_class():

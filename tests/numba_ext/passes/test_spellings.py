@@ -344,3 +344,26 @@ def test_a_short_loop_gets_no_lanes_where_its_store_is_soon_read():
         rows[:, k + 1, k:] -= rows[:, k, k:]
     np.testing.assert_array_equal(x.to_numpy(), rows)
     assert "range(k, 7):\n    loop runs in" not in eliminate.explain()
+
+
+def test_an_index_that_wraps_back_inside_reads_that_cell():
+    x = dense(range(8))
+
+    @sf.jit
+    def read(a: int, b: int) -> int:
+        return x[a + b]
+
+    assert read(-(2**31), 3 - 2**31) == 3
+
+
+@pytest.mark.parametrize("kind", [sf.i32, sf.i64])
+def test_a_periodic_stencil_loses_its_wraps_whatever_the_type_of_its_size(kind):
+    @sf.jit
+    def smooth(a, out, n: kind):
+        for i, j in sf.ndrange(n, n):
+            out[i, j] = a[i, (j + 1) % n] + a[(i - 1) % n, (j - 1) & 63]
+
+    a, out = np.random.default_rng(0).integers(9, size=(2, 64, 64))
+    smooth(a, out, 64)
+    np.testing.assert_array_equal(out, np.roll(a, -1, 1) + np.roll(a, (1, 1), (0, 1)))
+    assert "with no clamped or wrapped index" in smooth.explain()
