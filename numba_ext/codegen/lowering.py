@@ -176,6 +176,9 @@ class Lowering(Text):
         )
         return self.put(f"select i1 {ok}, i64 {word}, i64 0")
 
+    def _in_any_lane(self, statement: Statement, truth: str) -> str:
+        return truth
+
     def _variable(self, slot: Slot) -> str:
         return self.slots.get(slot) or self.slot(slot)
 

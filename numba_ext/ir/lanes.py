@@ -15,6 +15,8 @@ from sparsefield.tracing.operations import LOOPS
 # The most scalars in a cell, times those that are wanted, for which shuffles beat rows: with AVX-512, and
 # without.
 _SHUFFLES, _NARROW_SHUFFLES = 36, 16
+# The bytes from which one instruction of AVX-512 picks.
+CLUSTER = 128
 
 
 class Independence(NamedTuple):
@@ -48,6 +50,13 @@ class Rows(NamedTuple):
     accesses: list[Statement]
 
 
+class Cluster(NamedTuple):
+    """So many pairs of vectors are likely to hold what a row gathers, or sure to if it `is_table`."""
+
+    pairs: int
+    is_table: bool
+
+
 Step = Statement | Batch | Rows
 
 
@@ -74,6 +83,8 @@ class Lanes:
     steady: frozenset[Statement] = frozenset()
     # The accesses that go as rows, because as long vectors they would overlap and wait for each other.
     overlapping: frozenset[Statement] = frozenset()
+    # The rows that are picked out of whole vectors, by their first loads.
+    clusters: dict[Statement, Cluster] = field(default_factory=dict)
     # Uniform floats that are loaded again where they are used, as there are too many to keep as vectors.
     reloaded: frozenset[Value] = frozenset()
     # Whether it is straight code on evenly spaced cells. Whole rounds then have a copy of their own with no

@@ -31,6 +31,32 @@ class Scans(Shapes):
         )
         return self._summed(scope, name, dtype, f"{j} in range({first}, {last})", body)
 
+    def sampled(self, scope):
+        """Cells round a computed place, each under its own clamp, wrap or check. The place may creep."""
+        dtype, i, place = (
+            self.pick(["f32", "f32", "i32", "f64", "i64", "i16"]),
+            scope.counter,
+            self.fresh("g"),
+        )
+        rows, extent = self.pick([1, 3]), self.pick([5, 24, 40, self.size + 2, 300])
+        x, last, shift = self.storage(dtype, rows + 1, extent).name, self.known(extent - 1), self.pick("012p")
+        key, row = (
+            f"{self.keys(self.size, self.pick([2, extent]))}[{i}]",
+            self.pick(["0", f"p % {rows}", f"{i} % {rows}"]),
+        )
+        places = [i, key, f"{i} + {key}", f"{i} // 2", f"{i} * (p + 1) // 3", f"{extent} - {i}", f"{i} * 3"]
+        scale = f"sf.f32({self.pick([1, 1, 0.5])})"
+        lines = [f"{place} = sf.f32({self.pick(places)} - {shift}) * {scale} + sf.f32(0.25)"]
+        edges = [f"max(0, min({{}}, {last}))", f"({{}}) % {self.known(extent)}", *["{}"] * self.is_wild]
+        wholes = [f"sf.i32({place} + sf.f32({{}}))", f"sf.i32(sf.floor({place})) + {{}}"]
+        edge, whole = self.pick(edges), self.pick(wholes)
+        for _ in range(self.pick([1, 2, 4])):
+            at = edge.format(whole.format(self.pick([0, 1, 1, -1, 2])))
+            lines.append(self.output(scope, f"{x}[{row} + {self.pick('01')}, {at}]", dtype))
+            if self.chance(0.1):
+                lines += [f"if {self.condition(scope)}:", "    continue"]
+        return lines
+
     def _summed(self, scope, name, dtype, header, body):
         return [f"{name} = sf.{dtype}(0)", f"for {header}:", *indented(body), self.output(scope, name, dtype)]
 

@@ -24,6 +24,7 @@ _WEIGHTS = {
     "latest": 1.5,
     "branched": 2,
     "window": 3,
+    "sampled": 3,
     "seldom": 3,
     "masks": 1.5,
     "cleared": 1,
@@ -43,6 +44,7 @@ _UNREPEATED = (
     "sweep",
     "evenly",
     "window",
+    "sampled",
     "seldom",
     "masks",
 )

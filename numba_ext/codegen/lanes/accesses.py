@@ -16,8 +16,9 @@ from sparsefield.numba_ext.codegen import memory
 from sparsefield.numba_ext.codegen.lanes.rows import to_columns, to_rows
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Lanes, displacement, dtype_moved, is_gathered, is_narrow
-from sparsefield.numba_ext.ir.statements import TRUE, Statement
+from sparsefield.numba_ext.ir.statements import TRUE, Statement, constant
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
@@ -103,11 +104,21 @@ class Accesses(Values):
                 inside = self._step(self._base(access), about.extent // 2)
                 first = self.put(f"select i1 {self.any(active)}, ptr {first}, ptr {inside}")
             return [self._step(first, lane * stride) for lane in range(self.width)]
-        if not (is_fixed and about.has_small_offsets and before + after + about.at <= about.margin):
+        at = displacement(access)
+        is_safe = about.margin and -about.margin <= at - before and at + after <= about.extent + about.margin
+        if not (is_fixed and about.has_small_offsets and is_safe):
             return self._pointers_or_scratch(access, active, before, after)
-        base, offsets = self._step(self._base(access), about.at), self.vector(offset, i32)
-        numbers = self._each(self.select(active, i32, offsets, "zeroinitializer"), i32)
-        return [self._step(base, self.put(f"zext i32 {number} to i64")) for number in numbers]
+        return [self._step(pointer, at) for pointer in self._cells(access, active)]
+
+    def _cells(self, access: Statement, active: str) -> list[str]:
+        """Each lane's pointer less the constant part, which neighbours share. A lane that is off has none."""
+        (block, offset, guard), (terms, shift) = access.args[:3], form_of(access.args[1])
+        if (key := ((block, terms, guard, self.mask), None)) not in self.known:
+            moving = self.arithmetic("sub", i32, self.vector(offset, i32), self.vector(constant(shift, i32)))
+            numbers = self._each(self.select(active, i32, moving, "zeroinitializer"), i32)
+            base = self._base(access)
+            self.known[key] = " ".join(self._step(base, self.put(f"sext i32 {n} to i64")) for n in numbers)
+        return self.known[key].split()
 
     def _each(self, vector: str, dtype: DataType) -> list[str]:
         return [self.put(f"extractelement {self.kind(dtype)} {vector}, i32 {k}") for k in range(self.width)]

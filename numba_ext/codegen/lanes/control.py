@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import i32, i64, u1, u64
 from sparsefield.numba_ext.codegen import scalars
+from sparsefield.numba_ext.codegen.lanes.clustered import Clustered
 from sparsefield.numba_ext.codegen.lanes.distinct import Distinct
 from sparsefield.numba_ext.codegen.lanes.nearby import Nearby
 from sparsefield.numba_ext.codegen.lanes.packing import enlist
@@ -45,7 +46,7 @@ def _is_whole(loop: Statement, width: int) -> bool:
     return terms == end_terms and (stop - start) % width == 0
 
 
-class _Control(Nearby, Distinct, Spaced):
+class _Control(Nearby, Distinct, Spaced, Clustered):
     # How many lanes of this round are done with, which `repeated` may lower.
     advance = ""
     # The lanes of this round that have an iteration.
@@ -98,6 +99,8 @@ class _Control(Nearby, Distinct, Spaced):
         """Takes from the waiting `checks` those that it deals with."""
         if spacing := self.lanes.spacing(accesses, self.host.target.vector_bits()):
             return self.move_spaced(accesses, spacing)
+        if accesses[0] in self.lanes.clusters and self.host.target.can_pack():
+            return self.move_clustered(accesses, self.lanes.clusters[accesses[0]])
         if self.is_skippable and self.width > _WRITTEN_OUT and accesses[0].code == "store":
             self._check(checks)
             self.batch(accesses)
@@ -126,7 +129,7 @@ class _Control(Nearby, Distinct, Spaced):
             self._variable(statement)
         elif code == "set" and statement.slot in lanes.last_values:
             self._keep_last(statement)
-        elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "lanes_on"):
+        elif code in ("lane", "repeated", "prefetch", "enlist", "draw", "lanes_on", "in_any_lane"):
             getattr(self, "_" + code)(statement)
         elif code == "atomic":
             self._tickets(statement) if statement.result else self._add_once(statement)
@@ -207,6 +210,9 @@ class _Control(Nearby, Distinct, Spaced):
 
     def _lanes_on(self, statement: Statement) -> None:
         self.host.defined(statement.result, self.count_on())
+
+    def _in_any_lane(self, statement: Statement) -> None:
+        self.host.defined(statement.result, self.any(self.both(self.mask, self.vector(statement.args[0]))))
 
     def _enlist(self, statement: Statement) -> None:
         enlist(self, statement, self.mask in (self.everywhere, self.round_mask))

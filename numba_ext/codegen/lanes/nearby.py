@@ -87,8 +87,8 @@ class Nearby(Batches):
                 f"store i64 {host.routine(cells.find, level, host.use(lookup.args[0]), *at)}, ptr {place}"
             )
 
-    def _chosen(self, box: _Box, lookups: list[Statement]) -> list[str]:
-        corner, found = [self.splat(least, i32) for least in self._corner(box)], []
+    def _choose(self, box: _Box, lookups: list[Statement]) -> None:
+        corner = [self.splat(least, i32) for least in self._corner(box)]
         whole = [self.splat(self.put(f"load i64, ptr {place}"), i64) for place in box.blocks]
         for lookup in lookups:
             blocks = whole
@@ -100,33 +100,24 @@ class Nearby(Batches):
                 blocks = [
                     self.select(is_low, i64, *pair) for pair in zip(blocks[:half], blocks[half:], strict=True)
                 ]
-            found += blocks
-        return found
+            self.define(lookup.result, blocks[0])
 
     def batch(self, statements: list[Statement]) -> set[int]:
         if not self._may_share_box(statements):
             return super().batch(statements)
         host, box = self.host, self.boxes[_key(statements[0])]
         axes = [list(dict.fromkeys(axis)) for axis in zip(*[s.args[2:] for s in statements], strict=True)]
-        stale, move, near, far, after = (host.name("b") for _ in range(5))
-        has_left = self._is_outside(axes, self._corner(box))
-        host.do(f"br i1 {has_left if box.lasts else 'true'}, label %{stale}, label %{near}")
+        stale, move, after = (host.name("b") for _ in range(3))
+        has_left, before = self._is_outside(axes, self._corner(box)), host.block
+        host.do(f"br i1 {has_left if box.lasts else 'true'}, label %{stale}, label %{after}")
         host.begin(stale)
         corner = list(map(self._least, axes))
-        host.do(f"br i1 {self._is_outside(axes, corner)}, label %{far}, label %{move}")
+        host.do(f"br i1 {self._is_outside(axes, corner)}, label %{after}, label %{move}")
         host.begin(move)
         self._move(box, statements[0], corner)
-        host.fall_into(near)
-        chosen, last_near = self._chosen(box, statements), host.block
-        host.do(f"br label %{after}")
-        host.begin(far)
-        known, self.known = self.known, self.known.new_child()
-        super().batch(statements)
-        walked, last_far = [self.vector(lookup.result) for lookup in statements], host.block
-        self.known = known
+        moved = host.block
         host.fall_into(after)
-        for lookup, a, b in zip(statements, chosen, walked, strict=True):
-            self.define(
-                lookup.result, self.put(f"phi {self.kind(i64)} [{a}, %{last_near}], [{b}, %{last_far}]")
-            )
+        is_near = self.put(f"phi i1 [true, %{before}], [false, %{stale}], [true, %{moved}]")
+        walk = partial(super().batch, statements)
+        self.either(is_near, partial(self._choose, box, statements), walk, [s.result for s in statements])
         return set()

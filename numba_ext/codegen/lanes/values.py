@@ -7,7 +7,7 @@ held as 32 bits, and a sum is written only where, and only as wide as, it is nee
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, f32, i32, i64, u1
@@ -41,7 +41,7 @@ class Values:
         self.host, self.lanes, self.width, self.put = host, lanes, lanes.width, host.put
         # Keyed on a value and the type that it is held in, or None for its array on the stack. Each open
         # body has a map of its own.
-        self.known: ChainMap[tuple[Value, DataType | None], str] = ChainMap()
+        self.known: ChainMap[tuple[Hashable, DataType | None], str] = ChainMap()
         self.truths = self.kind(u1)
         self.mask = self.everywhere = "splat (i1 -1)"
         # The mask of a round of a thread's share, in which only the last round has lanes that are off.
@@ -195,6 +195,24 @@ class Values:
         host.begin(after)
         self.known = known
         return self.put(f"phi {kind} {', '.join(ends)}") if kind else ""
+
+    def either(
+        self, holds: str, usual: Callable[[], object], otherwise: Callable[[], object], results: list[Value]
+    ) -> None:
+        """Write two ways to define the same values."""
+        host, known, (first, second, after) = self.host, self.known, (self.host.name("b") for _ in range(3))
+        host.do(f"br i1 {holds}, label %{first}, label %{second}{host.module.likely()}")
+        for label, write in ((first, usual), (second, otherwise)):
+            host.begin(label)
+            self.known = known.new_child()
+            write()
+            for value in results:
+                self.write(value, value.dtype, self.vector(value))
+            host.do(f"br label %{after}")
+        host.begin(after)
+        self.known = known
+        for value in results:
+            self.define(value, self.read(value, value.dtype))
 
     def define(self, value: Value, name: str, dtype: DataType | None = None) -> None:
         self.known[value, dtype or value.dtype] = name

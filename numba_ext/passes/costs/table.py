@@ -34,8 +34,8 @@ VECTOR_DIVISION = 10
 # How long a result takes to come, at four simple instructions a cycle.
 INTEGER_LATENCY, FLOAT_LATENCY, MATH_LATENCY = 3, 12, 160
 LATENCIES = {"load": 16, "store": 0, "truediv": 40, "sqrt": 56, "lookup": 50, "floordiv": 20, "mod": 20}
-# LLVM packs some of the arithmetic of scalar code.
-PACKED = 0.75
+# LLVM packs some of the arithmetic of scalar code, and most sums of indices go into its addresses.
+PACKED, SCALAR_SUM = 0.75, 0.25
 
 # Threads. A share must cost this much to be handed over. An atomic costs so much more than a plain update, or
 # so much if threads draw from the same counters. A loop that races runs on one thread up to this cost,
@@ -126,8 +126,13 @@ CHAIN_SHARE, CHAIN_WORK, CHAIN_VARIABLES, LONG_CHAIN = 0.25, 300, 8, 100
 BARE_CHAIN = 0.5
 # Without mask registers, a mask made from 64-bit lanes is repacked. So many operations on floats hide that.
 WIDE_MASK, HIDING_FLOATS = 70, 8
-# The addresses of more than eight lanes spill, and more than so many uniform vectors crowd the nearest cache.
-SPILLED_ROWS, KEPT_UNIFORMS = 1.4, 64
+# The widest registers are split in two on some processors, and slow the clock on others.
+WIDEST = 1.2
+# For each lane of a row: moving 16 bytes; taking its address out of a vector, or out of one of 64-bit lanes
+# where the blocks differ; reading it from a list.
+ROW_PIECE, ROW_ADDRESS, WIDE_ADDRESS, LISTED_ADDRESS = 2.25, 1.75, 4.5, 0.25
+# More than so many uniform vectors crowd the nearest cache.
+KEPT_UNIFORMS = 64
 # A round is guessed to want so many blocks, each at this cost beside its lookup. A fast gather and a fast
 # scatter cost so much a lane.
 DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
@@ -135,9 +140,11 @@ DISTINCT_BLOCKS, DISTINCT_TURN, GATHER, SCATTER = 3, 20, 1.5, 4
 # a store to some members of each cell, which scalar code packs.
 STALL, HIDDEN_STALL, GAPPED_STORE = 400, 40, 8
 # The store of a loop that is shorter than its lanes; each further vector that a store to wide cells spans.
-SHORT_STORE, MASKED_STORE = 100, 30
+SHORT_STORE, MASKED_STORE = 100, 10
 # Waiting for a counter that threads share, beside the update itself. A round waits once for all its tickets.
 COUNTER_TURN = 40
+# A gather picks from up to so many pairs of vectors. Finding where they begin has this cost.
+CLUSTERS, CLUSTER_TEST = 2, 16
 # Choosing among the blocks of a small box, for eight lanes.
 NEAR_LOOKUP = 25
 # The bytes between the accesses of one row, and between the members of a cell that is loaded whole.

@@ -99,6 +99,8 @@ def statement_cost(statement: Statement) -> float:
         return 4 if statement.access.method == "private" else 2
     if code in ("lookup", "activate", "is_active"):
         return 12 * sum(level.kind.is_holder for level in statement.node.level.path)
+    if code == "affine":
+        return table.SCALAR_SUM
     return cost * table.PACKED if code in PURE else cost
 
 

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext.ir.bodies import insert_before, walk
+from sparsefield.numba_ext.ir.bodies import insert_before, rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import displacement, main_path
@@ -164,7 +164,7 @@ class _Ahead:
                     self.region.note(inner, "later rows of the list that this loop walks are prefetched")
                     insert_before(body, inner, writer.out)
 
-    def large_cells(self) -> None:
+    def large_cells(self, before: Writer) -> None:
         """Of several streams through one field, only the one that is furthest on meets new memory.
 
         Scalar code walks a single stream of small cells evenly enough for the processor.
@@ -181,8 +181,8 @@ class _Ahead:
                 tuple(term for term in form_of(s.args[1])[0] if term[0] is not self.counter): displacement(s)
                 for s in sorted(accesses, key=displacement)
             }
-            ends = [writer.sum([(block, 1), *terms], shift) for terms, shift in starts.items()]
-            terms = [(writer.fold("max", ends), 1), (self.counter, step)]
+            ends = [before.sum([(block, 1), *terms], shift) for terms, shift in starts.items()]
+            terms = [(before.fold("max", ends), 1), (self.counter, step)]
             gaps = {
                 (max(starts.values()) - displacement(access)) % step // line * line for access in accesses
             }
@@ -194,9 +194,13 @@ class _Ahead:
 
 def prefetch(region: Region) -> None:
     summarise(region.body)
+    prepared: dict[Statement, list[Statement]] = {}
     for loop in [s for s, _ in main_path(region.body) if s.code == "for"]:
         ahead = _Ahead(region, loop)
         ahead.gathers()
         if trips(loop) > table.TURNS_AHEAD:
             ahead.rows()
-            ahead.large_cells()
+            ahead.large_cells(before := Writer([], loop.site))
+            prepared |= {loop: [*before.out, loop]} if before.out else {}
+    if prepared:
+        rewrite(region.body, prepared.get)

@@ -26,7 +26,9 @@ from sparsefield.numba_ext.passes.costs.latency import recurrence
 from sparsefield.numba_ext.passes.costs.trips import ONCE, has_fixed_trips, is_long, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import scalar_cost
 from sparsefield.numba_ext.passes.lanes.chains import vectors_at_once
+from sparsefield.numba_ext.passes.lanes.clusters import find_clusters
 from sparsefield.numba_ext.passes.lanes.costs import VectorCost, computed_before
+from sparsefield.numba_ext.passes.lanes.guesses import guess_neighbours
 from sparsefield.numba_ext.passes.lanes.local_arrays import copy_for_each_lane
 from sparsefield.numba_ext.passes.lanes.order import Order
 from sparsefield.numba_ext.passes.lanes.refill import is_ragged, refill, way_to_ragged
@@ -125,6 +127,7 @@ class _Chooser:
         shapes = Shapes(loop, lanes, order, scalar, self.variables, by_lane)
         lanes.overlapping = overlapping(loop, lanes)
         arrange(loop, lanes, shapes.scalar, {*order.stretch, *order.asides})
+        lanes.clusters = find_clusters(loop, lanes) if self.region.vector_bits > 256 else {}
         find_straight(loop, lanes, self.region.vector_bits)
         return lanes, order
 
@@ -237,7 +240,8 @@ class _Chooser:
         """Make the changes to a loop that only pay in lanes, and give its plan."""
         width, (lanes, order) = self.widths[loop], self._plan(loop, enclosing)
         path = self._ragged(loop, lanes, order)
-        if lanes.private or order.key:
+        has_guessed = not order.stretch and guess_neighbours(self.region, loop, lanes)
+        if lanes.private or order.key or has_guessed:
             copy_for_each_lane(loop, lanes, width)
             if order.key:
                 _put_off_repeats(loop, order.key, self.region.new_label())

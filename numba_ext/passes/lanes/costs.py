@@ -6,7 +6,11 @@ longest lane.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Hashable
+
 from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import (
     Batch,
     Lanes,
@@ -73,6 +77,8 @@ class VectorCost:
         self.by_lane: list[Statement] = []
         # The share of the iterations that is guessed to come this way.
         self.share = 1.0
+        # The first row round each cell.
+        self.addressed: dict[Hashable, Statement] = {}
 
     def uncounted(self, start: int = 0) -> dict[Statement, float]:
         """Of a loop that runs lane by lane, only getting to it is counted."""
@@ -84,8 +90,7 @@ class VectorCost:
 
     def _registers(self, value: Value) -> float:
         bits = self.width * (32 if is_narrow(value) else max(value.dtype.bits, 32))
-        # The widest registers are split in two on some processors, and slow the clock on others.
-        return -(-bits // self.vector_bits) * (1.5 if min(bits, self.vector_bits) > 256 else 1)
+        return -(-bits // self.vector_bits) * (table.WIDEST if min(bits, self.vector_bits) > 256 else 1)
 
     def _rows(self, accesses: list[Statement]) -> float:
         first, lanes = accesses[0], self.lanes
@@ -95,16 +100,33 @@ class VectorCost:
         if spacing := lanes.spacing(accesses, self.vector_bits):
             shuffles = max(abs(spacing), 2) * len(accesses) * 0.7
             cost = shuffles * self._registers(first.result or first.args[-1])
+            if first.code == "load" and abs(spacing) > 4:
+                cost += table.ROW_PIECE * abs(spacing) * self.width / 16
             if first.code == "store" and len(accesses) < abs(spacing):
                 cost += table.GAPPED_STORE * self.width * (self.share == 1 and len(accesses) > 1)
                 cost += table.MASKED_STORE * max(abs(spacing) - 3, 0) * self.width / 16
             return cost
+        if cluster := lanes.clusters.get(first):
+            picking = 2 * cluster.pairs * len(accesses) + table.CLUSTER_TEST * (not cluster.is_table)
+            return picking * math.ceil(self.width * first.result.dtype.size / 64)
         pieces = len({displacement(access) // 16 for access in accesses})
-        is_regular = first.code == "load" and first.access.margin and lanes.varying.isdisjoint(first.args[:2])
         if self.region.has_gathers and is_gathered(accesses):
             return (table.GATHER if first.code == "load" else table.SCATTER) * self.width * len(accesses) + 4
-        each = (1.5 * pieces if is_regular else 2.5 * pieces + 3) + len(accesses) / 4
-        return self.width * each * (table.SPILLED_ROWS if self.width > 8 else 1)
+        return self.width * (table.ROW_PIECE * pieces + self._addressing(first) + len(accesses) / 4)
+
+    def _addressing(self, access: Statement) -> float:
+        """For each lane. Rows round one cell share it, and indices that lie side by side are read again."""
+        (block, offset, guard), lanes = access.args[:3], self.lanes
+        terms, is_load = form_of(offset)[0], access.code == "load"
+        if lanes.differs(block):
+            return table.WIDE_ADDRESS
+        if is_load and access.access.margin:
+            is_shared = self.addressed.setdefault((block, terms, guard), access) is not access
+            if is_shared or abs(lanes.strides.get(offset, math.inf)) <= table.WIDE_CELL:
+                return 0
+        sources = [atom.source for atom, _ in terms if lanes.differs(atom)]
+        is_listed = len(sources) == 1 and sources[0].code == "load" and lanes.is_contiguous(sources[0])
+        return table.LISTED_ADDRESS if is_listed else table.ROW_ADDRESS
 
     def _batch(self, statements: list[Statement], is_counted: bool = True) -> float:
         if may_be_near(statements):

@@ -161,5 +161,5 @@ class Shapes:
                 self._set(statement, path)
             elif statement.code == "leave":
                 self._leave(statement, path)
-            elif statement.code != "set":
+            elif statement.code not in ("set", "in_any_lane"):
                 self._value(statement)

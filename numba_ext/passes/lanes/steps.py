@@ -6,6 +6,7 @@ A load moves up to its row, and a store down, past nothing that touches its spac
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 
 from sparsefield.numba_ext.ir.effects import Effects, effects_of
@@ -78,7 +79,7 @@ def _batched(body: list[Statement], scalar: set[Statement], stretch: set[Stateme
 def _gathered(steps: list[Step], lanes: Lanes, code: str) -> list[Step]:
     """Join each access of this kind to the row of an earlier one, where it can move up to that."""
     out: list[Step] = []
-    rows: dict[Hashable, tuple[Rows, int]] = {}
+    rows: dict[Hashable, list[tuple[Rows, int]]] = defaultdict(list)
     # When each space was last touched in a way that such an access cannot pass, and by which row.
     touched: dict[Space, tuple[int, Rows | None]] = {}
     for step in steps:
@@ -87,10 +88,11 @@ def _gathered(steps: list[Step], lanes: Lanes, code: str) -> list[Step]:
         elif isinstance(step, Statement) and step.code == code and _is_scattered(step, lanes):
             (block, offset, guard), space = step.args[:3], step.access.space
             key = block, form_of(offset)[0], guard, dtype_moved(step).size, step in lanes.overlapping
-            row, start = rows.get(key, (None, 0))
             time, by = touched.get(space, (-1, None))
-            if row is None or (time > start and by is not row) or not _fits(step, row):
-                row, start = rows[key] = Rows([]), len(out)
+            near = ((row, at) for row, at in rows[key] if (time <= at or by is row) and _fits(step, row))
+            row, start = next(near, (Rows([]), len(out)))
+            if not row.accesses:
+                rows[key].insert(0, (row, start))
                 out.append(row)
             row.accesses.append(step)
             if code == "store":
