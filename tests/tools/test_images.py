@@ -165,7 +165,10 @@ def test_floats_are_clipped_and_light_gets_its_gamma(tmp_path, suffix, expected)
     ],
 )
 def test_other_kinds_of_file_read_as_pillow_shows_them(tmp_path, name, mode):
-    Image.fromarray(PICTURE.repeat(8, 0).repeat(8, 1)).convert(mode).save(tmp_path / name, lossless=True)
+    picture = Image.fromarray(PICTURE.repeat(8, 0).repeat(8, 1))
+    if mode == "P" and name.endswith((".bmp", ".tiff")):
+        picture = picture.convert("RGB")  # Their palettes have no alpha.
+    picture.convert(mode).save(tmp_path / name, lossless=True)
     shown = np.asarray(Image.open(tmp_path / name).convert("RGBA"))[::-1].swapaxes(0, 1)
     assert_allclose(sf.tools.imread(tmp_path / name, 4), shown.astype(int), atol=2)
 
