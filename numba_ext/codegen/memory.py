@@ -123,9 +123,9 @@ def lower(text: Lowering, statement: Statement, names: list[str]) -> str:
     if code == "extern":
         return text.call(statement.word, "void" if statement.word == "free" else "i64", *words) or "0"
     if code in ("shadow", "mirror"):
-        return getattr(text.adds, code)(names[0], *statement.private)  # type: ignore[no-any-return]
+        return getattr(text.adds, code)(*names, *statement.private)  # type: ignore[no-any-return]
     if code == "mark_mirror":
-        return text.adds.mark_between(names[0], names[1], statement.extent)
+        return text.adds.mark_between(*names)
     if code == "release" and text.target.arch == "cuda":
         return text.routine(device_heap.give_back, None, *names)
     if code == "release":

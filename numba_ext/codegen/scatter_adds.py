@@ -79,12 +79,12 @@ class PrivateAdds:
         table, kind = self.text.private_table()[0], kind_of(dtype)
         return self.text.routine(block_shadows.shadow, None, table, block, str(kind), str(size))
 
-    def mirror(self, tree: str, dtype: DataType, number: int, place: int, size: int) -> str:
-        numbers = map(str, (number, place, size, kind_of(dtype)))
+    def mirror(self, tree: str, place: str, size: str, dtype: DataType, number: int) -> str:
+        numbers = str(number), place, size, str(kind_of(dtype))
         return self.text.routine(mirrors.mirror, None, self.text.private_table()[0], tree, *numbers)
 
-    def mark_between(self, first: str, last: str, extent: int) -> str:
-        return self.text.routine(mirrors.mark, None, self.text.private_table()[0], first, last, str(extent))
+    def mark_between(self, first: str, last: str, extent: str) -> str:
+        return self.text.routine(mirrors.mark, None, self.text.private_table()[0], first, last, extent)
 
     def _marks(self) -> tuple[str, str]:
         """Their address, and the shift from an offset to its mark. Without a table all go to a spare byte."""

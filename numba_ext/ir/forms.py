@@ -10,11 +10,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from sparsefield.dtypes import i64
-from sparsefield.numba_ext.ir.statements import Form, Value
+from sparsefield.numba_ext.ir.statements import Form, Statement, Value
 
 
 def form_of(value: Value) -> Form:
     return value.form or (((value, 1),), 0)
+
+
+def terms_of(statement: Statement) -> list[tuple[Value, int]]:
+    """Of an `affine`, whose result need not have a form."""
+    return list(zip(statement.args, statement.affine[0], strict=True))
 
 
 def wide_form(value: Value) -> Form:

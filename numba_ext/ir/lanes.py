@@ -51,7 +51,7 @@ class Rows(NamedTuple):
 
 
 class Cluster(NamedTuple):
-    """So many pairs of vectors are likely to hold what a row gathers, or sure to if it `is_table`."""
+    """So many pairs of vectors may hold what a row gathers. If it `is_table` they hold all of its block."""
 
     pairs: int
     is_table: bool

@@ -113,13 +113,13 @@ class Locator(Writer):
         if not strides:
             strides = [constant(size)]
             for extent in reversed(shape[1:]):
-                strides.insert(0, self.emit("mul", i64, strides[0], extent))
+                strides.insert(0, self.scaled(extent, strides[0]))
         return self._stepped(ArrayCell(data, constant(0), ok, [], strides, access, is_sole), index)
 
     def _stepped(self, cell: ArrayCell, steps: Sequence[Value]) -> ArrayCell:
         offset = cell.offset
         for step, stride in zip(steps, cell.strides[len(cell.at) :], strict=False):
-            offset = self.emit("add", i64, offset, self.emit("mul", i64, step, stride))
+            offset = self.emit("add", i64, offset, self.scaled(step, stride))
         return cell._replace(offset=offset, at=[*cell.at, *steps])
 
     def entry_of(self, cell: ArrayCell, inner: Sequence[int]) -> ArrayCell:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, ClassVar, cast
 
 from sparsefield.dtypes import BY_NAME, DataType, f32, f64, i64
@@ -16,6 +17,7 @@ from sparsefield.numba_ext.ir.statements import (
     Box,
     Group,
     Region,
+    Size,
     Slot,
     Statement,
     StructFor,
@@ -250,10 +252,13 @@ class Reader(Locator):
     def _element(self, dtype: None, index: list[Value], attribute: tuple[int, int, int]) -> ArrayCell:
         operand, axes, subject = attribute
         index = self._index(index, axes, subject)
-        _, data, extents, strides, size, overlaps = self.program.operands[operand]
+        _, data, extents, strides, size, overlaps, is_modest = self.program.operands[operand]
         shape, steps = [self.values[n] for n in extents], [self.values[n] for n in strides]
         group, is_checked = self.groups[operand], self.mode != "unchecked"
         access = Access((group,), group, None if overlaps else operand, 0, subject, is_checked)
+        if is_modest and self._is_sole(operand):
+            words = tuple(extent.source.parameter for extent in shape if extent.constant is None)
+            access = access._replace(size=Size(size * prod(extent.constant or 1 for extent in shape), words))
         return self.array_cell(self.values[data], shape, steps, size, index, access, self._is_sole(operand))
 
     def _entry(self, dtype: None, args: list[ArrayCell], inner: tuple[int, ...]) -> ArrayCell:

@@ -105,11 +105,19 @@ def constant(number: float | np.number | np.bool_, dtype: DataType = i64) -> Val
 TRUE, FALSE = constant(1, u1), constant(0, u1)
 
 
+class Size(NamedTuple):
+    """The bytes of an array: a constant times some parameters."""
+
+    factor: int
+    parameters: tuple[tuple[int, tuple[int, int] | None], ...]
+
+
 class Access(NamedTuple):
     """Accesses can overlap only within one `space`. A `group` is operands that share storage.
 
     One that `is_settled` has lost part of its guard to the condition of a barrier. Where they are
     known, `extent` is the size of the block and `margin` the readable bytes on either side of it.
+    A modest array that shares no memory has a `size` instead.
     """
 
     space: Space
@@ -123,11 +131,12 @@ class Access(NamedTuple):
     is_settled: bool = False
     extent: int = 0
     margin: int = 0
+    size: Size | None = None
 
     @property
     def has_small_offsets(self) -> bool:
         """Whether its block is known to be so small that any offset into it fits in 32 bits."""
-        return 0 < self.extent <= i32.max // 2
+        return 0 < self.extent <= i32.max // 2 or self.size is not None
 
     @property
     def is_private(self) -> bool:
@@ -214,16 +223,17 @@ class Statement:
     box: Box
     cells: StructFor
     number: int  # chunk: the first one's size. coordinate: the axis. result, frame: the word.
-    extent: int  # mark_mirror: the bytes of the tree
     ordering: str  # peek, poke: how atomic it is, if at all
     update: tuple[str, str]  # fetch: the operator, and how atomic it is
-    private: tuple[DataType, *tuple[int, ...]]  # shadow, mirror: the type of the sums, and where they go
+    private: tuple[DataType, int]  # the type of the sums, and the bytes of a shadow or the number of a mirror
     foreign: tuple[str, int | None]  # numba: the operation, and which word of its outcome
     word: str  # share: the part. extern: the function. across_block: the operator.
     rounding: Literal["exact", "any order"] | None  # arithmetic on floats
 
     # Marks on arithmetic: it does not wrap.
     is_exact = False
+    # On a `mul`: it is part of an offset in an array.
+    is_offset = False
     # On an `if`: its condition has replaced bounds checks; its second arm is a checked copy of the first.
     is_barrier = has_fallback = False
     # On such an `if`: the checked copy has so much of the work that it is optimised too.
@@ -303,6 +313,10 @@ class Statement:
         """Of an `owns`: each coordinate of its parallel loop, with its begin and its end."""
         args, count = self.args, len(self.args) // 3
         return list(zip(args[:count], args[count::2], args[count + 1 :: 2], strict=True))
+
+    @property
+    def is_stride_product(self) -> bool:
+        return self.is_offset and self.code == "mul"
 
     @property
     def is_on_stack(self) -> bool:

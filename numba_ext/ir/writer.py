@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
 from sparsefield.dtypes import DataType, i64, u1
-from sparsefield.numba_ext.ir.statements import TRUE, Slot, Statement, Value, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Slot, Statement, Value, constant
 
 
 class Writer:
@@ -44,6 +44,19 @@ class Writer:
         pairs = list(terms)
         factors = tuple(factor for _, factor in pairs)
         return self.emit("affine", i64, *[value for value, _ in pairs], attribute=(factors, shift))
+
+    def scaled(self, index: Value, stride: Value) -> Value:
+        """Their product, for an offset in an array."""
+        product = self.emit("mul", i64, index, stride)
+        product.source.is_offset = True
+        return product
+
+    def size_of(self, about: Access) -> Value:
+        """The bytes of the tree or the modest array that is accessed."""
+        if about.size is None:
+            return constant(about.extent)
+        extents = [self.emit("parameter", i64, attribute=word) for word in about.size.parameters]
+        return self.fold("mul", [constant(about.size.factor), *extents])
 
     def get(self, slot: Slot) -> Value:
         return self.emit("get", slot.dtype, attribute=slot)

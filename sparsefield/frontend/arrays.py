@@ -23,9 +23,10 @@ class Array(Storage):
     _gradient: Array | None = None
 
     def __init__(
-        self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False, last: int = 0
-    ) -> None:
-        """`last` is the last extent, if every call of this code will have the same."""
+        self, buffer: Buffer, element_type: Any, is_captured: bool, clamps: bool = False, last: int = 0,
+        is_modest: bool = False,
+    ) -> None:  # fmt: skip
+        """`last` is the last extent. It and `is_modest` are given if they hold in every call of this code."""
         words = iter(buffer.words() if is_captured else [None] * len(buffer.words()))
         self.element_type: Any = element_type or BY_NUMPY[buffer.dtype]
         self.element_shape = element_type.shape if isinstance(element_type, MatrixType) else ()
@@ -41,7 +42,7 @@ class Array(Storage):
         self.index_type = i64 if buffer.is_wide else resolve(int)
         numbers = [tuple(value.id for value in values) for values in (self.extents, self.strides)]
         description = "array", self.data.id, *numbers, buffer.dtype.itemsize, buffer.overlaps_itself
-        self.operand = add_operand(buffer, description)
+        self.operand = add_operand(buffer, (*description, is_modest and not active().on_device))
         self.record = buffer.dtype
 
     @property
@@ -111,5 +112,6 @@ def captured(source: Any) -> Array:
         else:
             buffer, element_type = buffer_of(source.array, "a captured ndarray"), source.element_type
         buffer.name = "a NumPy array that the kernel captures (pass it as an argument instead)"
-        program.handles[id(source)] = Array(buffer, element_type, is_captured=True), source
+        array = Array(buffer, element_type, is_captured=True, is_modest=buffer.is_modest)
+        program.handles[id(source)] = array, source
     return program.handles[id(source)][0]  # type: ignore[no-any-return]

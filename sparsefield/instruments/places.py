@@ -196,7 +196,7 @@ class Places:
 
     def _item(self, access: Access, at: list[Scalar], extents: list[Scalar]) -> Scalar:
         """An array's scalar by its address, which is the same in every view."""
-        _, data, _, strides, size, _ = self.program.operands[access.operand]
+        _, data, _, strides, size, *_ = self.program.operands[access.operand]
         code, result, arguments, about, _ = access.operation
         steps = (index * self.value(stride) for index, stride in zip(at, strides, strict=False))
         offset = sum(steps) if strides else ravel(at, extents[: len(at)]) * size

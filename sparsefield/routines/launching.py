@@ -16,6 +16,7 @@ from sparsefield.dtypes import f32, f64, i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func, hot
 from sparsefield.frontend.markers import static
+from sparsefield.tracing.buffers import MODEST_BYTES
 from sparsefield.tracing.context import (
     ARMED,
     INTERRUPT,
@@ -40,6 +41,8 @@ DECLINED, STOPPED, RAISED = -1, 1, 2
 PYTHON_INT, AS_F64, AS_F32, AS_I64, AS_I32 = range(5)
 # The flags of a NumPy array that code depends on: contiguous, aligned, writable, and under a warning.
 ARRAY_FLAGS = 0x1 | 0x100 | 0x400 | 1 << 31
+# Beside them: the sizes that it is for.
+ONLY_MODEST, NOT_MODEST = 1 << 16, 1 << 17
 # Byte offsets in any object, and in a NumPy array.
 _BODY = object.__basicsize__
 _TYPE, _DATA, _AXES, _SHAPE, _DTYPE, _FLAGS = _BODY - 8, _BODY, _BODY + 8, _BODY + 16, _BODY + 40, _BODY + 48
@@ -102,7 +105,7 @@ def _put_array(row: int, thing: int) -> Any:
         raw.store(i64, target + 8 + 8 * axis, extent)
         bits, size = bits | extent, size * extent
     _put_start(row, raw.load(i64, thing + _DATA), size)
-    return bits >> 31 == 0
+    return bits >> 31 == 0 and form & (ONLY_MODEST if size > MODEST_BYTES else NOT_MODEST) == 0
 
 
 def _put_start(row: Any, start: Any, size: Any) -> None:

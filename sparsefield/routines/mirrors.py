@@ -1,4 +1,4 @@
-"""Scattered adds to whole dense trees: a thread adds into a mirror of each, at the same offsets.
+"""Scattered adds to whole dense trees and arrays: a thread adds into a mirror of each, at the same offsets.
 
 That takes no lookup and no branch. A byte is marked for each piece in which a window of adds starts, so that
 merging costs what was touched. All the mirrors of a loop share one set of marks.
@@ -14,10 +14,9 @@ from sparsefield.frontend.func import apart, func, hot
 from sparsefield.frontend.markers import static
 from sparsefield.routines import block_shadows
 from sparsefield.routines.scatter_claims import ALONE, ROOM, SUMS, drain
-from sparsefield.values.positions import align
 
 MOST = 64
-PIECE_BITS = 7
+PIECE_BITS, PAGE = 7, 4096
 # So many pieces in a row are merged by one thread.
 _GROUP = 64
 # In an entry: a tree's address, its mirror's, its number of pieces, and the kind of its sums.
@@ -31,7 +30,7 @@ END = MARKS + (ROOM >> PIECE_BITS) + _GROUP
 
 def room_for(size: int) -> int:
     """The extra lines keep one cell of several mirrors out of one set of the cache."""
-    return align(size, 4096) + (3 << PIECE_BITS)
+    return size // PAGE * PAGE + PAGE + (3 << PIECE_BITS)
 
 
 @hot

@@ -264,13 +264,14 @@ class ArrayParameter(Parameter):
         call.buffers.append(buffer)
         words += (buffer.address,) + shape + buffer.strides
         if seen:
-            seen.array(buffer, self.element_axes)
+            seen.array(buffer, self.element_axes, call.is_users)
         return (
             buffer.dtype,
             len(shape),
             buffer.is_writable,
             buffer.on_device,
             buffer.is_wide,
+            call.is_users and buffer.is_modest,
             buffer.strides and buffer.overlaps_itself,
             element_type,
             shape[-self.element_axes :] if self.element_axes else short_axis(shape),
@@ -295,9 +296,8 @@ class ArrayParameter(Parameter):
 
     def trace(self, value: Any, call: Call) -> Any:
         buffer = next(call.traced)
-        array = Array(
-            buffer, self._element_type(value, buffer), False, self.annotation.clamps, short_axis(buffer.shape)
-        )
+        known = short_axis(buffer.shape), call.is_users and buffer.is_modest
+        array = Array(buffer, self._element_type(value, buffer), False, self.annotation.clamps, *known)
         if self.annotation.ndim not in (None, array.ndim):
             raise ValueError(f"{self.name} must have {self.annotation.ndim} axes, not {array.ndim}")
         if self.annotation.is_constant:

@@ -149,7 +149,7 @@ class Seen(NamedTuple):
         kind._same_shape() if type(kind.value) is MatrixType else kind.same()
         return self.member("array")
 
-    def array(self, buffer: Buffer, element_axes: int) -> None:
+    def array(self, buffer: Buffer, element_axes: int, minds_size: bool) -> None:
         """A contiguous array of NumPy's or CuPy's own, which lies where the kernel runs."""
         checks, value, shape = self.checks, self.value, buffer.shape
         if value is not buffer.source or buffer.on_device != checks.on_device:
@@ -165,6 +165,7 @@ class Seen(NamedTuple):
             checks.add(codes.DEVICE_ARRAY, self.register, places[0], about, form)
         else:
             form |= value.flags.num & codes.ARRAY_FLAGS
+            form |= (codes.ONLY_MODEST if buffer.is_modest else codes.NOT_MODEST) * minds_size
             checks.add(codes.ARRAY, self.register, places[0], checks.keep(value.dtype), form)
         element_axes = element_axes or bool(short_axis(shape))
         for place, extent in list(zip(places[1:], shape, strict=True))[-element_axes:][:element_axes]:

@@ -107,7 +107,7 @@ class Kernel(Inspectable, Generic[P, R]):
         return door.compiler().numba_type(self)
 
     @property
-    def is_users(self) -> bool:
+    def _is_users(self) -> bool:
         return not (self.source.is_library or self.is_routine)
 
     def settings(self) -> Settings:
@@ -144,7 +144,7 @@ class Kernel(Inspectable, Generic[P, R]):
         parameters = self._parameters if self._parameters is not None else self._describe_parameters()
         if keywords or len(arguments) != len(parameters):
             arguments = self._in_order(arguments, keywords)
-        call = Call(self.is_users)
+        call = Call(self._is_users)
         key: Any = tuple([parameter.bind(value, call) for parameter, value in zip(parameters, arguments)])  # noqa: B905
         if len(call.buffers) > 1 and (groups := _aliasing(call)):
             key = _Aliased((key, groups))
@@ -154,7 +154,7 @@ class Kernel(Inspectable, Generic[P, R]):
         self, call: Call, arguments: Any, settings: Settings, captures: Captures | None = None
     ) -> Program:
         program = Program(self.source.function.__qualname__, settings, self.is_routine)
-        program.is_users = self.is_users
+        program.is_users = self._is_users
         program.copy_to_target = lambda array: memory_for(settings).xp.array(array, order="C")
         call.begin_tracing()
         for thing in call.identities:

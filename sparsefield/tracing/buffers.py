@@ -15,6 +15,9 @@ from sparsefield.dtypes import BY_NUMPY
 from sparsefield.errors import ArgumentTypeError
 
 _WIDE = 1 << 31
+# A user's kernel is compiled apart for a contiguous array of up to so many bytes. Its offsets fit lanes of 32
+# bits, and each thread has room for mirrors of two.
+MODEST_BYTES = 24 << 20
 # DLPack's kinds of host memory: plain, and pinned for CUDA or for ROCm.
 _DLPACK_HOST = 1, 3, 11
 # NumPy's flags: writable, and writable only under a deprecation warning.
@@ -57,6 +60,10 @@ class Buffer:
         self.is_wide = not 0 < source.size < _WIDE and max(self.shape) >= _WIDE
         self.position = self.device = 0
         self.lender: object = None
+
+    @property
+    def is_modest(self) -> bool:
+        return not (self.strides or self.on_device) and self.source.nbytes <= MODEST_BYTES
 
     def words(self) -> list[int]:
         return [self.address, *self.shape, *self.strides]

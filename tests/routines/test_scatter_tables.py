@@ -4,12 +4,18 @@ import pytest
 import sparsefield as sf
 from sparsefield.routines import line_shadows, mirrors, scatter_claims
 from sparsefield.routines.scatter_claims import LINE
+from sparsefield.tracing import buffers
 
 pytestmark = pytest.mark.cpu_only
 
 
+@pytest.fixture
+def no_array_is_modest(monkeypatch):
+    monkeypatch.setattr(buffers, "MODEST_BYTES", 0)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint64])
-def test_addresses_that_compete_for_a_slot_lose_nothing(init, dtype):
+def test_addresses_that_compete_for_a_slot_lose_nothing(init, dtype, no_array_is_modest):
     init(cpu_max_num_threads=4)
     period = LINE * line_shadows.SLOTS // np.dtype(dtype).itemsize
     rng = np.random.default_rng(0)
@@ -48,7 +54,7 @@ def test_cells_that_straddle_lines_and_mix_types_are_merged_exactly(init):
 
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled", "sorted, then far"])
-def test_a_large_target_is_added_to_in_place_and_loses_nothing(init, order):
+def test_a_large_target_is_added_to_in_place_and_loses_nothing(init, order, no_array_is_modest):
     init(cpu_max_num_threads=4)
     rng = np.random.default_rng(1)
     where = np.sort(rng.integers(0, 6_000_000, 400_000))
@@ -92,7 +98,7 @@ def test_stencils_add_to_shadows_of_blocks_whether_or_not_they_all_fit(init, sid
 
 
 @pytest.mark.parametrize("threads", [2, 7])
-def test_lone_adds_to_hot_cells_and_to_far_ones_are_all_merged(init, threads):
+def test_lone_adds_to_hot_cells_and_to_far_ones_are_all_merged(init, threads, no_array_is_modest):
     init(cpu_max_num_threads=threads)
     rng = np.random.default_rng(2)
     hot, far = rng.integers(0, 90_000, 300_000), rng.integers(0, 5_000_000, 100_000)
@@ -177,12 +183,12 @@ def test_a_fault_leaves_the_mirrors_clean(init):
     assert (x.to_numpy() == 90).all()
 
 
-@pytest.mark.parametrize("case", ["too large", "wide cells", "one cell", "read", "beside an array"])
+@pytest.mark.parametrize("case", ["too large", "wide cells", "one cell", "read", "beside a strided array"])
 def test_what_gets_no_mirror(case):
     width, size = 40 if case == "wide cells" else 1, 20_000_000 if case == "too large" else 300_000
     x, other, steps = (
         sf.Vector.field(width, sf.f32, size),
-        np.zeros(9, np.float32),
+        np.zeros(18, np.float32)[::2],
         1 if case == "one cell" else 4,
     )
 
@@ -191,7 +197,7 @@ def test_what_gets_no_mirror(case):
         for p in range(1000):
             for k in sf.static(range(steps)):
                 x[p // 2 + 50 * k][0] += 1 + (0 * x[0][0] if sf.static(case == "read") else 0)
-            if sf.static(case == "beside an array"):
+            if sf.static(case == "beside a strided array"):
                 other[p % 9] += 1
 
     run(other)

@@ -14,6 +14,7 @@ import warnings
 from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -29,6 +30,7 @@ from typed_writer import LONGEST, TypedWriter
 import sparsefield as sf
 from sparsefield.platform import INSTRUCTION_SETS
 from sparsefield.settings import SWITCHES, current
+from sparsefield.tracing import buffers
 
 # Without one of these lines a kernel would race or never end.
 _ESSENTIAL = re.compile(r"loop_config|lock\[|^\s*k\d+ [-+]= |# kept")
@@ -167,10 +169,11 @@ def forcing(lanes):
 
 
 def run(case, init=sf.init, passes=True):
-    """Raise if the kernel differs from the model."""
+    """Raise if the kernel differs from the model. One in four takes its arrays for large ones."""
     expected = modelled(case)
     init(advanced_optimization=passes, **case.options)
-    with forcing(case.lanes if passes else None):
+    modest = buffers.MODEST_BYTES * (case.seed % 4 != 3)
+    with forcing(case.lanes if passes else None), mock.patch.object(buffers, "MODEST_BYTES", modest):
         _compare(case, compiled(case), expected)
 
 

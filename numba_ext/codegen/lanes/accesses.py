@@ -12,13 +12,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sparsefield.dtypes import DataType, i32, i64, u1, u8
-from sparsefield.numba_ext.codegen import memory
+from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.lanes.rows import to_columns, to_rows
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
-from sparsefield.numba_ext.ir.forms import form_of
+from sparsefield.numba_ext.ir.forms import form_of, terms_of
 from sparsefield.numba_ext.ir.lanes import Lanes, displacement, dtype_moved, is_gathered, is_narrow
-from sparsefield.numba_ext.ir.statements import TRUE, Statement, constant
+from sparsefield.numba_ext.ir.statements import TRUE, Access, Statement, constant
+from sparsefield.numba_ext.ir.writer import Writer
 
 if TYPE_CHECKING:
     from sparsefield.numba_ext.codegen.lowering import Lowering
@@ -55,7 +56,7 @@ class Accesses(Values):
     def __init__(self, host: Lowering, lanes: Lanes) -> None:
         super().__init__(host, lanes)
         # For each load of contiguous cells: lane 0's pointer, and whether lanes that are off were read too.
-        self.contiguous: dict[Statement, tuple[str, bool]] = {}
+        self.contiguous: dict[Statement, tuple[str, str]] = {}
         self.stores: Counter[str] = Counter()
 
     def _write(self, kind: str, value: str, place: str) -> None:
@@ -104,6 +105,8 @@ class Accesses(Values):
                 inside = self._step(self._base(access), about.extent // 2)
                 first = self.put(f"select i1 {self.any(active)}, ptr {first}, ptr {inside}")
             return [self._step(first, lane * stride) for lane in range(self.width)]
+        if is_fixed and about.size and offset.source.code == "affine":
+            return self._in_array(access, active, before, after)
         at = displacement(access)
         is_safe = about.margin and -about.margin <= at - before and at + after <= about.extent + about.margin
         if not (is_fixed and about.has_small_offsets and is_safe):
@@ -120,6 +123,27 @@ class Accesses(Values):
             self.known[key] = " ".join(self._step(base, self.put(f"sext i32 {n} to i64")) for n in numbers)
         return self.known[key].split()
 
+    def _in_array(self, load: Statement, active: str, before: int, after: int) -> list[str]:
+        """An array has no margin, so a lane that is off goes with the first that is on, or else reads zeros.
+
+        Parts of an offset may wrap in 32 bits. The whole does not, nor the steps between two.
+        """
+        host, offset = self.host, load.args[1].source
+        moving = tuple(term for term in terms_of(offset) if self.lanes.differs(term[0]))
+        if (key := ((moving, load.args[2], self.mask), None)) not in self.known:
+            whole, lane = self.moving_part(offset, i32), self.first_lane_or_last(active)
+            leader = self.put(f"extractelement {self.kind(i32)} {whole}, i64 {lane}")
+            steps = self.arithmetic("sub", i32, whole, self.splat(leader, i32))
+            numbers = self._each(self.select(active, i32, steps, "zeroinitializer"), i32)
+            self.known[key] = " ".join([leader, *[self.put(f"sext i32 {n} to i64") for n in numbers]])
+        leader, *numbers = self.known[key].split()
+        start = scalars.convert(host, self.put(f"add i32 {leader}, {self.fixed_part(offset, i32)}"), i32, i64)
+        base = self._step(self._step(self._base(load), start), load.access.at)
+        if active != self.everywhere:
+            spare = self._step(self._scratch("load", before + after), before)
+            base = self.put(f"select i1 {self.any(active)}, ptr {base}, ptr {spare}")
+        return [self._step(base, number) for number in numbers]
+
     def _each(self, vector: str, dtype: DataType) -> list[str]:
         return [self.put(f"extractelement {self.kind(dtype)} {vector}, i32 {k}") for k in range(self.width)]
 
@@ -131,7 +155,9 @@ class Accesses(Values):
             blocks = self.vector(block)
         else:
             blocks = self.splat(self.put(f"ptrtoint ptr {self._base(access)} to i64"), i64)
-        addresses = self.arithmetic("add", i64, blocks, self.vector(offset))
+        is_small = access.access.size is not None
+        steps = self.convert(self.vector(offset, i32), i32, i64) if is_small else self.vector(offset)
+        addresses = self.arithmetic("add", i64, blocks, steps)
         chosen = self.select(
             active, i64, addresses, self.splat(self.put(f"ptrtoint ptr {spare} to i64"), i64)
         )
@@ -156,6 +182,21 @@ class Accesses(Values):
             return self.host.call(f"llvm.masked.load.{suffix}", kind, *common, (kind, value))
         return self.host.call(f"llvm.masked.store.{suffix}", "void", (kind, value), *common)
 
+    def size_of(self, about: Access) -> str:
+        def compute() -> str:
+            size = (writer := Writer([])).size_of(about)
+            for statement in writer.out:
+                self.host.lower(statement)
+            return self.host.use(size)
+
+        return self.host.at_entry(("size", about.size), compute)
+
+    def _has_room(self, load: Statement, count: int) -> str:
+        """Whether its array has so many bytes from lane 0's on."""
+        host, start = self.host, self.put(f"add i64 {self.host.use(load.args[1])}, {load.access.at}")
+        starts = self.put(f"sub i64 {self.size_of(load.access)}, {count - 1}")
+        return self.put(f"icmp ult i64 {start}, {scalars.arithmetic(host, 'max', i64, [starts, '0'])}")
+
     def load(self, load: Statement) -> None:
         """Of contiguous cells, or of one cell under a guard that varies."""
         host, about, allowed = self.host, load.access, self._allowed(load)
@@ -170,9 +211,14 @@ class Accesses(Values):
             active == allowed or about.space in self.lanes.private or about.margin >= self.width * dtype.size
         ):
             name = self.put(f"load {kind}, ptr {first}, align {dtype.size}{tag}")
-            self.contiguous[load] = first, True
+            self.contiguous[load] = first, "true"
         else:
-            self.contiguous[load] = first, False
+            may_be_index = about.size and allowed == self.everywhere and not dtype.is_float
+            is_whole = self._has_room(load, self.width * dtype.size) if may_be_index else "false"
+            active = self.put(
+                f"select i1 {is_whole}, {self.truths} {self.everywhere}, {self.truths} {active}"
+            )
+            self.contiguous[load] = first, is_whole
             name, allowed = self._masked("load", dtype, first, active, "zeroinitializer"), self.everywhere
         self._loaded(load, name, dtype, allowed)
 

@@ -100,7 +100,11 @@ class _Control(Nearby, Distinct, Spaced, Clustered):
         if spacing := self.lanes.spacing(accesses, self.host.target.vector_bits()):
             return self.move_spaced(accesses, spacing)
         if accesses[0] in self.lanes.clusters and self.host.target.can_pack():
-            return self.move_clustered(accesses, self.lanes.clusters[accesses[0]])
+            cluster = self.lanes.clusters[accesses[0]]
+            return self.move_clustered(accesses, cluster, lambda: self._scattered(accesses, []))
+        self._scattered(accesses, checks)
+
+    def _scattered(self, accesses: list[Statement], checks: list[Statement]) -> None:
         if self.is_skippable and self.width > _WRITTEN_OUT and accesses[0].code == "store":
             self._check(checks)
             self.batch(accesses)
@@ -235,11 +239,10 @@ class _Control(Nearby, Distinct, Spaced, Clustered):
         host.begin(failed)
         self.known = known.new_child()
         for check in checks:
-            faulty = self.bits(self.without(self.mask, self.vector(check.args[0])))
-            marks = self.put(f"or i64 {faulty}, {i64.convert(1 << self.width - 1)}")
-            lane = self.first_lane(marks)
+            faulty = self.without(self.mask, self.vector(check.args[0]))
+            lane = self.first_lane_or_last(faulty)
             values = [self.in_lane(value, lane) for value in check.args[1:]]
-            host.check(check, self.put(f"icmp eq i64 {faulty}, 0"), *values)
+            host.check(check, self.put(f"icmp eq i64 {self.bits(faulty)}, 0"), *values)
         host.fall_into(after)
         self.known = known
         checks.clear()

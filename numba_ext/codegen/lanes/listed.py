@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.codegen import scalars
 from sparsefield.numba_ext.codegen.lanes.accesses import Accesses, reach
 from sparsefield.numba_ext.codegen.module import type_of
+from sparsefield.numba_ext.ir.forms import terms_of
 from sparsefield.numba_ext.ir.statements import TRUE, Statement, Value
 
 
@@ -32,7 +33,7 @@ class Listed(Accesses):
 
     def _from_list(self, access: Statement, index: Value) -> list[str]:
         host, offset, dtype = self.host, access.args[1].source, index.dtype
-        terms = dict(zip(offset.args, offset.affine[0], strict=True))
+        terms = dict(terms_of(offset))
         factor = terms.pop(index)
         fixed = [(scalars.convert(host, host.use(atom), atom.dtype, i64), k) for atom, k in terms.items()]
         shift = scalars.affine(host, i64, fixed, offset.affine[1] + access.access.at)
@@ -51,9 +52,9 @@ class Listed(Accesses):
         about, allowed = model.access, self._allowed(model)
         active = self.both(self.mask, allowed)
         is_guarded = about.is_checked and not about.is_settled and not self.is_behind_test
-        ignores_mask = model.code == "load" and is_guarded and self.contiguous[index.source][1]
+        ignores_mask = self.contiguous[index.source][1] if model.code == "load" and is_guarded else "false"
         quick, slow, after = (host.name("b") for _ in range(3))
-        is_good = self.all(allowed if ignores_mask else active)
+        is_good = host.select(ignores_mask, u1, self.all(allowed), self.all(active))
         host.do(f"br i1 {is_good}, label %{quick}, label %{slow}{host.module.likely()}")
         host.begin(quick)
         pointers = self._from_list(model, index)

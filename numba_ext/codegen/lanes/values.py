@@ -14,6 +14,7 @@ from sparsefield.dtypes import DataType, f32, i32, i64, u1
 from sparsefield.numba_ext.codegen import memory, scalars
 from sparsefield.numba_ext.codegen.math_calls import call_math
 from sparsefield.numba_ext.codegen.module import literal, type_of
+from sparsefield.numba_ext.ir.forms import terms_of
 from sparsefield.numba_ext.ir.lanes import Lanes, is_narrow
 from sparsefield.numba_ext.ir.statements import Statement, Value, constant
 from sparsefield.tracing.operations import MATH
@@ -167,6 +168,9 @@ class Values:
         """The number of the lowest of these bits, of which there is one."""
         return self.host.intrinsic("cttz", i64, ("i64", bits), ("i1", "true"))
 
+    def first_lane_or_last(self, mask: str) -> str:
+        return self.first_lane(self.put(f"or i64 {self.bits(mask)}, {i64.convert(1 << self.width - 1)}"))
+
     def any(self, mask: str) -> str:
         if mask in self.origins and self.width > 8:
             half, held = Values(self.host, Lanes(self.width // 2)), self.origins[mask]
@@ -197,11 +201,12 @@ class Values:
         return self.put(f"phi {kind} {', '.join(ends)}") if kind else ""
 
     def either(
-        self, holds: str, usual: Callable[[], object], otherwise: Callable[[], object], results: list[Value]
-    ) -> None:
+        self, holds: str, usual: Callable[[], object], otherwise: Callable[[], object], results: list[Value],
+        is_usual: bool = True,
+    ) -> None:  # fmt: skip
         """Write two ways to define the same values."""
         host, known, (first, second, after) = self.host, self.known, (self.host.name("b") for _ in range(3))
-        host.do(f"br i1 {holds}, label %{first}, label %{second}{host.module.likely()}")
+        host.do(f"br i1 {holds}, label %{first}, label %{second}{host.module.likely() * is_usual}")
         for label, write in ((first, usual), (second, otherwise)):
             host.begin(label)
             self.known = known.new_child()
@@ -244,6 +249,8 @@ class Values:
             return vector
         if value.source.code == "affine" and dtype in (i32, i64) and (value, i64) not in self.known:
             return self._sum(value.source, dtype)
+        if value.source.is_stride_product and (value, i64) not in self.known:
+            return self._product(value.source, dtype)
         # `compute` makes a 64-bit value in 32 bits only where its operands show that it fits.
         made_narrow = value.source.code != "affine" and (value, i64) not in self.known
         if value.dtype is i64 and (is_narrow(value) or made_narrow) and (value, i32) in self.known:
@@ -252,21 +259,28 @@ class Values:
             self.known.get((value, value.dtype)) or self._sum(value.source, i64), value.dtype, dtype
         )
 
+    def moving_part(self, statement: Statement, dtype: DataType) -> str:
+        """Of a sum: its terms that differ between the lanes."""
+        terms = [(self.vector(atom, dtype), k) for atom, k in terms_of(statement) if self.lanes.differs(atom)]
+        with self.host.widened(self.width):
+            return scalars.affine(self.host, dtype, terms, 0)
+
+    def fixed_part(self, statement: Statement, dtype: DataType) -> str:
+        """The rest of it, as a scalar."""
+        host, fixed = self.host, [term for term in terms_of(statement) if not self.lanes.differs(term[0])]
+        terms = [(scalars.convert(host, host.use(atom), atom.dtype, dtype), k) for atom, k in fixed]
+        return scalars.affine(host, dtype, terms, statement.affine[1])
+
     def _sum(self, statement: Statement, dtype: DataType) -> str:
-        host, (factors, shift) = self.host, statement.affine
         if dtype is i64 and is_narrow(statement.result):
             return self.convert(self.vector(statement.result, i32), i32, i64)
-        terms = list(zip(statement.args, factors, strict=True))
-        vectors = [(self.vector(atom, dtype), k) for atom, k in terms if self.lanes.differs(atom)]
-        fixed = [
-            (scalars.convert(host, host.use(atom), atom.dtype, dtype), k)
-            for atom, k in terms
-            if not self.lanes.differs(atom)
-        ]
-        if fixed:
-            vectors.append((self.splat(scalars.affine(host, dtype, fixed, shift), dtype), 1))
-        with host.widened(self.width):
-            return scalars.affine(host, dtype, vectors, 0 if fixed else shift)
+        fixed = self.splat(self.fixed_part(statement, dtype), dtype)
+        return self.arithmetic("add", dtype, self.moving_part(statement, dtype), fixed)
+
+    def _product(self, statement: Statement, dtype: DataType) -> str:
+        if dtype not in (i32, i64):
+            return self.convert(self.vector(statement.result), i64, dtype)
+        return self.arithmetic("mul", dtype, *[self.vector(arg, dtype) for arg in statement.args])
 
     def in_lane(self, value: Value, lane: str) -> str:
         """A value in the lane with this 64-bit number."""
@@ -287,7 +301,7 @@ class Values:
     def compute(self, statement: Statement) -> None:
         """A pure statement whose result varies."""
         code, args, result = statement.code, statement.args, statement.result
-        if code == "affine":
+        if code == "affine" or statement.is_stride_product:
             return
         if code == "invoke":
             return self.define(

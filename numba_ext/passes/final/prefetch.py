@@ -13,7 +13,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.bodies import insert_before, rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.forms import form_of
@@ -43,6 +43,18 @@ def _in_first_arms(body: list[Statement]) -> Iterator[Statement]:
 
 def _is_larger(access: Statement, size: int) -> bool:
     return access.access.subject >= 0 and not 0 < access.access.extent < size
+
+
+def _if_larger(accesses: list[Statement], size: int, fetches: Writer) -> list[Statement]:
+    """A modest array's size shows only as the loop runs."""
+    if not all(access.access.size for access in accesses):
+        return fetches.out
+    writer = Writer([], fetches.site)
+    sizes = [writer.size_of(about) for about in {s.access.size: s.access for s in accesses}.values()]
+    writer.branch(
+        writer.emit("ge", u1, writer.fold("max", sizes), constant(size)), fetches.out
+    ).is_rare = True
+    return writer.out
 
 
 def _fetch(
@@ -104,14 +116,14 @@ class _Ahead:
                 _fetch(writer, [(first.args[0], 1), (offset, 1)], first.access.at + gap, members)
 
     def gathers(self) -> None:
-        """A loop over a few neighbours leaves arrays alone, as they may well be small."""
+        """A loop over a few neighbours leaves alone the arrays that may be of any size."""
         is_long, targets = trips(self.loop) > table.CANDIDATE_TURNS, defaultdict(list)
         is_near = trips(self.loop) <= table.TURNS_AHEAD or self.loop.is_over_candidates
         cached = table.NEARLY_CACHED if is_near else table.CACHED
         for access in _in_first_arms(self.loop.bodies[0]):
             if access.code in ACCESSES and access.args[0] not in self.varying and _is_larger(access, cached):
                 origins = self._origins(access.args[1], 4)
-                if (is_long or access.access.extent) and len(origins) == 1:
+                if (is_long or access.access.extent or access.access.size) and len(origins) == 1:
                     targets[origins.pop().source].append(access)
         for body, is_tested in _own_bodies(self.loop.bodies[0]) if targets else ():
             for load in [s for s in body if s in targets and s.code == "load"]:
@@ -120,7 +132,7 @@ class _Ahead:
                     self.region.note(
                         targets[load][0], "cells of {} are prefetched through their loaded index"
                     )
-                    insert_before(body, load, writer.out)
+                    insert_before(body, load, _if_larger(targets[load], cached, writer))
 
     def _row(self, inner: Statement, start: Value, step: int, size: int, before: Writer) -> None:
         """Wide entries go one in each turn: fetching only a row's start stops the processor following it."""

@@ -106,7 +106,7 @@ class VectorCost:
                 cost += table.GAPPED_STORE * self.width * (self.share == 1 and len(accesses) > 1)
                 cost += table.MASKED_STORE * max(abs(spacing) - 3, 0) * self.width / 16
             return cost
-        if cluster := lanes.clusters.get(first):
+        if (cluster := lanes.clusters.get(first)) and not (cluster.is_table and first.access.size):
             picking = 2 * cluster.pairs * len(accesses) + table.CLUSTER_TEST * (not cluster.is_table)
             return picking * math.ceil(self.width * first.result.dtype.size / 64)
         pieces = len({displacement(access) // 16 for access in accesses})
@@ -120,8 +120,9 @@ class VectorCost:
         terms, is_load = form_of(offset)[0], access.code == "load"
         if lanes.differs(block):
             return table.WIDE_ADDRESS
-        if is_load and access.access.margin:
-            is_shared = self.addressed.setdefault((block, terms, guard), access) is not access
+        if is_load and (access.access.margin or access.access.size):
+            moving = tuple(term for term in terms if access.access.margin or lanes.differs(term[0]))
+            is_shared = self.addressed.setdefault((block, moving, guard), access) is not access
             if is_shared or abs(lanes.strides.get(offset, math.inf)) <= table.WIDE_CELL:
                 return 0
         sources = [atom.source for atom, _ in terms if lanes.differs(atom)]
@@ -253,6 +254,8 @@ class VectorCost:
             cost = 4 * self.width if is_wide and not statement.result.dtype.is_signed else cost
         elif code == "affine":
             return 2 * sum(map(lanes.differs, statement.args))
+        elif statement.is_stride_product:
+            return 2
         return cost * max(map(self._registers, [statement.result, *statement.args[-1:]]))
 
     def body(self, owner: Statement, arm: int) -> float:

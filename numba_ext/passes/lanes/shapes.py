@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sparsefield.numba_ext.ir.effects import effects_of
+from sparsefield.numba_ext.ir.forms import terms_of
 from sparsefield.numba_ext.ir.lanes import Lanes, adds_to_one_cell, draws_ticket, is_fallback
 from sparsefield.numba_ext.ir.statements import Slot, Statement, Value
 from sparsefield.numba_ext.passes.lanes.order import Order
@@ -123,8 +124,7 @@ class Shapes:
     def _value(self, statement: Statement) -> None:
         lanes, code = self.lanes, statement.code
         if code == "affine" and lanes.varying.isdisjoint(statement.args):
-            pairs = zip(statement.args, statement.affine[0], strict=True)
-            if stride := sum(lanes.strides.get(atom, 0) * factor for atom, factor in pairs):
+            if stride := sum(lanes.strides.get(atom, 0) * factor for atom, factor in terms_of(statement)):
                 lanes.strides[statement.result] = stride
         elif code == "atomic":
             self._vary(statement.result)

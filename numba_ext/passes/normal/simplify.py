@@ -242,6 +242,8 @@ class Simplifier:
             return self.build("mod" if code == "and" else "floordiv", dtype, args[0], constant(size, dtype))
         if code == "inside":
             return self._inside(*args)
+        if statement.is_stride_product and args[0].constant is None and args[1].constant is None:
+            return self._distributed(*args)
         if code in OPPOSITE and _has_form(args[0]) and _has_form(args[1]) and args[0].dtype is not u1:
             return self._compared(code, *args)
         if (
@@ -264,6 +266,18 @@ class Simplifier:
             if last - (1 << 32) < low and high < first + (1 << 32) and i32.min <= first <= last <= i32.max:
                 return self.materialise(form)
         return self.build("cast", i64, value)
+
+    def _distributed(self, index: Value, stride: Value) -> Value | None:
+        """With its constants taken out, a product serves the neighbouring rows of an array too."""
+        (terms, shift), (steps, rest) = form_of(index), form_of(stride)
+        factor = steps[0][1] if len(steps) == 1 and not rest else 1
+        if not shift and factor == 1:
+            return None
+        unit = stride if factor == 1 else self.materialise((((steps[0][0], 1),), 0))
+        product = Statement("mul", i64, [self.materialise((terms, 0)), unit], None, self.site)
+        product.is_offset = True
+        parts = [(form_of(self._pure(product)), factor), (form_of(stride), shift)]
+        return self.materialise(combined(parts))
 
     def _logical(self, code: str, a: Value, b: Value) -> Value | None:
         if a.constant is not None:

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sparsefield.dtypes import u1
+from sparsefield.dtypes import i64, u1
 from sparsefield.numba_ext.ir.bodies import rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
+from sparsefield.numba_ext.ir.forms import terms_of
 from sparsefield.numba_ext.ir.lanes import main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
@@ -24,7 +25,7 @@ from sparsefield.tracing.operations import LOOPS
 def _terms(add: Statement) -> dict[Value, int]:
     source = add.args[1].source
     is_sum = source is not None and source.code == "affine"
-    return dict(zip(source.args, source.affine[0], strict=True)) if is_sum else {}
+    return dict(terms_of(source)) if is_sum else {}
 
 
 def _joint_counters(loop: Statement) -> set[Value]:
@@ -47,12 +48,11 @@ def _strides(loop: Statement) -> dict[Statement, int | None]:
     return found
 
 
-def _each_row(writer: Writer, inner: Statement, factor: int, extent: int) -> tuple[Value, Writer]:
+def _each_row(writer: Writer, inner: Statement, factor: int, extent: Value) -> tuple[Value, Writer]:
     """A loop with these bounds. If its rows would span the whole tree, that is marked in its place."""
-    (begin, end, _), most = inner.args, constant(extent // abs(factor) + 1)
-    is_all = writer.emit("gt", u1, writer.sum([(end, 1), (begin, -1)]), most)
-    last = writer.choose(is_all, constant(extent), constant(-1))
-    writer.emit("mark_mirror", None, constant(0), last, attribute=extent)
+    (begin, end, _), most = inner.args, writer.emit("floordiv", i64, extent, constant(abs(factor)))
+    is_all = writer.emit("gt", u1, writer.sum([(end, 1), (begin, -1)], -1), most)
+    writer.emit("mark_mirror", None, constant(0), writer.choose(is_all, extent, constant(-1)), extent)
     rows, writer = writer.loop(begin, writer.choose(is_all, begin, end))
     rows.turns = ONCE
     return rows.result, writer
@@ -60,7 +60,7 @@ def _each_row(writer: Writer, inner: Statement, factor: int, extent: int) -> tup
 
 def _mark(writer: Writer, add: Statement, counters: set[Value]) -> None:
     """One range for the counters that step a short way, and a loop for each of the others."""
-    extent = add.access.extent
+    extent = add.args[0].source.args[2]
     shifts = [add.args[1].source.affine[1] + add.access.at] * 2
     ends: list[list[tuple[Value, int]]] = [[], []]
     for atom, factor in _terms(add).items():
@@ -70,7 +70,7 @@ def _mark(writer: Writer, add: Statement, counters: set[Value]) -> None:
             is_last = atom in counters and end == (factor > 0)
             ends[end].append((atom.source.args[is_last] if atom in counters else atom, factor))
             shifts[end] -= factor * is_last
-    writer.emit("mark_mirror", None, *map(writer.sum, ends, shifts), attribute=extent)
+    writer.emit("mark_mirror", None, *map(writer.sum, ends, shifts), extent)
 
 
 def _plain(add: Statement) -> list[Statement]:

@@ -10,11 +10,12 @@ A `min` or `max` first looks at the cell instead; see `memory.extremes`. The dev
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.ir.bodies import bodies_in, rewrite, walk
+from sparsefield.numba_ext.ir.bodies import bodies_in, insert_before, rewrite, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.statements import Region, Statement, is_private_add
 from sparsefield.numba_ext.ir.waiting import may_wait
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs.work import per_iteration
 from sparsefield.numba_ext.passes.memory.extremes import looking_first
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
@@ -95,7 +96,8 @@ def place_private_sums(region: Region) -> None:
     summarise(region.body)
     loops = [loop for loop in region.parallel_loops if any(map(is_private_add, walk([loop])))]
     for loop in loops:
-        mirror_trees(loop)
+        mirror_trees(loop, before := Writer([], loop.site))
+        insert_before(region.body, loop, before.out)
         spread_even_adds(region, loop)
         shadow_blocks(loop)
         for body in bodies_in([loop]):

@@ -12,6 +12,7 @@ from math import prod
 
 from sparsefield.dtypes import i64
 from sparsefield.numba_ext.ir.bodies import insert_before, walk
+from sparsefield.numba_ext.ir.forms import terms_of
 from sparsefield.numba_ext.ir.statements import Region, Statement, Turns, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
@@ -53,7 +54,7 @@ def _collapse_pair(outer: Statement) -> list[Statement]:
         return []
     (inner,) = outer.bodies[0]
     users = [s for s in walk(inner.bodies[0]) if outer.result in s.args or inner.result in s.args]
-    sums = [dict(zip(s.args, s.affine[0], strict=True)) if s.code == "affine" else {} for s in users]
+    sums = [dict(terms_of(s)) if s.code == "affine" else {} for s in users]
     if all(terms.pop(outer.result, None) == width * terms.get(inner.result, 0) for terms in sums):
         for statement, terms in zip(users, sums, strict=True):
             statement.args, statement.affine = list(terms), (tuple(terms.values()), statement.affine[1])

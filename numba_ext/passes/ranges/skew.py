@@ -112,10 +112,9 @@ def _lag(rows: Statement, cells: Statement) -> int:
 def _clear_of_cache_sets(lag: int, cells: Statement) -> int:
     """One at which the cells of a front are not whole pages apart, as at 2 in rows of 1,024 + 2."""
     factors = dict(loose_form(next(_awaited_stores(cells)).args[1])[0])
-    step, row = (
-        factors.pop(cells.result, 0),
-        min(filter(lambda k: abs(k) > 1, factors.values()), key=abs, default=0),
-    )
+    step = factors.pop(cells.result, 0)
+    is_known = not any(atom.source.is_stride_product for atom in factors)
+    row = min((k for k in factors.values() if is_known and abs(k) > 1), key=abs, default=0)
     clear = (
         k
         for k in range(lag, 4 * table.LAG)

@@ -72,7 +72,9 @@ class Partners:
         self._held = cache(lambda operand: components_of(self.owners[operand]))
         with writing(program):
             for operand, buffer in arrays.items():
-                self.arrays[operand] = Array(buffer, _record_type(buffer), is_captured=False).operand
+                is_modest = program.operands[operand][-1] and buffer.is_modest
+                array = Array(buffer, _record_type(buffer), is_captured=False, is_modest=is_modest)
+                self.arrays[operand] = array.operand
 
     def component(self, operand: int, place: int) -> Any:
         return (held := self._held(operand)[place]) and held.placed_partner(self.kind)
