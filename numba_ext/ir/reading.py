@@ -98,7 +98,7 @@ class Reader(Locator):
         self.trailers: dict[int, list[Value]] = {}
         self.frame_words = program.words + self.usage.results
         self.groups = program.groups or range(len(program.operands))
-        self.group_sizes = Counter(self.groups)
+        self.group_sizes = Counter(group for group, _ in set(zip(self.groups, program.operands, strict=True)))
         last = dict[Group, int]()
         for operand, first, final in sorted(self.usage.picked, key=lambda run: run[1]):
             group = self.groups[operand]
@@ -255,7 +255,7 @@ class Reader(Locator):
         _, data, extents, strides, size, overlaps, is_modest = self.program.operands[operand]
         shape, steps = [self.values[n] for n in extents], [self.values[n] for n in strides]
         group, is_checked = self.groups[operand], self.mode != "unchecked"
-        access = Access((group,), group, None if overlaps else operand, 0, subject, is_checked)
+        access = Access((group,), group, None if overlaps else ("array", data), 0, subject, is_checked)
         if is_modest and self._is_sole(operand):
             words = tuple(extent.source.parameter for extent in shape if extent.constant is None)
             access = access._replace(size=Size(size * prod(extent.constant or 1 for extent in shape), words))

@@ -45,6 +45,12 @@ class Array(Storage):
         self.operand = add_operand(buffer, (*description, is_modest and not active().on_device))
         self.record = buffer.dtype
 
+    def stand_for(self, twin: Array) -> None:
+        """It is the same array, passed again. With the same words, the optimiser takes them for one."""
+        if twin.element_shape == self.element_shape:
+            self.data, self.extents, self.strides = twin.data, twin.extents, twin.strides
+            active().operands[self.operand] = active().operands[twin.operand]
+
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(typed(extent, self.index_type) for extent in self.extents[: self.ndim])

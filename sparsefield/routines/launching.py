@@ -32,8 +32,9 @@ ARMING, THROUGH_PYTHON = 1, 2
 # A row is a code and four words. A check's first word is the address of its object's address.
 ROW = 40
 IS, HAS_TYPE, IS_CLEAR, HAS_LENGTH, ITEM, MEMBER, INTEGER, REAL, ARRAY, APART, DEVICE_ARRAY, COPY = range(12)
+MATCHES = 12
 # These read what a kernel captures.
-ATTRIBUTE, METHOD, IS_ABSENT, SAME, EQUALS, ASK = range(12, 18)
+ATTRIBUTE, METHOD, IS_ABSENT, SAME, EQUALS, ASK = range(13, 19)
 RUN, FORGET, LIST, COLLECT = range(4)
 # How a launch ends, other than with 0: Python has to make it after all; it stopped early; it raised.
 DECLINED, STOPPED, RAISED = -1, 1, 2
@@ -233,6 +234,8 @@ def _passes(row: int, scratch: int) -> Any:
         return _is_apart(_word(row, 1) + 8, _word(row, 2), _word(row, 3))
     if code == DEVICE_ARRAY:
         return _put_device_array(row, thing)
+    if code == MATCHES:
+        return thing == _word(_word(row, 2), 0)
     if code == COPY:
         raw.store(i64, _word(row, 2), _word(thing, _word(row, 3)))
         return True

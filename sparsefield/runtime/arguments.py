@@ -96,6 +96,7 @@ class Call:
         "identities",
         "formats",
         "traced",
+        "arrays",
         "tensors",
         "bindings",
         "binding",
@@ -113,7 +114,7 @@ class Call:
 
     def begin_tracing(self) -> None:
         self.formats: list[str] = []
-        self.traced = iter(self.buffers)
+        self.traced, self.arrays = iter(self.buffers), dict[int, Array]()
 
     def scalar(self, dtype: DataType) -> Any:
         limits = self.limits_of(self.words[len(self.formats)]) if dtype is i64 else None
@@ -298,6 +299,8 @@ class ArrayParameter(Parameter):
         buffer = next(call.traced)
         known = short_axis(buffer.shape), call.is_users and buffer.is_modest
         array = Array(buffer, self._element_type(value, buffer), False, self.annotation.clamps, *known)
+        if call.is_users:
+            array.stand_for(call.arrays.setdefault(buffer.first_twin(call.buffers), array))
         if self.annotation.ndim not in (None, array.ndim):
             raise ValueError(f"{self.name} must have {self.annotation.ndim} axes, not {array.ndim}")
         if self.annotation.is_constant:

@@ -41,6 +41,8 @@ class Checks:
         self.kept: list[object] = []
         self.watched: list[object] = []
         self.spans: list[int] = []
+        # The array arguments so far, and the places of each one's words.
+        self.arrays: dict[Buffer, list[int]] = {}
         self.head = self.words([0] * (codes.HEADER // 8 + 3 * count))
 
     def register(self, position: int) -> int:
@@ -170,4 +172,9 @@ class Seen(NamedTuple):
         element_axes = element_axes or bool(short_axis(shape))
         for place, extent in list(zip(places[1:], shape, strict=True))[-element_axes:][:element_axes]:
             checks.add(codes.IS, place, extent)
-        checks.spans.append(self.register + 8)
+        checks.arrays[buffer] = places
+        twin = list(checks.arrays.values())[buffer.first_twin(list(checks.arrays))]
+        if twin is places:
+            checks.spans.append(self.register + 8)
+        for place, other in zip(places, twin, strict=True) if twin is not places else ():
+            checks.add(codes.MATCHES, place, other)

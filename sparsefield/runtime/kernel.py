@@ -41,13 +41,14 @@ kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
 
 
 def _aliasing(call: Call) -> Any:
-    """Which array arguments share storage with each other."""
+    """Which array arguments share storage with each other, and which are the same array."""
     # CuPy says `owndata` of every array that it imports.
     if all(type(b.source) is np.ndarray and b.source.flags.owndata for b in call.buffers):
         if len({buffer.address for buffer in call.buffers}) == len(call.buffers):
             return None
     groups = overlap_groups([buffer.span for buffer in call.buffers])
-    return groups if groups != tuple(range(len(groups))) else None
+    twins = tuple([buffer.first_twin(call.buffers) for buffer in call.buffers])
+    return (groups, twins) if groups != tuple(range(len(groups))) else None
 
 
 class _Aliased(tuple[Any, ...]):
@@ -276,7 +277,8 @@ class Kernel(Inspectable, Generic[P, R]):
                     launch.program.name, launch.backend.call, launch, call.words, call.buffers
                 )
             result = launch.backend.call(launch, call.words, call.buffers)
-            is_plain = type(key) is tuple and not launch.overlaps and type(self)._bind is Kernel._bind
+            is_whole = type(key) is tuple or (type(key) is _Aliased and key[1][0] == key[1][1])
+            is_plain = is_whole and not launch.overlaps and type(self)._bind is Kernel._bind
             if repeats.wants_shortcut(launch) and is_plain:
                 repeats.add(self, launch, call, self._parameters or [], arguments)
             return result

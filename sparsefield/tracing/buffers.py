@@ -68,6 +68,12 @@ class Buffer:
     def words(self) -> list[int]:
         return [self.address, *self.shape, *self.strides]
 
+    def first_twin(self, among: Sequence[Buffer]) -> int:
+        """The position of the first that is the same view of the same memory, which may be itself."""
+        words = self.words()
+        alike = (k for k, other in enumerate(among) if other.dtype == self.dtype and other.words() == words)
+        return among.index(self) if 0 in self.shape else next(alike)
+
     @property
     def overlaps_itself(self) -> bool:
         """Whether two indices may name the same memory, as in a broadcast array."""

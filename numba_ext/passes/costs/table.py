@@ -60,6 +60,8 @@ UNROLLED_STENCIL = 4500
 # Splitting. Larger loops are not copied: their checks cost little beside the rest, and compile time would
 # double.
 COPIED_SIZE = 1500
+# The share of a copy's statements that must lose a guard, and that if the test may fail in a sound program.
+SPARED_SHARE, SPARED_AT_A_RISK = 0.01, 0.03
 # The fewest turns that repay edges; the share of a loop that an edge may take; the fewest guards to test
 # together.
 LONG_LOOP, EDGE_SHARE, GROUPED_GUARDS = 24, 1 / 8, 8

@@ -112,7 +112,19 @@ class VectorCost:
         pieces = len({displacement(access) // 16 for access in accesses})
         if self.region.has_gathers and is_gathered(accesses):
             return (table.GATHER if first.code == "load" else table.SCATTER) * self.width * len(accesses) + 4
-        return self.width * (table.ROW_PIECE * pieces + self._addressing(first) + len(accesses) / 4)
+        is_cold = lanes.differs(first.args[0]) and self._is_across_blocks(first.args[0].source)
+        return self.width * (
+            (table.COLD_ACCESS if is_cold else table.ROW_PIECE) * pieces
+            + self._addressing(first)
+            + len(accesses) / 4
+        )
+
+    def _is_across_blocks(self, lookup: Statement) -> bool:
+        """Whether each lane has a block of its own."""
+        sources = (source for arg in lookup.args for source in ancestry(arg))
+        return not self.lanes.strides.keys().isdisjoint(lookup.args) or any(
+            source.code == "item" and source.result in self.lanes.varying for source in sources
+        )
 
     def _addressing(self, access: Statement) -> float:
         """For each lane. Rows round one cell share it, and indices that lie side by side are read again."""
@@ -240,11 +252,7 @@ class VectorCost:
         if statement.result not in lanes.varying:
             return 3 if code == "store" else statement_cost(statement)
         if statement.operation.widening is Widening.DISTINCT:
-            sources = (source for arg in statement.args for source in ancestry(arg))
-            is_across_blocks = not lanes.strides.keys().isdisjoint(statement.args) or any(
-                source.code == "item" and source.result in lanes.varying for source in sources
-            )
-            return (self._lanes_on if is_across_blocks else table.DISTINCT_BLOCKS) * (
+            return (self._lanes_on if self._is_across_blocks(statement) else table.DISTINCT_BLOCKS) * (
                 statement_cost(statement) + table.DISTINCT_TURN
             )
         cost = 1.5 * statement_cost(statement) if code == "invoke" else arithmetic_cost(statement)

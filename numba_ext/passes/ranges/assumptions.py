@@ -27,7 +27,8 @@ from sparsefield.numba_ext.ir.truths import OPPOSITE, conjuncts, is_bounds_test
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import most_trips
+from sparsefield.numba_ext.passes.costs.trips import most_trips, trips
+from sparsefield.numba_ext.passes.costs.work import tally
 from sparsefield.numba_ext.passes.normal.arithmetic import decide
 from sparsefield.numba_ext.passes.ranges.premises import Premises
 from sparsefield.tracing.operations import ACCESSES, DIVISIONS, PURE
@@ -106,7 +107,7 @@ class Assumptions:
         self.edge = max(table.LONG_LOOP // 3, length * table.EDGE_SHARE)
         # Whether tests leave the loop, and whether some of those could not without cuts.
         self.gains = self.needs_cuts = self.skips_one = False
-        self.guards = 0
+        self.guards, self.may_fail = 0, False
         # The statements whose guards follow from premises, and what that needs under each fixed outcome.
         self.premises, self.implied = Premises(), dict[Statement, Premises]()
         self.needs: dict[tuple[tuple[Value, bool], ...], list[Ways]] = {}
@@ -140,6 +141,7 @@ class Assumptions:
         if not self._can_write(whole + cuts) or not all(map(self._is_usual, cuts)):
             return False
         self.floors += whole
+        self.may_fail |= may_fail and bool(whole)
         self.cuts += cuts
         self.exact.update(wraps)
         return True
@@ -459,6 +461,19 @@ class Assumptions:
                 may_rise = code == "activate" and context == Context.CERTAIN and not self.may_cut
                 for coordinate in args[2:] if may_rise else ():
                     self._one_block(coordinate)
+
+    def _spares(self, statement: Statement) -> bool:
+        guard = statement.args[GUARDS[statement.code]] if statement.code in GUARDS else TRUE
+        return statement in self.implied or (
+            guard is not TRUE and any(map(self.truths.get, conjuncts(guard)))
+        )
+
+    def repays_a_copy(self) -> bool:
+        """A few guards in a long body do not, least of all if sound programs may fail the test."""
+        if not self.gains or self.exact or self.folded or self.limited:
+            return self.gains
+        spared, whole = (tally([self.loop], each, trips) for each in (self._spares, bool))
+        return spared >= whole * (table.SPARED_AT_A_RISK if self.may_fail else table.SPARED_SHARE)
 
     def copy(self) -> Statement:
         replaced = {value: constant(holds, u1) for value, holds in self.truths.items()}

@@ -165,9 +165,9 @@ def _versioned(region: Region, loop: Statement) -> list[Statement] | None:
         return None
     assumed = Assumptions(loop, loop.args[0], loop.args[1], [], may_cut=False)
     apart = _test_independence(region, loop, assumed.tester)
-    if assumed.gains:
+    if gains := assumed.repays_a_copy():
         region.note(loop, "bounds are tested once before this loop, which then runs without checks")
-    return _choice(assumed, apart) if assumed.gains or apart else None
+    return _choice(assumed, apart) if gains or apart else None
 
 
 def _visit_nests(region: Region, body: list[Statement]) -> bool:

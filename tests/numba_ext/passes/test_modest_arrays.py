@@ -149,3 +149,37 @@ def test_parts_of_an_offset_may_pass_32_bits(origin):
         corners(grid, (at + origin).astype(np.int32), origin, out := np.zeros(75, np.int64))
     i, j = at.T
     np.testing.assert_array_equal(out, grid[i, j] + 3 * grid[i + 1, j] + 9 * grid[i + 1, j + 1])
+
+
+def test_one_array_passed_twice_is_one_to_the_optimiser_and_no_other_pair_is(init):
+    init(cpu_max_num_threads=1)
+
+    @sf.jit
+    def add(out, a, b):
+        for i in out:
+            out[i] = a[i] + b[i]
+
+    x, y, ones = np.zeros(101, np.int32), np.zeros(101, np.int32), np.ones(101, np.int32)
+    for _ in range(80):
+        add(x, x, ones)
+    assert (x == 80).all() and "vector lanes" in add.explain() and "lane by lane" not in add.explain()
+    assert add.shortcuts
+    add(y, x, ones)
+    assert (x == 80).all() and (y == 81).all()
+    add(x[1:], x[:-1], ones)
+    assert (x == 80 + np.arange(101)).all()
+    with pytest.raises(IndexError):
+        add(x, x[:50], ones)
+
+
+def test_an_array_passed_twice_has_the_sum_of_both_gradients():
+    @sf.jit
+    def dot(a, b, total):
+        for i in a:
+            total[None] += a[i] * b[i]
+
+    x, total = sf.ndarray(sf.f32, 300, needs_grad=True), sf.ndarray(sf.f32, (), needs_grad=True)
+    x.from_numpy(np.arange(300, dtype=np.float32))
+    with sf.ad.Tape(total):
+        dot(x, x, total)
+    np.testing.assert_array_equal(x.grad.to_numpy(), 2 * np.arange(300))
