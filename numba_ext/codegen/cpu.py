@@ -28,6 +28,8 @@ _SWITCHES = {
     "slp-vectorize-non-power-of-2": (1, 0),
 }
 _IN_ORDER = {"enable-misched": (0, 1)}
+# It would turn selections on data, such as a running `max`, back into branches.
+_KEEP_SELECTIONS = {"x86-cmov-converter": (0, 1)}
 _ONE_COUNTER = {"disable-lsr": (1, 0)}
 
 
@@ -180,7 +182,8 @@ class CpuTarget:
         return optimised(text, _machine(self.gathers), is_routine)
 
     def _emitting(self) -> AbstractContextManager[None]:
-        return _switched((_IN_ORDER if self.keeps_order else {}) | (_ONE_COUNTER if self.has_streams else {}))
+        switches = (_IN_ORDER if self.keeps_order else {}) | (_ONE_COUNTER if self.has_streams else {})
+        return _switched(switches | (_KEEP_SELECTIONS if _machine().triple.startswith("x86") else {}))
 
     def assembly(self, module: llvm.ModuleRef) -> str:
         with self._emitting():

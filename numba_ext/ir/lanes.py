@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sparsefield.dtypes import DataType, i32, i64
 from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.forms import form_of
-from sparsefield.numba_ext.ir.statements import TRUE, Slot, Space, Statement, Value
+from sparsefield.numba_ext.ir.statements import TRUE, Group, Slot, Space, Statement, Value
 from sparsefield.tracing.operations import LOOPS
 
 # The most scalars in a cell, times those that are wanted, for which shuffles beat rows: with AVX-512, and
@@ -28,6 +28,7 @@ class Independence(NamedTuple):
     keys: dict[Space, frozenset[Value]]
     fresh: frozenset[Space]
     is_parallel: bool = False
+    own_lists: frozenset[Group] = frozenset()
 
 
 class Partial(NamedTuple):

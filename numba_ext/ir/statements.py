@@ -264,6 +264,8 @@ class Statement:
     is_heavy = False
     # On an `append`: no other thread appends to its list.
     has_no_rival = False
+    # On an `owns`: the trees of which it touches only a list of its own.
+    own_lists: frozenset[Group] = frozenset()
     # On a `mirror`: the first thread adds in place instead.
     spares_first_thread = False
     # On a `prefetch`: scalar code leaves it out.

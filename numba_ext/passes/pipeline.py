@@ -34,6 +34,7 @@ from sparsefield.numba_ext.passes.memory.fills import spare_thin_fills
 from sparsefield.numba_ext.passes.memory.forward import forward
 from sparsefield.numba_ext.passes.memory.hoist import hoist
 from sparsefield.numba_ext.passes.memory.one_thread import choose_one_thread
+from sparsefield.numba_ext.passes.memory.own_lists import find_own_lists
 from sparsefield.numba_ext.passes.memory.promote import promote
 from sparsefield.numba_ext.passes.memory.races import settle_races
 from sparsefield.numba_ext.passes.memory.reduce import reduce
@@ -91,6 +92,7 @@ PASSES = [
     Step(None, place_fences),
     Step("spaces", separate_spaces),
     Step("demote", demote_atomics),
+    Step("appends", find_own_lists, _host),
     Step("one_thread", choose_one_thread),
     Step("races", order_short_loops, _host),
     Step("skew", skew_sweeps, _host),

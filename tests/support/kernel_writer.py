@@ -40,7 +40,8 @@ class KernelWriter(Patterns):
         for _ in range(self.pick([1, 1, 2])):
             self.budget = self.pick([3, 5, 7])
             body += self._statement(scope) if self.chance(0.4) else []
-            body += self.pick([self._parallel, self._parallel, self._for, self._block, self._sweep])(scope)
+            loop = self.pick([self._parallel, self._parallel, self._for, self._block, self._sweep])
+            body += (self.chance(0.4) and self._own_lists(scope)) or loop(scope)
         body += self._draw(scope) if self.chance(0.1) else []
         body.append(f"return {' + 3 * '.join([*scope.variables, self.load(scope)])}")
         return "\n".join([*self.funcs, "@sf.jit", self.pick(_SIGNATURES), *indented(body), ""])
@@ -335,6 +336,24 @@ class KernelWriter(Patterns):
         if f" in {walked.name}:" in header and not self.is_careful and self.chance(0.7):
             first = self._stencil(inner, walked, list(indices))
         return [header, *indented(first + self._block(inner))]
+
+    def _own_lists(self, scope):
+        """Each iteration fills, reads and empties one list. The passes may not see that it is its own."""
+        number = self.rng.randrange(len(self.trees))
+        tree, fields = self.trees[number], [storage for storage in scope.roles if storage.tree == number]
+        if not tree.is_list or len(tree.shape()) != 2:
+            return None
+        name, count = self.fresh("i"), tree.shape()[0]
+        role = Own(((self.pick([name, name, name, f"({name} ^ 0)", f"{count - 1} - {name}"]),),))
+        roles = self._roles(scope, {name: (0, count - 1)}) | dict.fromkeys(fields, role)
+        inner = Scope(scope.numbers | {name: (0, count - 1)}, roles, [], {}, [], ("continue",), 1, True)
+        inner.counter, lines = name, []
+        for _ in range(self.pick([2, 4])):
+            self.budget = 2
+            step = self._list(inner.inner(variables=[]), fields[0])
+            lines += [f"if {self.condition(inner)}:", *indented(step)] if self.chance(0.5) else step
+            lines += self._statement(inner) + self._declare(inner, f"{fields[0].name}[{role.axes[0][0]}, 0]")
+        return [f"for {name} in range({count}):", *indented(lines)]
 
     def _stencil(self, scope, walked, names):
         """Add up some neighbours in the tree that the loop walks, and use the sum."""

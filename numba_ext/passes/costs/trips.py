@@ -26,11 +26,13 @@ def ancestry(value: Value) -> Iterator[Statement]:
 
 
 def _is_setting(source: Statement) -> bool:
+    if source.code == "length":
+        return len(source.args) == 2
     return source.code == "load" and source.args[1].constant is not None and not source.is_on_stack
 
 
 def is_loaded(value: Value) -> bool:
-    """Whether it follows from data. A cell at a constant place, such as a count, is like an argument."""
+    """Whether data decide it. A cell at a constant place, or a lone list's length, is like an argument."""
     return any(s.code in ("load", "length", "get") and not _is_setting(s) for s in ancestry(value))
 
 

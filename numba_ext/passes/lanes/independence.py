@@ -33,7 +33,8 @@ def _independence(loop: Statement, inner: list[Statement]) -> Independence:
                     apart.add(space)
                 elif not only_accumulates(accesses) and (found := _keys(accesses, footprint)):
                     keys[space] = found
-    return Independence(frozenset(apart), keys, fresh, any(statement.code == "owns" for statement in inner))
+    owns = next((statement for statement in inner if statement.code == "owns"), None)
+    return Independence(frozenset(apart), keys, fresh, bool(owns), owns.own_lists if owns else frozenset())
 
 
 def find_independence(region: Region) -> None:

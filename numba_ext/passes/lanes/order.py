@@ -113,22 +113,21 @@ class Order:
 
     def _find(self, carried: set[Slot]) -> None:
         effects, self.ordered = self.loop.effects, dict[Statement, str]()
+        own, cleared = self.independence.own_lists, effects.deactivates - self.independence.own_lists
         bound = {
             space: group[0].access.group
             for space, group in self.spaces.items()
-            if not self._is_free(space, group)
+            if group[0].access.group not in own and not self._is_free(space, group)
         }
         observed = effects.observes
         if self.independence.is_parallel:
             observed = {statement.node.group for statement in self.inner if statement.code in _OBSERVING}
-        changing = effects.deactivates | (effects.activates & (observed | set(bound.values())))
+        changing = cleared | (effects.activates & (observed | set(bound.values())) - own)
         for statement in self.inner:
             code = statement.code
             if statement in self.asides and _sends(statement):
                 continue
-            if code in ACCESSES and (
-                statement.access.space in bound or statement.access.group in effects.deactivates
-            ):
+            if code in ACCESSES and (statement.access.space in bound or statement.access.group in cleared):
                 self.ordered[statement] = "one iteration may touch a cell that another writes"
             elif code in _STRUCTURAL and statement.node.group in changing:
                 self.ordered[statement] = "one iteration may see what another activates or deactivates"

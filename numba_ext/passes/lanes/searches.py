@@ -16,7 +16,7 @@ from itertools import islice
 
 from sparsefield.dtypes import i32
 from sparsefield.numba_ext.ir.bodies import substitute, walk
-from sparsefield.numba_ext.ir.effects import effects_of, summarise
+from sparsefield.numba_ext.ir.effects import Effects, effects_of, summarise
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import is_narrow, main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value
@@ -39,7 +39,14 @@ from sparsefield.tracing.operations import LOOPS, PURE
 from sparsefield.tracing.program import SHARE_LOOP
 
 _NEAR = 8
-_FINDING = REPEATABLE | set("lookup length is_active check get set if block leave for".split())
+_ASKING = frozenset(("lookup", "length", "is_active"))
+_FINDING = REPEATABLE | _ASKING | set("check get set if block leave for".split())
+
+
+def _sees(finding: Statement, work: Effects) -> bool:
+    if finding.code == "load":
+        return finding.access.space in work.writes
+    return finding.code in _ASKING and finding.node.group in work.activates
 
 
 def _is_over_chunks(loop: Statement) -> bool:
@@ -81,13 +88,11 @@ class _Search:
 
     def is_separable(self) -> bool:
         nest, effects = self.top.effects, effects_of(self.work)
-        if effects.leaves or nest.leaves or nest.activates or nest.is_wild:
+        if effects.leaves or nest.leaves or nest.is_wild:
             return False
         theirs = set(walk(self.work + [s for choice in self.choices for s in choice.bodies[1]]))
         rest = [statement for statement in walk([self.top]) if statement not in theirs]
-        if any(
-            s.code not in _FINDING or (s.code == "load" and s.access.space in effects.writes) for s in rest
-        ):
+        if any(s.code not in _FINDING or _sees(s, effects) for s in rest):
             return False
         used, own = ({s.slot for s in part if s.code in ("get", "set")} for part in (walk(self.work), rest))
         found_with, variables = {s.slot for s in rest if s.code == "set"}, Variables([self.top])

@@ -3,7 +3,7 @@
 No length is then shared between threads, so none needs an atomic or moves between caches. Sound where
 one `append` is the loop's only use of its tree, and its result reaches nothing but its own check,
 activation and stores: nothing in the loop can tell when the elements arrive. Each thread's elements
-keep their order. An iteration that appends only to a list of its own does so at once.
+keep their order.
 """
 
 from __future__ import annotations
@@ -105,9 +105,8 @@ class _Queue:
 def _deferred(region: Region, loop: Statement) -> list[Statement]:
     """Rewrite the loop's first append that can wait, and return the loop that applies it."""
     inner = list(walk(loop.bodies[0]))
-    coordinates = {at for s in inner if s.code == "owns" for at, _, _ in s.owned_axes if at.constant is None}
     for body in bodies_in(loop.bodies[0]):
-        for append in [statement for statement in body if statement.code == "append"]:
+        for append in [s for s in body if s.code == "append" and not s.has_no_rival]:
             group, steps = append.storage.group, _completion(append, body)
             users = [s for s in inner if getattr(s.attribute, "group", None) == group]
             if append.node.level.layout.is_vast:
@@ -116,9 +115,6 @@ def _deferred(region: Region, loop: Statement) -> list[Statement]:
                 region.note(
                     append, "append to {} is atomic: the loop uses its result, or its tree in another way"
                 )
-            elif coordinates <= set(append.args[2:]):
-                region.note(append, "append to {} is plain: each iteration has a list of its own")
-                append.has_no_rival = True
             else:
                 region.note(append, "appends to {} are queued for the threads that own their lists")
                 queue, worker = _Queue(loop, steps), Statement("share", i64, [], "worker", loop.site)
