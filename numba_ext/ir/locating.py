@@ -255,7 +255,7 @@ class Locator(Writer):
             is_frozen = bool(cell.frozen) and not cell.is_frozen_whole and code != "load"
             identity, (extent, margin) = None if is_frozen else node.operand, _surroundings(node.level.holder)
             access = Access((node.group,), node.group, identity, 0, node.subject, node.is_checked)
-            access = access._replace(extent=extent, margin=margin)
+            access = access._replace(extent=extent, margin=margin, slab=node.level.slab)
             if cell.pick:
                 offset = self.sum([(offset, 1), (cell.pick.step, (dtype or cast(Value, value).dtype).size)])
                 guard = self.both(guard, cell.pick.ok) if code == "load" else guard

@@ -27,7 +27,7 @@ import numpy as np
 from numba.core import ir
 
 from sparsefield.dtypes import DataType, i32, i64, u1
-from sparsefield.routines.level import Level
+from sparsefield.routines.level import Level, Slab
 from sparsefield.tracing.operations import ACCESSES, OPERATIONS, Operation, unknown
 from sparsefield.tracing.program import SHARE_LOOP
 
@@ -132,6 +132,7 @@ class Access(NamedTuple):
     extent: int = 0
     margin: int = 0
     size: Size | None = None
+    slab: Slab | None = None
 
     @property
     def has_small_offsets(self) -> bool:

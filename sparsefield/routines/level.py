@@ -24,6 +24,13 @@ class Place(NamedTuple):
     offset: int
 
 
+class Slab(NamedTuple):
+    """The bytes of a tree that hold all the cells whose first index is 0. Those of the others follow."""
+
+    start: int
+    size: int
+
+
 class Level:
     """One node of a layout, built from `(kind, ((axis, size), ...), chunk, children)`.
 
@@ -153,6 +160,18 @@ class Level:
         ]
         local = [c if n == whole else c - c // n * n for c, n, whole in split]
         return ravel(local, [n for _, n, _ in split])
+
+    @cached_property
+    def slab(self) -> Slab | None:
+        """Where its first axis is the outermost, and is not split among levels."""
+        top = next((level for level in self.path if level.count > 1), None)
+        if (
+            top is None
+            or not self.holder.is_root
+            or (top.axes[0], top.sizes[0]) != (self.axes[0], self.shape[0])
+        ):
+            return None
+        return Slab(top.offset_in_block([0] * len(top.axes)), top.count // top.sizes[0] * top.cell_size)
 
     def offset_in_block(self, coordinates: Sequence[Any]) -> Any:
         """Bytes from the holder's block to the cell at `coordinates`."""

@@ -202,3 +202,28 @@ def test_what_gets_no_mirror(case):
 
     run(other)
     assert "mirror" not in run.inspect_ir() and x[0][0] == 2
+
+
+@pytest.mark.parametrize(
+    ("order", "other", "is_mirrored"), [("ijk", "next", True), ("ijk", "any", False), ("jik", "next", False)]
+)
+def test_adds_to_a_few_steps_of_a_long_history_get_mirrors_of_those(init, order, other, is_mirrored):
+    init(cpu_max_num_threads=3, out_of_bounds="zero")
+    u = sf.field(sf.i32, (300, 256, 256), order=order)
+
+    @sf.jit
+    def spread(t: sf.i32, s: sf.i32):
+        for i, j in sf.ndrange(256, 256):
+            u[t, i, j + 1] += 1
+            u[t, i - 1, j] += 10
+            u[t + 1 if sf.static(other == "next") else s, i, j // 2] += 100
+
+    expected = np.zeros((304, 256, 256), np.int32)
+    for t in [-1, 0, 7, 8, 299, 300]:
+        spread(t, t + 1)
+        expected[t, :, 1:] += 1
+        expected[t, :-1] += 10
+        expected[t + 1, :, :128] += 200
+    spread(2**31 - 1, -5)
+    assert ("mirror" in spread.inspect_ir()) == is_mirrored
+    np.testing.assert_array_equal(u.to_numpy(), expected[:300])

@@ -31,9 +31,9 @@ class Tester(Writer):
     A polynomial that might not fit in 64 bits also requires that its atoms are modest.
     """
 
-    def __init__(self, site: int, inner: Collection[Value]) -> None:
+    def __init__(self, site: int, inner: Collection[Value], may_load: bool = True) -> None:
         super().__init__([], site)
-        self.inner, self.passed = inner, TRUE
+        self.inner, self.passed, self.may_load = inner, TRUE, may_load
         self.copies: dict[Value, Value] = {}
 
     def _is_at_hand(self, value: Value, depth: int = 8) -> bool:
@@ -41,8 +41,9 @@ class Tester(Writer):
         if value not in self.inner:
             return True
         source = value.source
+        is_load = source.code == "load" and self.may_load
         is_safe = source.code in PURE or (
-            source.code == "load" and source.access.is_checked and not source.access.is_settled
+            is_load and source.access.is_checked and not source.access.is_settled
         )
         return is_safe and depth > 0 and all(self._is_at_hand(arg, depth - 1) for arg in source.args)
 

@@ -1,9 +1,9 @@
 """Turn an atomic update into a load and a store where no other thread can write the cell.
 
-That is so outside parallel loops, and inside one where no two iterations write the same cell. Another
-iteration may read it: that sees the old value or the new, as it would beside the atomic. Where the analysis
-needs a test, as for `i * n + j`, a loop that fails it runs on one thread. Masks and lengths stay atomic, and
-so does whatever a fence names.
+That is so outside parallel loops, and inside one where no two iterations, or no two blocks, write the same
+cell. Another iteration may read it: that sees the old value or the new, as it would beside the atomic. Where
+the analysis needs a test, as for `i * n + j`, a loop that fails it runs on one thread. Masks and lengths stay
+atomic, and so does whatever a fence names.
 
 A cell that every iteration assigns before it updates it is scratch. Threads would race for it, atomic or not,
 and `promote` gives each its own.
@@ -20,6 +20,18 @@ from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.common.nests import scratch_spaces
 from sparsefield.numba_ext.passes.common.notes import note
+from sparsefield.tracing.program import SHARE_LOOP
+
+
+def _keep_to_their_blocks(loop: Statement, writes: list[Statement]) -> bool:
+    """Whether it is a struct-for that shares out whole blocks, of which no two write the same cell."""
+    inner = list(walk(loop.bodies[0]))
+    blocks, *others = [s for s in inner if s.code == "for" and s.label == SHARE_LOOP] or [loop]
+    given = next((s for s in inner if s.code == "owns" or s.code == "given"), loop)
+    if others or given.code != "given" or not given.node.level.anchor.kind.has_blocks:
+        return False
+    keys = [at for at in given.args[0].source.args[2:] if at.constant is None]
+    return bool(keys) and Footprint(blocks).never_meet(writes, keys=keys) is not None
 
 
 def _owned_spaces(region: Region, loop: Statement, out: list[Statement]) -> set[Space]:
@@ -40,6 +52,8 @@ def _owned_spaces(region: Region, loop: Statement, out: list[Statement]) -> set[
             tester.require_all(condition)
             if condition:
                 note(region, writes[0], "the loop runs on one thread if a test shows that it may meet in {}")
+        elif not region.on_device and _keep_to_their_blocks(loop, writes):
+            owned.add(space)
     for load in tester.out:
         if load.code == "load" and isinstance(load.access.space, Part):
             load.access = load.access._replace(space=load.access.space.whole)

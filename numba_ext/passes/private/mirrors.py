@@ -17,6 +17,7 @@ from sparsefield.numba_ext.ir.lanes import displacement
 from sparsefield.numba_ext.ir.statements import Statement, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
+from sparsefield.numba_ext.passes.private.slabs import Slabs
 from sparsefield.routines import mirrors
 from sparsefield.routines.scatter_claims import ROOM
 
@@ -34,8 +35,8 @@ def _is_whole(access: Statement) -> bool:
     return about.extent > 0 or (about.size is not None and gcd(*steps) % size == 0)
 
 
-def can_mirror(accesses: list[Statement], cells_each: float) -> bool:
-    sizes = {_key(access): access.access.extent for access in accesses}
+def can_mirror(accesses: list[Statement], cells_each: float, slabs: dict[Value, Slabs]) -> bool:
+    sizes = {_key(s): slabs[s.args[0]].size if s.args[0] in slabs else s.access.extent for s in accesses}
     room = sum(map(mirrors.room_for, sizes.values()))
     steps = [min((abs(factor) for _, factor in form_of(s.args[1])[0]), default=0) for s in accesses]
     repays = cells_each > table.FEW_CELLS and max(steps, default=0) <= table.WIDE_CELL

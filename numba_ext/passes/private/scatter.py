@@ -19,9 +19,11 @@ from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs.work import per_iteration
 from sparsefield.numba_ext.passes.memory.extremes import looking_first
 from sparsefield.numba_ext.passes.normal.dead_code import remove_dead_code
+from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.passes.private.even_adds import spread_even_adds
 from sparsefield.numba_ext.passes.private.mirrors import can_mirror, mirror_trees
 from sparsefield.numba_ext.passes.private.shadows import shadow_blocks
+from sparsefield.numba_ext.passes.private.slabs import rebase, slabs_reached
 from sparsefield.numba_ext.passes.private.windows import join_windows
 from sparsefield.routines.scatter_claims import kind_of
 
@@ -48,7 +50,7 @@ def _adds(accesses: list[Statement]) -> list[Statement]:
     return [access for access in accesses if access.code == "atomic"]
 
 
-def _mirrored(loop: Statement, groups: list[list[Statement]]) -> list[list[Statement]]:
+def _mirrored(region: Region, loop: Statement, groups: list[list[Statement]]) -> list[list[Statement]]:
     """The spaces that go to mirrors. They may be assigned too, unless an atomic can order the threads."""
     may_store = not any(statement.code == "atomic" and statement.result for statement in walk(loop.bodies[0]))
     written = [
@@ -59,7 +61,11 @@ def _mirrored(loop: Statement, groups: list[list[Statement]]) -> list[list[State
     ]
     accesses = [access for group in written for access in group]
     cells = {*{tuple(add.args[:2]): add for add in _adds(accesses)}.values()}
-    return written if can_mirror(accesses, per_iteration(loop, cells.__contains__)) else []
+    each, slabs = per_iteration(loop, cells.__contains__), slabs_reached(loop, accesses)
+    if not can_mirror(accesses, each, slabs):
+        return []
+    insert_before(region.body, loop, rebase(loop, accesses, slabs))
+    return written
 
 
 def _privatise(region: Region, loop: Statement) -> None:
@@ -69,7 +75,7 @@ def _privatise(region: Region, loop: Statement) -> None:
         for accesses in accesses_by_space(loop.bodies[0]).values()
         if _adds(accesses) and not all(access.access.method for access in accesses)
     ]
-    mirrored, extremes = [] if region.on_device else _mirrored(loop, groups), {}
+    mirrored, extremes = [] if region.on_device else _mirrored(region, loop, groups), {}
     for accesses in groups:
         reason = "the device has native atomics" if region.on_device else _reason(loop, accesses)
         for add in _adds(accesses):
@@ -87,8 +93,11 @@ def _privatise(region: Region, loop: Statement) -> None:
 
 def privatise_scatters(region: Region) -> None:
     summarise(region.body)
+    count = len(region.body)
     for loop in region.parallel_loops:
         _privatise(region, loop)
+    if len(region.body) > count:
+        simplify(region)
 
 
 def place_private_sums(region: Region) -> None:

@@ -409,3 +409,33 @@ def test_the_sum_of_a_row_that_is_found_by_division_is_gathered():
     add_up()
     np.testing.assert_array_equal(sums.to_numpy(), values.sum(1))
     assert "gathered in a register" in add_up.explain()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("leaf", "side", "shift", "ratio", "is_plain"),
+    [
+        ("dense", 4, 0, 2, True),
+        ("dense", 4, 0, 4, True),
+        ("dense", 4, 0, 8, False),
+        ("dense", 4, 1, 2, False),
+        ("dense", 64, 0, 2, False),
+        ("bitmasked", 16, 0, 16, False),
+    ],
+)
+def test_adds_that_meet_only_within_a_block_of_one_thread_are_plain(init, leaf, side, shift, ratio, is_plain):
+    init(cpu_max_num_threads=4)
+    fine, coarse = sf.field(sf.i32), sf.field(sf.i32, (513, 513))
+    getattr(sf.root.pointer(sf.ij, 512 // side), leaf)(sf.ij, side).place(fine)
+    fine.from_numpy(given := np.random.default_rng(0).integers(1, 9, (512, 512), np.int32))
+
+    @sf.jit
+    def restrict():
+        for at in sf.grouped(fine):
+            coarse[(at + shift) // ratio] += fine[at]
+
+    restrict()
+    expected = np.zeros((513, 513), int)
+    np.add.at(expected, tuple((np.indices((512, 512)) + shift) // ratio), given)
+    np.testing.assert_array_equal(coarse.to_numpy(), expected)
+    assert ("update of coarse is plain" in restrict.explain()) == is_plain
