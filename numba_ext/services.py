@@ -29,8 +29,8 @@ def call_foreign(function: Any, arguments: list[Any], keywords: dict[str, Any]) 
     return foreign.call_foreign(function, arguments, keywords)
 
 
-def exported(routine: Any) -> Any:
+def exported(routine: Any, supplies_context: bool) -> Any:
     """Loadable code in which an outlined routine is a C function."""
     from sparsefield.numba_ext.codegen.exported import code_of
 
-    return code_of(routine)
+    return code_of(routine, supplies_context)

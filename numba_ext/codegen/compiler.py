@@ -52,6 +52,7 @@ class LowerRegion(LoweringPass):
         state.module = Module(state.target, state.program.settings.fast_math)
         state.module.has_own_math = bool(state.region.vector_bits)
         state.module.is_routine = state.program.is_routine
+        state.module.borrowed = None if state.program.on_device else {}
         state.stages = Plan(state.region, state.module).lower()
         return True
 
@@ -82,7 +83,7 @@ class Compilation:
         with global_compiler_lock, deep_recursion:
             manager.run(state)
             self.region: Region = state.region
-            self.stages = state.stages
+            self.stages, self.borrowed = state.stages, state.module.borrowed or {}
             self.module = self.target.optimise(str(state.module), program.is_routine)
 
     def assembly(self) -> str:
@@ -93,6 +94,7 @@ class Compilation:
         return {
             "code": self.target.emit(self.module),
             "stages": self.stages,
+            "borrowed": self.borrowed,
             "frame_words": self.region.frame_words,
             "is_brief": self.region.is_brief,
             "notes": list(self.region.notes),

@@ -1,4 +1,4 @@
-"""An outlined routine as a C function named `exported`. The loader supplies the context that it takes."""
+"""An outlined routine as a C function named `exported`. The loader may supply its context."""
 
 from __future__ import annotations
 
@@ -16,20 +16,23 @@ _WRAPPER = """
 @sparsefield_context = external global i8
 @context = internal constant ptr @sparsefield_context
 define i64 @exported({parameters}) nounwind {{
-  %pointer = load volatile ptr, ptr @context
+  %pointer = load {manner} ptr, ptr @context
   %context = ptrtoint ptr %pointer to i64
-  %result = call i64 {routine}(i64 %context, {parameters})
+  %result = call i64 {routine}({arguments})
   ret i64 %result
 }}
 """
 
 
-def code_of(routine: Outlined) -> Any:
+def code_of(routine: Outlined, supplies_context: bool) -> Any:
     target, count = CpuTarget(), routine.function.__code__.co_argcount - 1
+    parameters = [f"i64 %a{number}" for number in range(supplies_context, count)]
     with global_compiler_lock:
         module = Module(target, fast_math=False)
-        name = define_outlined(module, routine, None, count)
-        parameters = ", ".join(f"i64 %a{number}" for number in range(1, count))
-        return target.emit(
-            target.optimise(str(module) + _WRAPPER.format(parameters=parameters, routine=name))
+        wrapper = _WRAPPER.format(
+            routine=define_outlined(module, routine, None, count),
+            manner="volatile" * supplies_context,
+            parameters=", ".join(parameters),
+            arguments=", ".join(["i64 %context"] * supplies_context + parameters),
         )
+        return target.emit(target.optimise(str(module) + wrapper))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from sparsefield.dtypes import DataType, i32, i64, u1
@@ -340,19 +341,28 @@ def _convention(module: Module, routine: Outlined) -> str:
     return module.target.keeping_registers if routine.keeps_registers else ""
 
 
+@lru_cache(256)
+def _statements_of(routine: Outlined, static: Static | None, count: int, arch: str) -> list[Statement]:
+    region = read_program(trace_outlined(routine, static, count, arch))
+    schedule_loops(region)
+    simplify(region)
+    finish(region)
+    return region.body
+
+
 def define_outlined(
     module: Module, routine: Outlined, static: Static | None, count: int, name: str = ""
 ) -> str:
     """Add a routine to the module if it is not there, and return its name. One given a name is exported."""
     key = routine.key, static.key if static else None, count
+    if module.borrowed is not None and static is None and routine.can_be_borrowed(count):
+        module.borrowed[symbol := ".".join(routine.key)] = routine.key
+        module.declarations[symbol] = f"declare i64 @{symbol}({', '.join(['i64'] * count)}) nounwind cold"
+        return "@" + symbol
     if key not in module.definitions:
         module.definitions[key] = "@" + (name or f"{routine.key[1]}.{len(module.definitions)}")
-        region = read_program(trace_outlined(routine, static, count, module.target.arch))
-        schedule_loops(region)
-        simplify(region)
-        finish(region)
         lowering = _OutlinedLowering(module)
-        lowering.body(region.body)
+        lowering.body(_statements_of(routine, static, count, module.target.arch))
         lowering.do(f"ret i64 {lowering.value}")
         parameters = ", ".join(f"i64 %a{word}" for word in range(count))
         linkage = "linkonce_odr" if name else "internal"

@@ -36,6 +36,8 @@ class Module:
     # In a kernel, scalar code computes `sin` and its kin as lanes do, so that they have one value. In a nest
     # of a Numba function, `fastmath` lets any product fuse with a sum, as it does outside the nest.
     has_own_math = fuses_freely = is_routine = False
+    # The cold routines that it leaves for the loader to supply, by their symbols. None if it may not.
+    borrowed: dict[str, tuple[str, str]] | None = None
 
     def __init__(self, target: Any, fast_math: bool) -> None:
         self.target, self.fast_math = target, fast_math

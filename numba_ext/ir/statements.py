@@ -53,6 +53,8 @@ class Static(Protocol):
     @property
     def key(self) -> Hashable: ...
 
+    def __hash__(self) -> int: ...
+
 
 class Value:
     """An integer also has a range, and a form: a sum of other values that it equals modulo its width."""

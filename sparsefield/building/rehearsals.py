@@ -125,9 +125,27 @@ def _launches() -> None:
         _scatter(totals, places[:count])
 
 
+@sf.kernel
+def _spread(grid: Any, lists: Any) -> None:
+    for n in range(1 << 12):
+        lists[n % 8].append(n)
+        for a, b in sf.static(sf.ndrange(3, 3)):
+            grid[n % 61 + a, n % 59 + b] += 1.0
+    for n in range(1 << 12):
+        grid[n % 61, n % 59] += 1.0
+
+
+def _sparse_kernels() -> None:
+    grid, lists = sf.field(f32), sf.field(sf.i32)
+    sf.root.pointer(sf.ij, 8).dense(sf.ij, 8).place(grid)
+    sf.root.dense(sf.i, 8).dynamic(sf.j, 512).place(lists)
+    _spread(grid, lists)
+
+
 def _drawing_and_launches() -> None:
     _drawing()
     _launches()
+    _sparse_kernels()
 
 
 def _linalg(dtype: DataType) -> None:

@@ -46,6 +46,11 @@ class Outlined:
         self.keeps_registers = keeps_registers
         self.key = function.__module__, function.__name__
 
+    def can_be_borrowed(self, count: int) -> bool:
+        """Whether one copy can serve all the kernels that pass it so many arguments, and no static one."""
+        is_cold = "cold" in self.manner and not self.keeps_registers
+        return is_cold and count == self.function.__code__.co_argcount - 1
+
     def __call__(self, static: Any, *arguments: Any) -> Any:
         program = state.program
         if program is None:

@@ -11,7 +11,7 @@ from typing import Any
 from sparsefield.dtypes import i64
 from sparsefield.frontend.printing import render
 from sparsefield.routines import faults
-from sparsefield.runtime import loader
+from sparsefield.runtime import loader, native
 from sparsefield.runtime.backend import Backend, launching, living, subject_of
 from sparsefield.runtime.interrupts import Interrupts
 from sparsefield.runtime.memory import address_of, forever, host, words_at
@@ -65,7 +65,12 @@ class HostBackend(Backend):
 
     def load(self, entry: dict[str, Any]) -> dict[str, Any]:
         names = [stage[1] for stage in entry["stages"] if stage[0] == "run"]
-        return {name: _Entry(address) for name, address in loader.load(entry["code"], names).items()}
+        symbols = {
+            name: native.borrow(*key, current().instruction_set) for name, key in entry["borrowed"].items()
+        }
+        return {
+            name: _Entry(address) for name, address in loader.load(entry["code"], names, **symbols).items()
+        }
 
     def prepare(self, launch: Any) -> None:
         launch.address = address_of(launch.frame)

@@ -27,8 +27,7 @@ from sparsefield.numba_ext.ir.truths import OPPOSITE, conjuncts, is_bounds_test
 from sparsefield.numba_ext.passes.common.cloning import copy_of
 from sparsefield.numba_ext.passes.common.conditions import Tester
 from sparsefield.numba_ext.passes.costs import table
-from sparsefield.numba_ext.passes.costs.trips import most_trips, trips
-from sparsefield.numba_ext.passes.costs.work import tally
+from sparsefield.numba_ext.passes.costs.trips import most_trips
 from sparsefield.numba_ext.passes.normal.arithmetic import decide
 from sparsefield.numba_ext.passes.ranges.premises import Premises
 from sparsefield.tracing.operations import ACCESSES, DIVISIONS, PURE
@@ -472,8 +471,8 @@ class Assumptions:
         """A few guards in a long body do not, least of all if sound programs may fail the test."""
         if not self.gains or self.exact or self.folded or self.limited:
             return self.gains
-        spared, whole = (tally([self.loop], each, trips) for each in (self._spares, bool))
-        return spared >= whole * (table.SPARED_AT_A_RISK if self.may_fail else table.SPARED_SHARE)
+        spared = list(map(self._spares, walk([self.loop])))
+        return sum(spared) >= len(spared) * (table.SPARED_AT_A_RISK if self.may_fail else table.SPARED_SHARE)
 
     def copy(self) -> Statement:
         replaced = {value: constant(holds, u1) for value, holds in self.truths.items()}

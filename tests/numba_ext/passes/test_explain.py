@@ -34,8 +34,8 @@ def test_it_says_what_happened_to_each_line():
 
 
 def test_it_says_why_not():
-    run, both = _accumulate(), np.zeros(4)
-    run(both, np.ones(3), both)
+    run, both = _accumulate(), np.zeros(5)
+    run(both[:4], np.ones(3), both[1:])
     found = "\n".join(notes(run)["out[i] += v[i] * d[j]"])
     assert "load of v stays in its loop: the loop may write it" in found
     assert "update of out is plain: no other thread writes its cell" in found

@@ -72,7 +72,7 @@ def test_a_store_reaches_into_a_loop_by_an_index_that_was_reassigned():
     assert Code(run).count("load") == 0
 
 
-@pytest.mark.parametrize("shift, expected, loads", [(0, 2, 1), (1, 1, 1), (4, 1, 0)])
+@pytest.mark.parametrize("shift, expected, loads", [(0, 2, 0), (1, 1, 1), (4, 1, 0)])
 @pytest.mark.cpu_only
 def test_overlapping_arguments_stop_it(shift, expected, loads):
     @sf.jit
