@@ -17,7 +17,7 @@ from sparsefield.numba_ext.codegen.lanes.rows import to_columns, to_rows
 from sparsefield.numba_ext.codegen.lanes.values import Values
 from sparsefield.numba_ext.codegen.module import type_of
 from sparsefield.numba_ext.ir.forms import form_of, terms_of
-from sparsefield.numba_ext.ir.lanes import Lanes, displacement, dtype_moved, is_gathered, is_narrow
+from sparsefield.numba_ext.ir.lanes import Lanes, Rows, displacement, dtype_moved, is_gathered, is_narrow
 from sparsefield.numba_ext.ir.statements import TRUE, Access, Statement, constant
 from sparsefield.numba_ext.ir.writer import Writer
 
@@ -58,6 +58,10 @@ class Accesses(Values):
         # For each load of contiguous cells: lane 0's pointer, and whether lanes that are off were read too.
         self.contiguous: dict[Statement, tuple[str, str]] = {}
         self.stores: Counter[str] = Counter()
+        rows = [
+            step.accesses[0] for steps in lanes.steps.values() for step in steps if isinstance(step, Rows)
+        ]
+        self.indices = {atom for access in rows for atom, _ in form_of(access.args[1])[0]}
 
     def _write(self, kind: str, value: str, place: str) -> None:
         """A long run of stores is cut by a branch that is never taken, and that LLVM cannot remove."""
@@ -213,7 +217,7 @@ class Accesses(Values):
             name = self.put(f"load {kind}, ptr {first}, align {dtype.size}{tag}")
             self.contiguous[load] = first, "true"
         else:
-            may_be_index = about.size and allowed == self.everywhere and not dtype.is_float
+            may_be_index = about.size and allowed == self.everywhere and load.result in self.indices
             is_whole = self._has_room(load, self.width * dtype.size) if may_be_index else "false"
             active = self.put(
                 f"select i1 {is_whole}, {self.truths} {self.everywhere}, {self.truths} {active}"

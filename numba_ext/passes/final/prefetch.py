@@ -46,14 +46,11 @@ def _is_larger(access: Statement, size: int) -> bool:
 
 
 def _if_larger(accesses: list[Statement], size: int, fetches: Writer) -> list[Statement]:
-    """A modest array's size shows only as the loop runs."""
-    if not all(access.access.size for access in accesses):
-        return fetches.out
+    """Of modest arrays, whose sizes show only as the loop runs."""
     writer = Writer([], fetches.site)
     sizes = [writer.size_of(about) for about in {s.access.size: s.access for s in accesses}.values()]
-    writer.branch(
-        writer.emit("ge", u1, writer.fold("max", sizes), constant(size)), fetches.out
-    ).is_rare = True
+    is_large = writer.emit("ge", u1, writer.fold("max", sizes), constant(size))
+    writer.branch(is_large, fetches.out).is_rare = True
     return writer.out
 
 
@@ -126,13 +123,18 @@ class _Ahead:
                 if (is_long or access.access.extent or access.access.size) and len(origins) == 1:
                     targets[origins.pop().source].append(access)
         for body, is_tested in _own_bodies(self.loop.bodies[0]) if targets else ():
+            in_arrays, at_end = list[Statement](), Writer([], self.loop.site)
             for load in [s for s in body if s in targets and s.code == "load"]:
-                if later := self._later_index(load, is_tested, writer := Writer([], load.site)):
+                are_modest = all(access.access.size for access in targets[load])
+                writer = at_end if are_modest else Writer([], load.site)
+                if later := self._later_index(load, is_tested, writer):
                     self._gathered_cells(targets[load], {load.result: later}, writer)
                     self.region.note(
                         targets[load][0], "cells of {} are prefetched through their loaded index"
                     )
-                    insert_before(body, load, _if_larger(targets[load], cached, writer))
+                    in_arrays += targets[load] * are_modest
+                    insert_before(body, load, [] if are_modest else writer.out)
+            body += _if_larger(in_arrays, cached, at_end) if in_arrays else []
 
     def _row(self, inner: Statement, start: Value, step: int, size: int, before: Writer) -> None:
         """Wide entries go one in each turn: fetching only a row's start stops the processor following it."""
