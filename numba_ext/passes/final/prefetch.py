@@ -10,6 +10,7 @@ the loop.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -181,14 +182,14 @@ class _Ahead:
     def large_cells(self, before: Writer) -> None:
         """Of several streams through one field, only the one that is furthest on meets new memory.
 
-        Scalar code walks a single stream of small cells evenly enough for the processor.
+        Scalar code walks a single stream of small cells evenly enough for the processor. The block after a
+        sparse one in memory is most often the next that the loop visits.
         """
         streams, writer, line = defaultdict(list), Writer([], self.loop.site), table.LINE
         for access in (s for body, _ in _own_bodies(self.loop.bodies[0]) for s in body if s.code in ACCESSES):
-            if (
-                _is_larger(access, table.CACHED)
-                and line // 2 <= self._stride(access) <= table.STREAMED_LINES * line
-            ):
+            is_block = access.args[0].source and access.args[0].source.code == "lookup"
+            least = line if is_block else line // 2 if _is_larger(access, table.CACHED) else math.inf
+            if least <= self._stride(access) <= table.STREAMED_LINES * line:
                 streams[access.args[0], self._stride(access)].append(access)
         for (block, step), accesses in streams.items():
             starts = {

@@ -8,17 +8,18 @@ the loops, which only computes, is done in each iteration.
 
 from __future__ import annotations
 
+from functools import cache
 from math import prod
 
 from sparsefield.dtypes import i64
 from sparsefield.numba_ext.ir.bodies import insert_before, walk
-from sparsefield.numba_ext.ir.forms import terms_of
+from sparsefield.numba_ext.ir.forms import form_of, terms_of
 from sparsefield.numba_ext.ir.statements import Region, Statement, Turns, Value, constant
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import has_loaded_end, most_trips, trips
 from sparsefield.numba_ext.passes.costs.work import breaks
-from sparsefield.tracing.operations import ACTIVATIONS, LOOPS, PURE
+from sparsefield.tracing.operations import ACCESSES, ACTIVATIONS, LOOPS, PURE
 
 
 def _length(loop: Statement) -> int:
@@ -87,6 +88,17 @@ def _fills_lanes(loops: list[Statement]) -> bool:
     return is_heavy and not any(s.code in LOOPS or s.code in ACTIVATIONS for s in inner)
 
 
+def _offset_in_turns(offset: Value, loops: list[Statement], turn: Value, writer: Writer) -> Value:
+    """Where cells lie in the order of the turns, as in a block, their offset needs no digits."""
+    terms, shift = dict(form_of(offset)[0]), form_of(offset)[1]
+    stride = terms.get(loops[-1].result, 0)
+    if terms != {loop.result: stride * prod(map(_length, loops[n + 1 :])) for n, loop in enumerate(loops)}:
+        return offset
+    moved = writer.sum([(turn, stride)], shift)
+    moved.low, moved.high, moved.form = offset.low, offset.high, (((turn, stride),), shift)
+    return moved
+
+
 def _collapse_into_digits(loops: list[Statement]) -> None:
     writer, turn = Writer([], loops[0].site), Value(i64)
     rest, count = turn, prod(map(_length, loops))
@@ -94,6 +106,9 @@ def _collapse_into_digits(loops: list[Statement]) -> None:
         writer.define(loop.result, "mod", rest, constant(_length(loop)))
         rest, count = writer.emit("floordiv", i64, rest, constant(_length(loop))), count // _length(loop)
         rest.low, rest.high = 0, count - 1
+    in_turns = cache(lambda offset: _offset_in_turns(offset, loops, turn, writer))
+    for access in (s for s in walk(loops[-1].bodies[0]) if s.code in ACCESSES):
+        access.args[1] = in_turns(access.args[1])
     between = [statement for loop in loops[:-1] for statement in loop.bodies[0][:-1]]
     _take_over(loops, turn, [*writer.out, *between, *loops[-1].bodies[0]])
 

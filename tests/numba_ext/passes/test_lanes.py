@@ -356,6 +356,31 @@ def test_the_loops_over_a_small_block_run_as_one_round_heavy_work(size, terms, i
     assert ("short nested loops run as one" in series.explain()) == is_joined
 
 
+@pytest.mark.parametrize("order", ["in turn", "transposed", "shifted"])
+def test_wide_cells_of_small_blocks_are_reached_from_the_joined_loop(order):
+    x, y = sf.Vector.field(19, sf.f32), sf.Vector.field(19, sf.f32)
+    sf.root.pointer(sf.ijk, 4).dense(sf.ijk, 3).place(x, y)
+    values, mixing = RNG.random((12, 12, 12, 19), np.float32), RNG.random((19, 19), np.float32)
+    x.from_numpy(values)
+
+    @sf.jit
+    def collide():
+        for i, j, k in x:
+            source = sf.Vector([i, j, k])
+            if sf.static(order == "transposed"):
+                source = sf.Vector([j, i, k])
+            if sf.static(order == "shifted"):
+                source = sf.Vector([i, j, k // 3 * 3 + 2 - k % 3])
+            y[i, j, k] = sf.Matrix(mixing) @ x[source]
+
+    collide()
+    shifted = values.reshape(12, 12, 4, 3, 19)[:, :, :, ::-1].reshape(values.shape)
+    read = {"in turn": values, "transposed": values.swapaxes(0, 1), "shifted": shifted}[order]
+    np.testing.assert_allclose(y.to_numpy(), read @ mixing.T, rtol=1e-5)
+    assert "short nested loops run as one" in collide.explain()
+    assert "llvm.prefetch" in collide.inspect_llvm()
+
+
 @pytest.mark.parametrize("bits", [256, 512])
 def test_wider_registers_do_not_move_lanes_to_the_loop_round_a_sum(bits, init, monkeypatch):
     init(offline_cache=False)
