@@ -12,12 +12,16 @@ from sparsefield.numba_ext.codegen.lowering import define_outlined
 from sparsefield.numba_ext.codegen.module import Module
 
 # The address is read from a word of data, which every linker fills in the same way, however far it is.
-_WRAPPER = """
+_CONTEXT = """
 @sparsefield_context = external global i8
 @context = internal constant ptr @sparsefield_context
-define i64 @exported({parameters}) nounwind {{
-  %pointer = load {manner} ptr, ptr @context
-  %context = ptrtoint ptr %pointer to i64
+"""
+_READ_CONTEXT = """
+  %pointer = load volatile ptr, ptr @context
+  %a0 = ptrtoint ptr %pointer to i64
+"""
+_WRAPPER = """
+define i64 @exported({parameters}) nounwind {{{first}
   %result = call i64 {routine}({arguments})
   ret i64 %result
 }}
@@ -26,13 +30,13 @@ define i64 @exported({parameters}) nounwind {{
 
 def code_of(routine: Outlined, supplies_context: bool) -> Any:
     target, count = CpuTarget(), routine.function.__code__.co_argcount - 1
-    parameters = [f"i64 %a{number}" for number in range(supplies_context, count)]
+    arguments = [f"i64 %a{number}" for number in range(count)]
     with global_compiler_lock:
         module = Module(target, fast_math=False)
         wrapper = _WRAPPER.format(
             routine=define_outlined(module, routine, None, count),
-            manner="volatile" * supplies_context,
-            parameters=", ".join(parameters),
-            arguments=", ".join(["i64 %context"] * supplies_context + parameters),
+            first=_READ_CONTEXT * supplies_context,
+            parameters=", ".join(arguments[supplies_context:]),
+            arguments=", ".join(arguments),
         )
-        return target.emit(target.optimise(str(module) + wrapper))
+        return target.emit(target.optimise(str(module) + _CONTEXT * supplies_context + wrapper))

@@ -23,12 +23,19 @@ from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.tracing.operations import ACCESSES
 
 
-def _divisions(loop: Statement) -> list[Statement]:
-    """Those into blocks, for an address or a lookup, of its counter plus what does not move with that."""
-    moving, found, used = {loop.result}, [], set[Value]()
+def _moving(loop: Statement) -> set[Value]:
+    """What may follow from its counter."""
+    moving = {loop.result}
     for statement in walk(loop.bodies[0]):
         if statement.code == "get" or not moving.isdisjoint(statement.args):
             moving.add(statement.result)
+    return moving
+
+
+def _divisions(loop: Statement) -> list[Statement]:
+    """Those into blocks, for an address or a lookup, of its counter plus what does not move with that."""
+    moving, found, used = _moving(loop), [], set[Value]()
+    for statement in walk(loop.bodies[0]):
         if statement.code == "floordiv" and statement.result.dtype is i64 and statement.args[0].is_exact:
             along = [term for term in form_of(statement.args[0])[0] if term[0] in moving]
             found += [statement] * (
@@ -49,7 +56,11 @@ def _in_rows(region: Region, loop: Statement) -> list[Statement] | None:
     if any(map(is_long, walk(loop.bodies[0]))) or breaks(loop) or not (divisions := _divisions(loop)):
         return None
     ((size, _),) = Counter(division.args[1] for division in divisions).most_common(1)
-    (begin, end, _), before = loop.args, Writer([], loop.site)
+    (begin, end, _), before, moving = loop.args, Writer([], loop.site), _moving(loop)
+    # The first and last rows reach beyond the range for which guards were left out.
+    for access in (statement for statement in walk(loop.bodies[0]) if statement.code in ACCESSES):
+        if access.args[1] in moving and access.args[0] not in moving:
+            access.access = access.access._replace(is_settled=True)
     first, last = (
         before.emit("floordiv", i64, at, size) for at in (begin, before.sum([(end, 1)], size.constant - 1))
     )

@@ -1,7 +1,10 @@
 """Plain updates where an iteration owns its cell, and reductions and private sums where it does not."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
+from forced_lanes import forced_lanes
 from optimised import Code, blocked, dense, notes
 
 import sparsefield as sf
@@ -439,3 +442,33 @@ def test_adds_that_meet_only_within_a_block_of_one_thread_are_plain(init, leaf, 
     np.add.at(expected, tuple((np.indices((512, 512)) + shift) // ratio), given)
     np.testing.assert_array_equal(coarse.to_numpy(), expected)
     assert ("update of coarse is plain" in restrict.explain()) == is_plain
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("seed", range(16))
+def test_no_add_to_a_coarser_grid_is_lost_in_any_layout(init, seed):
+    init(cpu_max_num_threads=4)
+    rng = np.random.default_rng(seed)
+    sides, ratios = rng.choice([2, 3, 4, 8, 12], (2, 2)).tolist()
+    shifts = (rng.choice([0, 0, 0, 1, 4], 2) * (rng.random() < 0.4)).tolist()
+    ratios = [ratio if rng.random() < 0.3 else side for ratio, side in zip(ratios, sides, strict=True)]
+    kinds = [rng.choice(["pointer", "bitmasked", "dense"]), rng.choice(["pointer", "pointer", "bitmasked"])]
+    top = getattr(getattr(sf.root, kinds[0])(sf.ij, 8), kinds[1])(sf.ij, 6)
+    fine, coarse, start = (
+        sf.field(sf.i32),
+        sf.field(sf.i32, (300, 300), offset=(-6, -6)),
+        -4 * (seed % 3 == 0),
+    )
+    getattr(top, rng.choice(["dense", "dense", "bitmasked"]))(sf.ij, sides).place(fine, offset=(start, start))
+    fine.from_numpy(given := rng.integers(1, 9, fine.shape, np.int32))
+
+    @sf.jit
+    def restrict():
+        for i, j in fine:
+            coarse[(i + shifts[0]) // ratios[0], (j + shifts[1]) // ratios[1]] += fine[i, j]
+
+    with forced_lanes(8, innermost=seed % 4 == 1) if seed % 2 else nullcontext():
+        restrict()
+    expected, at = np.zeros((300, 300), int), np.indices(fine.shape) + start
+    np.add.at(expected, tuple((at[k] + shifts[k]) // ratios[k] + 6 for k in range(2)), given)
+    np.testing.assert_array_equal(coarse.to_numpy(), expected)

@@ -1,11 +1,13 @@
 """The quick ways in which lanes reach cells: through lists, in nearby blocks, and ahead of time."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
 from forced_lanes import forced_lanes
 from optimised import dense
+from typed_scenes import fenced
 
 import sparsefield as sf
 
@@ -119,3 +121,23 @@ def test_rows_that_start_at_a_multiple_of_the_counter_are_prefetched(is_padded):
 
     assert total(8) == 27_000
     assert ("later rows" in total.explain()) == is_padded
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the fence needs mprotect")
+@pytest.mark.parametrize("count", [1025, 1057, 4097])
+def test_no_later_index_is_read_past_the_end_of_a_loop_that_is_cut_into_rows(count):
+    blocks, counts = sf.field(sf.i32), sf.field(sf.i32, 5 << 20)
+    sf.root.pointer(sf.i, 128).dense(sf.i, 64).place(blocks)
+    ids = fenced(count, np.int32)
+    ids[:] = np.arange(count) * 1000
+
+    @sf.jit
+    def tally(ids):
+        sf.loop_config(serialize=True)
+        for i in range(1, ids.shape[0]):
+            blocks[i + 1] = 1
+            counts[ids[i]] = counts[ids[i]] * 3 + i
+
+    tally(ids)
+    np.testing.assert_array_equal(counts.to_numpy()[ids], np.arange(count))
+    assert "cut at the edges" in tally.explain()
