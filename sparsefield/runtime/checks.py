@@ -176,5 +176,6 @@ class Seen(NamedTuple):
         twin = list(checks.arrays.values())[buffer.first_twin(list(checks.arrays))]
         if twin is places:
             checks.spans.append(self.register + 8)
-        for place, other in zip(places, twin, strict=True) if twin is not places else ():
-            checks.add(codes.MATCHES, place, other)
+        else:
+            for place, other in zip(places, twin, strict=True):
+                checks.add(codes.MATCHES, place, other)

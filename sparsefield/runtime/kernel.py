@@ -47,8 +47,9 @@ def _aliasing(call: Call) -> Any:
         if len({buffer.address for buffer in call.buffers}) == len(call.buffers):
             return None
     groups = overlap_groups([buffer.span for buffer in call.buffers])
-    twins = tuple([buffer.first_twin(call.buffers) for buffer in call.buffers])
-    return (groups, twins) if groups != tuple(range(len(groups))) else None
+    if groups == tuple(range(len(groups))):
+        return None
+    return groups, tuple([buffer.first_twin(call.buffers) for buffer in call.buffers])
 
 
 class _Aliased(tuple[Any, ...]):

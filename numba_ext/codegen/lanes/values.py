@@ -182,16 +182,14 @@ class Values:
     def all(self, mask: str) -> str:
         return self.put(f"icmp eq i64 {self.bits(mask)}, {i64.convert((1 << self.width) - 1)}")
 
-    def if_all(
-        self, mask: str, kind: str, full: Callable[[], object], otherwise: Callable[[], object]
+    def _branch_on(
+        self, holds: str, kind: str, ways: Sequence[Callable[[], object]], is_usual: bool = False
     ) -> str:
-        """Write `full` for when every lane is on. With a `kind`, both give a result of that type."""
+        """Write two ways. With a `kind`, both give a result of that type."""
         host, known = self.host, self.known
-        if mask == self.everywhere:
-            return str(full())
         (first, second, after), ends = (host.name("b") for _ in range(3)), []
-        host.do(f"br i1 {self.all(mask)}, label %{first}, label %{second}")
-        for label, write in ((first, full), (second, otherwise)):
+        host.do(f"br i1 {holds}, label %{first}, label %{second}{host.module.likely() if is_usual else ''}")
+        for label, write in zip((first, second), ways, strict=True):
             host.begin(label)
             self.known = known.new_child()
             ends.append(f"[{write()}, %{host.block}]")
@@ -200,22 +198,26 @@ class Values:
         self.known = known
         return self.put(f"phi {kind} {', '.join(ends)}") if kind else ""
 
+    def if_all(
+        self, mask: str, kind: str, full: Callable[[], object], otherwise: Callable[[], object]
+    ) -> str:
+        """Write `full` for when every lane is on. With a `kind`, both give a result of that type."""
+        if mask == self.everywhere:
+            return str(full())
+        return self._branch_on(self.all(mask), kind, [full, otherwise])
+
     def either(
         self, holds: str, usual: Callable[[], object], otherwise: Callable[[], object], results: list[Value],
         is_usual: bool = True,
     ) -> None:  # fmt: skip
         """Write two ways to define the same values."""
-        host, known, (first, second, after) = self.host, self.known, (self.host.name("b") for _ in range(3))
-        host.do(f"br i1 {holds}, label %{first}, label %{second}{host.module.likely() * is_usual}")
-        for label, write in ((first, usual), (second, otherwise)):
-            host.begin(label)
-            self.known = known.new_child()
+
+        def keep(write: Callable[[], object]) -> None:
             write()
             for value in results:
                 self.write(value, value.dtype, self.vector(value))
-            host.do(f"br label %{after}")
-        host.begin(after)
-        self.known = known
+
+        self._branch_on(holds, "", [lambda: keep(usual), lambda: keep(otherwise)], is_usual)
         for value in results:
             self.define(value, self.read(value, value.dtype))
 

@@ -133,8 +133,10 @@ class _Ahead:
                     self.region.note(
                         targets[load][0], "cells of {} are prefetched through their loaded index"
                     )
-                    in_arrays += targets[load] * are_modest
-                    insert_before(body, load, [] if are_modest else writer.out)
+                    if are_modest:
+                        in_arrays += targets[load]
+                    else:
+                        insert_before(body, load, writer.out)
             body += _if_larger(in_arrays, cached, at_end) if in_arrays else []
 
     def _row(self, inner: Statement, start: Value, step: int, size: int, before: Writer) -> None:
