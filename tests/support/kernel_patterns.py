@@ -86,6 +86,31 @@ class Patterns(Terms):
             ways += [[f"{at} = {start} if {at} == {last} + 1 else {at}"], [f"{at} = min({last}, {at})"]]
         return lines + self.pick(ways) + self._use(scope, storage, at)
 
+    def _along(self, scope):
+        """A loop along a row of a tree, either way, whose cells are shifted, mirrored or on a finer grid."""
+        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] == "x"]
+        if not choices:
+            return None
+        lines, name, storage = self._declare(scope, "p"), self.fresh("i"), self.pick(choices)
+        start, scale = storage.offset[-1], self.pick([1, 1, 1, 2])
+        end, reach = start + storage.shape[-1], self.pick([0, 1, 2])
+        count = max(storage.shape[-1] // scale - reach + (not self.is_careful and self.chance(0.3)), 0)
+        first, last = self.pick(["0", "1", "q"]), self.pick([count, count, f"{count} - p"])
+        inner, body = self._in_loop(scope), []
+        for _ in range(self.pick([1, 2, 3])):
+            step = f"({scale} * {name} + {self.rng.randrange(scale + reach)})"
+            at = self.pick([f"{start} + {step}", f"{start} + {step}", f"{end - 1} - {step}"])
+            fellows = [s for s in choices if (s.offset[-1], s.shape[-1]) == (start, end - start)]
+            use = self._use(inner, self.pick(fellows), at)
+            if " = x" in use[0]:
+                use += [f"{scope.variables[-1]} += {inner.variables[-1]} * {name}"]
+            elif self.chance(0.2):
+                use = [f"if {name} % 7 == p:", *indented(use)]
+            body += use
+        bounds = self.pick([f"{first}, {last}", f"{first}, {last}", f"{last} - 1, {first} - 1, -1"])
+        serial = ["sf.loop_config(serialize=True)"] * (not scope.is_parallel)
+        return [*lines, *serial, f"for {name} in range({bounds}):", *indented(body)]
+
     def _listed(self, scope):
         """A cell whose index is the loop's own entry of a list."""
         if not (storage := self._anywhere(scope)):

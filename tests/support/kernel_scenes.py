@@ -36,6 +36,8 @@ TREES = [
     Tree((("pointer", (2, 3)), ("dense", (4, 2))), (-4, 1)),
     Tree((("pointer", (2,)), ("pointer", (3,)), ("dense", (4,))), (0,)),
     Tree((("pointer", (1,)), ("dense", (9,))), (0,)),
+    Tree((("pointer", (6,)), ("dense", (8,))), (0,)),
+    Tree((("pointer", (2, 5)), ("dense", (2, 4))), (0, -4)),
     Tree((("bitmasked", (67,)),), (0,)),
     Tree((("pointer", (3,)), ("bitmasked", (5,))), (2,), forks=True),
     Tree((("pointer", (2, 2)), ("bitmasked", (3, 3))), (0, 0)),

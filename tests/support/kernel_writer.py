@@ -62,6 +62,7 @@ class KernelWriter(Patterns):
                 self._unrolled: 0.5,
                 self._survey: 0.3,
                 self._search: 1,
+                self._along: 2,
                 self._patch: 1.2 * bool(scope.depth),
             }
             kinds[self._square] = 2 * bool(scope.depth)

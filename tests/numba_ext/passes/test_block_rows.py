@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from optimised import dense
+from random_kernels import define
 
 import sparsefield as sf
 
@@ -90,3 +91,62 @@ def test_a_sweep_sees_the_cell_before_it_across_the_edge_of_a_block(kind):
 
     accumulate()
     np.testing.assert_array_equal(u.to_numpy(), given.cumsum(1))
+
+
+class Written(np.ndarray):
+    """Remembers which cells were stored to."""
+
+    def __setitem__(self, at, value):
+        self.cells[at] = True
+        super().__setitem__(at, value)
+
+
+@LAYOUTS
+@pytest.mark.parametrize(
+    ("bounds", "line"),
+    [
+        ("b - 1, a - 1, -1", "v[i, j] = u[i, j] + 2 * u[i, j + 1]"),
+        ("a, b", "v[i, 47 - j] = u[i, j + 2]"),
+        ("a, b", "v[i, j + 3] = u[i, j] - u[i, 47 - j]"),
+        ("a, b", "v[i, j + 3] = 1; u[i, j] = 2"),
+        ("a, b", "if j % 16 == i % 5: v[i, j] = 1"),
+        ("a, b", "u[i, j] -= u[i, j + 1]"),
+        ("a, b", "u[i, j + 1] -= u[i, j]"),
+        ("b - 1, a - 1, -1", "u[i, j + 1] -= u[i, j]"),
+        ("b - 1, a - 1, -1", "u[i, j] -= u[i, j + 1]"),
+        ("a, b", "for k in range(4): v[i, j] += k * u[i, j + k]"),
+        ("a // 2, b // 2", "v[i, j] = u[i, 2 * j] + 3 * u[i, 2 * j + 1] + 9 * u[i, 2 * j + 2]"),
+    ],
+)
+def test_rows_in_any_direction_store_and_activate_what_python_does(kind, bounds, line):
+    source = f"def kernel(u, v, a: int, b: int):\n for i in range(48):\n  for j in range({bounds}):\n   {line}"
+    kernel = sf.jit(plain := define(source, {}, f"<{bounds} {line}>"))
+    u, v = tiled(kind, picture()), tiled(kind, 0 * picture())
+    for ends in (0, 45), (5, 40), (8, 13), (7, 9), (9, 9), (20, 3):
+        expected = [values.view(Written) for values in (picture(), 0 * picture())]
+        for field, values in zip((u, v), expected, strict=True):
+            field.parent(2).deactivate_all()
+            field.from_numpy(np.asarray(values, np.int32))
+            values.cells = np.asarray(values) != 0
+        kernel(u, v, *ends)
+        plain(*expected, *ends)
+        for field, values in zip((u, v), expected, strict=True):
+            np.testing.assert_array_equal(field.to_numpy(), np.asarray(values))
+            blocks = values.cells.reshape(6, 8, 6, 8).any((1, 3))
+            assert kind == "dense" or len(field.to_sparse()[1]) == 64 * blocks.sum()
+
+
+def test_a_factor_that_a_quotient_shares_cancels_only_where_the_rest_cannot_carry():
+    cases = [(k, shift, size) for k in (2, -2, 4, 6) for shift in (-1, 0, 1) for size in (4, 8, 12)]
+    out = dense(np.zeros((40, 3, len(cases))))
+
+    @sf.jit
+    def divide():
+        for x, r in sf.ndrange((-20, 20), 3):
+            for at, (k, shift, size) in sf.static(enumerate(cases)):
+                out[x + 20, r, at] = (k * x + r + shift) // size + 100 * ((k * x + r % 2 + shift) // size)
+
+    divide()
+    (k, shift, size), (x, r) = np.transpose(cases), np.mgrid[-20:20, :3][..., None]
+    expected = (k * x + r + shift) // size + 100 * ((k * x + r % 2 + shift) // size)
+    np.testing.assert_array_equal(out.to_numpy(), expected)

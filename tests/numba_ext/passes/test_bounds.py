@@ -1,6 +1,7 @@
 """Bounds checks leave hot loops, and inner loops vectorise."""
 
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -273,3 +274,20 @@ def test_many_neighbours_under_a_condition_are_tested_together():
     corners[3] = 32
     with pytest.raises(IndexError, match="40"):
         total()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("corner", [(0, 0), (6, 6), (7, 3), (3, 7), (-1, 3)])
+def test_the_four_cells_of_a_splat_are_tested_together(corner):
+    grid, at = dense(np.zeros((8, 8))), dense([(2, 2), corner])
+
+    @sf.jit
+    def splat():
+        for p in range(2):
+            for a, b in sf.static(sf.ndrange(2, 2)):
+                grid[at[p, 0] + a, at[p, 1] + b] += 1
+
+    with nullcontext() if min(corner) >= 0 and max(corner) < 7 else pytest.raises(IndexError):
+        splat()
+        assert grid.to_numpy()[corner[0] :, corner[1] :][:2, :2].sum() == 4 == grid.to_numpy().sum() / 2
+    assert "tested together" in splat.explain()

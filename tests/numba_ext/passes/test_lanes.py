@@ -495,3 +495,22 @@ def test_a_box_of_blocks_serves_later_rounds_only_while_it_holds(activates):
     for p, (i, j) in enumerate(spots):
         assert seen[p] == values[i : i + 2, j : j + 2].sum()
         values[i, j] = p if activates else values[i, j]
+
+
+@pytest.mark.parametrize(("factor", "is_sum"), [(1, True), (-1, False), (3, False)])
+def test_a_64_bit_total_is_a_sum_only_if_it_is_kept_as_it_is(factor, is_sum):
+    @sf.jit
+    def fold(x) -> sf.i64:
+        total = sf.i64(0)
+        sf.loop_config(serialize=True)
+        for i in range(999):
+            total = factor * total + x[i] + 2
+        return total
+
+    x = np.random.default_rng(0).integers(-(2**40), 2**40, 999)
+    expected = 0
+    for value in x.tolist():
+        expected = (factor * expected + value + 2 + 2**63) % 2**64 - 2**63
+    with forced_lanes(8):
+        assert fold(x) == expected
+        assert ("8 vector lanes" in fold.explain() and "lane by lane" not in fold.explain()) == is_sum
