@@ -21,7 +21,7 @@ Extern = Callable[..., Any]
 IS_WINDOWS, IS_LINUX = sys.platform == "win32", sys.platform == "linux"
 PAGE = mmap.PAGESIZE
 HUGE_FROM = 4 << 20
-SIGINT = 2
+SIGINT, _TIME_UTC = 2, 1
 # Whether compiled code is mapped as a flat image, without LLVM's JIT.
 USES_IMAGES = "AMD64" in sys.version if IS_WINDOWS else IS_LINUX and os.uname().machine == "x86_64"
 # Whether LLVM's calling convention that keeps every register is used. It has been tested on no other system.
@@ -252,6 +252,11 @@ def thread_identity(extern: Extern) -> Any:
 def python_thread(extern: Extern) -> Any:
     """What `threading.get_ident` gives."""
     return extern("PyThread_get_thread_ident") & (_LOW_HALF if IS_WINDOWS else -1)
+
+
+def read_clock(extern: Extern, place: Any) -> None:
+    """Store the seconds of the time of day in 64 bits, and after them its nanoseconds in 32."""
+    extern("_timespec64_get" if IS_WINDOWS else "timespec_get", place, _TIME_UTC)
 
 
 def open_bell() -> tuple[int, int]:

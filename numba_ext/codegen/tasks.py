@@ -16,10 +16,12 @@ from sparsefield.numba_ext.codegen.module import Module
 from sparsefield.numba_ext.codegen.rooms import Rooms
 from sparsefield.numba_ext.codegen.split_functions import lower_in_parts
 from sparsefield.numba_ext.ir.bodies import walk
+from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, is_private_add
+from sparsefield.numba_ext.ir.waiting import may_wait
 from sparsefield.numba_ext.passes.costs.work import grain_of, per_iteration
 from sparsefield.numba_ext.passes.device.snapshots import takes_snapshot
-from sparsefield.routines import line_shadows, scatter_tables, threads
+from sparsefield.routines import line_shadows, pacing, scatter_tables, threads
 from sparsefield.tracing.operations import ACTIVATIONS, CALLS, PURE
 from sparsefield.tracing.program import CONTEXT
 
@@ -93,6 +95,17 @@ class Plan:
             self.module.target.entry_point(self, name, group)
             stages.append(("run", name, changed, sorted(needs), max(count, 0), is_known))
         return stages
+
+
+def _patience_for(loop: Statement) -> int:
+    """See `pacing`."""
+    summarise([loop])
+    if may_wait(loop):
+        return pacing.NEVER
+    meets = (
+        s.code == "append" or (s.code == "atomic" and s.access.method != "reduced") for s in walk([loop])
+    )
+    return pacing.ALWAYS if any(meets) else pacing.IF_SHORT
 
 
 class TaskLowering(Lowering):
@@ -202,4 +215,5 @@ class TaskLowering(Lowering):
             end,
             grain,
             str(int("table" in body.once)),
+            str(_patience_for(statement)),
         )

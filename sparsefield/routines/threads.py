@@ -3,6 +3,7 @@
 Each thread starts on its own part of the range, so that repeated launches keep their caches, and then
 takes shares from the others' parts. The caller works too, and waits only for workers that joined, so a
 sleeping worker delays nothing. Workers spin briefly after a loop, then sleep until a bell rings.
+`pacing` says when the caller does better alone.
 
 Once a user's kernel should stop, no more shares of its loops are handed out. Routines always finish.
 """
@@ -12,10 +13,10 @@ from __future__ import annotations
 from typing import Any
 
 from sparsefield import platform
-from sparsefield.dtypes import i64
+from sparsefield.dtypes import i32, i64
 from sparsefield.frontend import raw
 from sparsefield.frontend.func import func, hot
-from sparsefield.routines import scatter_tables
+from sparsefield.routines import pacing, scatter_tables
 from sparsefield.tracing.context import INTERRUPT, POOL, TABLES
 from sparsefield.tracing.program import CONTEXT, HEADER_WORDS, LAUNCH
 
@@ -24,19 +25,26 @@ from sparsefield.tracing.program import CONTEXT, HEADER_WORDS, LAUNCH
 ENTRY, THREADS, HEARING, RINGING, _TICKET = 128, 136, 144, 152, 160
 DISPATCH, SERVE, DISMISS = range(3)
 _BODY, _FRAME, _BEGIN, _END, _GRAIN, _IS_PRIVATE, _PHASE, _TABLES = range(192, 256, 8)
-_GENERATION, _INSIDE, _SLEEPERS, _SCRATCH, _PARTS = 256, 384, 512, 640, 1280
+_PATIENCE, _GENERATION, _INSIDE, _SLEEPERS, _SCRATCH, _TIME, _PARTS = 168, 256, 384, 512, 640, 1216, 1280
 PART = 128
 THREAD_LIMIT = 512
 _SHARES_EACH = 16
 _SPINS = 400
-
-
-POOL_BYTES = _PARTS + PART * THREAD_LIMIT
+_RECORDS = _PARTS + PART * THREAD_LIMIT
+POOL_BYTES = _RECORDS + pacing.RECORDS_BYTES
 
 
 @hot
 def run(
-    _: None, context: int, body: int, frame: int, begin: int, end: int, grain: int, is_private: int
+    _: None,
+    context: int,
+    body: int,
+    frame: int,
+    begin: int,
+    end: int,
+    grain: int,
+    is_private: int,
+    patience: int,
 ) -> int:
     """Run `body(frame, begin, end, worker, is_alone)` over a range. `grain` iterations are worth a share."""
     pool = raw.load(i64, context + POOL)
@@ -47,6 +55,7 @@ def run(
         raw.store(i64, pool + _END, end)
         raw.store(i64, pool + _GRAIN, grain)
         raw.store(i64, pool + _IS_PRIVATE, is_private)
+        raw.store(i64, pool + _PATIENCE, patience)
         raw.store(i64, pool + _TABLES, raw.load(i64, context + TABLES))
         raw.call(raw.load(i64, pool + ENTRY), pool)
     elif begin < end:
@@ -129,13 +138,47 @@ def _run_phase(pool: int, phase: int, begin: int, count: int, grain: int) -> Non
 
 
 @func
-def _dispatch(pool: int) -> None:
-    threads = raw.load(i64, pool + THREADS)
-    begin, grain = raw.load(i64, pool + _BEGIN), raw.load(i64, pool + _GRAIN)
-    count, merging = raw.load(i64, pool + _END) - begin, raw.load(i64, pool + _IS_PRIVATE)
-    for phase in range(3 if merging else 1):
+def _share(pool: int, begin: int) -> None:
+    grain, count = raw.load(i64, pool + _GRAIN), raw.load(i64, pool + _END) - begin
+    for phase in range(3 if raw.load(i64, pool + _IS_PRIVATE) else 1):
         _run_phase(pool, phase, begin, count, grain)
-        begin, count, grain = 0, threads, 1
+        begin, count, grain = 0, raw.load(i64, pool + THREADS), 1
+
+
+@func
+def _now(pool: int) -> int:
+    platform.read_clock(raw.extern, pool + _TIME)
+    return raw.load(i64, pool + _TIME) * 1_000_000_000 + raw.load(i32, pool + _TIME + 8)
+
+
+@func
+def _run_alone(pool: int, record: int, begin: int, end: int) -> int:
+    """In growing pieces, up to a thread's part, for as long as that pays. Gives where it has got to."""
+    count, grain, then = end - begin, raw.load(i64, pool + _GRAIN), _now(pool)
+    part = max(count // (raw.load(i64, pool + THREADS) * grain), 1)
+    grains, goes_on = max(part // 8, 1), True
+    while goes_on and begin < end:
+        done = min(grains * grain, end - begin)
+        raw.call(raw.load(i64, pool + _BODY), raw.load(i64, pool + _FRAME), begin, begin + done, 0, 1)
+        now = _now(pool)
+        goes_on = pacing.note_alone(record, done, count, now - then) and not _should_stop(pool)
+        begin, grains, then = begin + done, min(4 * grains, part), now
+    pacing.finish_alone(record)
+    return begin
+
+
+@func
+def _dispatch(pool: int) -> None:
+    begin, end = raw.load(i64, pool + _BEGIN), raw.load(i64, pool + _END)
+    record = pacing.record_of(pool + _RECORDS, raw.load(i64, pool + _BODY), end - begin)
+    rest = begin
+    if is_alone := pacing.goes_alone(record):
+        rest = _run_alone(pool, record, begin, end)
+    if rest < end:
+        start = _now(pool)
+        _share(pool, rest)
+        if not is_alone:
+            pacing.note_shared(record, end - begin, _now(pool) - start, raw.load(i64, pool + _PATIENCE))
 
 
 @func

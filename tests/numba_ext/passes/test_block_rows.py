@@ -119,7 +119,9 @@ class Written(np.ndarray):
     ],
 )
 def test_rows_in_any_direction_store_and_activate_what_python_does(kind, bounds, line):
-    source = f"def kernel(u, v, a: int, b: int):\n for i in range(48):\n  for j in range({bounds}):\n   {line}"
+    source = (
+        f"def kernel(u, v, a: int, b: int):\n for i in range(48):\n  for j in range({bounds}):\n   {line}"
+    )
     kernel = sf.jit(plain := define(source, {}, f"<{bounds} {line}>"))
     u, v = tiled(kind, picture()), tiled(kind, 0 * picture())
     for ends in (0, 45), (5, 40), (8, 13), (7, 9), (9, 9), (20, 3):
