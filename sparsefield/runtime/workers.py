@@ -36,7 +36,7 @@ class Workers:
         from sparsefield.routines import threads
         from sparsefield.runtime.routine import Routine
 
-        self._main = Routine(threads.pool_main, is_hot=False).entry_point(0, 0)
+        self._main = Routine(threads.pool_main).entry_point(0, 0)
         self._entry = ctypes.cast(self._main, ctypes.c_void_p).value or 0
         self._bell = self._bell or platform.open_bell()
         pool = forever(threads.POOL_BYTES // 8)
