@@ -243,6 +243,8 @@ class Statement:
     is_barrier = has_fallback = False
     # On such an `if`: the checked copy has so much of the work that it is optimised too.
     has_busy_fallback = False
+    # On such an `if`: the iterations of a sound program that fail its test may lie anywhere among the others.
+    fails_at_edges = False
     # On an `if`: its first arm is seldom taken; each run of its loop takes that arm at least once.
     is_rare = is_taken = False
     # On a lookup: it is made in case it is needed, so its guard fails at the edges of a sound program.

@@ -52,6 +52,7 @@ from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.passes.normal.unroll import unroll
 from sparsefield.numba_ext.passes.private.appends import defer_appends
 from sparsefield.numba_ext.passes.private.scatter import place_private_sums, privatise_scatters
+from sparsefield.numba_ext.passes.ranges.bases import split_off_edge_stencils
 from sparsefield.numba_ext.passes.ranges.collapse import collapse_nests
 from sparsefield.numba_ext.passes.ranges.runs import join_runs
 from sparsefield.numba_ext.passes.ranges.skew import skew_sweeps
@@ -99,6 +100,7 @@ PASSES = [
     Step("skew", skew_sweeps, _host),
     Step("interior", split_off_edge_blocks, _host),
     Step("forward", forward),
+    Step("interior", split_off_edge_stencils, _host),
     Step("lookups", share_lookups),
     Step("lookups", open_questions, _host),
     Step("chunks", walk_lists_by_chunk, _host),

@@ -57,6 +57,51 @@ class Scans(Shapes):
                 lines += [f"if {self.condition(scope)}:", "    continue"]
         return lines
 
+    def splatted(self, scope):
+        """Sums into or out of the cells round a loaded place, which may be at or beyond an edge."""
+        dtype, place, total = self.pick(["f32", "i32", "f64", "i64"]), self.fresh("g"), self.fresh("t")
+        extent, k, at = self.pick([33, 48, 64]), self.fresh("j"), self.fresh("g")
+        x, end, low = (
+            self.storage(dtype, extent).name,
+            self.known(extent),
+            -(self.is_wild and self.chance(0.3)),
+        )
+        key = f"{self.keys(self.size, extent + 6)}[{scope.counter}] - 3"
+        key = self.pick(
+            [key, key, f"sf.i32(sf.floor(sf.f32({key}) + sf.f32(0.5)))", f"({key}) * 134217728 - 1"]
+        )
+        first, count, adds = self.pick([0, -1, -2]), self.pick([4, 5, 9]), self.chance(0.5)
+        cell, header = f"{x}[{at}]", f"for {k} in range({first}, {first + count}):"
+        edge, tests = self.pick(
+            [
+                ([], [f"{low} <= {at} < {end}"]),
+                ([], [f"{at} >= {low}", f"{at} <= {end} - 1 and {self.condition(scope)}"]),
+                ([], [f"{at} > 0 and {end} - 2 >= {at}"]),
+                ([f"{at} = max({low}, min({at}, {end} - 1))"], []),
+                ([f"{at} = ({at} + {self.pick([0, extent])}) % {end}"], []),
+                ([f"if {at} < 0 or {at} >= {end}:", "    continue"], []),
+                ([f"if {at} < 0:", f"    {at} = {end} - 1", f"elif {at} >= {end}:", f"    {at} = 0"], []),
+            ]
+        )
+        work = [
+            self.commuting(scope, cell, dtype, "add") if adds else f"{total} += {self.tamed(cell, dtype)}"
+        ]
+        for test in tests:
+            work = [f"if {test}:", *indented(work)]
+        body = [f"{at} = {place} + {k}", *edge, *work]
+        if self.chance(0.15):
+            header = (
+                f"for {at} in range(max({place} + {first}, {low}), min({place} + {first + count}, {end})):"
+            )
+            body = work
+        return [
+            f"{place} = {key}",
+            f"{total} = sf.{dtype}(0)",
+            header,
+            *indented(body),
+            self.output(scope, total, dtype),
+        ]
+
     def _summed(self, scope, name, dtype, header, body):
         return [f"{name} = sf.{dtype}(0)", f"for {header}:", *indented(body), self.output(scope, name, dtype)]
 

@@ -68,6 +68,8 @@ SPARED_SHARE, SPARED_AT_A_RISK = 0.01, 0.03
 LONG_LOOP, EDGE_SHARE = 24, 1 / 8
 # The fewest guards to test together, and the fewest that repay that whatever their share.
 FEWEST_GUARDS, GROUPED_GUARDS = 3, 8
+# The fewest branches, updates and lookups that a copy of a stencil at a computed base must make plainer.
+SPARED_CELLS = 4
 # The most cells that an index may step on with each turn, for its clamp or wrap to be split off.
 SPLIT_STRIDE = 4
 # The fewest inner blocks along an axis that repay a copy for them, and the fewest cells of a block that repay

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from sparsefield.numba_ext.ir.bodies import is_within_size, walk
+from sparsefield.numba_ext.ir.bodies import bodies_in, is_within_size, substitute, walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.footprints import Footprint, accesses_by_space, only_accumulates
 from sparsefield.numba_ext.ir.forms import form_of
 from sparsefield.numba_ext.ir.lanes import Independence, main_path
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value
+from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import ONCE
 
@@ -37,8 +38,21 @@ def _independence(loop: Statement, inner: list[Statement]) -> Independence:
     return Independence(frozenset(apart), keys, fresh, bool(owns), owns.own_lists if owns else frozenset())
 
 
+def _part_at_edges(loop: Statement) -> None:
+    """A checked copy runs for all lanes or none, in order. Parallel iterations can spare those that pass."""
+    homes = bodies_in([loop])
+    for choice in [s for s, is_inner in main_path(loop.bodies[0]) if s.fails_at_edges and not is_inner]:
+        (fast, slow), writer = choice.bodies, Writer([], choice.site)
+        branch = writer.branch(writer.negate(choice.args[0]), [])
+        branch.holding([choice.holding([], slow)], fast)
+        branch.is_rare, branch.is_barrier, choice.fails_at_edges = True, True, False
+        substitute(next(body for body in homes if choice in body), choice, writer.out)
+
+
 def find_independence(region: Region) -> None:
     summarise(region.body)
     for loop in [s for s, _ in main_path(region.body) if s.code == "for" and not s.effects.is_opaque]:
         if is_within_size(loop, table.LANES_SIZE) and loop.turns is not ONCE:
             loop.independence = _independence(loop, list(walk(loop.bodies[0])))
+            if any(s.code == "owns" for s, is_inner in main_path(loop.bodies[0]) if not is_inner):
+                _part_at_edges(loop)

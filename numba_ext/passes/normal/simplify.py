@@ -56,7 +56,9 @@ def _has_form(value: Value) -> bool:
 
 
 def _is_truth(atom: Value) -> bool:
-    return atom.source.code == "cast" and atom.source.args[0].dtype is u1
+    """Whether it is one as an integer."""
+    source = atom.source
+    return bool(source and source.code == "cast" and source.args[0].dtype is u1 and not atom.dtype.is_float)
 
 
 class Simplifier:
@@ -229,8 +231,12 @@ class Simplifier:
             return args[0]
         if code in ("and", "or", "xor") and dtype is u1:
             return self._logical(code, *args)
+        if args and _is_truth(args[0]) and (known := self._of_truth(code, dtype, *args)):
+            return known
         if code in ("min", "max") and (args[0].high <= args[1].low or args[1].high <= args[0].low):
             return args[(args[0].high <= args[1].low) == (code == "max")]
+        if code in ("min", "max", "mod") and (within := self._within(code, *args)):
+            return within
         if (
             args
             and args[0].dtype.is_float
@@ -287,6 +293,27 @@ class Simplifier:
         if b is (TRUE if code == "and" else FALSE) or (a is b and code != "xor"):
             return a
         return b if b.constant is not None and code != "xor" else None
+
+    def _of_truth(self, code: str, dtype: DataType, number: Value, *others: Value) -> Value | None:
+        """Comparisons of vectors give integers, which would hide what `all` and `any` test."""
+        truth, other = number.source.args[0], others[0] if others else number
+        if code in ("and", "or") and _is_truth(other):
+            return self.build("cast", dtype, self.build(code, u1, truth, other.source.args[0]))
+        if code in OPPOSITE and other.constant is not None:
+            no, yes = (arithmetic.decide(code, n - other.constant, n - other.constant) for n in (0, 1))
+            return None if no == yes else truth if yes else self.build("xor", u1, truth, TRUE)
+        return None
+
+    def _within(self, code: str, a: Value, b: Value) -> Value | None:
+        """The operand that a clamp or a wrap leaves as it is, if the conditions in force show that."""
+        if a.constant is not None or b.constant is not None or not (_has_form(a) and _has_form(b)):
+            return None
+        if code == "mod":
+            return a if a.low >= 0 and self._settled([("lt", _difference(a, b))]) is TRUE else None
+        for low, high in ((a, b), (b, a)):
+            if self._settled([("le", _difference(low, high))]) is TRUE:
+                return low if code == "min" else high
+        return None
 
     def _divided(self, statement: Statement, divisor: int) -> Value | None:
         whole, rest = arithmetic.split_by(form_of(statement.args[0]), divisor)
