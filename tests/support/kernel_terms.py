@@ -151,5 +151,12 @@ class Terms:
         if depth and self.chance(0.2):
             return f"{self.condition(scope, 0)} {self.pick(['and', 'or'])} not {self.condition(scope, 0)}"
         left = self._linear(scope)[0] if self.chance(0.6) else self.value(scope, depth)
+        if depth and self.chance(0.25):
+            a, b = (self.condition(scope, 0) for _ in range(2))
+            flags = (
+                f"(sf.i32({a}) {self.pick('*&|')} sf.i32({b}))",
+                f"({self.pick('01')} if {a} else sf.i32({b}))",
+            )
+            left = self.pick([*flags, f"{self.pick(['min', 'max'])}({left}, {self.name(scope)})"])
         right = self.name(scope) if self.chance(0.3) else self.rng.randrange(5)
         return f"{left} {self.pick(['<', '<=', '>', '>=', '==', '!='])} {right}"

@@ -24,8 +24,9 @@ from sparsefield.numba_ext.ir.statements import (
     Value,
     constant,
 )
-from sparsefield.numba_ext.ir.truths import OPPOSITE, negation_of, settled_by
+from sparsefield.numba_ext.ir.truths import OPPOSITE, settled_by
 from sparsefield.numba_ext.passes.normal import arithmetic
+from sparsefield.numba_ext.passes.normal.logic import plainer, truth_in
 from sparsefield.numba_ext.passes.normal.roots import without_root
 from sparsefield.tracing.operations import PURE
 from sparsefield.tracing.program import SHARE_LOOP
@@ -53,12 +54,6 @@ def _difference(a: Value, b: Value) -> Form:
 def _has_form(value: Value) -> bool:
     """Whether `wide_form` is the value as an integer. A 64-bit sum may have wrapped."""
     return not value.dtype.is_float and (value.is_exact or value.dtype is not i64)
-
-
-def _is_truth(atom: Value) -> bool:
-    """Whether it is one as an integer."""
-    source = atom.source
-    return bool(source and source.code == "cast" and source.args[0].dtype is u1 and not atom.dtype.is_float)
 
 
 class Simplifier:
@@ -172,9 +167,6 @@ class Simplifier:
             condition, a, b = statement.args
             if condition.constant is not None or a is b:
                 return b if condition is FALSE else a
-            if result.dtype is u1 and (b in (condition, FALSE) or a in (condition, TRUE)):
-                is_both = b in (condition, FALSE)
-                return self.build("and" if is_both else "or", u1, condition, a if is_both else b)
         if result.dtype.is_float:
             return self._shared(statement, self._key(statement))
         simpler = self._rewritten(statement)
@@ -229,10 +221,8 @@ class Simplifier:
             return args[0]
         if code == "bounded" and statement.limits[0] <= args[0].low and args[0].high <= statement.limits[1]:
             return args[0]
-        if code in ("and", "or", "xor") and dtype is u1:
-            return self._logical(code, *args)
-        if args and _is_truth(args[0]) and (known := self._of_truth(code, dtype, *args)):
-            return known
+        if plain := plainer(statement, self.build):
+            return plain
         if code in ("min", "max") and (args[0].high <= args[1].low or args[1].high <= args[0].low):
             return args[(args[0].high <= args[1].low) == (code == "max")]
         if code in ("min", "max", "mod") and (within := self._within(code, *args)):
@@ -267,7 +257,7 @@ class Simplifier:
         One that a test enters, as a periodic edge does, stays one value: its terms are shared with no other.
         """
         terms, _ = form = form_of(value)
-        if value.dtype is i32 and terms and not any(_is_truth(atom) for atom, _ in terms):
+        if value.dtype is i32 and terms and not any(truth_in(atom) for atom, _ in terms):
             low, high = span(form)
             if last - (1 << 32) < low and high < first + (1 << 32) and i32.min <= first <= last <= i32.max:
                 return self.materialise(form)
@@ -284,25 +274,6 @@ class Simplifier:
         product.is_offset = True
         parts = [(form_of(self._pure(product)), factor), (form_of(stride), shift)]
         return self.materialise(combined(parts))
-
-    def _logical(self, code: str, a: Value, b: Value) -> Value | None:
-        if a.constant is not None:
-            a, b = b, a
-        if code == "xor" and b is TRUE and (negated := negation_of(a)):
-            return negated
-        if b is (TRUE if code == "and" else FALSE) or (a is b and code != "xor"):
-            return a
-        return b if b.constant is not None and code != "xor" else None
-
-    def _of_truth(self, code: str, dtype: DataType, number: Value, *others: Value) -> Value | None:
-        """Comparisons of vectors give integers, which would hide what `all` and `any` test."""
-        truth, other = number.source.args[0], others[0] if others else number
-        if code in ("and", "or") and _is_truth(other):
-            return self.build("cast", dtype, self.build(code, u1, truth, other.source.args[0]))
-        if code in OPPOSITE and other.constant is not None:
-            no, yes = (arithmetic.decide(code, n - other.constant, n - other.constant) for n in (0, 1))
-            return None if no == yes else truth if yes else self.build("xor", u1, truth, TRUE)
-        return None
 
     def _within(self, code: str, a: Value, b: Value) -> Value | None:
         """The operand that a clamp or a wrap leaves as it is, if the conditions in force show that."""

@@ -20,6 +20,7 @@ from sparsefield.numba_ext.passes.costs import table
 from sparsefield.numba_ext.passes.costs.trips import is_loaded, is_steady, loose_form, trips, window_of
 from sparsefield.numba_ext.passes.costs.work import tally
 from sparsefield.numba_ext.passes.memory.forward import forward
+from sparsefield.numba_ext.passes.normal.logic import truth_in
 from sparsefield.numba_ext.passes.normal.simplify import simplify
 from sparsefield.numba_ext.passes.normal.unroll import unroll
 from sparsefield.tracing.operations import LOOPS, PURE
@@ -65,7 +66,7 @@ class _Edges:
         for atom, factor in terms:
             if atom in self.plain or (atom not in self.late and atom.high - atom.low > table.LONG_LOOP):
                 bases += [self.plain.get(atom, _Near(atom, 0, 0))] * (1 if factor == 1 else 2)
-            elif atom.source.code != "cast" or atom.source.args[0].dtype is not u1:
+            elif not truth_in(atom):
                 steps.append((atom, factor))
         low, high = span((tuple(steps), shift))
         if len(bases) != 1 or high - low > table.LONG_LOOP or not is_loaded(bases[0].base):
@@ -117,9 +118,8 @@ class _Edges:
 def _spared(rest: list[Statement], tests: set[Value]) -> list[Statement]:
     """The branches that the tests decide, and the updates and lookups that then know their neighbours."""
     for statement in walk(rest):
-        if statement.code in PURE and not tests.isdisjoint(statement.args):
-            if statement.result.dtype is not u1 or statement.code in ("and", "or", "xor"):
-                tests.add(statement.result)
+        if statement.code in PURE and not statement.result.dtype.is_float:
+            tests.update([] if tests.isdisjoint(statement.args) else [statement.result])
     givens = {
         "if": slice(1),
         "for": slice(2),

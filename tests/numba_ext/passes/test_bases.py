@@ -62,21 +62,22 @@ def test_a_test_in_the_middle_is_no_edge():
     assert SPLIT not in kernel.explain() and grid.to_numpy().sum() == 9 * len(BASES)
 
 
-def test_tests_of_whole_vectors_are_seen_through():
-    grid, at = dense(np.zeros((48, 48))), dense(BASES[:300])
-
-    @sf.jit
-    def splat():
-        for p in range(300):
-            base = sf.Vector([at[p, 0], at[p, 1]])
-            for offset in sf.static(sf.grouped(sf.ndrange(2, 2))):
-                cell = base + offset
-                if ((cell >= 0) & (cell < 48)).all() and not (cell == 47).any():
-                    grid[cell] += 1
-
-    splat()
-    cells = (BASES[:300, None] + np.argwhere(np.ones((2, 2)))).reshape(-1, 2)
+@pytest.mark.parametrize(
+    "test",
+    [
+        "ok = ((c >= 0) & (c < 48)).all() and not (c == 47).any()",
+        "ok = c.min() >= 0 and c.max() <= 46",
+        "ok = not (c.min() < 0 or c.max() > 46)",
+        "ok = (c < 0).sum() + (c > 46).sum() == 0",
+        "ok = int(0 <= i < 47) * int(0 <= j < 47) == 1",
+        "ok = 1\n   if i < 0 or i > 46: ok = 0\n   if j < 0 or j > 46: ok = 0",
+    ],
+)
+def test_any_spelling_of_a_guard_is_seen_through(test):
+    kernel = sf.jit(stencil(f"c = sf.Vector([i, j]); {test}\n   if ok: {{}}", "grid[c] += 1"))
+    kernel(grid := dense(np.zeros((48, 48))), dense(BASES), dense([0]), 48)
+    cells = (BASES[:, None] + np.argwhere(np.ones((3, 3))) - (1, 0)).reshape(-1, 2)
     expected = np.zeros((48, 48), int)
     np.add.at(expected, tuple(cells[((cells >= 0) & (cells < 47)).all(1)].T), 1)
     np.testing.assert_array_equal(grid.to_numpy(), expected)
-    assert SPLIT in splat.explain()
+    assert SPLIT in kernel.explain()
