@@ -19,6 +19,7 @@ from sparsefield.numba_ext.ir.bodies import walk
 from sparsefield.numba_ext.ir.effects import summarise
 from sparsefield.numba_ext.ir.statements import Region, Statement, Value, is_private_add
 from sparsefield.numba_ext.ir.waiting import may_wait
+from sparsefield.numba_ext.passes.costs.trips import is_loaded
 from sparsefield.numba_ext.passes.costs.work import grain_of, per_iteration
 from sparsefield.numba_ext.passes.device.snapshots import takes_snapshot
 from sparsefield.routines import line_shadows, pacing, scatter_tables, threads
@@ -97,15 +98,19 @@ class Plan:
         return stages
 
 
+def _may_meet(statement: Statement) -> bool:
+    """Whether it is a write that may take a cache line from another thread."""
+    if statement.code == "store":
+        return not statement.is_on_stack and is_loaded(statement.args[1])
+    return statement.code == "append" or (statement.code == "atomic" and statement.access.method != "reduced")
+
+
 def _patience_for(loop: Statement) -> int:
     """See `pacing`."""
     summarise([loop])
     if may_wait(loop):
         return pacing.NEVER
-    meets = (
-        s.code == "append" or (s.code == "atomic" and s.access.method != "reduced") for s in walk([loop])
-    )
-    return pacing.ALWAYS if any(meets) else pacing.IF_SHORT
+    return pacing.ALWAYS if any(map(_may_meet, walk([loop]))) else pacing.IF_SHORT
 
 
 class TaskLowering(Lowering):

@@ -1,6 +1,6 @@
 """Whether a parallel loop runs faster on one thread, from the times of its own latest runs.
 
-Threads cost a microsecond or more to start, and scattered updates cost several times more when shared. So
+Threads cost a microsecond or more to start, and scattered writes cost several times more when shared. So
 such a loop is tried alone now and then, and stays alone while it has credit: what it has saved over its
 shared time. The pool takes over once that is spent, also in the middle of a run. Times are in nanoseconds.
 """
@@ -12,15 +12,17 @@ from sparsefield.frontend import raw
 from sparsefield.frontend.func import func
 
 # The longest shared run after which a loop is tried alone: one that may wait for another thread, one that
-# only costs a start, and one whose updates may meet.
+# only costs a start, and one whose writes may meet.
 NEVER, IF_SHORT, ALWAYS = 0, 40_000, 1 << 62
 # In a record: whose it is; its shared time for an iteration; how many shared runs are due; how many such
 # times the present stint lasts; its credit; and the time that is left of its stint alone.
 _KEY, _PACE, _DUE, _STINT, _CREDIT, _LEFT = range(0, 48, 8)
 _RECORD, _SLOT_BITS = 64, 12
 RECORDS_BYTES = _RECORD << _SLOT_BITS
-# How many shared runs make a measurement, and how stints grow.
-_TIMED_RUNS, _GROWTH, _LONGEST_STINT = 3, 4, 1024
+# How many shared runs make a measurement, and by what factor the last may differ from those before it.
+_TIMED_RUNS, _DRIFT = 3, 1.25
+# How stints grow, and the pieces of a run while they gain.
+_GROWTH, _LONGEST_STINT = 4, 1024
 # Running alone must take less than this share of the time, since it leaves the other threads' caches cold.
 _MARGIN = 0.85
 # The credit that a trial starts with: so long to warm a cache, and a share of a run. And the most, in runs.
@@ -47,10 +49,12 @@ def goes_alone(record: int) -> bool:
 
 @func
 def note_shared(record: int, count: int, time: int, patience: int) -> None:
-    """Noise only adds time, so the pace falls at once and rises slowly."""
-    pace = min(f64(max(time, 1)) / count, raw.load(f64, record + _PACE) * 1.25)
+    """Noise only adds time, so the pace falls at once and rises slowly. A trial waits until it is steady."""
+    before, latest = raw.load(f64, record + _PACE), f64(max(time, 1)) / count
+    pace, is_steady = min(latest, before * _DRIFT), before / _DRIFT < latest < before * _DRIFT
     raw.store(f64, record + _PACE, pace)
-    raw.store(i64, record + _DUE, max(raw.load(i64, record + _DUE) - 1, i64(pace * count > patience)))
+    stays = not is_steady or pace * count > patience
+    raw.store(i64, record + _DUE, max(raw.load(i64, record + _DUE) - 1, i64(stays)))
     raw.store(f64, record + _CREDIT, _WARMING + _STAKE * pace * count)
     raw.store(f64, record + _LEFT, raw.load(i64, record + _STINT) * pace * count)
 
@@ -62,17 +66,16 @@ def _next_stint(record: int) -> int:
 
 
 @func
-def note_alone(record: int, done: int, count: int, time: int) -> bool:
-    """After `done` more of a run's iterations. Gives whether the rest may follow alone."""
+def note_alone(record: int, done: int, count: int, time: int) -> int:
+    """After `done` more of a run's iterations. Gives how many times as many may follow alone."""
     pace = raw.load(f64, record + _PACE)
-    most = _MOST_CREDIT * (_WARMING + pace * count)
-    raw.store(
-        f64, record + _CREDIT, min(raw.load(f64, record + _CREDIT) + _MARGIN * pace * done - time, most)
-    )
+    gain, most = _MARGIN * pace * done - time, _MOST_CREDIT * (_WARMING + pace * count)
+    raw.store(f64, record + _CREDIT, min(raw.load(f64, record + _CREDIT) + gain, most))
     raw.store(f64, record + _LEFT, raw.load(f64, record + _LEFT) - time)
     if raw.load(f64, record + _CREDIT) < 0:
         raw.store(i64, record + _DUE, _next_stint(record))
-    return goes_alone(record)
+        return 0
+    return _GROWTH if gain > 0 or raw.load(f64, record + _CREDIT) > pace * count else 1
 
 
 @func

@@ -156,13 +156,13 @@ def _run_alone(pool: int, record: int, begin: int, end: int) -> int:
     """In growing pieces, up to a thread's part, for as long as that pays. Gives where it has got to."""
     count, grain, then = end - begin, raw.load(i64, pool + _GRAIN), _now(pool)
     part = max(count // (raw.load(i64, pool + THREADS) * grain), 1)
-    grains, goes_on = max(part // 8, 1), True
-    while goes_on and begin < end:
+    grains = max(part // 8, 1)
+    while grains > 0 and begin < end and not _should_stop(pool):
         done = min(grains * grain, end - begin)
         raw.call(raw.load(i64, pool + _BODY), raw.load(i64, pool + _FRAME), begin, begin + done, 0, 1)
         now = _now(pool)
-        goes_on = pacing.note_alone(record, done, count, now - then) and not _should_stop(pool)
-        begin, grains, then = begin + done, min(4 * grains, part), now
+        grains = min(grains * pacing.note_alone(record, done, count, now - then), part)
+        begin, then = begin + done, now
     pacing.finish_alone(record)
     return begin
 
