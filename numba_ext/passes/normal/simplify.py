@@ -2,8 +2,9 @@
 
 Sound because a pure statement is replaced only by an equal value that is visible from it. Where a
 test is settled by the condition of an enclosing `if`, or of an earlier one that jumps away, that `if`
-becomes a barrier, and an access whose guard held the test is marked: it never moves out of a barrier
-or above one. Floating-point arithmetic is shared but never rewritten; a test of it may be, see `roots`.
+becomes a barrier, and an access whose guard or index held the test is marked: it never moves out of a
+barrier or above one. Floating-point arithmetic is shared but never rewritten; a test of it may be, see
+`roots`.
 """
 
 from __future__ import annotations
@@ -123,7 +124,7 @@ class Simplifier:
     def _uses_settled(self, statement: Statement) -> None:
         if isinstance(statement.attribute, Access | Structure):
             statement.attribute = statement.attribute._replace(is_settled=True)
-        elif statement.code in PURE and statement.result.dtype is u1:
+        elif statement.code in PURE and not statement.result.dtype.is_float:
             self.settled.add(statement.result)
 
     def enter(self, statement: Statement) -> None:

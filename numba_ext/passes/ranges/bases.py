@@ -26,16 +26,10 @@ from sparsefield.numba_ext.passes.normal.unroll import unroll
 from sparsefield.tracing.operations import LOOPS, PURE
 
 # For `x` beside a limit: by how much `x` exceeds it at each place where the outcome differs from that before.
-_TURNS = {
-    "lt": (0,),
-    "ge": (0,),
-    "max": (0,),
-    "le": (1,),
-    "gt": (1,),
-    "min": (1,),
-    "eq": (0, 1),
-    "ne": (0, 1),
-}
+_TURNS = {"lt": [0], "ge": [0], "max": [0], "le": [1], "gt": [1], "min": [1], "eq": [0, 1], "ne": [0, 1]}
+# The operands through which a statement gains from a test that is settled.
+_GAINING = {"if": slice(1), "for": slice(2), "atomic": slice(1, 2)}
+_GAINING |= dict.fromkeys(("lookup", "activate"), slice(2, None))
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _FAR = 1 << 30
 
@@ -88,7 +82,7 @@ class _Edges:
         (base, low, high), (terms, at) = near, wide_form(limit)
         if code == "mod" and not terms and at > 0:
             low, high = (end - round(low / at) * at for end in (low, high))
-        places = [at + turn for turn in _TURNS.get(code, (0,))]
+        places = [at + turn for turn in _TURNS.get(code, [0])]
         if terms:
             key, margin = (base, (terms, 0)), high - places[0]
             self.margins[key], places = max(margin, self.margins.get(key, margin)), []
@@ -120,14 +114,7 @@ def _spared(rest: list[Statement], tests: set[Value]) -> list[Statement]:
     for statement in walk(rest):
         if statement.code in PURE and not statement.result.dtype.is_float:
             tests.update([] if tests.isdisjoint(statement.args) else [statement.result])
-    givens = {
-        "if": slice(1),
-        "for": slice(2),
-        "atomic": slice(1, 2),
-        "lookup": slice(2, None),
-        "activate": slice(2, None),
-    }
-    return [s for s in walk(rest) if s.code in givens and not tests.isdisjoint(s.args[givens[s.code]])]
+    return [s for s in walk(rest) if s.code in _GAINING and not tests.isdisjoint(s.args[_GAINING[s.code]])]
 
 
 def _stretch(rest: list[Statement], spared: set[Statement], late: set[Value]) -> tuple[int, list[Value]]:

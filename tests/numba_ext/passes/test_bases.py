@@ -81,3 +81,27 @@ def test_any_spelling_of_a_guard_is_seen_through(test):
     np.add.at(expected, tuple(cells[((cells >= 0) & (cells < 47)).all(1)].T), 1)
     np.testing.assert_array_equal(grid.to_numpy(), expected)
     assert SPLIT in kernel.explain()
+
+
+@pytest.mark.parametrize("dtype", [sf.i8, sf.u8, sf.i16, sf.i64])
+def test_a_base_of_any_integer_type(dtype):
+    bases, expected = BASES[:300] % 52, np.zeros((48, 48), int)
+    function = stencil(EDGES["argument"].replace("<= n - 1", "< 48"), "grid[i, j] += p")
+    function(expected, given := np.r_[bases, bases[:2]], None, 48)
+    sf.jit(function)(grid := dense(0 * expected), dense(given, dtype), dense([0]), 48)
+    np.testing.assert_array_equal(grid.to_numpy(), expected)
+
+
+def test_a_load_stays_under_the_condition_that_took_its_clamp_away():
+    x, limit = dense(range(64)), dense([9])
+
+    @sf.jit
+    def total(far: int) -> int:
+        result, last = 0, limit[0] % 64
+        sf.loop_config(serialize=True)
+        for i in range(50):
+            if i > 20 and 0 <= far <= limit[0] % 64:
+                result += x[max(min(far, last), 0)]
+        return result
+
+    assert [total(far) for far in (7, 2**30, -(2**30))] == [7 * 29, 0, 0]
