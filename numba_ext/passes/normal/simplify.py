@@ -26,6 +26,7 @@ from sparsefield.numba_ext.ir.statements import (
     constant,
 )
 from sparsefield.numba_ext.ir.truths import OPPOSITE, settled_by
+from sparsefield.numba_ext.passes.costs.trips import is_loaded
 from sparsefield.numba_ext.passes.normal import arithmetic
 from sparsefield.numba_ext.passes.normal.logic import plainer, truth_in
 from sparsefield.numba_ext.passes.normal.roots import without_root
@@ -255,13 +256,23 @@ class Simplifier:
     def _index(self, value: Value, first: int, last: int) -> Value:
         """A sum is computed without wrapping if no wrap could bring it onto an axis with these ends.
 
-        One that a test enters, as a periodic edge does, stays one value: its terms are shared with no other.
+        Failing that only its loaded terms wrap, so that the neighbours of a place share them. One that a test
+        enters, as a periodic edge does, stays one value: its terms are shared with no other.
         """
-        terms, _ = form = form_of(value)
-        if value.dtype is i32 and terms and not any(truth_in(atom) for atom, _ in terms):
+
+        def is_safe(form: Form) -> bool:
             low, high = span(form)
-            if last - (1 << 32) < low and high < first + (1 << 32) and i32.min <= first <= last <= i32.max:
+            return last - (1 << 32) < low and high < first + (1 << 32) and i32.min <= first <= last <= i32.max
+
+        terms, shift = form = form_of(value)
+        if value.dtype is i32 and terms and not any(truth_in(atom) for atom, _ in terms):
+            if is_safe(form):
                 return self.materialise(form)
+            loaded = tuple(term for term in terms if is_loaded(term[0]))
+            if loaded and (rest := (tuple(term for term in terms if term not in loaded), shift)) != ((), 0):
+                place = self.build("cast", i32, self.materialise((loaded, 0)))
+                if is_safe(form := combined([(wide_form(place), 1), (rest, 1)])):
+                    return self.materialise(form)
         return self.build("cast", i64, value)
 
     def _distributed(self, index: Value, stride: Value) -> Value | None:

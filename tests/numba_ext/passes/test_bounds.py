@@ -291,3 +291,19 @@ def test_the_four_cells_of_a_splat_are_tested_together(corner):
         splat()
         assert grid.to_numpy()[corner[0] :, corner[1] :][:2, :2].sum() == 4 == grid.to_numpy().sum() / 2
     assert "tested together" in splat.explain()
+
+
+@pytest.mark.parametrize("row", [0, 6, 7, -1, 2**29, 2**29 + 3, 2**28, 2**28 - 1, -(2**28)])
+def test_the_neighbours_of_a_flat_index_wrap_as_its_sum_does(row):
+    x, at = dense(range(64)), dense([(2, 1), (row, 6)])
+
+    @sf.jit
+    def total() -> int:
+        result = 0
+        for p, a, b in sf.ndrange(2, 2, 2):
+            result += x[(at[p, 0] + a) * 8 + at[p, 1] + b]
+        return result
+
+    cells = [((row + a) * 8 + 6 + b) % 2**32 for a in (0, 1) for b in (0, 1)]
+    with nullcontext() if max(cells) < 64 else pytest.raises(IndexError):
+        assert total() == 17 + 18 + 25 + 26 + sum(cells)
