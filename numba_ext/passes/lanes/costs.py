@@ -36,6 +36,7 @@ from sparsefield.numba_ext.passes.costs.work import (
     statement_cost,
 )
 from sparsefield.numba_ext.passes.lanes.local_arrays import selects
+from sparsefield.numba_ext.passes.lanes.shapes import has_no_vector_form
 from sparsefield.numba_ext.passes.lanes.tiles import step_of, walked_rows
 from sparsefield.numba_ext.passes.normal.registers import offsets_named
 from sparsefield.tracing.operations import CALLS, DIVISIONS, LOOPS, MATH, PURE, Widening
@@ -61,7 +62,7 @@ def can_run_by_lane(branch: Statement) -> bool:
 def computed_before(branch: Statement) -> list[Statement]:
     """The arithmetic in its arms that needs nothing else from them. Being total, it may run for all lanes."""
     inner = [statement for statement, _ in main_path([branch])]
-    late = dependents(inner, lambda statement: statement.code not in PURE or statement.code in CALLS)
+    late = dependents(inner, lambda s: s.code not in PURE or s.code in CALLS or has_no_vector_form(s))
     return [statement for statement in inner if statement.result and statement.result not in late]
 
 

@@ -514,3 +514,15 @@ def test_a_64_bit_total_is_a_sum_only_if_it_is_kept_as_it_is(factor, is_sum):
     with forced_lanes(8):
         assert fold(x) == expected
         assert ("8 vector lanes" in fold.explain() and "lane by lane" not in fold.explain()) == is_sum
+
+
+def test_a_remainder_of_floats_in_a_branch_that_scatters():
+    @sf.jit
+    def wrap(x, at, out):
+        for i in x:
+            if x[i] > 0:
+                out[at[i]] = x[i] % 7.0
+
+    x, out = np.float32([-1, 9.5, 2**40] * 333), np.zeros(999, np.float32)
+    wrap(x, np.arange(999)[::-1].copy(), out)
+    np.testing.assert_array_equal(out[::-1], np.where(x > 0, x % 7, 0))
