@@ -46,6 +46,11 @@ def bodies_in(body: list[Statement]) -> list[list[Statement]]:
     return [inner for statement in walk(body) for inner in statement.bodies]
 
 
+def iterations_in(loops: list[Statement]) -> Iterator[list[Statement]]:
+    """The bodies that are each one iteration of a parallel loop."""
+    return (body for body in bodies_in(loops) if any(statement.code == "owns" for statement in body))
+
+
 def is_within_size(statement: Statement, size: int) -> bool:
     """Whether it is at most so many statements, with those inside it."""
     return next(itertools.islice(walk([statement]), size, None), None) is None

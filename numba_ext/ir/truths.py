@@ -5,6 +5,8 @@ from __future__ import annotations
 from sparsefield.numba_ext.ir.statements import FALSE, TRUE, Value
 
 OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+# The same comparison with its operands swapped.
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 def negation_of(truth: Value) -> Value | None:

@@ -26,9 +26,12 @@ class Patterns(Terms):
         work = f"{total} += {cell} * {step}" if scope.roles[storage] == READ else f"{cell} += {step}"
         return [*lines, f"for {step} in sf.static(range(9)):", f"    {work}"]
 
+    def _integer_fields(self, scope):
+        return [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] == "x"]
+
     def _square(self, scope):
         """The cells round a computed corner along every axis, which may lie in several blocks."""
-        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] == "x"]
+        choices = self._integer_fields(scope)
         if not choices:
             return None
         storage, lines, corners = self.pick(choices), self._declare(scope, "p"), []
@@ -88,7 +91,7 @@ class Patterns(Terms):
 
     def _along(self, scope):
         """A loop along a row of a tree, either way, whose cells are shifted, mirrored or on a finer grid."""
-        choices = [s for s, role in scope.roles.items() if role in (ANY, READ, "add") and s.name[0] == "x"]
+        choices = self._integer_fields(scope)
         if not choices:
             return None
         lines, name, storage = self._declare(scope, "p"), self.fresh("i"), self.pick(choices)

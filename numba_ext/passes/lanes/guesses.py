@@ -150,10 +150,14 @@ def _families(run: list[Statement], guesser: _Guesser, loop: Statement) -> Itera
             yield _Family(loads, used, early)
 
 
+def _usual_bodies(loop: Statement) -> list[list[Statement]]:
+    return [body for owner, _ in main_path([loop]) for body in owner.main_bodies]
+
+
 def guessed_shares(loop: Statement, lanes: Lanes) -> dict[Statement, float]:
     """For the loads that would be guessed, the share of their cost that is left."""
     guesser, found = _Guesser(lanes), dict[Statement, float]()
-    for body in [body for owner, _ in main_path([loop]) for body in owner.main_bodies]:
+    for body in _usual_bodies(loop):
         for _, run in groupby(body, may_leave):
             for loads, _, _ in _families(list(run), guesser, loop):
                 pieces = {form[1] // table.LINE for form in loads.values()}
@@ -165,7 +169,7 @@ def guessed_shares(loop: Statement, lanes: Lanes) -> dict[Statement, float]:
 def guess_neighbours(region: Region, loop: Statement, lanes: Lanes) -> bool:
     """Gives whether it has changed the loop, which is summarised."""
     guesser, found = _Guesser(lanes), False
-    for body in [body for owner, _ in main_path([loop]) for body in owner.main_bodies]:
+    for body in _usual_bodies(loop):
         runs = [list(run) for _, run in groupby(body, may_leave)]
         for run in runs:
             for loads, atoms, early in _families(run, guesser, loop):

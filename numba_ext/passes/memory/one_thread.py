@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sparsefield.numba_ext.ir.bodies import bodies_in, walk
+from sparsefield.numba_ext.ir.bodies import iterations_in, walk
 from sparsefield.numba_ext.ir.effects import may_leave, summarise
 from sparsefield.numba_ext.ir.footprints import accesses_by_space, varying_in
 from sparsefield.numba_ext.ir.statements import Region, Statement
@@ -19,12 +19,6 @@ from sparsefield.numba_ext.passes.costs.work import cold_cost, guessed_turns, ta
 from sparsefield.numba_ext.passes.memory.demote import keep_to_one_thread
 from sparsefield.numba_ext.passes.normal.dead_code import live_values
 from sparsefield.tracing.operations import LOOPS
-
-
-def _iteration(loop: Statement) -> list[Statement]:
-    return next(
-        (body for body in bodies_in([loop]) if any(statement.code == "owns" for statement in body)), []
-    )
 
 
 def _certain(body: list[Statement], enters_loops: bool) -> Iterator[Statement]:
@@ -57,7 +51,7 @@ def _unavoidable(body: list[Statement]) -> list[Statement]:
 
 
 def _is_faster_on_one(loop: Statement, threads: int) -> bool:
-    body = _iteration(loop)
+    body = next(iterations_in([loop]), [])
     if not (atomics := _unavoidable(body)) or may_wait(loop):
         return False
     varying, serial = varying_in(loop), tally(body, cold_cost, guessed_turns)

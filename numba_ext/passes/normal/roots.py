@@ -9,8 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from sparsefield.numba_ext.ir.statements import Statement, Value, constant
-
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+from sparsefield.numba_ext.ir.truths import MIRRORED
 
 
 def _is_sum_of_squares(value: Value, depth: int = 8) -> bool:
@@ -23,11 +22,11 @@ def _is_sum_of_squares(value: Value, depth: int = 8) -> bool:
 
 def without_root(test: Statement) -> tuple[str, Value, Value] | None:
     """The comparison that gives the same as this one."""
-    if test.code not in _MIRRORED:
+    if test.code not in MIRRORED:
         return None
     is_mirrored = test.args[0].constant is not None
     code, (root, limit) = (
-        _MIRRORED[test.code] if is_mirrored else test.code,
+        MIRRORED[test.code] if is_mirrored else test.code,
         test.args[:: 1 - 2 * is_mirrored],
     )
     if not (1e-15 < (limit.constant or 0) < 1e15 and root.source and root.source.code == "sqrt"):

@@ -11,9 +11,17 @@ from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 from sparsefield.dtypes import i32, i64, u1
-from sparsefield.numba_ext.ir.bodies import bodies_in, dependents, results_in, sources_among, walk
+from sparsefield.numba_ext.ir.bodies import (
+    bodies_in,
+    dependents,
+    iterations_in,
+    results_in,
+    sources_among,
+    walk,
+)
 from sparsefield.numba_ext.ir.forms import span, wide_form
 from sparsefield.numba_ext.ir.statements import Form, Region, Slot, Statement, Value, constant
+from sparsefield.numba_ext.ir.truths import MIRRORED
 from sparsefield.numba_ext.ir.writer import Writer
 from sparsefield.numba_ext.passes.common.cloning import choice_of, copy_of, recomputed
 from sparsefield.numba_ext.passes.costs import table
@@ -30,7 +38,6 @@ _TURNS = {"lt": [0], "ge": [0], "max": [0], "le": [1], "gt": [1], "min": [1], "e
 # The operands through which a statement gains from a test that is settled.
 _GAINING = {"if": slice(1), "for": slice(2), "atomic": slice(1, 2)}
 _GAINING |= dict.fromkeys(("lookup", "activate"), slice(2, None))
-_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _FAR = 1 << 30
 
 
@@ -74,7 +81,7 @@ class _Edges:
                 self.plain[statement.result] = min(arms, key=lambda arm: abs(arm.low))
         elif code in _TURNS or code in ("mod", "inside"):
             if code in _TURNS and is_steady(args[0]):
-                code, args = _MIRRORED.get(code, code), args[::-1]
+                code, args = MIRRORED.get(code, code), args[::-1]
             if is_steady(args[1]) and args[1] not in self.late and (near := self._near(args[0])):
                 self._test(statement.result, code, near, args[1])
 
@@ -109,12 +116,11 @@ class _Edges:
         return {base: found for base in bases if (found := self._interior(base))}
 
 
-def _spared(rest: list[Statement], tests: set[Value]) -> list[Statement]:
+def _spared(rest: list[Statement], tests: set[Value]) -> set[Statement]:
     """The branches that the tests decide, and the updates and lookups that then know their neighbours."""
-    for statement in walk(rest):
-        if statement.code in PURE and not statement.result.dtype.is_float:
-            tests.update([] if tests.isdisjoint(statement.args) else [statement.result])
-    return [s for s in walk(rest) if s.code in _GAINING and not tests.isdisjoint(s.args[_GAINING[s.code]])]
+    integers = (s for s in walk(rest) if s.code in PURE and not s.result.dtype.is_float)
+    settled = dependents(integers, lambda statement: False, *tests)
+    return {s for s in walk(rest) if s.code in _GAINING and not settled.isdisjoint(s.args[_GAINING[s.code]])}
 
 
 def _stretch(rest: list[Statement], spared: set[Statement], late: set[Value]) -> tuple[int, list[Value]]:
@@ -141,7 +147,7 @@ def _split(region: Region, rest: list[Statement]) -> tuple[list[Statement], list
     late = dependents(walk(rest), lambda s: s.code not in PURE)
     edges = _Edges(rest, late)
     interiors = edges.interiors()
-    spared = set(_spared(rest, {test for test, base in edges.tests.items() if base in interiors}))
+    spared = _spared(rest, {test for test, base in edges.tests.items() if base in interiors})
     if not spared:
         return None
     count, used = _stretch(rest, spared, late)
@@ -156,9 +162,9 @@ def _split(region: Region, rest: list[Statement]) -> tuple[list[Statement], list
     wanted = [*interiors, *filterfalse(late.__contains__, used)]
     wanted += [atom for _, (terms, _) in margins for atom, _ in terms]
     early = sources_among(list(walk(rest)), wanted)
-    after = rest[count:]
+    after, moved = rest[count:], set(early)
     for body in [stretch, after, *bodies_in(rest)]:
-        body[:] = filterfalse(set(early).__contains__, body)
+        body[:] = filterfalse(moved.__contains__, body)
     writer, replaced, tests = Writer(early, stretch[0].site), {}, []
     for base, (low, high) in interiors.items():
         above = writer.emit("max", base.dtype, base, constant(low, base.dtype))
@@ -196,7 +202,7 @@ def _visit(region: Region, body: list[Statement]) -> bool:
 
 
 def split_off_edge_stencils(region: Region) -> None:
-    bodies = [body for body in bodies_in(region.parallel_loops) if any(s.code == "owns" for s in body)]
+    bodies = list(iterations_in(region.parallel_loops))
     if any([_visit(region, body) for body in bodies]):
         simplify(region)
         unroll(region)
